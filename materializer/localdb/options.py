@@ -9,6 +9,7 @@ from attrs import validators
 HOST = "127.0.0.1"
 DATABASE = "/local"
 NODE_ID = 1
+JOIN_LIMIT_BYTES = 48 * 2**20
 
 
 @attrs.frozen
@@ -33,3 +34,6 @@ class Options:
     users: Mapping[str, str] | None = attrs.field(default=None, repr=False)
     token_seconds: float = attrs.field(default=12 * 3600, validator=validators.gt(0))
     tls: Tls | None = None
+    join_limit_bytes: int | None = attrs.field(
+        default=JOIN_LIMIT_BYTES, validator=validators.optional(validators.ge(1))
+    )

@@ -20,7 +20,7 @@ from materializer.localdb.clock import Clock
 from materializer.localdb.coordination.coordinator import Coordinator
 from materializer.localdb.disk import Disk
 from materializer.localdb.namespace import Namespace
-from materializer.localdb.options import DATABASE, HOST, Options, Tls
+from materializer.localdb.options import DATABASE, HOST, JOIN_LIMIT_BYTES, Options, Tls
 from materializer.localdb.rpc import Router
 from materializer.localdb.services.auth import AuthService
 from materializer.localdb.services.coordination import CoordinationService
@@ -75,6 +75,7 @@ class LocalServer:
         users: Passwords by user name. If given, every call needs a token from a login.
         token_seconds: How long such a token lasts.
         tls: Serve `grpcs://` with this certificate and key.
+        join_limit_bytes: The most that the left side of a look-up join may hold, as before YDB 25.4. None is no limit.
     """
 
     def __init__(
@@ -89,6 +90,8 @@ class LocalServer:
         users: Mapping[str, str] | None = None,
         token_seconds: float = 12 * 3600,
         tls: Tls | None = None,
+        *,
+        join_limit_bytes: int | None = JOIN_LIMIT_BYTES,
     ) -> None:
         self.options = Options(
             port=port,
@@ -101,6 +104,7 @@ class LocalServer:
             users=users,
             token_seconds=token_seconds,
             tls=tls,
+            join_limit_bytes=join_limit_bytes,
         )
         self.port = port
         self._state: State | None = None

@@ -27,12 +27,18 @@ class Usage:
 
 class Execution:
     def __init__(
-        self, transaction: Transaction, parameters: Mapping[str, Any], dice: random.Random, usage: Usage
+        self,
+        transaction: Transaction,
+        parameters: Mapping[str, Any],
+        dice: random.Random,
+        usage: Usage,
+        join_limit_bytes: int | None = None,
     ) -> None:
         self.transaction = transaction
         self.parameters = parameters
         self.dice = dice
         self.usage = usage
+        self.join_limit_bytes = join_limit_bytes
         self.now = time.time_ns() // 1000
         self._computed: dict[object, Any] = {}
 

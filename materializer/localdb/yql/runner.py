@@ -53,6 +53,7 @@ class Runner:
         self.log = QueryLog()
         self._catalog = catalog
         self._require_declare = options.require_declare
+        self._join_limit_bytes = options.join_limit_bytes
         self._dice = random.Random(options.seed)
         self._programs: dict[str, Program] = {}
         self._catalog_version = catalog.version
@@ -96,7 +97,7 @@ class Runner:
     def _execute(self, program: Program, parameters: Parameters, enlisted: Enlisted, outcome: Outcome) -> None:
         _check_mode(program, enlisted.transaction.mode)
         values = _bind(program.compilation.parameters, parameters)
-        x = Execution(enlisted.transaction, values, self._dice, outcome.usage)
+        x = Execution(enlisted.transaction, values, self._dice, outcome.usage, self._join_limit_bytes)
         for step in program.steps:
             rows = step.rows(x)
             if step.names:
