@@ -52,7 +52,10 @@ class Duplex(abc.ABC, Generic[Incoming, Outgoing]):
             self.wake()
 
     def silence(self) -> None:
-        """Let nothing through in either direction, like a stalled connection, until `unsilence`."""
+        """Let nothing through in either direction, like a stalled connection, until `unsilence`.
+
+        The server cannot tell, so it goes on making messages for as long as the client's credit lasts.
+        """
         self._silences += 1
 
     def unsilence(self) -> None:
@@ -66,6 +69,8 @@ class Duplex(abc.ABC, Generic[Incoming, Outgoing]):
             while True:
                 self._stirred.clear()
                 if self._silences:
+                    while not self.closed and (reply := self.produce()) is not None:
+                        self._outbox.append(reply)
                     await self._stirred.wait()
                 elif self._outbox:
                     yield self._outbox.popleft()

@@ -110,9 +110,29 @@ async def test_a_reader_that_knows_no_splits_gets_the_children_once_it_has_commi
 
 async def test_a_position_set_in_a_child_finishes_the_parent_and_the_reverse_rewinds(channel, split):
     """`commit_offset_actor.cpp`"""
-    for partition, offset, expected in (1, 1, [5, 1, 0]), (0, 2, [2, 0, 0]):
+    for partition, offset, expected in (1, 1, [5, 1, 0]), (0, 99, [5, 0, 0]), (0, 2, [2, 0, 0]):
         status = await call(channel, "CommitOffset", path=FEED, consumer="c", partition_id=partition, offset=offset)
         assert status == Status.SUCCESS
         described = (await describe_consumer(channel)).partitions
         assert [info.partition_consumer_stats.committed_offset for info in described] == expected
     assert [(info.active, info.parent_partition_ids) for info in described] == [(False, []), (True, [0]), (True, [0])]
+
+
+async def test_a_reader_without_a_consumer_is_told_of_the_children_but_not_given_them(channel, split):
+    reader = await Reader.open(channel, consumer="", partitions=[0], auto_partitioning_support=True)
+    await reader.accept()
+    await reader.records(5)
+    assert (await reader.expect("end_partition_session")).child_partition_ids == [1, 2]
+    await reader.status(1)
+
+
+async def test_the_end_of_a_closed_partition_is_final_and_held_records_go_to_its_children(server):
+    topic = make_feed(server, partitions=1, records=5)
+    with server.faults.hold_feed():
+        publish(topic, range(20))
+        server.faults.split_partition(FEED)
+        parent, *children = topic.partitions
+        assert (parent.end, parent.written_end) == (5, 5)
+        assert [child.end for child in children] == [0, 0]
+    moved = [int(child.record(offset)) for child in children for offset in range(child.written_end)]
+    assert sorted(moved) == list(range(20))

@@ -5,7 +5,7 @@ import pytest
 
 from materializer.localdb import Status
 from materializer.localdb.protos import scheme_pb, topic_pb
-from tests.localdb.wire import FEED, Reader, call, describe_consumer, make_feed
+from tests.localdb.wire import FEED, Reader, call, describe_consumer, make_feed, publish
 
 
 @pytest.fixture(autouse=True)
@@ -82,11 +82,67 @@ async def test_a_position_cannot_be_set_before_the_oldest_record(server, channel
     assert await call(channel, "CommitOffset", path=FEED, consumer="c", offset=9) == Status.BAD_REQUEST
 
 
-async def test_setting_a_position_interrupts_the_reader_unless_it_is_named(channel):
+async def set_position(channel, offset, **members):
+    return await call(channel, "CommitOffset", path=FEED, consumer="c", offset=offset, **members)
+
+
+async def test_a_position_set_in_the_name_of_the_reader_does_not_evict_it(channel):
     reader = await Reader.open(channel, credit=0)
     await reader.accept()
-    await call(channel, "CommitOffset", path=FEED, consumer="c", offset=8, read_session_id=reader.id)
+    assert await set_position(channel, 8, read_session_id=reader.id) == Status.SUCCESS
+    await reader.send(read_request={"bytes_size": 1000})
+    assert await reader.offsets(10) == list(range(10))
+
+
+@pytest.mark.parametrize("next_step", ["read", "commit"])
+async def test_an_evicted_reader_without_credit_keeps_its_partition_until_it_reads_or_commits(channel, next_step):
+    frozen = await Reader.open(channel, credit=0)
+    await frozen.accept()
+    heir = await Reader.open(channel)
+    assert await set_position(channel, 3) == Status.SUCCESS
+    await frozen.status(1)
+    stats = (await describe_consumer(channel)).partitions[0].partition_consumer_stats
+    assert (stats.read_session_id, stats.committed_offset) == (frozen.id, 3)
+    assert await set_position(channel, 5, read_session_id=frozen.id) == Status.SESSION_EXPIRED
+
+    if next_step == "read":
+        await frozen.send(read_request={"bytes_size": 1000})
+    else:
+        await frozen.commit(1, (0, 7))
+    assert await frozen.failure() == Status.SESSION_EXPIRED
+    assert (await heir.offer()).committed_offset == 3
+
+
+async def test_an_evicted_reader_with_credit_ends_at_the_next_record(channel, topic):
+    reader = await Reader.open(channel)
+    await reader.accept()
+    await reader.records(10)
+    await set_position(channel, 3)
     await reader.status(1)
-    await call(channel, "CommitOffset", path=FEED, consumer="c", offset=3)
+    publish(topic, [10])
     assert await reader.failure() == Status.SESSION_EXPIRED
-    assert (await (await Reader.open(channel)).offer()).committed_offset == 3
+
+
+async def test_a_stalled_stream_uses_up_its_credit_and_then_cannot_be_evicted(server, channel, topic):
+    async def stats():
+        return (await describe_consumer(channel)).partitions[0].partition_consumer_stats
+
+    frozen = await Reader.open(channel, credit=2000)
+    await frozen.accept()
+    await frozen.records(10)
+    with server.faults.silence_topic_streams():
+        for _ in range(2):
+            topic.publish(b"key", b"x" * 2000)
+        while (await stats()).last_read_offset == 10:
+            pass
+        await set_position(channel, 3)
+        assert (await stats()).read_session_id == frozen.id
+
+
+async def test_a_reader_without_a_consumer_is_not_evicted(channel, topic):
+    reader = await Reader.open(channel, consumer="", partitions=[0])
+    await reader.accept(read_offset=9)
+    assert await reader.offsets() == [9]
+    await set_position(channel, 10)
+    publish(topic, [10])
+    assert await reader.offsets() == [10]

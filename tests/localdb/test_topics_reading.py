@@ -188,9 +188,9 @@ async def test_fault_silences_streams_both_ways(server, topic, reader):
     with server.faults.silence_topic_streams():
         publish(topic, [10])
         await reader.commit(1, (0, 10))
-        await until(lambda: topic.partitions[0].end == 11)
+        await until(lambda: topic.readers[0].cursors[1].position == 11)
         assert topic.committed("c", topic.partitions[0]) == 0
-        assert topic.readers[0].cursors[1].position == 10
+        assert len(topic.readers[0]._outbox) == 1, "The record is read, but not sent"
     replies = {(await reader.receive()).WhichOneof("server_message") for _ in range(2)}
     assert replies == {"commit_offset_response", "read_response"}
 

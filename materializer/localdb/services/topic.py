@@ -13,7 +13,14 @@ from materializer.localdb.status import Status, YdbError, unsupported
 from materializer.localdb.topics import describe
 from materializer.localdb.topics.broker import Broker
 from materializer.localdb.topics.partition import Partition
-from materializer.localdb.topics.reading import FromClient, FromServer, ReadSession, find_reader, unknown_consumer
+from materializer.localdb.topics.reading import (
+    FromClient,
+    FromServer,
+    ReadSession,
+    dead_session,
+    find_reader,
+    unknown_consumer,
+)
 from materializer.localdb.topics.topic import Consumer, Topic
 
 _ALTERABLE = {"operation_params", "path", "set_retention_period", "add_consumers", "drop_consumers", "alter_consumers"}
@@ -72,14 +79,13 @@ class TopicService:
         partition = topic.partitions[request.partition_id]
         if request.read_session_id:
             reader = find_reader(topic, consumer, partition)
-            if reader is None or reader[0].id != request.read_session_id:
-                raise YdbError(Status.SESSION_EXPIRED, f"set offset in already dead session {request.read_session_id}")
+            if reader is None or reader[0].id != request.read_session_id or reader[1].evicted:
+                raise dead_session(request.read_session_id)
             if offset <= topic.committed(consumer, partition):
                 return
-        if offset < partition.start:
-            raise YdbError(Status.BAD_REQUEST, f"set offset {offset} to past, actual start offset is {partition.start}")
-        if offset > partition.end:
-            raise YdbError(Status.BAD_REQUEST, f"can't set offset {offset} to future, end offset is {partition.end}")
+        # In a partition that has split, or comes of a split, YDB takes the nearest offset that exists.
+        if not partition.layout.parents and not partition.layout.children:
+            _check_offset(partition, offset)
 
         # A position in a split partition implies that its ancestors are read and its descendants are not.
         positions = {partition: offset} | {parent: parent.end for parent in _ancestors(topic, partition)}
@@ -87,17 +93,22 @@ class TopicService:
             positions |= dict.fromkeys(_descendants(topic, partition), 0)
         with self._disk.transaction():
             for moved, position in positions.items():
-                topic.commit(consumer, moved, position)
-        if not request.read_session_id:
-            readers = [reader for moved in positions if (reader := find_reader(topic, consumer, moved))]
-            for session, _ in readers:
-                session.close(YdbError(Status.SESSION_EXPIRED, "the offset was set from outside the read session"))
+                topic.commit(consumer, moved, min(max(position, moved.start), moved.end))
+                if not request.read_session_id and (reader := find_reader(topic, consumer, moved)):
+                    reader[1].evicted = True
         topic.announce_change()
 
     def _current(self, path: str) -> Topic:
         topic = self._broker.get(path)
         topic.catch_up()
         return topic
+
+
+def _check_offset(partition: Partition, offset: int) -> None:
+    if offset < partition.start:
+        raise YdbError(Status.BAD_REQUEST, f"set offset {offset} to past, actual start offset is {partition.start}")
+    if offset > partition.end:
+        raise YdbError(Status.BAD_REQUEST, f"can't set offset {offset} to future, end offset is {partition.end}")
 
 
 def _new_consumer(consumer: topic_pb.Consumer) -> Consumer:

@@ -31,6 +31,7 @@ class Cursor:
     position: int | None = None  # the next offset to send; None until the client has accepted the partition
     stopping: bool = False
     ended: bool = False
+    evicted: bool = False  # the partition has forgotten this session, which the stream has yet to find out
     created_at: float = attrs.Factory(time.time)
     last_read_at: float = 0
     _ranges: "SortedDict[int, int]" = attrs.field(factory=SortedDict, init=False)  # commits beyond a hole
@@ -101,6 +102,10 @@ class Cursor:
             messages.add(offset=offset, seq_no=offset + 1, data=record, created_at=written_at)
             self.position = offset + 1
         return room
+
+    def has_unread(self) -> bool:
+        position = self.skip_unavailable()
+        return position is not None and position < self.partition.end
 
     def is_exhausted(self) -> bool:
         """Whether the partition was split and all of it has been sent."""

@@ -57,6 +57,7 @@ class Partition:
             self._records.append(value[_TIME.size :])
         self.end = self.written_end
         self._in_transit: deque[_Delivery] = deque()
+        self._undelivered_hashes: list[int | None] = []
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -76,12 +77,18 @@ class Partition:
         """Where `end` will be once everything in transit has arrived."""
         return self.layout.start + len(self._records)
 
-    def append(self, record: bytes) -> None:
+    def takes(self, key_hash: int) -> bool:
+        low, high = self.layout.hashes
+        return low <= key_hash < high and self.active
+
+    def append(self, record: bytes, key_hash: int | None = None) -> None:
+        """Add a record. One without a key, such as a barrier, has no hash."""
         now = time.time()
         if self._disk.durable:
             self._disk.put(self._space, _OFFSET.pack(self.written_end), _TIME.pack(now) + record)
         self._records.append(record)
         self._write_times.append(now)
+        self._undelivered_hashes.append(key_hash)
         due = time.monotonic() + self._delay
         if self._in_transit and due <= self._in_transit[-1].due:
             self._in_transit[-1].end += 1
@@ -113,6 +120,16 @@ class Partition:
         self.layout.start = offset
         self._disk.delete_below(self._space, _OFFSET.pack(offset))
 
+    def withdraw_undelivered(self) -> list[tuple[bytes, int | None]]:
+        """Take back the records in transit, each with the hash of its key."""
+        kept = self.end - self.start
+        withdrawn = list(zip(self._records[kept:], self._undelivered_hashes, strict=True))
+        for offset in range(self.end, self.written_end):
+            self._disk.delete(self._space, _OFFSET.pack(offset))
+        del self._records[kept:], self._write_times[kept:]
+        self.deliver_all()
+        return withdrawn
+
     def hold(self, holder: Callable[[], None]) -> None:
         self.holds.append(holder)
         self._cancel_timer()
@@ -129,6 +146,7 @@ class Partition:
         """Let everything in transit arrive now."""
         self._cancel_timer()
         self._in_transit.clear()
+        self._undelivered_hashes.clear()
         self.end = self.written_end
 
     def suspend(self) -> None:
@@ -153,7 +171,9 @@ class Partition:
     def _deliver_due(self) -> None:
         self._timer = None
         now = time.monotonic()
+        old_end = self.end
         while self._in_transit and self._in_transit[0].due <= now:
             self.end = self._in_transit.popleft().end
+        del self._undelivered_hashes[: self.end - old_end]
         self._schedule_delivery()
         self._on_delivery()

@@ -61,6 +61,12 @@ class ReadSession(Duplex[FromClient, FromServer]):
         else:
             raise YdbError(Status.BAD_REQUEST, "unsupported request")
 
+    def wake(self) -> None:
+        """An evicted stream ends at its next read, which takes both credit and a record. Until then nothing shows."""
+        if self._credit > 0 and any(cursor.evicted and cursor.has_unread() for cursor in self.cursors.values()):
+            self.close(YdbError(Status.SESSION_EXPIRED, f"status is not ok: no such session '{self.id}'"))
+        super().wake()
+
     def produce(self) -> FromServer | None:
         cursors = list(self.cursors.values())
         if self._understands_splits and (done := next((c for c in cursors if not c.ended and c.is_exhausted()), None)):
@@ -207,6 +213,9 @@ class ReadSession(Duplex[FromClient, FromServer]):
         for cursor in self._cursors_of(topic).values():
             if topic.unfinished_parents(self.consumer, cursor.partition) or not cursor.join_ranges():
                 continue
+            if cursor.evicted:
+                self.close(dead_session(self.id))
+                return
             if cursor.committed > topic.committed(self.consumer, cursor.partition):
                 topic.commit(self.consumer, cursor.partition, cursor.committed)
             parent_finished |= not cursor.partition.active and cursor.committed == cursor.partition.written_end
@@ -289,6 +298,10 @@ def find_reader(topic: Topic, consumer: str, partition: Partition) -> tuple[Read
 
 def unknown_consumer(topic: Topic, name: str) -> YdbError:
     return YdbError(Status.BAD_REQUEST, f"no read rule provided for consumer '{name}' in topic '{topic.path}'")
+
+
+def dead_session(session_id: str) -> YdbError:
+    return YdbError(Status.SESSION_EXPIRED, f"set offset in already dead session {session_id}")
 
 
 def _offsets(cursor: Cursor) -> topic_pb.OffsetsRange:

@@ -91,9 +91,8 @@ class Topic:
         # Spread the bits of the checksum, whose top ones hardly differ between short, similar keys.
         key_hash = zlib.crc32(key) * 0x9E3779B1 % HASH_SPACE
         for partition in self.partitions:
-            low, high = partition.layout.hashes
-            if low <= key_hash < high and partition.active:
-                partition.append(record)
+            if partition.takes(key_hash):
+                partition.append(record, key_hash)
                 for holder in partition.holds:
                     holder()
                 break
@@ -164,7 +163,7 @@ class Topic:
         ]
 
     def split(self, parent: Partition) -> None:
-        """Close a partition and hand its keys to two new ones."""
+        """Close a partition and hand its keys to two new ones. As in YDB, its end never moves again."""
         low, high = parent.layout.hashes
         middle = (low + high) // 2
         for hashes in (low, middle), (middle, high):
@@ -173,7 +172,13 @@ class Topic:
             self.settings.layouts.append(layout)
             self.partitions.append(self._open(layout))
             self.partitions[-1].holds = list(parent.holds)
-        self.save()
+        with self._disk.transaction():
+            for record, key_hash in parent.withdraw_undelivered() if parent.holds else ():
+                for child in self.partitions[-2:]:
+                    if key_hash is None or child.takes(key_hash):
+                        child.append(record, key_hash)
+            parent.deliver_all()
+            self.save()
         self.announce_change()
 
     def catch_up(self) -> None:
@@ -218,7 +223,7 @@ class Topic:
             self._timer = None
 
     def wake_readers(self) -> None:
-        for reader in self.readers:
+        for reader in list(self.readers):
             reader.wake()
 
     def announce_change(self) -> None:
