@@ -111,7 +111,7 @@ async def test_statistics_and_the_plan_tell_the_client_what_was_read(db):
         [access] = session.last_query_stats.query_phases[0].table_access
         plan = json.loads(await session.explain("DECLARE $b AS Int32; SELECT * FROM t WHERE b = $b"))
     assert (access.name, access.reads.rows) == ("/local/t", 10)
-    assert plan["tables"] == [{"name": "/local/t", "reads": [{"type": "FullScan"}]}]
+    assert [(table["name"], table["reads"][0]["type"]) for table in plan["tables"]] == [("/local/t", "FullScan")]
 
 
 def random_condition(dice, depth):
@@ -132,6 +132,9 @@ def random_condition(dice, depth):
             f"(a, b) {symbol} ({x}, {y})",
             f"(c, a) {symbol} ({x}, {sql(dice.choice(VALUES))})",
             f"NOT ({column} {symbol} {x})",
+            f"{column} != {x}",
+            f"{column} NOT BETWEEN {x} AND {y}",
+            f"NOT (a {symbol} {x} OR {column} IS NULL)",
         ]
     )
 

@@ -19,7 +19,8 @@ ROW = frozenset({"r"})
 
 _serial = itertools.count()
 _CHEAP = re.compile(r"\w+(\[\d+\])*")
-_COLUMN = re.compile(r"r\[(\d+)\]")
+_COLUMN = re.compile(r"\br\[(\d+)\]")
+_PARAMETER = re.compile(r"\(x\.parameters\[(\w+)\]\)")
 
 
 @attrs.frozen(eq=False)
@@ -46,6 +47,17 @@ class Code:
         """Where in the row this is, if it is a bare column."""
         match = _COLUMN.fullmatch(self.source)
         return int(match.group(1)) if match else None
+
+    @property
+    def positions(self) -> set[int]:
+        """The places in the row that this reads."""
+        return set(map(int, _COLUMN.findall(self.source)))
+
+    @property
+    def parameter(self) -> str | None:
+        """The name of the query's parameter, if this is a bare one."""
+        match = _PARAMETER.fullmatch(self.source)
+        return self.constants[match.group(1)] if match else None
 
 
 def fresh_name() -> str:

@@ -114,9 +114,14 @@ class Context:
             return named.context.resolve(named.node)
         return Named(node, self)
 
-    def plan(self, query: s.Query) -> Relation:
-        """A subquery sees no column of the outer row: YQL has no correlation. It runs once in a statement."""
+    def for_subquery(self) -> "Context":
+        """A subquery sees no column of the outer row: YQL has no correlation."""
         names = {name: one for name, one in self.names.items() if isinstance(one, Named) or not one.uses_row}
+        return Context(self.compilation, names)
+
+    def plan(self, query: s.Query) -> Relation:
+        """A subquery runs once in a statement."""
+        names = self.for_subquery().names
         # Names are told apart by identity; the entry keeps their meanings alive, so no id is reused.
         key = query, tuple((name, id(meaning)) for name, meaning in names.items())
         if key not in self.compilation.subqueries:

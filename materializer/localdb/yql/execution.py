@@ -4,11 +4,12 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
 from materializer.localdb.tables.transaction import Transaction
+from materializer.localdb.yql import explain
 from materializer.localdb.yql.code import Code
 from materializer.localdb.yql.types import Row, Type
 
@@ -17,7 +18,7 @@ Value = TypeVar("Value")
 
 @attrs.define
 class Usage:
-    """Rows by table name. A table is `scanned` if it was read with no bound on its key and no early stop."""
+    """Rows by table name. `scanned` is as in `LoggedQuery`."""
 
     rows_read: Counter[str] = attrs.Factory(Counter)
     rows_updated: Counter[str] = attrs.Factory(Counter)
@@ -53,6 +54,13 @@ class Execution:
 Producer = Callable[[Execution], list[Row]]
 
 
+class Planned(NamedTuple):
+    """Some rows, and how EXPLAIN shows the way to them."""
+
+    rows: Producer
+    plan: explain.Node
+
+
 @attrs.frozen
 class Relation:
     """A compiled query. The list that `rows` gives may be a parameter's own, so it must not be changed.
@@ -65,3 +73,4 @@ class Relation:
     rows: Producer
     ordered: bool = False
     literals: Mapping[int, Code] = attrs.Factory(dict)
+    plan: explain.Node = explain.CONSTANT

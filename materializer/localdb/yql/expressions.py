@@ -12,7 +12,7 @@ from materializer.localdb.yql.context import Context, Named, Scope
 from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.execution import Execution, Relation
 from materializer.localdb.yql.functions import core, json_queries, library
-from materializer.localdb.yql.functions.registry import Argument, Function
+from materializer.localdb.yql.functions.registry import Argument, Function, normalized
 from materializer.localdb.yql.types import BOOL, Type
 
 
@@ -125,16 +125,27 @@ def compile_collection(node: s.Expression, context: Context, sought: Type) -> Co
             raise invalid("A subquery after IN must have one column")
         values = mapper(column(0, relation.types[0]))
         return emit("x.once({})", types.list_of(relation.types[0]), lambda x: values(relation.rows(x), x))
+    items = listed_items(node, context, sought)
+    return compile_expression(node, context) if items is None else core.as_list(*items)
+
+
+def listed_items(node: s.Expression, context: Context, sought: Type) -> list[Code] | None:
+    """The items on the right side of IN, if the query's text gives them one by one."""
+    resolved = context.resolve(node)
+    if isinstance(resolved.node, s.Subquery):
+        return None
+    if isinstance(resolved.node, s.Call) and normalized(resolved.node.function) == "aslist":
+        return [compile_expression(item, resolved.context) for item in resolved.node.arguments]
     if isinstance(node, s.Operation) and node.operator == "()":
         items = [compile_expression(item, context) for item in node.operands]
         # The parser drops the outer parentheses of `(a, b) IN ((1, 2))`.
         if sought.kind == "Tuple" and items and items[0].type.kind != "Tuple":
             items = [pack(items)]
-        return core.as_list(*(coercion.adapt_literals(item, sought) for item in items))
+        return [coercion.adapt_literals(item, sought) for item in items]
     code = compile_expression(node, context)
     if code.type.kind == "Tuple" and sought.kind != "Tuple":
-        return core.as_list(*(element(code, at) for at in range(len(code.type.items))))
-    return code if code.type.kind in ("List", "EmptyList") else core.as_list(coercion.adapt_literals(code, sought))
+        return [element(code, at) for at in range(len(code.type.items))]
+    return None if code.type.kind in ("List", "EmptyList") else [coercion.adapt_literals(code, sought)]
 
 
 def _membership(value: Code, collection: Code, context: Context) -> Code:

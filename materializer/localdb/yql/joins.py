@@ -1,91 +1,145 @@
 """The FROM clause. Sources are joined from left to right, and a joined row is its two sides end to end."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 
 from materializer.localdb.tables.table import Table
-from materializer.localdb.yql import comparison, types
+from materializer.localdb.yql import comparison, explain, materialization, pushdown, types
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, mapper, strict
 from materializer.localdb.yql.context import Context, Field, Scope
 from materializer.localdb.yql.errors import invalid
-from materializer.localdb.yql.execution import Execution, Producer, Relation
+from materializer.localdb.yql.execution import Execution, Planned, Producer, Relation
 from materializer.localdb.yql.expressions import compile_expression
-from materializer.localdb.yql.ranges import UNCONSTRAINED, Constraint, Extractor
-from materializer.localdb.yql.scans import Lookup, TableRead
-from materializer.localdb.yql.sources import Input, plan_input
-from materializer.localdb.yql.types import Row
+from materializer.localdb.yql.reading import JoinedSource, used_positions
+from materializer.localdb.yql.scans import JoinedValue, Lookup, TableRead
+from materializer.localdb.yql.sources import Input, plan_input, plan_joined_input
+from materializer.localdb.yql.types import Row, Type
 
 _PADS_LEFT = ("RIGHT", "FULL", "EXCLUSION")
 _PADS_RIGHT = ("LEFT", "FULL", "EXCLUSION")
 _KEEPS_ONLY_LEFT = ("LEFT SEMI", "LEFT ONLY")
 _KEEPS_ONLY_RIGHT = ("RIGHT SEMI", "RIGHT ONLY")
 _BY_LOOKUP = ("INNER", "LEFT", "LEFT SEMI", "LEFT ONLY", "RIGHT SEMI")
+_MATCHES_BOTH_SIDES = ("INNER", "LEFT SEMI", "RIGHT SEMI")
 
-Pair = tuple[Code, Code]
+
+class _Equality(NamedTuple):
+    """Its sides as written: one over the rows so far, and one over the new source's own."""
+
+    left: Code
+    right: Code
+
+    @property
+    def aligned(self) -> tuple[Code, Code]:
+        return comparison.align_members(self.left, self.right)
 
 
 @attrs.frozen
 class _Step:
-    """`keys` are the sides of each equality: one over the rows so far, and one over the new source's own."""
-
     kind: str
+    left: tuple[Field, ...]
     right: Input
-    keys: Sequence[Pair]
-    left_width: int
+    keys: Sequence[_Equality]
 
 
 class FromClause:
     """Knows its columns at once; how it reads depends on the WHERE, which needs those columns to be compiled."""
 
     def __init__(self, select: s.Select, context: Context) -> None:
+        self._select = select
         no_source = Input(None, Relation((), (), lambda _: [()]))
-        self._first = plan_input(select.source, context) if select.source else no_source
+        plan = plan_joined_input if select.joins else plan_input
+        self._first = plan(select.source, context) if select.source else no_source
         self._steps: list[_Step] = []
         self._padded: set[str | None] = set()  # sources whose columns an outer join may fill with NULL
         aliases = [self._first.alias]
         fields = self._first.fields()
         for join in select.joins:
-            right = plan_input(join.source, context)
+            right = plan(join.source, context)
             if right.alias is None or aliases[0] is None:
                 raise invalid("JOIN: missing correlation name for source")
             if right.alias in aliases:
                 raise invalid(f"JOIN: duplicate correlation name found: {right.alias}")
-            keys = _equalities(join, aliases, fields, right, context)
-            self._steps.append(_Step(join.kind, right, keys, len(fields)))
+            self._steps.append(_Step(join.kind, fields, right, _equalities(join, aliases, fields, right, context)))
             self._padded.update(aliases if join.kind in _PADS_LEFT else ())
             self._padded.update([right.alias] if join.kind in _PADS_RIGHT else ())
             fields = _joined_fields(join.kind, fields, right)
             aliases.append(right.alias)
+        self._inputs = [self._first, *(step.right for step in self._steps)]
         self.scope = Scope(fields)
         self._context = context.over(self.scope)
 
-    def open(self, where: s.Expression | None) -> TableRead | Producer:
-        """A lone table is given unread, so that its order can be used."""
-        first = self._open(self._first, where)
-        if isinstance(first, TableRead) and not self._steps:
-            return first
-        rows = first.all_rows() if isinstance(first, TableRead) else first.rows
+    def open(self, where: s.Expression | None) -> TableRead | Planned:
+        """Rows among which are all that pass `where`. A lone table is given unread, so that its order can be used."""
+        if self._steps:
+            return self._open_joins(where)
+        origin = self._first.origin
+        if not isinstance(origin, Table):
+            return Planned(origin.rows, origin.plan)
+        terms = [pushdown.Term(where, self._context)] if where else []
+        used = used_positions(self._first, [*self._expressions_from(0), self._select.where])
+        return TableRead(self._context.compilation, origin, self._first.view, terms, used)
+
+    def _open_joins(self, where: s.Expression | None) -> Planned:
+        own_fields = {one.alias: one.own_fields() for one in self._inputs if one.alias not in self._padded}
+        pushed = pushdown.push_down(where, self._context, own_fields, pushdown.equal_columns(self._equal_pairs()))
+        named = [*self._expressions_from(0), self._select.where]
+        first, *others = (
+            JoinedSource(one, pushed.terms.get(one.alias, ()), used_positions(one, named), self._context.compilation)
+            for one in self._inputs
+        )
+        # Without `where`, nothing of the WHERE was moved, and all its columns are needed after the joins.
+        remaining = pushed.remaining if where else [self._select.where]
+        stored = [
+            self._used_types(step.left, [*self._expressions_from(number), *remaining])
+            for number, step in enumerate(self._steps)
+        ]
+        result = self._first_join(first, others[0], stored[0])
+        for step, right, columns in zip(self._steps[1:], others[1:], stored[1:], strict=True):
+            result = _joined(step, result, right, columns)
+        return result
+
+    def _first_join(self, first: JoinedSource, right: JoinedSource, stored: dict[int, Type]) -> Planned:
+        step = self._steps[0]
+        if step.kind == "LEFT SEMI" and (flipped := _flipped(step, self._first, first, right)):
+            return flipped
+        return _joined(step, first.all_rows(), right, {} if _is_bare(first, step) else stored)
+
+    def _expressions_from(self, number: int) -> list[s.Expression | s.Star | None]:
+        """All that the query evaluates from one join on, apart from its WHERE."""
+        select = self._select
+        joins = select.joins[number:]
+        return [
+            *(join.on for join in joins),
+            *(s.Name(name) for join in joins for name in join.using),
+            *select.items,
+            *select.group_by,
+            select.having,
+            *(key.value for key in select.order_by),
+        ]
+
+    def _used_types(self, fields: Sequence[Field], nodes: Sequence[s.Expression | s.Star | None]) -> dict[int, Type]:
+        used = set()
+        for source in self._inputs:
+            own = source.fields()
+            used |= {(source.alias, own[at].name) for at in used_positions(source, nodes)}
+        return {at: field.code.type for at, field in enumerate(fields) if (field.source, field.name) in used}
+
+    def _equal_pairs(self) -> Iterator[tuple[pushdown.Column, pushdown.Column]]:
+        """The columns that hold the very same value in every joined row."""
         for step in self._steps:
-            rows = _join(step, rows, _right_rows(step, self._open(step.right, where)))
-        return rows
-
-    def _open(self, source: Input, where: s.Expression | None) -> TableRead | Relation:
-        return source.open(self._context, self._constraint(source, where))
-
-    def _constraint(self, source: Input, where: s.Expression | None) -> Constraint:
-        if not isinstance(source.origin, Table) or source.alias in self._padded:
-            return UNCONSTRAINED
-        table = source.origin
-        keyed = {*table.key, *(position for index in table.indexes.values() for position in index.columns)}
-        positions = {
-            at: table.positions[field.name]
-            for at, field in enumerate(self.scope.fields)
-            if field.source == source.alias and table.positions[field.name] in keyed
-        }
-        return Extractor(self._context, positions).constraint(where)
+            for left, right in step.keys if step.kind in _MATCHES_BOTH_SIDES else ():
+                if left.position is None or right.position is None:
+                    continue
+                one = step.left[left.position]
+                other = step.right.fields()[right.position]
+                alike = left.type.required == right.type.required and left.type.kind not in types.FLOATS
+                if alike and self._padded.isdisjoint({one.source, other.source}):
+                    yield (one.source, one.name), (other.source, other.name)
 
 
 def _joined_fields(kind: str, left: tuple[Field, ...], right: Input) -> tuple[Field, ...]:
@@ -114,7 +168,7 @@ def _source_of(side: s.Expression, aliases: Sequence[str | None]) -> str:
 
 def _equalities(
     join: s.Join, aliases: Sequence[str | None], left: tuple[Field, ...], right: Input, context: Context
-) -> list[Pair]:
+) -> list[_Equality]:
     if (join.kind == "CROSS") != (join.on is None and not join.using):
         raise invalid(
             "Cross join should not have ON or USING expression"
@@ -135,16 +189,39 @@ def _equalities(
             raise invalid("JOIN ON equality predicate must have one of its arguments from the rightmost source")
         own = compile_expression(sides.pop(str(right.alias)), right_context)
         pairs.append((compile_expression(sides.popitem()[1], left_context), own))
-    return [comparison.align_members(*pair) for pair in pairs]
+    return [_Equality(*pair) for pair in pairs]
 
 
-def _right_rows(step: _Step, right: TableRead | Relation) -> Lookup:
-    if isinstance(right, TableRead) and step.kind in _BY_LOOKUP:
-        joined = {own.position: other for other, own in step.keys if own.position is not None}
-        if lookup := right.lookup(joined):
-            return lookup
-    rows = right.all_rows() if isinstance(right, TableRead) else right.rows
-    return lambda _, x: rows(x)
+def _is_bare(left: JoinedSource, step: _Step) -> bool:
+    """Whether the left side is a parameter as it was sent, which YDB need not store."""
+    return left.is_bare_parameter and all(equality.left.position is not None for equality in step.keys)
+
+
+def _lookup(step: _Step, left: explain.Node, right: JoinedSource) -> tuple[Lookup, explain.Node] | None:
+    # An expression on the right side of an equality is a computed column.
+    if step.kind not in _BY_LOOKUP or any(equality.right.position is None for equality in step.keys):
+        return None
+    joined = {at: JoinedValue(key.left.type, key.aligned[0]) for key in step.keys for at in key.right.positions}
+    return right.lookup(joined, left, joining=step.kind != "RIGHT SEMI")
+
+
+def _joined(step: _Step, left: Planned, right: JoinedSource, stored: dict[int, Type]) -> Planned:
+    """`stored` are the left side's columns that count against the limit of a look-up join."""
+    if found := _lookup(step, left.plan, right):
+        lookup, plan = found
+        return Planned(_join(step, materialization.stored(left.rows, stored), lookup), plan)
+    rows, plan = right.all_rows()
+    return Planned(_join(step, left.rows, lambda _, x: rows(x)), explain.join(step.kind, left.plan, plan))
+
+
+def _flipped(step: _Step, left_input: Input, left: JoinedSource, right: JoinedSource) -> Planned | None:
+    """A LEFT SEMI JOIN as lookups into its left table, which YDB tries first."""
+    keys = [_Equality(equality.right, equality.left) for equality in step.keys]
+    flipped = _Step("RIGHT SEMI", step.right.fields(), left_input, keys)
+    if not _lookup(flipped, explain.CONSTANT, left):
+        return None
+    stored = {at: flipped.left[at].code.type for key in keys for at in key.left.positions}
+    return _joined(flipped, right.all_rows(), left, {} if _is_bare(right, flipped) else stored)
 
 
 def _key(parts: Sequence[Code]) -> Code:
@@ -154,8 +231,9 @@ def _key(parts: Sequence[Code]) -> Code:
 
 def _join(step: _Step, left_rows: Producer, right_rows: Lookup) -> Producer:
     kind = step.kind
-    left_keys_of, right_keys_of = (mapper(_key([pair[side] for pair in step.keys])) for side in (0, 1))
-    no_left, no_right = (None,) * step.left_width, (None,) * len(step.right.fields())
+    aligned = [equality.aligned for equality in step.keys]
+    left_keys_of, right_keys_of = (mapper(_key([pair[side] for pair in aligned])) for side in (0, 1))
+    no_left, no_right = (None,) * len(step.left), (None,) * len(step.right.fields())
     unmatched = [no_right] if kind in _PADS_RIGHT else []
 
     def rows(x: Execution) -> list[Row]:

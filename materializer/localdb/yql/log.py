@@ -15,7 +15,8 @@ _KEPT = 10_000
 class LoggedQuery:
     """Tables are named relative to the database. A row read through an index counts once, for its table.
 
-    `scanned` has the tables that were read with no bound on the key and no LIMIT to stop the read.
+    `scanned` has the tables that were read with no bound on the key and no LIMIT to stop the read, and those
+    whose ranges were read because a filter kept a join from looking them up.
     """
 
     text: str

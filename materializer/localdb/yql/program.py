@@ -1,13 +1,12 @@
 """A whole query text, compiled."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
 from materializer.localdb.protos import value_pb
 from materializer.localdb.tables.catalog import Catalog
-from materializer.localdb.yql import ddl, parser, types
+from materializer.localdb.yql import ddl, explain, parser, types
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.context import Compilation, Context, Named
 from materializer.localdb.yql.errors import invalid, unsupported
@@ -27,17 +26,11 @@ class Program:
     steps: Sequence[Relation]
     scheme_changes: Sequence[Callable[[str], None]]
     write_verbs: Sequence[str]
+    plan_nodes: Sequence[explain.Node]
 
     def plan(self) -> str:
-        """The `tables` part of YDB's plan, which says how each table is read."""
-        reads: dict[str, list[dict[str, str]]] = {}
-        for table, index, access in self.compilation.reads:
-            path = f"{table.entry.path}/{index}/indexImplTable" if index else table.entry.path
-            reads.setdefault(path, []).append({"type": access})
-        tables = [{"name": path, "reads": found} for path, found in reads.items()]
-        return json.dumps(
-            {"meta": {"version": "0.2", "type": "query"}, "tables": tables, "Plan": {"Node Type": "Query"}}
-        )
+        """What EXPLAIN answers."""
+        return explain.document(self.plan_nodes)
 
 
 def compile_program(text: str, catalog: Catalog, offered: Mapping[str, value_pb.TypedValue]) -> Program:
@@ -50,6 +43,7 @@ def compile_program(text: str, catalog: Catalog, offered: Mapping[str, value_pb.
 def _compile(statements: Sequence[s.Statement], compilation: Compilation) -> Program:
     context = Context(compilation)
     steps, scheme_changes, write_verbs = [], [], []
+    plan_nodes = []
     for statement in statements:
         compilation.subqueries.clear()
         match statement:
@@ -63,15 +57,22 @@ def _compile(statements: Sequence[s.Statement], compilation: Compilation) -> Pro
                 context = context.binding(name, Named(value, context))
             case s.Read(query):
                 steps.append(plan_query(query, context, top_level=True))
+                plan_nodes += _plan_nodes(steps[-1], compilation)
             case s.Write() | s.WriteWhere():
                 steps.append(plan_write(statement, context))
+                plan_nodes += _plan_nodes(steps[-1], compilation)
                 write_verbs.append(statement.verb)
             case _:
                 scheme_changes.append(ddl.plan_change(statement, context))
     if steps and scheme_changes:
         raise invalid("Queries with mixed data and scheme operations are not supported.")
     compilation.offered = {}  # The program is cached, and must not keep a request alive.
-    return Program(compilation, steps, scheme_changes, write_verbs)
+    return Program(compilation, steps, scheme_changes, write_verbs, plan_nodes)
+
+
+def _plan_nodes(step: Relation, compilation: Compilation) -> list[explain.Node]:
+    subqueries = [relation.plan for relation, _ in compilation.subqueries.values()]
+    return explain.statement(step.plan, subqueries, has_result=bool(step.names))
 
 
 def _apply_pragma(pragma: s.Pragma, context: Context) -> None:

@@ -1,33 +1,49 @@
 """Finds the key ranges outside which a condition cannot hold. The condition is still checked on each row."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from materializer.localdb.tables.keys import EVERYTHING, GREATEST, LEAST, Range, merge
-from materializer.localdb.yql import comparison, types
+from materializer.localdb.yql import bounds, comparison, types
 from materializer.localdb.yql import syntax as s
+from materializer.localdb.yql.bounds import Bound, Kind, Shape
 from materializer.localdb.yql.code import Code, column, element, evaluator, literal, mapper, pack
 from materializer.localdb.yql.context import Context
 from materializer.localdb.yql.execution import Execution
-from materializer.localdb.yql.expressions import compile_collection, compile_expression
+from materializer.localdb.yql.expressions import compile_collection, compile_expression, listed_items
+from materializer.localdb.yql.pushdown import Term
 
 Box = dict[int, Range]
 """For some columns of the table, by position, the range of that column's values."""
 
 _MAX_BOXES = 10_000
+_MAX_SHAPES = 100
+_OPPOSITES = {"=": ("<", ">"), "!=": ("=",), "<": (">=",), "<=": (">",), ">": ("<=",), ">=": ("<",)}
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _AFTER_NULL = (LEAST, GREATEST)
 
 
 class Constraint(NamedTuple):
-    """Rows lie in one of the `boxes`, each of which bounds all of `columns`. `points` have one value in all rows."""
+    """Rows lie in one of the `boxes`, each of which bounds all of `columns`. `shapes` are what a plan knows of them."""
 
     boxes: Callable[[Execution], list[Box]]
     columns: frozenset[int] = frozenset()
-    points: Mapping[int, Callable[[Execution], Any]] = {}
+    shapes: Sequence[Shape] = ({},)
 
 
 UNCONSTRAINED = Constraint(lambda _: [{}])
+
+
+def constraint(terms: Sequence[Term], positions: Collection[int]) -> Constraint:
+    """What the terms together say of the columns at these positions."""
+    return _all_of([_Extractor(term.context, positions).constraint(term.node) for term in terms if positions])
+
+
+def are_unbounded(ranges: Sequence[Range]) -> bool:
+    """Whether the ranges hold all keys, or all but some in the middle, as those of `!=` do."""
+    if len(ranges) < 2:
+        return list(ranges) == [EVERYTHING]
+    return ranges[0].low == _AFTER_NULL and ranges[-1].high == EVERYTHING.high
 
 
 def key_ranges(boxes: Sequence[Box], positions: Sequence[int]) -> list[Range]:
@@ -70,15 +86,19 @@ def _all_of(parts: Sequence[Constraint]) -> Constraint:
                 found = [box for one in found for other in others if (box := _intersection(one, other)) is not None]
         return found
 
-    points = {position: value for part in parts for position, value in part.points.items()}
-    return Constraint(boxes, frozenset().union(*(part.columns for part in parts)), points)
+    shapes = parts[0].shapes
+    for part in parts[1:]:
+        if len(shapes) * len(part.shapes) <= max(_MAX_SHAPES, len(shapes), len(part.shapes)):
+            shapes = [bounds.intersection(one, other) for one in shapes for other in part.shapes]
+    return Constraint(boxes, frozenset().union(*(part.columns for part in parts)), shapes)
 
 
 def _any_of(parts: Sequence[Constraint]) -> Constraint:
     if UNCONSTRAINED in parts:
         return UNCONSTRAINED
     columns = frozenset.intersection(*(part.columns for part in parts))
-    return Constraint(lambda x: [box for part in parts for box in part.boxes(x)], columns)
+    shapes = [shape for part in parts for shape in part.shapes]
+    return Constraint(lambda x: [box for part in parts for box in part.boxes(x)], columns, shapes)
 
 
 def _values(symbol: str, value: Any) -> Range:
@@ -94,10 +114,10 @@ def _is_comparable(value: Any) -> bool:
     return value is not None and value == value  # NaN is not
 
 
-class Extractor:
-    """`positions` maps the places in the joined row that belong to one table to that table's columns."""
+class _Extractor:
+    """Finds what a condition on a table's rows says of the columns at `positions`."""
 
-    def __init__(self, context: Context, positions: Mapping[int, int]) -> None:
+    def __init__(self, context: Context, positions: Collection[int]) -> None:
         self._context = context
         self._positions = positions
 
@@ -107,6 +127,10 @@ class Extractor:
                 return (_all_of if word == "AND" else _any_of)([self.constraint(operand) for operand in operands])
             case s.Operation(symbol, (left, right)) if symbol in _MIRRORED:
                 return _all_of([self._compared(symbol, left, right), self._compared(_MIRRORED[symbol], right, left)])
+            case s.Operation("!=", operands):
+                return self._negated(s.Operation("=", operands))
+            case s.Operation("NOT", (operand,)):
+                return self._negated(operand)
             case s.Operation("IS NULL", (operand,)):
                 return self._bounded("=", self._code(operand), literal(LEAST, types.NULL))
             case s.Operation("IS NOT NULL", (operand,)):
@@ -120,11 +144,25 @@ class Extractor:
                 return self._prefixed(self._code(text), self._code(start))
         return UNCONSTRAINED
 
+    def _negated(self, condition: s.Expression) -> Constraint:
+        match condition:
+            case s.Operation("AND" | "OR" as word, operands):
+                return (_any_of if word == "AND" else _all_of)([self._negated(operand) for operand in operands])
+            case s.Operation("NOT", (operand,)):
+                return self.constraint(operand)
+            case s.Operation("IS NULL" | "IS NOT NULL" as test, operands):
+                return self.constraint(s.Operation("IS NOT NULL" if test == "IS NULL" else "IS NULL", operands))
+            case s.Operation(symbol, operands) if symbol in _OPPOSITES:
+                # With NaN, or with NULL inside a tuple, a comparison and its opposite can both fail.
+                if not any(code.type.items or code.type.kind in types.FLOATS for code in map(self._code, operands)):
+                    return _any_of([self.constraint(s.Operation(other, operands)) for other in _OPPOSITES[symbol]])
+        return UNCONSTRAINED
+
     def _code(self, node: s.Expression) -> Code:
         return compile_expression(node, self._context)
 
     def _position(self, code: Code) -> int | None:
-        return None if code.position is None else self._positions.get(code.position)
+        return code.position if code.position in self._positions else None
 
     def _elements(self, node: s.Expression) -> list[Code] | None:
         return list(map(self._code, node.operands)) if isinstance(node, s.Operation) and node.operator == "()" else None
@@ -154,7 +192,7 @@ class Extractor:
             value = value_of(x)
             return [{position: _values(symbol, value)}] if _is_comparable(value) else []
 
-        return Constraint(boxes, frozenset({position}), {position: value_of} if symbol == "=" else {})
+        return Constraint(boxes, frozenset({position}), [{position: Bound.compared(symbol, bound)}])
 
     def _prefixed(self, subject: Code, prefix: Code) -> Constraint:
         if self._position(subject) is None or prefix.uses_row:
@@ -168,7 +206,8 @@ class Extractor:
             start = start_of(x)
             return [] if start is None else [{position: Range((start,), (_successor(start),))}]
 
-        return Constraint(boxes, frozenset({position}))
+        shape = {position: Bound(Kind.PREFIX, f"[{bounds.shown(prefix)}", "n/a)")}
+        return Constraint(boxes, frozenset({position}), [shape])
 
     def _member(self, sought: s.Expression, node: s.Expression) -> Constraint:
         whole = self._code(sought)
@@ -193,7 +232,12 @@ class Extractor:
                 if all(map(_is_comparable, found))
             ]
 
-        return Constraint(boxes, frozenset(values))
+        items = listed_items(node, self._context, whole.type)
+        if items and len(items) <= _MAX_SHAPES:
+            points = [Bound.compared("=", item) for item in items]
+        else:
+            points = [Bound(Kind.POINTS)]
+        return Constraint(boxes, frozenset(values), [dict.fromkeys(values, point) for point in points])
 
 
 def _successor(prefix: str | bytes) -> Any:

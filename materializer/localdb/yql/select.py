@@ -6,12 +6,12 @@ from typing import Any
 
 import attrs
 
-from materializer.localdb.yql import coercion, comparison, grouping, projection, types
+from materializer.localdb.yql import bounds, coercion, comparison, explain, grouping, projection, types
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, column, evaluator, literal, mapper, selector
 from materializer.localdb.yql.context import Context, Scope
 from materializer.localdb.yql.errors import invalid
-from materializer.localdb.yql.execution import Execution, Producer, Relation
+from materializer.localdb.yql.execution import Execution, Planned, Producer, Relation
 from materializer.localdb.yql.expressions import compile_condition, compile_expression
 from materializer.localdb.yql.joins import FromClause
 from materializer.localdb.yql.scans import TableRead
@@ -44,22 +44,36 @@ def _plain(select: s.Select, context: Context, top_level: bool) -> Relation:
         keys = _sort_keys(select, context, outputs)
         directions = {descending for _, descending in keys}
         if len(directions) <= 1 and source.is_sorted_by([code.position for code, _ in keys]):
-            rows = _read_in_order(source, where, _window(select, context), reverse=True in directions)
-            return _projected(select, context, outputs, rows)
-    return _finish(select, context, outputs, _filtered(_all_rows(source), where))
+            rows, plan = _read_in_order(source, where, select, context, reverse=True in directions)
+            return _explained(_projected(select, context, outputs, rows), plan, attrs.evolve(select, order_by=()))
+    rows, plan = _all_rows(source)
+    return _explained(_finish(select, context, outputs, _filtered(rows, where)), plan, select)
 
 
 def _grouped(select: s.Select, context: Context, top_level: bool) -> Relation:
     sources = FromClause(select, context)
     context = grouping.with_key_labels(select, context.over(sources.scope))
     where = compile_condition(select.where, context) if select.where else None
-    source = _all_rows(sources.open(None if context.scope.labels and _reads_labels(select) else select.where))
+    source, plan = _all_rows(sources.open(None if context.scope.labels and _reads_labels(select) else select.where))
     scope, rows = grouping.group(select, context, _filtered(source, where))
     context = context.over(scope)
     rows = _filtered(rows, compile_condition(select.having, context) if select.having else None)
-    return _finish(
-        select, context, projection.outputs(select, context, qualified=top_level and bool(select.joins)), rows
-    )
+    outputs = projection.outputs(select, context, qualified=top_level and bool(select.joins))
+    return _explained(_finish(select, context, outputs, rows), plan, select)
+
+
+def _explained(relation: Relation, plan: explain.Node, select: s.Select) -> Relation:
+    """The relation with its plan: that of its source, under a stage for each clause."""
+    stages = {
+        "Filter": select.where,
+        "Aggregate": select.distinct or _is_grouped(select),
+        "TopSort" if select.limit else "Sort": select.order_by,
+        "Limit": select.limit,
+    }
+    for name, clause in stages.items():
+        if clause:
+            plan = explain.Node(name, [plan])
+    return attrs.evolve(relation, plan=plan)
 
 
 def _reads_labels(select: s.Select) -> bool:
@@ -89,7 +103,7 @@ def _projected(select: s.Select, context: Context, outputs: dict[str, Code], row
     return Relation(tuple(outputs), tuple(code.type for code in codes), rows, bool(select.order_by), literals)
 
 
-def _all_rows(source: TableRead | Producer) -> Producer:
+def _all_rows(source: TableRead | Planned) -> Planned:
     return source.all_rows() if isinstance(source, TableRead) else source
 
 
@@ -104,10 +118,16 @@ def _sliced(source: Producer, window: Window) -> Producer:
     return lambda x: source(x)[window(x)]
 
 
-def _read_in_order(table: TableRead, where: Code | None, window: Window | None, *, reverse: bool) -> Producer:
-    if window is None:
-        return _filtered(table.all_rows(reverse), where)
-    return _sliced(table.first_rows(selector(where) if where else None, lambda x: window(x).stop, reverse), window)
+def _read_in_order(
+    table: TableRead, where: Code | None, select: s.Select, context: Context, *, reverse: bool
+) -> Planned:
+    window = _window(select, context)
+    if window is None or select.limit is None:
+        rows, plan = table.all_rows(reverse)
+        return Planned(_filtered(rows, where), plan)
+    shown = "n/a" if select.offset else bounds.shown(compile_expression(select.limit, context))
+    rows, plan = table.first_rows(selector(where) if where else None, lambda x: window(x).stop, shown, reverse)
+    return Planned(_sliced(rows, window), plan)
 
 
 def _sort_keys(select: s.Select, context: Context, outputs: dict[str, Code]) -> SortKeys:
@@ -181,4 +201,5 @@ def _union(union: s.Union, context: Context) -> Relation:
     def rows(x: Execution) -> list[Row]:
         return [row for source in sources for row in source(x)]
 
-    return Relation(names, column_types, _distinct(rows, column_types) if union.distinct else rows)
+    plan = explain.Node("Union", [part.plan for part in parts])
+    return Relation(names, column_types, _distinct(rows, column_types) if union.distinct else rows, plan=plan)

@@ -9,7 +9,7 @@ from materializer.localdb.tables.changes import Action, Batch
 from materializer.localdb.tables.columns import Column
 from materializer.localdb.tables.table import Table
 from materializer.localdb.tables.transaction import conflict
-from materializer.localdb.yql import coercion, projection, types
+from materializer.localdb.yql import coercion, explain, projection, types
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, column, emit, literal
 from materializer.localdb.yql.context import Context, Scope
@@ -47,11 +47,16 @@ def plan_write(statement: s.Write | s.WriteWhere, context: Context) -> Relation:
         (x.usage.rows_deleted if action is Action.ERASE else x.usage.rows_updated)[table.name] += len(batch.rows)
         return _stored(table, batch.rows, x) if returns and action is not Action.ERASE else erased
 
+    plan = given.plan
+    if statement.verb == "INSERT" or (statement.verb == "UPDATE" and isinstance(statement, s.Write)):
+        key = [table.columns[at].name for at in table.key]
+        plan = explain.lookup(table.entry.path, key, sorted(key), plan, joining=False)
+    plan = explain.write(table.entry.path, given.names, plan, erases=action is Action.ERASE)
     if not returns:
-        return Relation((), (), write)
+        return Relation((), (), write, plan=plan)
     outputs = projection.outputs(s.Select(statement.returning), context.over(Scope(Input(None, table).fields())))
     codes = list(outputs.values())
-    return Relation(tuple(outputs), tuple(code.type for code in codes), projection.project(write, codes))
+    return Relation(tuple(outputs), tuple(code.type for code in codes), projection.project(write, codes), plan=plan)
 
 
 def _column(table: Table, name: str) -> Column:
