@@ -17,6 +17,7 @@ Match = str | Callable[[str], object]  # a substring of a query's text, or a pre
 
 _EXECUTE = "ExecuteQuery"
 _COMMIT = "CommitTransaction"
+_BEFORE_COMMIT = "between a query's reads and its commit"
 
 
 @attrs.frozen
@@ -117,6 +118,14 @@ class CallFaults:
         """Run matching queries late. One whose client gives up meanwhile never runs."""
         return self._add(_on(_queries(match), Effect(delay=seconds)), times)
 
+    def delay_commits(self, match: Match, seconds: float, *, times: int | None = 1) -> CallFault:
+        """Wait before the commit of matching queries that read and write, so that other writes can abort them."""
+
+        def selects(request: Request) -> bool:
+            return request.method == _BEFORE_COMMIT and _matches(match, request.text)
+
+        return self._add(_on(selects, Effect(delay=seconds)), times)
+
     def hold_writes(self, match: Match, *, status: int | str | None = None, times: int | None = 1) -> CallFault:
         """Keep matching commits back until `await fault.release()`, even if their clients give up.
 
@@ -205,6 +214,11 @@ class CallFaults:
                 return result
         assert effect.status is not None
         raise YdbError(effect.status, f"Injected fault in {request.method}")
+
+    def commit_delay(self, text: str) -> float:
+        """The seconds that `delay_commits` asks of a query. For the server's own use."""
+        struck = self._strike(Request(_BEFORE_COMMIT, text))
+        return struck[1].delay if struck else 0
 
     async def drop_late_calls(self) -> None:
         """Forget the writes that have yet to land, as a server does when it goes down."""

@@ -29,11 +29,14 @@ from materializer.localdb.services.query import QueryService
 from materializer.localdb.services.scheme import SchemeService
 from materializer.localdb.services.table import TableService
 from materializer.localdb.services.topic import TopicService
+from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import StartError
 from materializer.localdb.stream_faults import Faults
 from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.sessions import Sessions
+from materializer.localdb.tables.transaction import Transactions
 from materializer.localdb.topics.broker import Broker
+from materializer.localdb.topics.topic import Shared
 from materializer.localdb.yql.log import QueryLog
 from materializer.localdb.yql.runner import Runner
 
@@ -52,13 +55,14 @@ class State:
     def __init__(self, options: Options, disk: Disk) -> None:
         self.disk = disk
         self.clock = Clock(disk)
+        self.shard_clocks = ShardClocks(self.clock)
         self.namespace = Namespace(disk, self.clock)
-        self.broker = Broker(options, disk, self.clock, self.namespace)
-        self.catalog = Catalog(disk, self.clock, self.namespace, self.broker)
-        self.runner = Runner(options, self.catalog)
+        self.broker = Broker(Shared(options, disk, self.clock, self.shard_clocks), self.namespace)
+        self.catalog = Catalog(Transactions(disk, self.clock, self.shard_clocks), self.namespace, self.broker)
         self.coordinator = Coordinator(disk, self.namespace)
         self.access = Access(options, disk)
-        self.faults = Faults(options.seed, self.broker, self.coordinator, self.access)
+        self.faults = Faults(options.seed, self.catalog, self.coordinator, self.access)
+        self.runner = Runner(options, self.catalog, self.faults)
 
 
 class LocalServer:

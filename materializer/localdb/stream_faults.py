@@ -1,4 +1,4 @@
-"""Faults that tests inject into feeds, read sessions, coordination sessions and logins."""
+"""Faults that tests inject into tables, feeds, read sessions, coordination sessions and logins."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,8 +9,9 @@ from materializer.localdb.coordination.coordinator import Coordinator
 from materializer.localdb.coordination.stream import SessionStream
 from materializer.localdb.duplex import Duplex
 from materializer.localdb.faults import CallFaults, Fault
+from materializer.localdb.shard_clocks import Lag, VisibilityDelay
 from materializer.localdb.status import Status, YdbError
-from materializer.localdb.topics.broker import Broker
+from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.topics.partition import Partition
 from materializer.localdb.topics.reading import ReadSession, read_sessions
 from materializer.localdb.topics.topic import Topic
@@ -22,11 +23,44 @@ class Faults(CallFaults):
     A feed is named by its path, `table/feed`. Where the path is optional, leaving it out means every feed or node.
     """
 
-    def __init__(self, seed: int, broker: Broker, coordinator: Coordinator, access: Access) -> None:
+    def __init__(self, seed: int, catalog: Catalog, coordinator: Coordinator, access: Access) -> None:
         super().__init__(seed)
-        self._broker = broker
+        self._catalog = catalog
+        self._broker = catalog.broker
         self._coordinator = coordinator
         self._access = access
+
+    def lag_clock(self, table: str | None, seconds: float) -> Fault:
+        """Keep the time of a table, or with None of every table, behind until lifted. Hits are the writes it stamps.
+
+        Those are single-shard writes that read nothing. Barriers fall behind as well. A table's time never goes back,
+        and any other write, or a read in a transaction that is left open, brings it up to the present.
+        """
+        if not 0 <= seconds < math.inf:
+            raise ValueError("A clock's lag must be a finite number of seconds, and not negative")
+        table_id = None if table is None else self._catalog.get(table).entry.id
+        lags = self._catalog.transactions.shard_clocks.lags
+        fault = self._lasting(lambda: lags.remove(lag))
+        lag = Lag(table_id, round(seconds * 1000), fault.record_hits)
+        lags.append(lag)
+        return fault
+
+    def delay_visibility(self, table: str) -> Fault:
+        """Let a table's single-shard writes reach its feeds, but neither be answered nor read until lifted.
+
+        Its barriers and its other writes wait behind the first of them. Hits are single-shard writes.
+        """
+        table_id = self._catalog.get(table).entry.id
+        delays = self._catalog.transactions.shard_clocks.delays
+
+        def reveal() -> None:
+            delays.remove(delay)
+            delay.lifted.set()
+
+        fault = self._lasting(reveal)
+        delay = VisibilityDelay(table_id, fault.record_hits)
+        delays.append(delay)
+        return fault
 
     def drop_topic_streams(self, feed: str | None = None, *, status: int | str = Status.UNAVAILABLE) -> Fault:
         """End the open read streams with a status. Hits are streams."""

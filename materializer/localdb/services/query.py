@@ -55,12 +55,8 @@ class QueryService:
     async def commit_transaction(self, request: query_pb.CommitTransactionRequest, call: Call) -> None:
         with self._sessions.use(request.session_id) as session:
             transaction = session.take(request.tx_id)
-
-            async def commit() -> None:
-                transaction.commit()
-
             described = Request("CommitTransaction", "\n".join(transaction.texts), transaction.has_writes)
-            await self._faults.apply(described, commit)
+            await self._faults.apply(described, transaction.commit)
 
     async def rollback_transaction(self, request: query_pb.RollbackTransactionRequest, call: Call) -> None:
         with self._sessions.use(request.session_id) as session:
@@ -106,7 +102,7 @@ class QueryService:
             writes = bool(program.write_verbs or program.scheme_changes) or enlisted.transaction.has_writes
 
             async def run() -> None:
-                self._runner.run(text, request.parameters, enlisted, user, outcome)
+                await self._runner.run(text, request.parameters, enlisted, user, outcome)
 
             await self._faults.apply(Request("ExecuteQuery", text, commits=writes and not enlisted.id), run)
         return enlisted.id

@@ -1,6 +1,5 @@
 """The Table service. As in YDB, its schema calls do not look at the session."""
 
-import bisect
 import itertools
 from collections import Counter
 
@@ -70,14 +69,14 @@ class TableService:
             raise unsupported("BulkUpsert of Arrow or CSV data")
         table, transaction = self._catalog.get(request.table), self._catalog.transactions.begin()
         transaction.write(table, bulk.batch_of(table, request.rows))
-        transaction.commit()
+        await transaction.commit()
         return table_pb.BulkUpsertResult()
 
     async def execute_scheme_query(self, request: table_pb.ExecuteSchemeQueryRequest, call: Call) -> None:
         with self._sessions.use(request.session_id) as session, session.enlist(None) as enlisted:
             if self._runner.prepare(request.yql_text, {}).steps:
                 raise invalid("Data operations can't be performed in scheme query")
-            self._runner.run(request.yql_text, {}, enlisted, call.user, Outcome())
+            await self._runner.run(request.yql_text, {}, enlisted, call.user, Outcome())
 
     async def prepare_data_query(
         self, request: table_pb.PrepareDataQueryRequest, call: Call
@@ -95,7 +94,7 @@ class TableService:
         with self._sessions.use(request.session_id) as session, session.enlist(request.tx_control) as enlisted:
             if self._runner.prepare(text, request.parameters).scheme_changes:
                 raise invalid("Scheme operations can't be performed in data query")
-            self._runner.run(text, request.parameters, enlisted, call.user, outcome)
+            await self._runner.run(text, request.parameters, enlisted, call.user, outcome)
         reply = table_pb.ExecuteQueryResult(tx_meta=table_pb.TransactionMeta(id=enlisted.id))
         for names, column_types, rows in outcome.results:
             result_set = reply.result_sets.add(truncated=len(rows) > _MAX_RESULT_ROWS)
@@ -115,7 +114,7 @@ class TableService:
         self, request: table_pb.CommitTransactionRequest, call: Call
     ) -> table_pb.CommitTransactionResult:
         with self._sessions.use(request.session_id) as session:
-            session.take(request.tx_id).commit()
+            await session.take(request.tx_id).commit()
         return table_pb.CommitTransactionResult()
 
     async def rollback_transaction(self, request: table_pb.RollbackTransactionRequest, call: Call) -> None:
@@ -124,12 +123,12 @@ class TableService:
 
 
 def _statistics(table: Table, *, by_partition: bool) -> table_pb.TableStats:
-    bounds = [wire.read_typed(bound)[1] for bound in table.description.shard_key_bounds]
-    stats = table_pb.TableStats(rows_estimate=len(table.store.rows), partitions=len(bounds) + 1)
+    shards = len(table.shard_bounds) + 1
+    stats = table_pb.TableStats(rows_estimate=len(table.store.rows), partitions=shards)
     if sample := list(itertools.islice(table.store.rows.values(), 100)):
         stats.store_size = len(repr(sample)) * stats.rows_estimate // len(sample)
     stats.creation_time.FromMilliseconds(table.entry.created_at.step)
     if by_partition:
-        counts = Counter(bisect.bisect_right(bounds, key) for key in table.store.rows)
-        stats.partition_stats.extend(table_pb.PartitionStats(rows_estimate=counts[at]) for at in range(len(bounds) + 1))
+        counts = Counter(map(table.shard_of, table.store.rows.values()))
+        stats.partition_stats.extend(table_pb.PartitionStats(rows_estimate=counts[at]) for at in range(shards))
     return stats

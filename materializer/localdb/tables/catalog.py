@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from materializer.localdb.clock import Clock
-from materializer.localdb.disk import Disk
 from materializer.localdb.namespace import Entry, Kind, Namespace, absolute, parent_of
 from materializer.localdb.protos import scheme_pb, table_pb, topic_pb
 from materializer.localdb.status import Status, YdbError
@@ -25,17 +23,17 @@ _FIXED_PARTITIONS = (
 
 
 class Catalog:
-    def __init__(self, disk: Disk, clock: Clock, namespace: Namespace, broker: Broker) -> None:
+    def __init__(self, transactions: Transactions, namespace: Namespace, broker: Broker) -> None:
         self.namespace = namespace
         self.broker = broker
-        self.transactions = Transactions(disk, clock)
+        self.transactions = transactions
         self.version = 0  # grows with every change, so that compiled queries can tell that they are stale
-        self._disk = disk
-        self._clock = clock
+        self._disk = transactions.disk
+        self._clock = transactions.clock
         self._tables: dict[int, Table] = {}
-        stored = {int(key): Description.FromString(value) for key, value in disk.items(_SPACE)}
+        stored = {int(key): Description.FromString(value) for key, value in self._disk.items(_SPACE)}
         for entry in namespace.entries(Kind.TABLE):
-            self._register(Table(entry, stored[entry.id], disk, defined_at=0))
+            self._register(Table(entry, stored[entry.id], self._disk, defined_at=0))
 
     @property
     def tables(self) -> list[Table]:

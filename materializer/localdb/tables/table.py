@@ -1,5 +1,6 @@
 """One table: its committed rows, its feeds, and the recent past that open snapshots need."""
 
+import bisect
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -12,11 +13,11 @@ from materializer.localdb.protos import table_pb
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.changes import Batch, Change
 from materializer.localdb.tables.columns import Column, RowCodec
-from materializer.localdb.tables.keys import Row, picker
+from materializer.localdb.tables.keys import Key, Row, picker
 from materializer.localdb.tables.records import RecordWriter
 from materializer.localdb.tables.store import Ordering, Store
 from materializer.localdb.topics.topic import Topic
-from materializer.localdb.yql import types
+from materializer.localdb.yql import types, wire
 
 
 class Commit(NamedTuple):
@@ -27,7 +28,7 @@ class Commit(NamedTuple):
 class Table:
     """Its layout never changes: ALTER makes a new object and retires this one, which aborts those who still use it.
 
-    A version is the `txid` of a virtual timestamp. Without `rows`, the rows are read from disk.
+    A version is the `txid` of a tick of the clock. Without `rows`, the rows are read from disk.
     A store is taken over as it is, so its columns and indexes must be those described.
     """
 
@@ -48,6 +49,7 @@ class Table:
         self.key = tuple(self.positions[name] for name in description.primary_key)
         self.primary = Ordering("", self.key, self.key)
         self.indexes = {index.name: self._ordering(index) for index in description.indexes}
+        self.shard_bounds: list[Key] = [wire.read_typed(bound)[1] for bound in description.shard_key_bounds]
         self.history: deque[Commit] = deque()
         self._disk = disk
         self._row_space, self._serial_space = f"rows/{entry.id}", f"serials/{entry.id}"
@@ -67,6 +69,9 @@ class Table:
     def column_store(self) -> bool:
         return self.description.store_type == table_pb.STORE_TYPE_COLUMN
 
+    def shard_of(self, row: Row) -> int:
+        return bisect.bisect_right(self.shard_bounds, self.primary.entry_of(row))
+
     def connect_feeds(self, topics: Mapping[str, Topic]) -> None:
         feeds = self.description.changefeeds
         self._feeds = [(RecordWriter(feed, self.columns, self.key), topics[feed.name]) for feed in feeds]
@@ -85,7 +90,7 @@ class Table:
         self._disk.put(self._serial_space, column.name.encode(), b"%d" % value)
         return value
 
-    def apply(self, batch: Batch, stamp: VirtualTimestamp, oldest_snapshot: int | None) -> None:
+    def apply(self, batch: Batch, stamp: VirtualTimestamp, version: int, oldest_snapshot: int | None) -> None:
         """Store and publish committed writes. Call this inside `disk.transaction()`."""
         changes = []
         for change in batch.changes(self.primary.entry_of, self.store.rows.get):
@@ -98,7 +103,7 @@ class Table:
                     self._save(key, change[3])
                 for writer, topic in self._feeds:
                     topic.publish(key, writer.record(batch, change, stamp))
-        self.history.append(Commit(stamp.txid, changes))
+        self.history.append(Commit(version, changes))
         while self.history and (oldest_snapshot is None or self.history[0].version <= oldest_snapshot):
             self.history.popleft()
 

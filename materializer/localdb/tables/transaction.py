@@ -1,11 +1,13 @@
 """Transactions: snapshots for reading, and optimistic locks that are checked at commit."""
 
+import asyncio
 import enum
 import operator
 import weakref
 
 from materializer.localdb.clock import Clock
 from materializer.localdb.disk import Disk
+from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.changes import Action, Batch
 from materializer.localdb.tables.keys import LEAST, Range
@@ -35,34 +37,45 @@ def conflict(message: str = "Conflict with existing key.") -> YdbError:
 class Transactions:
     """Knows the open transactions only weakly: dropping the last reference to one rolls it back."""
 
-    def __init__(self, disk: Disk, clock: Clock) -> None:
+    def __init__(self, disk: Disk, clock: Clock, shard_clocks: ShardClocks) -> None:
         self.disk = disk
         self.clock = clock
+        self.shard_clocks = shard_clocks
         self.open: weakref.WeakSet[Transaction] = weakref.WeakSet()
 
     def begin(self, mode: Mode = Mode.SERIALIZABLE, *, interactive: bool = False) -> "Transaction":
-        """One that is not interactive must run and commit with no await between, and so needs no locks."""
-        transaction = Transaction(self, mode, interactive)
+        """One that is not interactive must not await before its commit: no old rows are kept for it until then."""
+        transaction = Transaction(self, mode)
         if interactive:
             self.open.add(transaction)
         return transaction
 
-    def oldest_snapshot(self) -> int | None:
-        return min((other.snapshot for other in self.open if other.snapshot is not None), default=None)
+    def oldest_version(self, table: Table) -> int | None:
+        """The oldest version of a table that anybody may still read."""
+        versions = [other.version_of(table) for other in self.open]
+        versions.append(self.shard_clocks.visible_version(table.entry.id))
+        return min((version for version in versions if version is not None), default=None)
 
 
 class Transaction:
-    def __init__(self, transactions: Transactions, mode: Mode, interactive: bool) -> None:
+    def __init__(self, transactions: Transactions, mode: Mode) -> None:
         self.mode = mode
         self.snapshot: int | None = None  # taken by the first statement that touches a table
         self.texts: list[str] = []
         self._transactions = transactions
-        self._locking = interactive and mode is Mode.SERIALIZABLE
+        self._shard_clocks = transactions.shard_clocks
         self._views: dict[Table, TableView] = {}
 
     @property
     def has_writes(self) -> bool:
         return any(view.batches for view in self._views.values())
+
+    @property
+    def has_reads(self) -> bool:
+        return any(view.was_read for view in self._views.values())
+
+    def version_of(self, table: Table) -> int | None:
+        return self._views[table].snapshot if table in self._views else self.snapshot
 
     def view(self, table: Table) -> TableView:
         if self.snapshot is None:
@@ -70,7 +83,9 @@ class Transaction:
         if table.defined_at > self.snapshot:
             raise _scheme_changed(table)
         if table not in self._views:
-            self._views[table] = TableView(table, self.snapshot, locking=self._locking)
+            visible = self._shard_clocks.visible_version(table.entry.id)
+            version = self.snapshot if visible is None else min(visible, self.snapshot)
+            self._views[table] = TableView(table, version, locking=self.mode is Mode.SERIALIZABLE)
         return self._views[table]
 
     def write(self, table: Table, batch: Batch) -> None:
@@ -82,22 +97,55 @@ class Transaction:
         if batch.action is not Action.ERASE:
             _check_unique_indexes(view, batch)
 
-    def commit(self) -> None:
-        self._transactions.open.discard(self)
-        if not self.has_writes:
-            return
+    def stay_open(self, text: str) -> None:
+        """End a query without a commit. Its snapshot then comes from the coordinator, whose time its shards learn."""
+        self.texts.append(text)
+        for table, view in self._views.items():
+            if view.was_read:
+                self._shard_clocks.advance(table.entry.id, self._transactions.clock.now())
+
+    async def commit(self, pause: float = 0) -> None:
+        """Commit after so many seconds, in which others may break the locks, and return once the writes are visible."""
+        single_shard = len(self._views) == 1 and all(view.is_on_one_shard() for view in self._views.values())
+        self._transactions.open.add(self)
+        try:
+            if pause:
+                await asyncio.sleep(pause)
+            if not single_shard:
+                await self._wait_for_invisible_writes()
+        finally:
+            self._transactions.open.discard(self)
+        if self.has_writes:
+            self._check_commit()
+            self._apply(single_shard=single_shard)
+            await self._wait_for_invisible_writes()
+
+    async def _wait_for_invisible_writes(self) -> None:
+        written = [table.entry.id for table, view in self._views.items() if view.batches]
+        while delays := [
+            one for table_id in written for one in self._shard_clocks.delays_of(table_id) if one.first_write
+        ]:
+            await delays[0].lifted.wait()
+
+    def _check_commit(self) -> None:
         for table, view in self._views.items():
             if table.retired:
                 raise _scheme_changed(table)
             if view.locks_broken():
                 message = f"Transaction locks invalidated. Table: `{table.entry.path}`"
                 raise YdbError(Status.ABORTED, message, issue_code=_LOCKS_INVALIDATED)
-        oldest_snapshot = self._transactions.oldest_snapshot()
+
+    def _apply(self, *, single_shard: bool) -> None:
         with self._transactions.disk.transaction():
-            stamp = self._transactions.clock.tick()
+            now = self._transactions.clock.tick(single_shard=single_shard)
             for table, view in self._views.items():
+                stamp = now
+                if single_shard:
+                    stamp = self._shard_clocks.stamp_single_shard(table.entry.id, now, blind=not view.was_read)
+                self._shard_clocks.advance(table.entry.id, stamp.step)
+                oldest_version = self._transactions.oldest_version(table)
                 for batch in view.batches:
-                    table.apply(batch, stamp, oldest_snapshot)
+                    table.apply(batch, stamp, now.txid, oldest_version)
 
 
 def _scheme_changed(table: Table) -> YdbError:

@@ -32,7 +32,8 @@ class TableView:
     def __init__(self, table: Table, snapshot: int, *, locking: bool) -> None:
         self.table = table
         self.batches: list[Batch] = []
-        self._snapshot = snapshot
+        self.snapshot = snapshot
+        self.was_read = False
         self._locks = Locks() if locking else None
         self._shadowed: set[Key] = set()
         self._overlay: Store | None = None
@@ -57,10 +58,18 @@ class TableView:
             return list(filter(None, map(self._row if self._shadowed else self.table.store.rows.get, prefixes)))
         return [row for prefix in prefixes for row in self._scan(ordering, Range.of_prefix(prefix), False)]
 
+    def is_on_one_shard(self) -> bool:
+        """Whether all that was done here concerns one shard. A synchronous index has shards of its own."""
+        if any(not index.asynchronous for index in self.table.indexes.values()):
+            return False
+        if not self.table.shard_bounds:
+            return True
+        return not self.was_read and len({self.table.shard_of(row) for b in self.batches for row in b.rows}) == 1
+
     def locks_broken(self) -> bool:
         if self._locks is None or not (self._locks.prefixes or self._locks.ranges):
             return False
-        changes = self.table.changes_since(self._snapshot)
+        changes = self.table.changes_since(self.snapshot)
         return any(self._locks.cover(row) for _, sent, old, new in changes for row in (old, new or old or sent) if row)
 
     def _row(self, key: Key) -> Row | None:
@@ -76,6 +85,7 @@ class TableView:
         return iter(heapq.merge(unchanged, own, key=ordering.entry_of, reverse=reverse))
 
     def _catch_up(self) -> None:
+        self.was_read = True
         history = self.table.history
         if history and history[-1].version > self._version_seen:
             for key, _, old, _ in self.table.changes_since(self._version_seen):

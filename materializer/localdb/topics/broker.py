@@ -4,12 +4,9 @@ import itertools
 
 import msgspec
 
-from materializer.localdb.clock import Clock
-from materializer.localdb.disk import Disk
-from materializer.localdb.namespace import DEFAULT_OWNER, Kind, Namespace
-from materializer.localdb.options import Options
+from materializer.localdb.namespace import DEFAULT_OWNER, Entry, Kind, Namespace, parent_of
 from materializer.localdb.topics.partition import HASH_SPACE, Layout
-from materializer.localdb.topics.topic import DEFAULT_RETENTION, SPACE, Settings, Topic, check_retention
+from materializer.localdb.topics.topic import DEFAULT_RETENTION, SPACE, Settings, Shared, Topic, check_retention
 
 
 class Broker:
@@ -19,15 +16,12 @@ class Broker:
     Delay, barriers and expiry are the topic's own business.
     """
 
-    def __init__(self, options: Options, disk: Disk, clock: Clock, namespace: Namespace) -> None:
-        self._options = options
-        self._disk = disk
-        self._clock = clock
+    def __init__(self, shared: Shared, namespace: Namespace) -> None:
+        self._shared = shared
+        self._disk = shared.disk
         self._namespace = namespace
-        stored = {int(key): msgspec.json.decode(value, type=Settings) for key, value in disk.items(SPACE)}
-        self._topics = {
-            entry.id: Topic(entry, stored[entry.id], disk, clock, options) for entry in namespace.entries(Kind.TOPIC)
-        }
+        stored = {int(key): msgspec.json.decode(value, type=Settings) for key, value in self._disk.items(SPACE)}
+        self._topics = {entry.id: self._open(entry, stored[entry.id]) for entry in namespace.entries(Kind.TOPIC)}
 
     @property
     def topics(self) -> list[Topic]:
@@ -46,13 +40,13 @@ class Broker:
         """Make the topic `<table>/<feed>`. Times are in seconds; None means the default, which is no barriers."""
         retention = DEFAULT_RETENTION if retention is None else retention
         check_retention(retention)
-        count = partitions or self._options.partitions
+        count = partitions or self._shared.options.partitions
         bounds = [HASH_SPACE * index // count for index in range(count + 1)]
         layouts = [Layout(index, hashes) for index, hashes in enumerate(itertools.pairwise(bounds))]
         settings = Settings(layouts, retention, barrier_interval, auto_partitioning)
         with self._disk.transaction():
             entry = self._namespace.create(path, Kind.TOPIC, owner)
-            topic = self._topics[entry.id] = Topic(entry, settings, self._disk, self._clock, self._options)
+            topic = self._topics[entry.id] = self._open(entry, settings)
             topic.save()
         return topic
 
@@ -78,3 +72,6 @@ class Broker:
         for topic in self._topics.values():
             for partition in topic.partitions:
                 partition.resume()
+
+    def _open(self, entry: Entry, settings: Settings) -> Topic:
+        return Topic(entry, self._namespace.get(parent_of(entry.path)), settings, self._shared)

@@ -14,6 +14,7 @@ from materializer.localdb.clock import Clock
 from materializer.localdb.disk import Disk
 from materializer.localdb.namespace import Entry
 from materializer.localdb.options import Options
+from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.topics.partition import HASH_SPACE, Layout, Partition
 
@@ -48,6 +49,16 @@ class Settings:
     consumers: dict[str, Consumer] = attrs.Factory(dict)
 
 
+@attrs.frozen
+class Shared:
+    """The parts of the server that all topics use."""
+
+    options: Options
+    disk: Disk
+    clock: Clock
+    shard_clocks: ShardClocks
+
+
 class Reader(Protocol):
     """What a topic tells those who read it."""
 
@@ -61,16 +72,18 @@ class Reader(Protocol):
 class Topic:
     """Barriers and expiry run on a timer only while somebody reads. Otherwise the next use catches up on them."""
 
-    def __init__(self, entry: Entry, settings: Settings, disk: Disk, clock: Clock, options: Options) -> None:
+    def __init__(self, entry: Entry, table: Entry, settings: Settings, shared: Shared) -> None:
         self.entry = entry
+        self.table = table
         self.settings = settings
         self.dropped = False
         self.barriers_paused = False  # as during an initial scan
         self.readers: list[Reader] = []
-        self._disk = disk
-        self._clock = clock
-        self._options = options
-        self._last_barrier_step = clock.last.step
+        self._disk = shared.disk
+        self._clock = shared.clock
+        self._shard_clocks = shared.shard_clocks
+        self._options = shared.options
+        self._last_barrier_step = shared.clock.last.step
         self._next_expiry = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self.partitions = [self._open(layout) for layout in settings.layouts]
@@ -255,10 +268,11 @@ class Topic:
         interval = self._barrier_milliseconds()
         if interval is None or self.barriers_paused:
             return
-        step = max(self._clock.last.step, time.time_ns() // 1_000_000) // interval * interval
+        step = self._shard_clocks.barrier_limit(self.table.id) // interval * interval
         if step <= self._last_barrier_step:
             return
         self._last_barrier_step = step
+        self._shard_clocks.advance(self.table.id, step)
         with self._disk.transaction():
             self._clock.tick()  # From here on no commit can get a smaller step.
             for partition in self.partitions:

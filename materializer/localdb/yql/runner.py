@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from materializer.localdb.faults import CallFaults
 from materializer.localdb.options import DATABASE, Options
 from materializer.localdb.protos import query_stats_pb, value_pb
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.sessions import Enlisted
-from materializer.localdb.tables.transaction import Mode
+from materializer.localdb.tables.transaction import Mode, Transaction
 from materializer.localdb.yql import parser, wire
 from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.execution import Execution, Usage
@@ -22,6 +23,9 @@ from materializer.localdb.yql.types import Row, Type
 Parameters = Mapping[str, value_pb.TypedValue]
 
 _CACHED_PROGRAMS = 1000
+# A commit that does not pause cannot lose a race, so however many writers contend, a few retries get each one through.
+_PAUSED_SHARE = 0.2
+_PAUSE_SECONDS = 0.002
 _MAX_PARAMETER_BYTES = 50 * 2**20
 
 
@@ -48,13 +52,15 @@ class Outcome:
 
 
 class Runner:
-    def __init__(self, options: Options, catalog: Catalog) -> None:
+    def __init__(self, options: Options, catalog: Catalog, faults: CallFaults) -> None:
         parser.warm_up()
         self.log = QueryLog()
         self._catalog = catalog
         self._require_declare = options.require_declare
         self._join_limit_bytes = options.join_limit_bytes
         self._dice = random.Random(options.seed)
+        self._pause_dice = random.Random(options.seed)
+        self._faults = faults
         self._programs: dict[str, Program] = {}
         self._catalog_version = catalog.version
 
@@ -75,8 +81,8 @@ class Runner:
             del self._programs[next(iter(self._programs))]
         return program
 
-    def run(self, text: str, parameters: Parameters, enlisted: Enlisted, user: str, outcome: Outcome) -> None:
-        """Run a query, and commit unless its transaction stays open. It never awaits, so it is atomic.
+    async def run(self, text: str, parameters: Parameters, enlisted: Enlisted, user: str, outcome: Outcome) -> None:
+        """Run a query, and commit unless its transaction stays open. Only the commit awaits.
 
         After an error, `outcome` holds the results of the statements before it.
         """
@@ -86,13 +92,21 @@ class Runner:
                 change(user)
             self._execute(program, parameters, enlisted, outcome)
             if enlisted.id:
-                enlisted.transaction.texts.append(text)
+                enlisted.transaction.stay_open(text)
             else:
-                enlisted.transaction.commit()
+                await enlisted.transaction.commit(self._pause_before_commit(text, enlisted.transaction))
         except YdbError as error:
             self.log.add(text, error.status, outcome.usage)
             raise
         self.log.add(text, Status.SUCCESS, outcome.usage)
+
+    def _pause_before_commit(self, text: str, transaction: Transaction) -> float:
+        """Seconds in which others can change what a query has read."""
+        if not (transaction.has_reads and transaction.has_writes):
+            return 0
+        if forced := self._faults.commit_delay(text):
+            return forced
+        return _PAUSE_SECONDS if self._pause_dice.random() < _PAUSED_SHARE else 0
 
     def _execute(self, program: Program, parameters: Parameters, enlisted: Enlisted, outcome: Outcome) -> None:
         _check_mode(program, enlisted.transaction.mode)
