@@ -34,6 +34,4 @@ class Options:
     users: Mapping[str, str] | None = attrs.field(default=None, repr=False)
     token_seconds: float = attrs.field(default=12 * 3600, validator=validators.gt(0))
     tls: Tls | None = None
-    join_limit_bytes: int | None = attrs.field(
-        default=JOIN_LIMIT_BYTES, validator=validators.optional(validators.ge(1))
-    )
+    join_limit_bytes: int | None = attrs.field(validator=validators.optional(validators.ge(1)))
