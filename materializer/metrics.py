@@ -61,6 +61,7 @@ class Metrics:
         self.submit_seconds = timing("cdc_submit_seconds", "Queueing a batch of messages", _FEED)
         self.lag = add(Gauge, "lag_seconds", "Age of the oldest change that is not in the views", _FEED)
         self.headroom = add(Gauge, "retention_headroom_seconds", "Time until unread records are dropped", _FEED)
+        self.write_load = add(Gauge, "feed_write_load_ratio", "Share of a partition's write limit in use", _FEED)
 
         self.scanned = add(Counter, "scan_records_submitted", "Keys scanned", _PART)
         self.scan_delay = add(Counter, "scan_delay_millis", "Time that the rate limit held scans back", _PART)

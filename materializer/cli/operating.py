@@ -44,7 +44,7 @@ def _remarks(handler: HandlerStatus) -> Iterator[str]:
     if handler.last_error and handler.last_error not in (handler.detail or ""):
         age = duration(time.time() - (handler.last_error_at or 0))
         yield f"{handler.name}: last error, {age} ago: {handler.last_error}"
-    yield from (f"{handler.name}: {each.error}" for each in handler.inputs if each.error)
+    yield from (f"{handler.name}: {text}" for each in handler.inputs for text in (each.error, each.warning) if text)
     for view in handler.views.values():
         waiting = view.scan and view.scan.state == "waiting" and f"a sweep waits, because {view.scan.reason}"
         rebuild = view.rebuild and described(view.rebuild)

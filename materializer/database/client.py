@@ -104,7 +104,10 @@ class Database:
     async def commit_offset(
         self, table: str, feed: str, consumer: str, partition: int, offset: int, *, timeout: float = 30
     ) -> None:
-        """Set a consumer's position. This evicts the partition's current reader."""
+        """Set a consumer's position. The partition's reader is thrown out at its next read or commit, if it makes one.
+
+        In a split topic, this also moves the partition's ancestors to their ends, and its descendants to 0.
+        """
         request = sdk.ydb_topic_pb2.CommitOffsetRequest(
             path=self.path(f"{table}/{feed}"), consumer=consumer, partition_id=partition, offset=offset
         )

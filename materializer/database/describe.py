@@ -13,6 +13,10 @@ from materializer.errors import DatabaseError
 from materializer.planning.schema import Column, Feed, FeedMode, Index, Table
 
 ABSENT = ("SCHEME_ERROR", "NOT_FOUND")
+_SPLITTING = (
+    ydb_topic_pb2.AUTO_PARTITIONING_STRATEGY_SCALE_UP,
+    ydb_topic_pb2.AUTO_PARTITIONING_STRATEGY_SCALE_UP_AND_DOWN,
+)
 TABLE_KINDS = (ydb_scheme_pb2.Entry.TABLE, ydb_scheme_pb2.Entry.COLUMN_TABLE)
 
 
@@ -27,6 +31,9 @@ class Partition:
     committed: int = 0
     read_session: str = ""
     parents: tuple[int, ...] = ()
+    written_at: float = attrs.field(default=0, eq=False)
+    """The Unix time of its last record or barrier; 0 if it has had none."""
+    bytes_last_minute: int = attrs.field(default=0, eq=False)
 
 
 @attrs.frozen
@@ -38,6 +45,10 @@ class Topic:
     consumers: tuple[str, ...]
     partitions: tuple[Partition, ...]
     important: tuple[str, ...] = ()
+    created_at: float = 0
+    write_limit: int = 0
+    """The bytes a second that each partition takes; 0 if the server does not say."""
+    splits_itself: bool = False
 
 
 async def fetch_description(
@@ -70,6 +81,8 @@ async def describe_table(transport: Transport, name: str, stats: bool, timeout: 
         column_store=result.store_type == ydb_table_pb2.STORE_TYPE_COLUMN
         or result.self.type == ydb_scheme_pb2.Entry.COLUMN_TABLE,
         estimated_rows=result.table_stats.rows_estimate if stats else None,
+        shards=result.table_stats.partitions if stats else None,
+        has_ttl=result.ttl_settings.ByteSize() > 0,
     )
 
 
@@ -118,11 +131,19 @@ async def describe_topic(transport: Transport, topic: str, consumer: str | None,
         if error.status in ABSENT:
             return None
         raise
-    identity, retention = _identity(result.self), result.retention_period.ToNanoseconds() / 1e9
-    consumers = tuple(item.name for item in result.consumers)
+    strategy = result.partitioning_settings.auto_partitioning_settings.strategy
+    described = Topic(
+        identity=_identity(result.self),
+        retention_seconds=result.retention_period.ToNanoseconds() / 1e9,
+        consumers=tuple(item.name for item in result.consumers),
+        partitions=_partitions(result.partitions),
+        important=tuple(item.name for item in result.consumers if item.important),
+        created_at=result.self.created_at.plan_step / 1000,
+        write_limit=result.partition_write_speed_bytes_per_second,
+        splits_itself=strategy in _SPLITTING,
+    )
     if consumer is None:
-        important = tuple(item.name for item in result.consumers if item.important)
-        return Topic(identity, retention, consumers, _partitions(result.partitions), important)
+        return described
     try:
         progress = await transport.operation(
             sdk.TopicServiceStub,
@@ -135,7 +156,7 @@ async def describe_topic(transport: Transport, topic: str, consumer: str | None,
         if error.status in ABSENT:
             raise DatabaseError(f"The feed `{topic}` has no consumer `{consumer}` ({error})", error.status) from None
         raise
-    return Topic(identity, retention, consumers, _partitions(progress.partitions))
+    return attrs.evolve(described, partitions=_partitions(progress.partitions))
 
 
 def _partitions(descriptions: Any) -> tuple[Partition, ...]:
@@ -144,8 +165,17 @@ def _partitions(descriptions: Any) -> tuple[Partition, ...]:
         stored = item.partition_stats.partition_offsets
         reading = getattr(item, "partition_consumer_stats", None)
         committed, session = (0, "") if reading is None else (reading.committed_offset, reading.read_session_id)
-        parents = tuple(item.parent_partition_ids)
         partitions.append(
-            Partition(item.partition_id, item.active, stored.start, stored.end, committed, session, parents)
+            Partition(
+                id=item.partition_id,
+                active=item.active,
+                start=stored.start,
+                end=stored.end,
+                committed=committed,
+                read_session=session,
+                parents=tuple(item.parent_partition_ids),
+                written_at=item.partition_stats.last_write_time.ToNanoseconds() / 1e9,
+                bytes_last_minute=item.partition_stats.bytes_written.per_minute,
+            )
         )
     return tuple(partitions)

@@ -17,6 +17,7 @@ _SUCCESS = ydb_status_codes_pb2.StatusIds.SUCCESS
 _STATUS_NAMES = {number: name for name, number in ydb_status_codes_pb2.StatusIds.StatusCode.items()}
 _NOT_APPLIED = frozenset({"ABORTED", "UNAVAILABLE", "OVERLOADED", "BAD_SESSION", "SESSION_BUSY"})
 _MAYBE_APPLIED = frozenset({"UNDETERMINED", "TIMEOUT", "CANCELLED", "SESSION_EXPIRED"})
+_ROW_RIGHTS = "(reading a table takes the right select_row; writing it, update_row and erase_row)"
 _GRPC_PREAMBLE = re.compile(r"^.*?; last error: [A-Z_]+: (ipv[46]:)?")
 
 
@@ -49,9 +50,19 @@ def check(reply: Any) -> None:
     status = _STATUS_NAMES.get(reply.status, f"STATUS_{reply.status}")
     issues = "; ".join(dict.fromkeys(_issue_texts(reply.issues)))
     message = f"{status}: {issues}" if issues else status
+    if status == "ABORTED" and any(map(_is_access_denied, reply.issues)):
+        raise DatabaseError(f"UNAUTHORIZED: {issues} {_ROW_RIGHTS}", "UNAUTHORIZED")
     if status in _NOT_APPLIED or status in _MAYBE_APPLIED:
         raise TransientError(message, status, outcome_unknown=status in _MAYBE_APPLIED)
     raise DatabaseError(message, status)
+
+
+def _is_access_denied(issue: Any) -> bool:
+    """YDB finds a missing row right only as it runs a query, and answers with the status of a conflict.
+
+    Only the text tells: the issue's code is also that of a schema change under the query, which passes.
+    """
+    return "status: AccessDenied" in issue.message or any(map(_is_access_denied, issue.issues))
 
 
 def _issue_texts(issues: Iterable[Any]) -> Iterator[str]:

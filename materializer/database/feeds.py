@@ -62,6 +62,11 @@ class FeedSession:
     def partitions(self) -> set[int]:
         return {cursor.partition for cursor in self._cursors.values()}
 
+    @property
+    def open_partitions(self) -> set[int]:
+        """Those of `partitions` that have not been read to an end at which they were split."""
+        return {cursor.partition for cursor in self._cursors.values() if not cursor.exhausted}
+
     def done_offset(self, partition: int) -> int | None:
         """The offset below which every batch is done, or None if the partition is not held."""
         return next((cursor.done for cursor in self._cursors.values() if cursor.partition == partition), None)

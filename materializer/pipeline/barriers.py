@@ -51,15 +51,19 @@ async def mark_now(context: Context) -> int:
     db, name, path = context.db, secrets.token_hex(12), context.control_path(context.db, "markers")
     table = context.control_table(db, "markers")
     ends = {partition.id: partition.end for partition in (await _topic(db, path, MARKER_FEED)).partitions}
+    # A blind write is stamped with its shard's own time, which may lag. A snapshot's read brings that up to date.
+    async with db.snapshot() as snapshot:
+        await snapshot.read(Query(f"SELECT id FROM {table} WHERE id = $id;", {"id": TEXT}), {"id": name})
     await db.write(Query(f"UPSERT INTO {table} (id) VALUES ($id);", {"id": TEXT}), {"id": name})
     await db.write(Query(f"DELETE FROM {table} WHERE id = $id;", {"id": TEXT}), {"id": name})
-    async with db.read_feed(path, MARKER_FEED, None, offsets=ends) as session:
-        async for batch in session:
-            for key, (step, _) in filter(None, map(record_timestamp, batch.messages)):
-                if key == [name]:
-                    return step
-            if batch.lost:
-                break
+    with context.awaited_feeds.awaiting(f"{path}/{MARKER_FEED}"):
+        async with db.read_feed(path, MARKER_FEED, None, offsets=ends) as session:
+            async for batch in session:
+                for key, (step, _) in filter(None, map(record_timestamp, batch.messages)):
+                    if key == [name]:
+                        return step
+                if batch.lost:
+                    break
     raise TransientError("The marker's record was dropped before it was read", "UNAVAILABLE")
 
 
@@ -93,7 +97,8 @@ async def complete_offsets(context: Context, table: str, feed: str, step: int, s
     db = context.db
     described = await db.describe_table(table)
     if described and (known := described.feed(feed)) and known.barrier_seconds:
-        return await offsets_past(db, table, feed, step)
+        with context.awaited_feeds.awaiting(f"{table}/{feed}", usual_seconds=known.barrier_seconds):
+            return await offsets_past(db, table, feed, step)
     await anyio.sleep_until(since + context.settings.grace_seconds)
     return await _topic(db, table, feed)
 

@@ -19,6 +19,7 @@ from materializer.errors import ConfigError
 from materializer.language import parse
 from materializer.language.syntax import Definitions
 from materializer.metrics import Metrics
+from materializer.pipeline.awaited_feeds import AwaitedFeeds
 from materializer.pipeline.reading import briefly
 from materializer.pipeline.tasks import background
 from materializer.planning.yql import Query, quote
@@ -40,6 +41,7 @@ class Context:
         self.answers: dict[object, list[Rows]] | None = None
         self.prepared: set[Database] = set()  # Those whose control tables are known to be there.
         self.warned: set[tuple[str, str]] = set()
+        self.awaited_feeds = AwaitedFeeds()
         self._parse = functools.lru_cache(maxsize=1)(parse)  # A runner reads its definitions at most calls.
         self._tasks = tasks
         self._destinations: dict[str, Database] = {}

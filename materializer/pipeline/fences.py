@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 
-from materializer.database import Database, Rows, TransientError
+from materializer.database import Database, Rows, Transaction, TransientError
 from materializer.errors import DatabaseError, MaterializerError
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import COUNT, TEXT
@@ -56,6 +56,16 @@ class Fence:
             await self._run(Query(f"{guard(self._table, _OURS)}\n{update}", _PARAMETERS), {})
             self._in_doubt = False
 
+    async def confirm(self, transaction: Transaction | None = None) -> None:
+        """One attempt to see that nobody has taken over. A `transaction` then fails if one does before it commits."""
+        look = Query(f"SELECT lane FROM {self._table} WHERE {_OURS};", _PARAMETERS)
+        [rows] = await (transaction or self._db).read(look, {**self._values, "fence_epoch": self._epoch})
+        if not len(rows):
+            raise self._fenced()
+
+    def _fenced(self) -> Fenced:
+        return Fenced(f"another owner has taken over {self._values['fence_subject']}")
+
     def guarded(self, statements: Sequence[Query]) -> Query:
         bodies = tuple(statement.body for statement in statements)
         if bodies not in self._guarded:
@@ -82,7 +92,7 @@ class Fence:
             return await self._db.write(query, values, timeout=self._seconds)
         except DatabaseError as error:
             if _REFUSAL in str(error):
-                raise Fenced(f"another owner has taken over {self._values['fence_subject']}") from None
+                raise self._fenced() from None
             raise
 
 

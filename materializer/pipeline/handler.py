@@ -15,7 +15,7 @@ from materializer.pipeline.dictionaries.checks import DictionaryCheck
 from materializer.pipeline.dictionaries.logger import check_history_is_logged
 from materializer.pipeline.extension import Extension
 from materializer.pipeline.feeds import FeedReader
-from materializer.pipeline.fences import Replan, Restart
+from materializer.pipeline.fences import Fence, Replan, Restart
 from materializer.pipeline.health import Health
 from materializer.pipeline.positions import Positions, read_positions
 from materializer.pipeline.queues import Errands
@@ -25,7 +25,6 @@ from materializer.pipeline.requests import Action, Request
 from materializer.pipeline.resolver import Resolver
 from materializer.pipeline.sampler import sample_for_ever
 from materializer.pipeline.shared.generation import Generation, take_handler
-from materializer.pipeline.shared.watchdog import evict_frozen_readers
 from materializer.pipeline.streams import FAN_OUTS_AT_ONCE, stream_reader
 from materializer.pipeline.tasks import Ticket, gather, task_group
 from materializer.pipeline.view import RunningView
@@ -44,10 +43,10 @@ class RunningHandler:
         views: dict[str, RunningView],
         positions: Positions,
         extension: Extension,
-        generation: Generation | None,
+        fence: Fence,
         lanes_only: bool,
     ) -> None:
-        self._generation = generation
+        self._fence = fence
         self.choice = choice
         self.views = views
         self.fan_outs = Errands()
@@ -135,7 +134,7 @@ class RunningHandler:
         if generation and not lanes_only:
             kept = Definitions({name: view.plan.view for name, view in views.items()}, {})
             await generation.publish(script_of(kept, attrs.evolve(choice.handler, views=tuple(views))))
-        return cls(context, health, choice, views, positions, extension, generation, lanes_only)
+        return cls(context, health, choice, views, positions, extension, generation or fence, lanes_only)
 
     async def run(self, started: Callable[[], None]) -> None:
         async with task_group() as group:
@@ -149,9 +148,6 @@ class RunningHandler:
                 # Scans begin only now, when no earlier owner can still commit past a change by an older plan.
                 for view in self.views.values():
                     group.start_soon(view.look_after)
-                if self._context.settings.shared:
-                    consumer = self.choice.handler.consumer
-                    group.start_soon(evict_frozen_readers, self._context, self._health, streams, consumer)
                 for dictionary in self._dictionaries:
                     group.start_soon(dictionary.run)
                 for name in self.choice.handler.views if self._context.settings.sampler_rate else ():
@@ -171,7 +167,7 @@ class RunningHandler:
             self.choice.inspection.topics[item],
             self._resolvers[item],
         )
-        return stream_reader(self._context, self._health, item, consumer, topic, resolver, self._generation)
+        return stream_reader(self._context, self._health, item, consumer, topic, resolver, self._fence, is_owner=True)
 
     async def _check_nothing_changed(self, *, insist: bool = False) -> None:
         db, inspection = self._context.db, self.choice.inspection

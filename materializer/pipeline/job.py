@@ -21,6 +21,7 @@ from materializer.pipeline.handler import RunningHandler
 from materializer.pipeline.health import Health, State, log
 from materializer.pipeline.reading import may_be_a_rows_fault
 from materializer.pipeline.records import from_json
+from materializer.pipeline.registry import lock_owner
 from materializer.pipeline.reporter import Reporter
 from materializer.pipeline.requests import Action, Mailbox, Reply, Request
 from materializer.pipeline.shared.follower import follow
@@ -31,6 +32,8 @@ T = TypeVar("T")
 
 _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.5, 2
 _CALM_SECONDS = 10
+_FIRST_LOOK_SECONDS = 0.5
+_OWNER_SECONDS = 60
 _LOOK_SECONDS, _SWAP_SECONDS = 3, 20
 
 
@@ -76,8 +79,25 @@ class Job:
 
     async def run(self) -> None:
         shares = self.context.settings.shared and self.name != DICTIONARY_JOB and not self.lanes_only
-        async with background(*[self._share_until_owner] * shares):
+        async with background(self._name_the_owner) as group:
+            if shares:
+                group.start_soon(self._share_until_owner)
             await self._contend()
+
+    async def _name_the_owner(self) -> None:
+        """Logs whom this process stands by for, and again whenever that is another."""
+        named = None
+        while True:
+            await self.health.changed.until(lambda: not self.owns)
+            await anyio.sleep(_FIRST_LOOK_SECONDS)  # A free lock is taken sooner than this.
+            with contextlib.suppress(DatabaseError):
+                holder = None if self.owns else await lock_owner(self.context, self.name)
+                if holder not in (None, named, self.context.lock_data):
+                    self.health.log(logging.INFO, f"standing by, since {holder or 'another process'} holds its lock")
+                    named = holder
+            with anyio.move_on_after(_OWNER_SECONDS if named is not None else _LOOK_SECONDS):
+                await self.health.changed.until(lambda: self.owns)
+                named = None
 
     async def _share_until_owner(self) -> None:
         health, backoff = self.health, Backoff()
@@ -102,7 +122,6 @@ class Job:
     async def _contend(self) -> None:
         context, health, settings = self.context, self.health, self.context.settings
         lock = functools.partial(context.db.lock, settings.coordination_path, lock_name(self.name))
-        health.log(logging.DEBUG, "waiting for the lock")
         backoff = Backoff()
         try:
             while True:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import logging
 from collections.abc import Callable
 
 import anyio
@@ -138,7 +139,13 @@ class Reporter:
         labels = (self._health.name, consumer, db.path(f"{item.table}/{item.feed}"))
         self._last_lag.setdefault(item, (now, 0, None))
         with contextlib.suppress(DatabaseError):
-            status = await measure_lag(db, item, consumer)
+            handler = self._handler()
+            table = handler.choice.inspection.tables.get(db.path(item.table)) if handler else None
+            status = await measure_lag(db, item, consumer, table)
+            if status.write_load is not None:
+                self._set(metrics.write_load, labels, status.write_load)
+            if status.warning:
+                self._health.log(logging.WARNING, status.warning, repeats=labels)
             if status.lag_seconds is not None and status.headroom_seconds is not None:
                 self._last_lag[item] = now, status.lag_seconds, status.headroom_seconds
         at, lag, headroom = self._last_lag[item]

@@ -4,6 +4,7 @@ from materializer.database import Records, Topic
 from materializer.language.syntax import Input
 from materializer.pipeline.context import Context
 from materializer.pipeline.feeds import FeedReader, Sink
+from materializer.pipeline.fences import Fence
 from materializer.pipeline.health import Health
 from materializer.pipeline.resolver import Resolver
 from materializer.pipeline.shared.generation import Generation
@@ -19,16 +20,20 @@ def stream_reader(
     consumer: str,
     topic: Topic,
     resolver: Resolver,
-    generation: Generation | None,
+    fence: Fence,
+    *,
+    is_owner: bool,
 ) -> FeedReader:
-    """With a `generation`, other processes read the same feed."""
+    """`fence` is the handler's. If it is a generation, other processes read the same feed."""
     mode = resolver.table.feed_mode(item.feed)
+    shared = isinstance(fence, Generation)
 
     async def take(records: Records, ticket: Ticket) -> None:
-        if generation:
+        if shared:
             # A batch that needs no write under this plan may need one under the next, whose scans begin after this.
-            await health.retry(generation.confirm)
+            await health.retry(fence.confirm)
         await resolver.resolve(records, mode, ticket)
 
-    sink, decoder = Sink(take, resolver.sweep), resolver.decoder(mode)
-    return FeedReader(context, health, item, consumer, topic, decoder, sink, evicts=generation is None)
+    sink = Sink(take, resolver.sweep, fence.confirm)
+    decoder = resolver.decoder(mode)
+    return FeedReader(context, health, item, consumer, topic, decoder, sink, shared=shared, is_owner=is_owner)

@@ -79,6 +79,8 @@ class Table:
     column_store: bool = False
     estimated_rows: int | None = attrs.field(default=None, eq=False)
     proposed: bool = False
+    shards: int | None = attrs.field(default=None, eq=False)
+    has_ttl: bool = attrs.field(default=False, eq=False)
 
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)

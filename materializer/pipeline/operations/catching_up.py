@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 
 import anyio
@@ -18,12 +19,13 @@ from materializer.pipeline.operations.status import read_status
 from materializer.pipeline.parking import ParkedKey, ParkedTable
 from materializer.pipeline.reporter import consumed_inputs
 from materializer.pipeline.requests import Action, Request
-from materializer.pipeline.tasks import gather
+from materializer.pipeline.tasks import background, gather
 from materializer.planning.findings import suggestion
 from materializer.planning.handler_checks import tables_read, upstream_views, view_levels
 from materializer.planning.schema import Table
 
 _LISTED_PARKED_KEYS = 1000
+_INPUTS_SECONDS = 3
 
 
 @attrs.frozen
@@ -40,13 +42,21 @@ class CaughtUp:
 @contextlib.asynccontextmanager
 async def time_limit(crew: Crew, seconds: float | None, goal: str) -> AsyncIterator[None]:
     """On running out, the error says what holds the handlers back."""
-    with anyio.move_on_after(seconds) as scope:
-        yield
+    overdue: dict[str, float] = {}
+
+    async def run_out() -> None:
+        await anyio.sleep(math.inf if seconds is None else seconds)
+        overdue.update(crew.context.awaited_feeds.overdue())  # Now, before the waits unwind.
+        scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        async with background(run_out):
+            yield
     if scope.cancelled_caught:
-        causes = []
+        causes = [f" The feed {feed} has delivered nothing new for {waited:.0f} s." for feed, waited in overdue.items()]
         with anyio.move_on_after(1), contextlib.suppress(MaterializerError):
             handlers = (await read_status(crew, lag=False)).handlers
-            causes = [f" Handler {each.name}: {each.detail}." for each in handlers.values() if each.cause]
+            causes += [f" Handler {each.name}: {each.detail}." for each in handlers.values() if each.cause]
             causes += [
                 f" Job {name} has no owner, and is not in these definitions: if it is retired, stop the job."
                 for name in await crew.wanted_jobs()
@@ -77,8 +87,28 @@ async def settle(crew: Crew, definitions: Definitions, views: Collection[str]) -
             running[name], due[name] = await crew.as_running(name, some)
             if len(due[name]) < len(some):
                 await crew.starts_end()  # Only then can a view that has moved be told from one that is gone.
-    await feeds_pass_now(crew, running, views)
+    if not await _feeds_pass_unless_replaced(crew, running, views):
+        return await settle(crew, definitions, views)
     await gather(crew.ask(name, Request(Action.SETTLE, some)) for name, some in due.items() if some)
+    return None
+
+
+async def _feeds_pass_unless_replaced(crew: Crew, handlers: Mapping[str, Definitions], views: Collection[str]) -> bool:
+    """False as soon as a handler has started again on other feeds, since nobody then commits in the old ones."""
+
+    async def watch() -> None:
+        while True:
+            await anyio.sleep(_INPUTS_SECONDS)
+            for name, before in handlers.items():
+                now, _ = await crew.as_running(name, ())
+                read_before, read_now = (consumed_inputs(crew.context, each, name) for each in (before, now))
+                if not read_before.items() <= read_now.items():
+                    scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        async with background(watch):
+            await feeds_pass_now(crew, handlers, views)
+    return not scope.cancelled_caught
 
 
 async def _as_sources(crew: Crew, definitions: Definitions) -> Definitions:

@@ -3,7 +3,7 @@
 import enum
 import functools
 import math
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 import anyio
@@ -39,6 +39,7 @@ class Cause(enum.StrEnum):
     PAUSED = "paused"
     BLOCKED = "blocked"
     RETRYING = "retrying"
+    STALLED_FEED = "stalled feed"
     FAN_OUT = "fan-out"
     SLOW_QUERY = "slow query"
     SCAN = "scan"
@@ -227,7 +228,7 @@ async def _handler(
         found = await gather(_view(context, definitions.views[view], pending.get(view), heard) for view in some)
         views |= zip(some, found, strict=True)
     seconds = max((each.lag_seconds for each in inputs if each.lag_seconds is not None), default=None)
-    cause, detail = _cause(owner, report, row.paused, seconds or 0, views)
+    cause, detail = _cause(owner, report, row.paused, seconds or 0, inputs, views)
     if silent:
         cause, detail = Cause.NO_OWNER, f"no owner that works: {owner} has not reported for {row.report_age:.0f} s"
     last = report or row.report
@@ -250,19 +251,29 @@ async def _handler(
 
 
 def _cause(
-    owner: str | None, report: Report | None, paused: bool, lag: float, views: dict[str, ViewStatus]
+    owner: str | None,
+    report: Report | None,
+    paused: bool,
+    lag: float,
+    inputs: Sequence[InputStatus],
+    views: dict[str, ViewStatus],
 ) -> tuple[Cause | None, str | None]:
     scanning = [(view.name, view.scan) for view in views.values() if view.scan and view.scan.state == "running"]
     if paused and (owner is None or report):
         return Cause.PAUSED, "paused, until `materializer resume`"
     if owner is None:
         return Cause.NO_OWNER, "no owner: no process runs it"
+    if report and report.state is State.BLOCKED:
+        return Cause.BLOCKED, f"blocked by {report.last_error}"
+    if report and report.retrying:
+        return Cause.RETRYING, f"retrying after {report.last_error}"
+    if stalled := [each for each in inputs if each.stalled_seconds]:
+        return Cause.STALLED_FEED, "; ".join(
+            f"the feed {each.table}/{each.feed} has delivered nothing for {each.stalled_seconds:.0f} s"
+            for each in stalled
+        )
     if report:
         slow = report.slowest_query
-        if report.state is State.BLOCKED:
-            return Cause.BLOCKED, f"blocked by {report.last_error}"
-        if report.retrying:
-            return Cause.RETRYING, f"retrying after {report.last_error}"
         if report.fan_outs:
             return Cause.FAN_OUT, f"fan-out from {', '.join(report.fan_outs)}"
         if slow and slow.p99_seconds >= _SLOW_SECONDS and lag >= _SLOW_SECONDS:
@@ -277,7 +288,7 @@ def _cause(
 def _trend(cause: Cause | None, report: Report | None, lag: float | None) -> str | None:
     if not lag or (cause is None and lag < _LAGGING_SECONDS):
         return None
-    if cause in (Cause.NO_OWNER, Cause.PAUSED, Cause.BLOCKED):
+    if cause in (Cause.NO_OWNER, Cause.PAUSED, Cause.BLOCKED, Cause.STALLED_FEED):
         return "growing"
     if report is None or report.lag_change is None:
         return None

@@ -59,7 +59,7 @@ async def follow(context: Context, health: Health, started: Callable[[], None]) 
         for item in [item for item in handler.inputs if not item.batch]:
             table = inspection.tables[context.db.path(item.table)]
             resolver, topic = Resolver(context, health, table, item.table, views, fan_outs), inspection.topics[item]
-            reader = stream_reader(context, health, item, handler.consumer, topic, resolver, generation)
+            reader = stream_reader(context, health, item, handler.consumer, topic, resolver, generation, is_owner=False)
             await group.start(reader.run)
         started()
         while True:

@@ -8,7 +8,6 @@ import secrets
 
 import attrs
 
-from materializer.database import Transaction
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import TEXT, read_if_present
 from materializer.pipeline.fences import RECORDS, Fence, Fenced, take_over
@@ -41,15 +40,10 @@ async def end_generation(context: Context, name: str) -> None:
 class Generation(Fence):
     def __init__(self, context: Context, name: str, token: str) -> None:
         self.token = token
-        self._database = context.db
         self._name = name
         self._fences = table = context.control_table(context.db, "fences")
         self._handlers = context.control_table(context.db, "handlers")
         self._key = {"subject": f"handler {name}", "token": token}
-        self._look = Query(
-            f"SELECT lane FROM {table} WHERE subject = $subject AND lane = {_LANE} AND token = $token;",
-            dict.fromkeys(self._key, TEXT),
-        )
         super().__init__(context.db, table, self._key["subject"], _LANE, token, context.settings.query_seconds)
 
     @classmethod
@@ -72,11 +66,8 @@ class Generation(Fence):
     async def settle(self) -> None:
         """A transaction that lands late does no harm here: what it writes, it has read at that same moment."""
 
-    async def confirm(self, transaction: Transaction | None = None) -> None:
-        """One attempt. Within a transaction, that one then fails if the generation ends before it commits."""
-        [rows] = await (transaction or self._database).read(self._look, self._key)
-        if not len(rows):
-            raise Fenced(f"the generation of {self._name} has ended")
+    def _fenced(self) -> Fenced:
+        return Fenced(f"the generation of {self._name} has ended")
 
 
 async def read_manifest(context: Context, name: str) -> Manifest | None:

@@ -1,0 +1,38 @@
+"""The feeds that this process's waits are waiting on, so that a time-out can name those that deliver nothing."""
+
+import contextlib
+from collections.abc import Iterator
+
+import anyio
+import attrs
+
+_SLACK_SECONDS = 0.5
+
+
+@attrs.frozen(eq=False)
+class _Wait:
+    feed: str
+    since: float
+    usual_seconds: float
+
+
+class AwaitedFeeds:
+    """The waits for a barrier or a marker that are under way."""
+
+    def __init__(self) -> None:
+        self._waits: list[_Wait] = []
+
+    @contextlib.contextmanager
+    def awaiting(self, feed: str, *, usual_seconds: float = 0) -> Iterator[None]:
+        wait = _Wait(feed, anyio.current_time(), usual_seconds)
+        self._waits.append(wait)
+        try:
+            yield
+        finally:
+            self._waits.remove(wait)
+
+    def overdue(self) -> dict[str, float]:
+        """The feeds that are taking longer than they should, each with the seconds of its longest wait."""
+        now = anyio.current_time()
+        newest_first = reversed(self._waits)
+        return {w.feed: now - w.since for w in newest_first if now - w.since > w.usual_seconds + _SLACK_SECONDS}
