@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from materializer.localdb.disk import Disk
-from materializer.localdb.namespace import DEFAULT_OWNER
+from materializer.localdb.namespace import DEFAULT_OWNER, Namespace
 from materializer.localdb.options import DATABASE, Options
+from materializer.localdb.rights import Right, restricted_user
 from materializer.localdb.status import Status, YdbError
 
 _SPACE = "access"
@@ -25,7 +26,8 @@ class Access:
     UNAUTHENTICATED (`ydb/core/grpc_services`: `rpc_login.cpp`, `grpc_request_proxy.cpp`).
     """
 
-    def __init__(self, options: Options, disk: Disk) -> None:
+    def __init__(self, options: Options, disk: Disk, namespace: Namespace) -> None:
+        self._namespace = namespace
         self._options = options
         self._disk = disk
         self._key = disk.get(_SPACE, b"key") or b""
@@ -46,13 +48,18 @@ class Access:
         return f"{claims}:{self._sign(claims)}"
 
     def admit(self, method: str, headers: Mapping[str, Any]) -> str:
-        """Name the user who makes a call, or refuse it."""
+        """Name the user who makes a call, whose rights then hold for the rest of the task, or refuse the call."""
         if method == "Login":
             return DEFAULT_OWNER
         database = headers.get("x-ydb-database")
         if database and not is_our_database(database):
             raise YdbError(Status.UNAUTHENTICATED, f"Unknown database {database}; the local server has {DATABASE}")
-        return self.user_of(headers.get("x-ydb-auth-ticket", ""))
+        user = self.user_of(headers.get("x-ydb-auth-ticket", ""))
+        restricted_user.set(user if self._options.check_rights and user not in self._options.admins else None)
+        if Right.CONNECT not in self._namespace.rights(self._namespace.get(DATABASE)):
+            message = f"User has no permission to perform query on this database, database: {DATABASE}, user: {user}"
+            raise YdbError(Status.UNAUTHORIZED, message)
+        return user
 
     def user_of(self, token: str) -> str:
         if self._options.users is None:

@@ -10,6 +10,7 @@ from materializer.localdb.clock import Clock, VirtualTimestamp
 from materializer.localdb.disk import Disk
 from materializer.localdb.options import DATABASE
 from materializer.localdb.protos import scheme_pb
+from materializer.localdb.rights import ALL_RIGHTS, Right, granted_by, restricted_user
 from materializer.localdb.status import Status, YdbError
 
 DEFAULT_OWNER = "root@builtin"
@@ -18,6 +19,7 @@ _SPACE = "paths"
 _NAME_CHARACTERS = frozenset(string.ascii_letters + string.digits + string.punctuation) - {"/"}
 _MAX_NAME_LENGTH = 255
 _MAX_PATHS = 10_000
+_ACCESS_DENIED = 200_000
 
 
 class Kind(enum.Enum):
@@ -67,6 +69,7 @@ class Namespace:
     def __init__(self, disk: Disk, clock: Clock) -> None:
         self._disk = disk
         self._clock = clock
+        self.version = 0  # grows whenever an entry is saved, as when its permissions change
         stored = (msgspec.json.decode(value, type=Entry) for _, value in disk.items(_SPACE))
         self._entries = {entry.path: entry for entry in stored}
         if not self._entries:
@@ -83,6 +86,28 @@ class Namespace:
         if kind is not None and entry.kind is not kind:
             raise YdbError(Status.SCHEME_ERROR, f"Path '{entry.path}' is not a {kind.value}")
         return entry
+
+    def rights(self, entry: Entry) -> Right:
+        """What the caller may do with an entry. Its owner may do anything, but ownership is not inherited."""
+        user = restricted_user.get()
+        if user in (None, entry.owner):
+            return ALL_RIGHTS
+        grants = (grant for grant in self._effective_permissions(entry) if grant.subject == user)
+        return granted_by(name for grant in grants for name in grant.permission_names)
+
+    def require(self, entry: Entry, rights: Right) -> None:
+        """Refuse a schema operation, as YDB's `schemereq.cpp` does, unless the caller has all these rights."""
+        if rights not in self.rights(entry):
+            raise access_denied(entry)
+
+    def require_to_create(self, path: str, rights: Right) -> None:
+        """The rights are needed on the deepest directory that exists, and none on those that are made on the way."""
+        self.require(self._nearest(parent_of(absolute(path))), rights)
+
+    def get_to_describe(self, path: str, kind: Kind | None = None) -> Entry:
+        """As `get`, for a caller who must have the right to see the path, or to see that it is missing."""
+        self.require(self._nearest(absolute(path)), Right.DESCRIBE_SCHEMA)
+        return self.get(path, kind)
 
     def entries(self, kind: Kind) -> list[Entry]:
         return [entry for entry in self._entries.values() if entry.kind is kind]
@@ -143,6 +168,7 @@ class Namespace:
         return entry
 
     def save(self, entry: Entry) -> None:
+        self.version += 1
         self._disk.put(_SPACE, str(entry.id).encode(), msgspec.json.encode(entry))
 
     def describe(self, entry: Entry) -> scheme_pb.Entry:
@@ -158,6 +184,11 @@ class Namespace:
         described.created_at.plan_step, described.created_at.tx_id = entry.created_at
         return described
 
+    def _nearest(self, path: str) -> Entry:
+        while path and path not in self._entries:
+            path = parent_of(path)
+        return self._entries[path or DATABASE]
+
     def _effective_permissions(self, entry: Entry) -> list[scheme_pb.Permissions]:
         parent = self._entries.get(parent_of(entry.path))
         inherited = self._effective_permissions(parent) if parent and entry.inherits_permissions else []
@@ -167,6 +198,11 @@ class Namespace:
         entry = self._entries[path] = Entry(path, kind, self._clock.tick(), owner)
         self.save(entry)
         return entry
+
+
+def access_denied(entry: Entry) -> YdbError:
+    message = f"Access denied for {restricted_user.get()} on path {entry.path}"
+    return YdbError(Status.UNAUTHORIZED, message, issue_code=_ACCESS_DENIED)
 
 
 def _permissions(entry: Entry) -> list[scheme_pb.Permissions]:

@@ -1,6 +1,6 @@
 """What a local server was started with."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import attrs
@@ -35,3 +35,11 @@ class Options:
     token_seconds: float = attrs.field(default=12 * 3600, validator=validators.gt(0))
     tls: Tls | None = None
     join_limit_bytes: int | None = attrs.field(validator=validators.optional(validators.ge(1)))
+    check_rights: bool = False
+    admins: Collection[str] = ()
+
+    def __attrs_post_init__(self) -> None:
+        if self.check_rights and not self.users:
+            raise ValueError("check_rights needs users: without a login, every caller owns the database")
+        if isinstance(self.admins, str):
+            raise TypeError(f"admins must be a collection of names, such as [{self.admins!r}]")

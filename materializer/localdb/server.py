@@ -8,7 +8,7 @@ class as `rpc.py` describes, give it the parts of the state that it needs, and a
 import contextlib
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -57,10 +57,10 @@ class State:
         self.clock = Clock(disk)
         self.shard_clocks = ShardClocks(self.clock)
         self.namespace = Namespace(disk, self.clock)
-        self.broker = Broker(Shared(options, disk, self.clock, self.shard_clocks), self.namespace)
-        self.catalog = Catalog(Transactions(disk, self.clock, self.shard_clocks), self.namespace, self.broker)
+        self.broker = Broker(Shared(options, disk, self.clock, self.shard_clocks, self.namespace))
+        self.catalog = Catalog(Transactions(disk, self.clock, self.shard_clocks, self.namespace), self.broker)
         self.coordinator = Coordinator(disk, self.namespace)
-        self.access = Access(options, disk)
+        self.access = Access(options, disk, self.namespace)
         self.faults = Faults(options.seed, self.catalog, self.coordinator, self.access)
         self.runner = Runner(options, self.catalog, self.faults)
 
@@ -80,6 +80,8 @@ class LocalServer:
         token_seconds: How long such a token lasts.
         tls: Serve `grpcs://` with this certificate and key.
         join_limit_bytes: The most that the left side of a look-up join may hold, as before YDB 25.4. None is no limit.
+        check_rights: Enforce owners and permissions. It needs `users`.
+        admins: The users who then have every right.
     """
 
     def __init__(
@@ -96,6 +98,8 @@ class LocalServer:
         tls: Tls | None = None,
         *,
         join_limit_bytes: int | None = JOIN_LIMIT_BYTES,
+        check_rights: bool = False,
+        admins: Collection[str] = ("root",),
     ) -> None:
         self.options = Options(
             port=port,
@@ -109,6 +113,8 @@ class LocalServer:
             token_seconds=token_seconds,
             tls=tls,
             join_limit_bytes=join_limit_bytes,
+            check_rights=check_rights,
+            admins=admins,
         )
         self.port = port
         self._state: State | None = None

@@ -44,6 +44,15 @@ class Client:
             async with ydb.aio.QuerySessionPool(driver) as pool:
                 yield cls(server, driver, pool)
 
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def log_in(cls, server, user):
+        credentials = ydb.AccessTokenCredentials(server.state.access.login(user, server.options.users[user]))
+        async with ydb.aio.Driver(endpoint=server.endpoint, database="/local", credentials=credentials) as driver:
+            await driver.wait(30)
+            async with ydb.aio.QuerySessionPool(driver) as pool:
+                yield cls(server, driver, pool)
+
     async def run(self, text, **parameters):
         parameters = {f"${name}": value for name, value in parameters.items()}
         return await self.pool.execute_with_retries(text, parameters, retry_settings=NO_RETRIES)

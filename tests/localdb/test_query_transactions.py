@@ -108,3 +108,13 @@ async def test_ddl_is_refused_in_a_transaction_and_beside_data_statements(db):
             await drain(transaction, "DROP TABLE t", commit=True)
     with refused("GENERIC_ERROR", "mixed"):
         await db.run("DROP TABLE t; SELECT * FROM other")
+
+
+async def test_a_transaction_that_writes_cannot_touch_both_a_row_and_a_column_table(db):
+    await db.run("CREATE TABLE by_row (k Int32 NOT NULL, PRIMARY KEY (k))")
+    await db.run("CREATE TABLE by_column (k Int32 NOT NULL, PRIMARY KEY (k)) WITH (STORE = COLUMN)")
+    await db.run("SELECT * FROM by_row; SELECT * FROM by_column")
+    await db.run("UPSERT INTO by_column (k) VALUES (1)")
+    for text in "UPSERT INTO by_column SELECT * FROM by_row", "DELETE FROM by_row; SELECT * FROM by_column":
+        with refused("PRECONDITION_FAILED", "between column and row tables"):
+            await db.run(text)

@@ -147,8 +147,8 @@ class Session(Stream):
     """Answers the first ping only, so a test must end within a third of the session's timeout."""
 
     @classmethod
-    async def connect(cls, channel, **members):
-        session = cls(channel, "Session")
+    async def connect(cls, channel, *, headers=(), **members):
+        session = cls(channel, "Session", headers)
         await session.send(session_start={"path": NODE, "timeout_millis": 60_000, **members})
         return session
 

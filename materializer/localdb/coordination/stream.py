@@ -7,20 +7,32 @@ from typing import Any, TypeAlias
 from materializer.localdb.coordination.coordinator import Coordinator
 from materializer.localdb.coordination.node import Ask, Node
 from materializer.localdb.duplex import Duplex
+from materializer.localdb.namespace import Namespace
 from materializer.localdb.protos import coordination_pb
+from materializer.localdb.rights import NO_RIGHTS, Right
 from materializer.localdb.status import Status, YdbError
 
 Answer: TypeAlias = coordination_pb.SessionResponse
 
 _MIN_PING_SECONDS, _MAX_PING_SECONDS = 0.01, 5.0
+_NEEDS = {  # the right that a request takes, and what its refusal calls it
+    "acquire_semaphore": (Right.UPDATE_ROW, "Write"),
+    "release_semaphore": (Right.UPDATE_ROW, "Write"),
+    "describe_semaphore": (Right.SELECT_ROW, "Read"),
+    "create_semaphore": (Right.UPDATE_ROW, "Create"),
+    "update_semaphore": (Right.UPDATE_ROW, "Update"),
+    "delete_semaphore": (Right.ERASE_ROW, "Delete"),
+}
 
 
 class SessionStream(Duplex[Ask, Answer]):
     """Watches and the requests behind queued acquires belong to the stream, so a resumed session has none."""
 
-    def __init__(self, coordinator: Coordinator) -> None:
+    def __init__(self, coordinator: Coordinator, namespace: Namespace) -> None:
         super().__init__()
         self._coordinator = coordinator
+        self._namespace = namespace
+        self._rights = NO_RIGHTS  # as they were when the stream began
         self._node: Node | None = None
         self._session_id = 0
         self._pings = itertools.count(1)
@@ -51,7 +63,10 @@ class SessionStream(Duplex[Ask, Answer]):
             raise YdbError(Status.BAD_REQUEST, "Empty or unsupported request")
         else:
             operation = getattr(request, kind)
+            right, word = _NEEDS[kind]
             try:
+                if right not in self._rights:
+                    raise YdbError(Status.UNAUTHORIZED, f"{word} permission denied")
                 outcome = self._operate(self._node, operation)
             except YdbError as error:
                 self._refuse(kind, operation.req_id, error)
@@ -80,6 +95,9 @@ class SessionStream(Duplex[Ask, Answer]):
 
     def _start(self, start: Ask.SessionStart) -> None:
         node = self._coordinator.get(start.path)
+        self._rights = self._namespace.rights(self._namespace.get(start.path))
+        if not self._rights & (Right.SELECT_ROW | Right.UPDATE_ROW | Right.ERASE_ROW):
+            raise YdbError(Status.UNAUTHORIZED, "User has no access to the coordination node")
         self._session_id = node.attach(start, self)
         self._node = node
         self.send(Answer(session_started=Answer.SessionStarted(session_id=self._session_id)))

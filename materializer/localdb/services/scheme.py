@@ -2,6 +2,7 @@
 
 from materializer.localdb.namespace import Kind
 from materializer.localdb.protos import scheme_pb
+from materializer.localdb.rights import Right
 from materializer.localdb.rpc import Call
 from materializer.localdb.tables import permissions
 from materializer.localdb.tables.catalog import Catalog
@@ -15,17 +16,20 @@ class SchemeService:
         self._namespace = catalog.namespace
 
     async def make_directory(self, request: scheme_pb.MakeDirectoryRequest, call: Call) -> None:
+        self._namespace.require_to_create(request.path, Right.CREATE_DIRECTORY)
         existing = self._namespace.find(request.path)
         if existing is None or existing.kind not in _DIRECTORIES:
             self._namespace.create(request.path, Kind.DIRECTORY, call.user)
 
     async def remove_directory(self, request: scheme_pb.RemoveDirectoryRequest, call: Call) -> None:
-        self._namespace.remove(self._namespace.get(request.path, Kind.DIRECTORY).path)
+        entry = self._namespace.get(request.path, Kind.DIRECTORY)
+        self._namespace.require(entry, Right.REMOVE_SCHEMA)
+        self._namespace.remove(entry.path)
 
     async def list_directory(
         self, request: scheme_pb.ListDirectoryRequest, call: Call
     ) -> scheme_pb.ListDirectoryResult:
-        entry = self._namespace.get(request.path)
+        entry = self._namespace.get_to_describe(request.path)
         result = scheme_pb.ListDirectoryResult(
             children=map(self._catalog.describe, self._namespace.children(entry.path))
         )
@@ -34,7 +38,7 @@ class SchemeService:
 
     async def describe_path(self, request: scheme_pb.DescribePathRequest, call: Call) -> scheme_pb.DescribePathResult:
         result = scheme_pb.DescribePathResult()
-        result.self.CopyFrom(self._catalog.describe(self._namespace.get(request.path)))
+        result.self.CopyFrom(self._catalog.describe(self._namespace.get_to_describe(request.path)))
         return result
 
     async def modify_permissions(self, request: scheme_pb.ModifyPermissionsRequest, call: Call) -> None:

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 from materializer.localdb.protos import table_pb
+from materializer.localdb.rights import Right
 from materializer.localdb.rpc import Call
 from materializer.localdb.status import unsupported
 from materializer.localdb.tables import bulk
@@ -20,6 +21,7 @@ _MAX_RESULT_ROWS = 1000
 class TableService:
     def __init__(self, catalog: Catalog, runner: Runner, sessions: Sessions) -> None:
         self._catalog = catalog
+        self._namespace = catalog.namespace
         self._runner = runner
         self._sessions = sessions
 
@@ -35,6 +37,7 @@ class TableService:
 
     async def create_table(self, request: table_pb.CreateTableRequest, call: Call) -> None:
         """Unlike the statement in the Query service, this accepts a table that exists."""
+        self._namespace.require_to_create(request.path, Right.CREATE_TABLE)
         if self._catalog.find(request.path) is None:
             self._catalog.create(request, call.user)
 
@@ -55,10 +58,11 @@ class TableService:
         self._catalog.copy([item], call.user)
 
     async def describe_table(self, request: table_pb.DescribeTableRequest, call: Call) -> table_pb.DescribeTableResult:
-        table, result = self._catalog.get(request.path), table_pb.DescribeTableResult()
+        table = self._catalog.get(self._namespace.get_to_describe(request.path).path)
+        result = table_pb.DescribeTableResult()
         result.CopyFrom(table.description)
         result.self.CopyFrom(self._catalog.describe(table.entry))
-        if not request.include_shard_key_bounds:
+        if not request.include_shard_key_bounds or Right.SELECT_ROW not in self._namespace.rights(table.entry):
             result.ClearField("shard_key_bounds")
         if request.include_table_stats:
             result.table_stats.CopyFrom(_statistics(table, by_partition=request.include_partition_stats))
@@ -67,7 +71,9 @@ class TableService:
     async def bulk_upsert(self, request: table_pb.BulkUpsertRequest, call: Call) -> table_pb.BulkUpsertResult:
         if request.WhichOneof("data_format"):
             raise unsupported("BulkUpsert of Arrow or CSV data")
-        table, transaction = self._catalog.get(request.table), self._catalog.transactions.begin()
+        table = self._catalog.get(request.table)
+        self._namespace.require(table.entry, Right.UPDATE_ROW)
+        transaction = self._catalog.transactions.begin()
         transaction.write(table, bulk.batch_of(table, request.rows))
         await transaction.commit()
         return table_pb.BulkUpsertResult()

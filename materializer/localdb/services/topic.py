@@ -44,19 +44,21 @@ class TopicService:
         return ReadSession(self._broker, self._access.user_of, call.token).run(requests)
 
     async def describe_topic(self, request: topic_pb.DescribeTopicRequest, call: Call) -> topic_pb.DescribeTopicResult:
-        topic = self._current(request.path)
+        topic = self._broker.get_to_describe(request.path)
+        topic.catch_up()
         return describe.describe_topic(topic, self._namespace.describe(topic.entry), request)
 
     async def describe_consumer(
         self, request: topic_pb.DescribeConsumerRequest, call: Call
     ) -> topic_pb.DescribeConsumerResult:
-        topic = self._current(request.path)
+        topic = self._broker.get_to_describe(request.path)
+        topic.catch_up()
         if request.consumer not in topic.consumers:
             raise YdbError(Status.SCHEME_ERROR, f"no consumer '{request.consumer}' in topic")
         return describe.describe_consumer(topic, self._namespace.describe(topic.entry), request)
 
     async def alter_topic(self, request: topic_pb.AlterTopicRequest, call: Call) -> None:
-        topic = self._broker.get(request.path)
+        topic = self._broker.get_to_describe(request.path)
         for field, _ in request.ListFields():
             if field.name in _FIXED_FOR_FEEDS:
                 raise YdbError(Status.BAD_REQUEST, f"Full alter of cdc stream is forbidden: {field.name}")
@@ -71,7 +73,11 @@ class TopicService:
 
     async def commit_offset(self, request: topic_pb.CommitOffsetRequest, call: Call) -> None:
         """Set a position, by the rules of YDB's `commit_offset_actor.cpp` and `persqueue/partition.cpp`."""
-        topic, consumer, offset = self._current(request.path), request.consumer, request.offset
+        topic = self._broker.get(request.path)
+        self._broker.require_to_read(topic)
+        topic.catch_up()
+        consumer = request.consumer
+        offset = request.offset
         if consumer not in topic.consumers:
             raise unknown_consumer(topic, consumer)
         if not 0 <= request.partition_id < len(topic.partitions):
@@ -97,11 +103,6 @@ class TopicService:
                 if not request.read_session_id and (reader := find_reader(topic, consumer, moved)):
                     reader[1].evicted = True
         topic.announce_change()
-
-    def _current(self, path: str) -> Topic:
-        topic = self._broker.get(path)
-        topic.catch_up()
-        return topic
 
 
 def _check_offset(partition: Partition, offset: int) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from materializer.localdb.namespace import Entry, Kind, Namespace, absolute, parent_of
+from materializer.localdb.namespace import Entry, Kind, absolute, parent_of
 from materializer.localdb.protos import scheme_pb, table_pb, topic_pb
+from materializer.localdb.rights import Right
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables import definition
 from materializer.localdb.tables.columns import Column
@@ -23,8 +24,8 @@ _FIXED_PARTITIONS = (
 
 
 class Catalog:
-    def __init__(self, transactions: Transactions, namespace: Namespace, broker: Broker) -> None:
-        self.namespace = namespace
+    def __init__(self, transactions: Transactions, broker: Broker) -> None:
+        self.namespace = transactions.namespace
         self.broker = broker
         self.transactions = transactions
         self.version = 0  # grows with every change, so that compiled queries can tell that they are stale
@@ -32,7 +33,7 @@ class Catalog:
         self._clock = transactions.clock
         self._tables: dict[int, Table] = {}
         stored = {int(key): Description.FromString(value) for key, value in self._disk.items(_SPACE)}
-        for entry in namespace.entries(Kind.TABLE):
+        for entry in self.namespace.entries(Kind.TABLE):
             self._register(Table(entry, stored[entry.id], self._disk, defined_at=0))
 
     @property
@@ -40,8 +41,9 @@ class Catalog:
         return list(self._tables.values())
 
     def find(self, path: str) -> Table | None:
+        """A table as a query sees it: one that the caller may not describe is not there."""
         entry = self.namespace.find(path)
-        return self._tables.get(entry.id) if entry else None
+        return self._tables.get(entry.id) if entry and Right.DESCRIBE_SCHEMA in self.namespace.rights(entry) else None
 
     def get(self, path: str) -> Table:
         return self._tables[self.namespace.get(path, Kind.TABLE).id]
@@ -53,6 +55,9 @@ class Catalog:
         return described
 
     def create(self, request: table_pb.CreateTableRequest, owner: str) -> None:
+        self.namespace.require_to_create(request.path, Right.CREATE_TABLE)
+        if request.attributes:
+            self.namespace.require_to_create(request.path, Right.WRITE_USER_ATTRIBUTES)
         description = definition.define(request)
         self.namespace.check_free(request.path, Kind.TABLE)
         with self._disk.transaction():
@@ -60,6 +65,7 @@ class Catalog:
 
     def drop(self, path: str) -> None:
         table = self.get(path)
+        self.namespace.require(table.entry, Right.REMOVE_SCHEMA)
         with self._disk.transaction():
             for feed in table.description.changefeeds:
                 self.broker.drop(f"{table.entry.path}/{feed.name}")
@@ -71,6 +77,7 @@ class Catalog:
 
     def alter(self, request: table_pb.AlterTableRequest, owner: str) -> None:
         old = self.get(request.path)
+        self.namespace.require(old.entry, _rights_to_alter(request))
         description = definition.altered(old.description, request)
         for feed in request.add_changefeeds:
             self._check_feed(old, feed)
@@ -104,7 +111,8 @@ class Catalog:
         if not items or len({absolute(item.destination_path) for item in items}) < len(items):
             raise YdbError(Status.BAD_REQUEST, "Copying needs at least one table, and distinct destinations")
         for item in items:
-            self.get(item.source_path)
+            self.namespace.require(self.get(item.source_path).entry, Right.SELECT_ROW)
+            self.namespace.require_to_create(item.destination_path, Right.CREATE_TABLE)
             self._check_destination(item.destination_path)
         with self._disk.transaction():
             for item in items:
@@ -167,17 +175,29 @@ class Catalog:
         tables = {table.entry.path: table for table in self._tables.values()}
         for move in moves:
             source, destination = absolute(move.source_path), absolute(move.destination_path)
-            if move.replace_destination and tables.pop(destination, None) is None:
-                raise YdbError(Status.SCHEME_ERROR, f"Check failed: path: '{destination}', error: no table to replace")
+            if move.replace_destination:
+                if destination not in tables:
+                    message = f"Check failed: path: '{destination}', error: no table to replace"
+                    raise YdbError(Status.SCHEME_ERROR, message)
+                self.namespace.require(tables.pop(destination).entry, Right.REMOVE_SCHEMA)
             if source not in tables:
                 raise YdbError(Status.SCHEME_ERROR, f"Check failed: path: '{source}', error: path hasn't been resolved")
+            self.namespace.require(tables[source].entry, Right.SELECT_ROW | Right.REMOVE_SCHEMA)
+            self.namespace.require_to_create(destination, Right.CREATE_TABLE)
             if tables[source].description.changefeeds:
                 raise YdbError(Status.PRECONDITION_FAILED, "Cannot move table with cdc streams")
             if destination in tables:
                 raise YdbError(Status.SCHEME_ERROR, f"Check failed: path: '{destination}', error: path exist")
-            if self.find(destination) is None:
+            existing = self.namespace.find(destination)
+            if existing is None or existing.kind is not Kind.TABLE:
                 self._check_destination(destination)
             tables[destination] = tables.pop(source)
+
+
+def _rights_to_alter(request: table_pb.AlterTableRequest) -> Right:
+    if request.alter_attributes:
+        return Right.WRITE_USER_ATTRIBUTES
+    return Right.ALTER_SCHEMA | Right.DESCRIBE_SCHEMA if request.add_indexes else Right.ALTER_SCHEMA
 
 
 def _reshaped_rows(old: Table, description: Description, dropped: Sequence[str]) -> Iterable[Row]:

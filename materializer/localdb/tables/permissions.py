@@ -1,9 +1,10 @@
-"""Access rights on paths. They are stored and described, but not enforced."""
+"""Changes to the owner and the permissions of a path."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
-from materializer.localdb.namespace import Namespace
+from materializer.localdb.namespace import Entry, Namespace, access_denied
 from materializer.localdb.protos import scheme_pb
+from materializer.localdb.rights import Right, granted_by, restricted_user
 from materializer.localdb.status import Status, YdbError
 
 NAMES_BY_KEYWORD = {
@@ -44,14 +45,23 @@ def _known(names: Iterable[str]) -> list[str]:
     return list(names)
 
 
+def _changed_rights(entry: Entry, new: Mapping[str, Sequence[str]]) -> Right:
+    """Those that anybody gains or loses. A caller can grant and revoke only rights that it has."""
+    old = entry.permissions
+    return granted_by(name for who in {*old, *new} for name in {*old.get(who, ())} ^ {*new.get(who, ())})
+
+
 def modify(namespace: Namespace, request: scheme_pb.ModifyPermissionsRequest) -> None:
     entry = namespace.get(request.path)
+    namespace.require(entry, Right.GRANT)
     owner, rights = entry.owner, {} if request.clear_permissions else dict(entry.permissions)
     for action in request.actions:
         kind = action.WhichOneof("action")
         if kind is None:
             raise YdbError(Status.BAD_REQUEST, "A permissions action is empty")
         if kind == "change_owner":
+            if restricted_user.get() not in (None, entry.owner):
+                raise access_denied(entry)
             owner = action.change_owner
             continue
         change = getattr(action, kind)
@@ -60,6 +70,7 @@ def modify(namespace: Namespace, request: scheme_pb.ModifyPermissionsRequest) ->
             rights[change.subject] = [name for name in held if name not in names]
         else:
             rights[change.subject] = list(dict.fromkeys(held + names if kind == "grant" else names))
+    namespace.require(entry, _changed_rights(entry, rights))
     entry.owner, entry.permissions = owner, {subject: names for subject, names in rights.items() if names}
     if request.HasField("interrupt_inheritance"):
         entry.inherits_permissions = not request.interrupt_inheritance

@@ -7,6 +7,8 @@ import weakref
 
 from materializer.localdb.clock import Clock
 from materializer.localdb.disk import Disk
+from materializer.localdb.namespace import Namespace
+from materializer.localdb.rights import NO_RIGHTS, Right
 from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.changes import Action, Batch
@@ -19,6 +21,7 @@ _MAX_KEY_BYTES = 2**20
 _MAX_CELL_BYTES = 16 * 2**20
 _LOCKS_INVALIDATED = 2001
 _CONSTRAINT_VIOLATION = 2012
+_SCHEME_MISMATCH = 2028
 
 
 class Mode(enum.Enum):
@@ -37,7 +40,8 @@ def conflict(message: str = "Conflict with existing key.") -> YdbError:
 class Transactions:
     """Knows the open transactions only weakly: dropping the last reference to one rolls it back."""
 
-    def __init__(self, disk: Disk, clock: Clock, shard_clocks: ShardClocks) -> None:
+    def __init__(self, disk: Disk, clock: Clock, shard_clocks: ShardClocks, namespace: Namespace) -> None:
+        self.namespace = namespace
         self.disk = disk
         self.clock = clock
         self.shard_clocks = shard_clocks
@@ -65,6 +69,8 @@ class Transaction:
         self._transactions = transactions
         self._shard_clocks = transactions.shard_clocks
         self._views: dict[Table, TableView] = {}
+        self._rights_used = NO_RIGHTS
+        self._column_stores: set[bool] = set()  # `column_store` of each table used
 
     @property
     def has_writes(self) -> bool:
@@ -78,6 +84,22 @@ class Transaction:
         return self._views[table].snapshot if table in self._views else self.snapshot
 
     def view(self, table: Table) -> TableView:
+        """The table, to read from."""
+        self._admit(table, Right.SELECT_ROW)
+        return self._view(table)
+
+    def _admit(self, table: Table, right: Right) -> None:
+        """Refuse a use of a table, whether or not it comes to any row. Compiling a query checks none of this."""
+        if right not in self._transactions.namespace.rights(table.entry):
+            message = f"Failed to resolve table `{table.entry.path}` status: AccessDenied."
+            raise YdbError(Status.ABORTED, message, issue_code=_SCHEME_MISMATCH)
+        self._rights_used |= right
+        self._column_stores.add(table.column_store)
+        if len(self._column_stores) > 1 and self._rights_used != Right.SELECT_ROW:
+            message = "Write transactions between column and row tables are disabled at current time."
+            raise YdbError(Status.PRECONDITION_FAILED, message)
+
+    def _view(self, table: Table) -> TableView:
         if self.snapshot is None:
             self.snapshot = self._transactions.clock.last.txid
         if table.defined_at > self.snapshot:
@@ -89,10 +111,11 @@ class Transaction:
         return self._views[table]
 
     def write(self, table: Table, batch: Batch) -> None:
+        self._admit(table, Right.ERASE_ROW if batch.action is Action.ERASE else Right.UPDATE_ROW)
         if not batch.rows:
             return
         _check_sizes(table, batch)
-        view = self.view(table)
+        view = self._view(table)
         view.batches.append(batch)
         if batch.action is not Action.ERASE:
             _check_unique_indexes(view, batch)

@@ -4,7 +4,9 @@ import itertools
 
 import msgspec
 
-from materializer.localdb.namespace import DEFAULT_OWNER, Entry, Kind, Namespace, parent_of
+from materializer.localdb.namespace import DEFAULT_OWNER, Entry, Kind, parent_of
+from materializer.localdb.rights import Right, restricted_user
+from materializer.localdb.status import Status, YdbError
 from materializer.localdb.topics.partition import HASH_SPACE, Layout
 from materializer.localdb.topics.topic import DEFAULT_RETENTION, SPACE, Settings, Shared, Topic, check_retention
 
@@ -16,12 +18,12 @@ class Broker:
     Delay, barriers and expiry are the topic's own business.
     """
 
-    def __init__(self, shared: Shared, namespace: Namespace) -> None:
+    def __init__(self, shared: Shared) -> None:
         self._shared = shared
         self._disk = shared.disk
-        self._namespace = namespace
+        self._namespace = shared.namespace
         stored = {int(key): msgspec.json.decode(value, type=Settings) for key, value in self._disk.items(SPACE)}
-        self._topics = {entry.id: self._open(entry, stored[entry.id]) for entry in namespace.entries(Kind.TOPIC)}
+        self._topics = {entry.id: self._open(entry, stored[entry.id]) for entry in self._namespace.entries(Kind.TOPIC)}
 
     @property
     def topics(self) -> list[Topic]:
@@ -53,6 +55,20 @@ class Broker:
     def get(self, path: str) -> Topic:
         """The topic at a path, or SCHEME_ERROR."""
         return self._topics[self._namespace.get(path, Kind.TOPIC).id]
+
+    def get_to_describe(self, path: str) -> Topic:
+        """As `get`. A topic that the caller may not describe is as good as missing."""
+        topic = self.get(path)
+        if Right.DESCRIBE_SCHEMA not in self._namespace.rights(topic.entry):
+            message = f"path '{topic.path}' does not exist or you do not have access rights"
+            raise YdbError(Status.SCHEME_ERROR, message)
+        return topic
+
+    def require_to_read(self, topic: Topic) -> None:
+        """Reading and committing take the same right (`read_init_auth_actor.cpp`)."""
+        if Right.SELECT_ROW not in self._namespace.rights(topic.entry):
+            message = f"No ReadTopic permissions for '{topic.path}' for subject '{restricted_user.get()}'"
+            raise YdbError(Status.UNAUTHORIZED, message)
 
     def drop(self, path: str) -> None:
         """Drop a topic with its records and consumers, and end the streams that read it."""

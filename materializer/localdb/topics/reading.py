@@ -157,6 +157,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
                 Status.SCHEME_ERROR, f"Discovery for all topics failed. The last error was: no path '{path}'"
             )
         for topic in topics:
+            self._broker.require_to_read(topic)
             if request.consumer and request.consumer not in topic.consumers:
                 raise unknown_consumer(topic, request.consumer)
         return topics

@@ -12,8 +12,9 @@ import msgspec
 
 from materializer.localdb.clock import Clock
 from materializer.localdb.disk import Disk
-from materializer.localdb.namespace import Entry
+from materializer.localdb.namespace import Entry, Namespace
 from materializer.localdb.options import Options
+from materializer.localdb.rights import Right
 from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.topics.partition import HASH_SPACE, Layout, Partition
@@ -57,6 +58,7 @@ class Shared:
     disk: Disk
     clock: Clock
     shard_clocks: ShardClocks
+    namespace: Namespace
 
 
 class Reader(Protocol):
@@ -83,6 +85,7 @@ class Topic:
         self._clock = shared.clock
         self._shard_clocks = shared.shard_clocks
         self._options = shared.options
+        self._namespace = shared.namespace
         self._last_barrier_step = shared.clock.last.step
         self._next_expiry = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -130,6 +133,7 @@ class Topic:
         retention: float | None = None,
     ) -> None:
         """Make all of these changes, or refuse and make none."""
+        self._namespace.require(self.entry, Right.ALTER_SCHEMA)
         consumers = dict(self.consumers)
         for name in drop:
             if consumers.pop(name, None) is None:

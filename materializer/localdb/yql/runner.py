@@ -9,6 +9,7 @@ import attrs
 from materializer.localdb.faults import CallFaults
 from materializer.localdb.options import DATABASE, Options
 from materializer.localdb.protos import query_stats_pb, value_pb
+from materializer.localdb.rights import restricted_user
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.sessions import Enlisted
@@ -61,22 +62,24 @@ class Runner:
         self._dice = random.Random(options.seed)
         self._pause_dice = random.Random(options.seed)
         self._faults = faults
-        self._programs: dict[str, Program] = {}
-        self._catalog_version = catalog.version
+        self._programs: dict[tuple[str | None, str], Program] = {}  # by user, who may not see every table
+        self._schema_version = (catalog.version, catalog.namespace.version)
 
     def prepare(self, text: str, parameters: Parameters) -> Program:
         if not text:
             raise YdbError(Status.BAD_REQUEST, "Empty query text")
-        if self._catalog_version != self._catalog.version:
-            self._catalog_version = self._catalog.version
+        schema_version = (self._catalog.version, self._catalog.namespace.version)
+        if self._schema_version != schema_version:
+            self._schema_version = schema_version
             self._programs.clear()
-        program = self._programs.pop(text, None)
+        key = (restricted_user.get(), text)
+        program = self._programs.pop(key, None)
         if program is None or any(
             name not in parameters or wire.read_type(parameters[name].type) != of
             for name, of in program.compilation.undeclared.items()
         ):
             program = compile_program(text, self._catalog, {} if self._require_declare else parameters)
-        self._programs[text] = program
+        self._programs[key] = program
         if len(self._programs) > _CACHED_PROGRAMS:
             del self._programs[next(iter(self._programs))]
         return program
