@@ -28,6 +28,7 @@ LITERALS_TAKE_THEIR_TYPE_FROM_A_SUFFIX = r"""
     1.5f => Float => 1.5
     "x\x41" => String => xA
     'я'u => Utf8 => я
+    CASE WHEN 'a'uIS NULL THEN 1ulELSE 2uEND => Uint64 => 2
     Int8('-5') => Int8 => -5
     Decimal('1.50', 22, 9) => Decimal(22,9) => 1.5
     Date('2020-01-31') => Date => 2020-01-31

@@ -153,6 +153,8 @@ class _ExpressionRules(Transformer[Token, Any]):
 
     def function(self, head: Expression, *body: Any) -> Expression:
         parameters = head.operands if isinstance(head, Operation) and head.operator == "()" else (head,)
+        if any(isinstance(parameter, s.Call) and parameter.function == "OptionalType" for parameter in parameters):
+            raise unsupported("optional arguments of a lambda")
         names = tuple(parameter.name for parameter in parameters if isinstance(parameter, s.Variable))
         if len(names) != len(parameters):
             raise invalid("A lambda's arguments must be named like $x")
@@ -164,13 +166,11 @@ class _ExpressionRules(Transformer[Token, Any]):
     def bitcast(self, value: Expression, target: Type) -> Expression:
         return s.Cast(value, target, bitwise=True)
 
-    def nothing(self, target: Type) -> Expression:
-        if not target.nullable:
-            raise invalid(f"Expected optional type, but got: {target}")
-        return s.Literal(None, target)
+    def type_name(self, name: Token, *items: Any) -> Expression:
+        return s.TypeName(self.container_type(name, *items))
 
-    def empty_list(self, item: Type) -> Expression:
-        return s.Literal((), types.list_of(item))
+    def optional_mark(self, item: Expression) -> Expression:
+        return s.Call("OptionalType", (item,))
 
     def case(self, subject: Expression | None, *branches: Any) -> Expression:
         if branches[-1] is None:

@@ -27,7 +27,7 @@ def connective(word: str, operands: Sequence[Code]) -> Code:
 
 
 def require_comparable(of: Type) -> None:
-    if of.kind in types.DOCUMENTS:
+    if of.kind in types.DOCUMENTS or types.has_resource(of):
         raise invalid(f"Expected a comparable type, but got: {of}")
     for item in of.items:
         require_comparable(item)
@@ -51,7 +51,7 @@ def align(left: Code, right: Code) -> tuple[Code, Code]:
         return left, right
     if "Decimal" in kinds and kinds <= INTEGERS | {"Decimal"}:
         return _exact(left), _exact(right)
-    if len(kinds) == 1 and not kinds & types.DOCUMENTS:
+    if len(kinds) == 1 and not kinds & types.DOCUMENTS and not types.has_resource(left.type):
         if left.type.items:
             raise unsupported(f"this comparison of {left.type} values")
         return left, right

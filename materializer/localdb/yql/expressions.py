@@ -9,9 +9,9 @@ from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.aggregates import is_aggregate
 from materializer.localdb.yql.code import Code, call, column, element, emit, evaluator, literal, mapper, pack, strict
 from materializer.localdb.yql.context import Context, Named, Scope
-from materializer.localdb.yql.errors import invalid
+from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.execution import Execution, Relation
-from materializer.localdb.yql.functions import core, json_queries, library
+from materializer.localdb.yql.functions import core, json_queries, library, yson_module
 from materializer.localdb.yql.functions.registry import Argument, Function, normalized
 from materializer.localdb.yql.types import BOOL, Type
 
@@ -45,7 +45,30 @@ def compile_expression(node: s.Expression, context: Context) -> Code:
         case s.JsonQuery(_, document, _, _, on_empty, on_error):
             fallbacks = (compile_expression(way, context) if way else None for way in (on_empty, on_error))
             return json_queries.query(node, compile_expression(document, context), *fallbacks)
+        case s.TypeName(of):
+            raise unsupported(f"the type {of} as a value")
     raise invalid("A lambda or a named argument is not allowed here")
+
+
+def compile_type(node: s.Expression, context: Context) -> Type:
+    """An argument that names a type."""
+    resolved = context.resolve(node)
+    match resolved.node:
+        case s.TypeName(of):
+            return of
+        case s.Name(name):
+            return types.primitive(name)
+        case s.Call(name, arguments):
+            match normalized(name), arguments:
+                case "decimal", (s.Literal(int(precision)), s.Literal(int(scale))):
+                    return types.decimal(precision, scale)
+                case "optionaltype", (item,):
+                    return types.optional_of(compile_type(item, resolved.context))
+                case "listtype", (item,):
+                    return types.list_of(compile_type(item, resolved.context))
+                case "typeof", (value,):
+                    return compile_expression(value, resolved.context).type
+    raise invalid(f"Expected a type, but got a value of the type {compile_expression(node, context).type}")
 
 
 def compile_condition(node: s.Expression, context: Context) -> Code:
@@ -65,6 +88,8 @@ def once(code: Code) -> Code:
 
 
 def _member(target: Code, name: str) -> Code:
+    if target.type.kind in yson_module.DOCUMENT_KINDS:
+        return yson_module.member(target, literal(name.encode(), types.STRING))
     if target.type.kind == "Struct" and name in target.type.names:
         return element(target, target.type.names.index(name))
     if target.type.kind == "Tuple" and name.isdigit() and int(name) < len(target.type.items):
@@ -73,6 +98,8 @@ def _member(target: Code, name: str) -> Code:
 
 
 def _subscript(target: Code, index: Code) -> Code:
+    if target.type.kind in yson_module.DOCUMENT_KINDS:
+        return yson_module.member(target, index)
     if target.type.kind == "List" and index.type.kind in types.INTEGERS:
         return call(
             lambda items, at: items[at] if 0 <= at < len(items) else None, target.type.items[0].optional, target, index
@@ -189,8 +216,12 @@ def _apply_function(node: s.Call, context: Context) -> Argument:
     labelled = [argument for argument in node.arguments if isinstance(argument, s.Labelled)]
     if duplicate := types.first_duplicate(argument.name for argument in labelled):
         raise invalid(f"Duplicated member: {duplicate}")
+    positional = [argument for argument in node.arguments if not isinstance(argument, s.Labelled)]
     return function.apply(
-        [_argument(argument, context) for argument in node.arguments if not isinstance(argument, s.Labelled)],
+        [
+            compile_type(argument, context) if at == function.type_argument else _argument(argument, context)
+            for at, argument in enumerate(positional)
+        ],
         {argument.name: compile_expression(argument.value, context) for argument in labelled},
     )
 

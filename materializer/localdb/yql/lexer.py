@@ -13,9 +13,9 @@ _TOKEN = re.compile(
     |(?P<word>[A-Za-z_][A-Za-z0-9_]*)
     |(?P<quoted>`(?:[^`\\]|\\.|``)*`)
     |(?P<VARIABLE>\$(?:[A-Za-z_][A-Za-z0-9_]*|`[^`]+`))
-    |(?P<STRING>(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:@@.*?@@)+@?)[A-Za-z]*)
+    |(?P<STRING>(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:@@.*?@@)+@?)(?i:[suyj]|p[tbv]?)?)
     |(?P<REAL>(?<![.])[0-9]+(?:\.[0-9]*(?:[eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)[fF]?)
-    |(?P<INTEGER>[0-9][0-9A-Za-z]*)
+    |(?P<INTEGER>(?i:(?:0x[0-9a-f]+|0o[0-7]+|0b[01]+|[0-9]+)[pu]?[lstibn]?))
     |(?P<mark><\||\|>|\|\||<<|>>|<=|>=|<>|!=|==|\?\?|::|->|.)""",
     re.VERBOSE | re.DOTALL,
 )
@@ -53,12 +53,12 @@ def _unescape_one(match: re.Match[bytes]) -> bytes:
         raise invalid("Failed to parse string literal: invalid Unicode escape") from None
 
 
-def _unescape(text: str) -> bytes:
-    return _ESCAPE.sub(_unescape_one, text.encode())
+def unescape(data: bytes) -> bytes:
+    return _ESCAPE.sub(_unescape_one, data)
 
 
 def unquote_name(text: str) -> str:
-    return _unescape(text[1:-1]).decode(errors="replace")
+    return unescape(text[1:-1].encode()).decode(errors="replace")
 
 
 def string_literal(text: str) -> tuple[bytes, str]:
@@ -67,12 +67,10 @@ def string_literal(text: str) -> tuple[bytes, str]:
     suffix = text[end:].lower()
     if suffix.startswith("p"):
         raise unsupported("PostgreSQL literals")
-    kind = {"": "String", "s": "String", "u": "Utf8", "y": "Yson", "j": "Json"}.get(suffix)
-    if kind is None:
-        raise invalid(f"Unknown string literal suffix: {suffix}")
+    kind = {"": "String", "s": "String", "u": "Utf8", "y": "Yson", "j": "Json"}[suffix]
     if text[0] == "@":
         return text[2 : end - 2].replace("@@@@", "@@").encode(), kind
-    return _unescape(text[1 : end - 1]), kind
+    return unescape(text[1 : end - 1].encode()), kind
 
 
 def integer_literal(text: str) -> Literal:

@@ -22,7 +22,8 @@ def _words(text: str) -> frozenset[str]:
 
 
 _RESERVED = _words("ALL AS BETWEEN CASE DISTINCT FROM HAVING LIMIT NOT NULL SELECT UNION WHEN WHERE WITH")
-_KEYWORDS_BEFORE_PARENTHESIS = _words("CAST BITCAST NOTHING LISTCREATE JSON_VALUE JSON_EXISTS JSON_QUERY")
+_KEYWORDS_BEFORE_PARENTHESIS = _words("CAST BITCAST JSON_VALUE JSON_EXISTS JSON_QUERY")
+_CONTAINER_TYPES = _words("OPTIONAL LIST TUPLE STRUCT DICT SET VARIANT ENUM TAGGED STREAM FLOW RESOURCE CALLABLE")
 # These begin an entry of CREATE TABLE only if the entry's name is followed by one of these. Otherwise they are columns.
 _TABLE_ENTRIES = {"INDEX": ("GLOBAL", "LOCAL", "ON"), "FAMILY": ("(",)}
 # A syntax error at or right after one of these is YQL that the grammar lacks.
@@ -88,6 +89,8 @@ def _tokens(lexemes: list[Lexeme], position: int, terminals: dict[str, str], exp
     word = text.upper()
     before = lexemes[position - 1].text.upper() if position else ""
     after = lexemes[position + 1].text if position + 1 < len(lexemes) else ""
+    if word in _CONTAINER_TYPES and after == "<" and "CONTAINER" in expected:
+        return [Token("CONTAINER", text)]
     is_keyword = terminals.get(word) in expected and (after == "(" or word not in _KEYWORDS_BEFORE_PARENTHESIS)
     if word in _TABLE_ENTRIES and before in ("(", ","):
         is_keyword &= any(

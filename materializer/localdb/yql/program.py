@@ -56,7 +56,7 @@ def _compile(statements: Sequence[s.Statement], compilation: Compilation) -> Pro
             case s.Binding(name, value):
                 context = context.binding(name, Named(value, context))
             case s.Read(query):
-                steps.append(plan_query(query, context, top_level=True))
+                steps.append(_persistable(plan_query(query, context, top_level=True)))
                 plan_nodes += _plan_nodes(steps[-1], compilation)
             case s.Write() | s.WriteWhere():
                 steps.append(plan_write(statement, context))
@@ -68,6 +68,12 @@ def _compile(statements: Sequence[s.Statement], compilation: Compilation) -> Pro
         raise invalid("Queries with mixed data and scheme operations are not supported.")
     compilation.offered = {}  # The program is cached, and must not keep a request alive.
     return Program(compilation, steps, scheme_changes, write_verbs, plan_nodes)
+
+
+def _persistable(result: Relation) -> Relation:
+    for of in filter(types.has_resource, result.types):
+        raise unsupported(f"a result of the type {of}; convert or serialize it")
+    return result
 
 
 def _plan_nodes(step: Relation, compilation: Compilation) -> list[explain.Node]:

@@ -13,7 +13,7 @@ from materializer.localdb.yql.context import Context, Field, Scope
 from materializer.localdb.yql.expressions import compile_condition
 from materializer.localdb.yql.functions.registry import normalized
 
-_NEVER_FAILING = ("coalesce", "nvl", "if", "startswith", "endswith", "aslist", "astuple", "decimal")
+_NEVER_FAILING = ("coalesce", "nvl", "if", "startswith", "endswith", "aslist", "astuple", "decimal", "nothing")
 
 Column = tuple[str | None, str]
 """A source's alias, and the name of one of its columns."""

@@ -19,6 +19,13 @@ class Literal(Expression):
 
 
 @attrs.frozen
+class TypeName(Expression):
+    """A type with `<...>`, written where an expression can be. A simple type there is a `Name`."""
+
+    type: Type
+
+
+@attrs.frozen
 class Name(Expression):
     name: str
 

@@ -160,6 +160,11 @@ def first_duplicate(names: Iterable[str]) -> str | None:
     return None
 
 
+def has_resource(of: Type) -> bool:
+    """Whether a type holds what only a module's own functions can read, such as a parsed document."""
+    return of.kind.startswith("Resource") or any(map(has_resource, of.items))
+
+
 def is_signed(kind: str) -> bool:
     return BOUNDS[kind][0] < 0
 

@@ -12,7 +12,7 @@ from materializer.localdb.yql import arithmetic, casts, coercion, comparison, nu
 from materializer.localdb.yql.code import ROW, Code, call, emit, literal, pack, placeholders, strict
 from materializer.localdb.yql.errors import invalid, terminated
 from materializer.localdb.yql.execution import Execution
-from materializer.localdb.yql.functions.registry import Module, passing_null
+from materializer.localdb.yql.functions.registry import Function, Module, passing_null
 from materializer.localdb.yql.types import BOOL, STRING, UINT32, Type
 
 FUNCTIONS = Module()
@@ -44,6 +44,20 @@ def _ensure(value: Code, condition: Code, message: Code = _ABSENT, /) -> Code:
 @FUNCTIONS.builtin("Just")
 def _just(value: Code, /) -> Code:
     return emit("{}", types.optional_of(value.type), value)
+
+
+def _nothing(of: Type, /) -> Code:
+    if not of.nullable:
+        raise invalid(f"Expected optional type, but got: {of}")
+    return literal(None, of)
+
+
+def _empty_list(item: Type, /) -> Code:
+    return literal((), types.list_of(item))
+
+
+FUNCTIONS["nothing"] = Function("Nothing", _nothing, type_argument=0)
+FUNCTIONS["listcreate"] = Function("ListCreate", _empty_list, type_argument=0)
 
 
 @FUNCTIONS.builtin("Likely")

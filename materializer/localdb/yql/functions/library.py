@@ -4,10 +4,14 @@ from functools import partial
 
 from materializer.localdb.yql import types
 from materializer.localdb.yql.errors import invalid, unsupported
-from materializer.localdb.yql.functions import core, dates, lists, maths, strings
+from materializer.localdb.yql.functions import core, dates, digests, lists, maths, strings, yson_module
 from materializer.localdb.yql.functions.registry import Function, normalized
 
-_FUNCTIONS = {**core.FUNCTIONS, **lists.FUNCTIONS, **strings.FUNCTIONS, **maths.FUNCTIONS, **dates.FUNCTIONS}
+_FUNCTIONS: dict[str, Function] = {
+    name: function
+    for module in (core, lists, strings, maths, dates, digests, yson_module)
+    for name, function in module.FUNCTIONS.items()
+}
 _YQL_MODULES = (
     "String Unicode Math DateTime Digest Re2 Pire Hyperscan Yson Json Json2 Url Ip Knn Histogram Roaring Pg Uuid"
 )

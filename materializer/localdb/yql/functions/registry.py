@@ -21,12 +21,15 @@ def normalized(name: str) -> str:
 
 @attrs.frozen
 class Function:
-    """`build` takes a `Function` where its parameter is annotated so, and `Code` everywhere else."""
+    """`build` takes a `Function` where its parameter is annotated so, a `Type` at the position `type_argument`, and
+    `Code` everywhere else.
+    """
 
     name: str
     build: Callable[..., Any]
+    type_argument: int | None = None
 
-    def apply(self, positional: Sequence["Argument"], named: Mapping[str, Code]) -> "Argument":
+    def apply(self, positional: Sequence["Argument | Type"], named: Mapping[str, Code]) -> "Argument":
         signature = inspect.signature(self.build)
         try:
             bound = signature.bind(*positional, **named)

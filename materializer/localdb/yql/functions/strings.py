@@ -1,8 +1,7 @@
-"""The String, Unicode and Digest modules."""
+"""The String and Unicode modules."""
 
 import base64
 import binascii
-import hashlib
 import unicodedata
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +12,7 @@ from materializer.localdb.yql.code import Code, call, literal
 from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.functions import core
 from materializer.localdb.yql.functions.registry import Module
-from materializer.localdb.yql.types import BOOL, INT64, STRING, UINT32, UINT64, UTF8, Type
+from materializer.localdb.yql.types import BOOL, INT64, STRING, UINT64, UTF8, Type
 
 FUNCTIONS = Module()
 _udf = FUNCTIONS.udf
@@ -106,23 +105,3 @@ _udf("Unicode::RFind", core.find_last, UINT64.optional, UTF8, UTF8, UINT64.optio
 _udf("Unicode::Normalize", partial(unicodedata.normalize, "NFC"), UTF8, UTF8)
 for _form in ("NFC", "NFD", "NFKC", "NFKD"):
     _udf(f"Unicode::Normalize{_form}", partial(unicodedata.normalize, _form), UTF8, UTF8)
-
-
-def _crc32c(data: bytes) -> int:
-    value = 0xFFFFFFFF
-    for byte in data:
-        value ^= byte
-        for _ in range(8):
-            value = value >> 1 ^ 0x82F63B78 * (value & 1)
-    return value ^ 0xFFFFFFFF
-
-
-def _md5(data: bytes) -> bytes:
-    return hashlib.md5(data, usedforsecurity=False).digest()
-
-
-_udf("Digest::Md5Raw", _md5, STRING, STRING)
-_udf("Digest::Md5Hex", lambda data: _md5(data).hex().encode(), STRING, STRING)
-_udf("Digest::Sha1", lambda data: hashlib.sha1(data, usedforsecurity=False).digest(), STRING, STRING)
-_udf("Digest::Sha256", lambda data: hashlib.sha256(data).digest(), STRING, STRING)
-_udf("Digest::Crc32c", _crc32c, UINT32, STRING)
