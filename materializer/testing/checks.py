@@ -20,10 +20,13 @@ from materializer.pipeline.inspection import inspect
 from materializer.pipeline.operations.explaining import Style, explain_view
 from materializer.pipeline.operations.validation import Report, report_of, validate
 from materializer.pipeline.tasks import background
+from materializer.testing.doubts import Doubt, Doubts
 from materializer.testing.files import Paths, find_migrations
 from materializer.testing.migrations import Migrator
-from materializer.testing.stand_in import OfflineContext, StandIn, lacking
-from materializer.testing.statements import tokens_of
+from materializer.testing.refusals import refusal_of
+from materializer.testing.stand_in import OfflineContext, StandIn
+from materializer.testing.tokens import name_of, tokens_of
+from materializer.testing.uses import Use, meet_doubts, not_checked, tables_used
 
 ConfigOrFile = Config | str | os.PathLike[str]
 
@@ -40,8 +43,8 @@ async def check(
         ignore: The codes of warnings and notes to leave out.
     """
     try:
-        async with _rehearsal(config, schema) as (context, of_migrations):
-            problems = (*of_migrations, *map(_without_local_paths, (await validate(context)).problems))
+        async with _rehearsal(config, schema) as rehearsal:
+            problems = rehearsal.with_own((await validate(rehearsal.context)).problems)
     except DefinitionError as error:
         problems = error.problems
     return report_of(problems).judged(strict=strict, ignore=ignore)
@@ -49,15 +52,32 @@ async def check(
 
 async def explain(config: ConfigOrFile, view: str, *, schema: Paths, style: Style = "tree") -> str:
     """What `Materializer.explain` would give once these migrations and `setup` have run."""
-    async with _rehearsal(config, schema) as (context, of_migrations):
+    async with _rehearsal(config, schema) as rehearsal:
         try:
-            return await explain_view(context, await context.definitions(), view, style)
+            return await explain_view(rehearsal.context, await rehearsal.context.definitions(), view, style)
         except DefinitionError as error:
-            raise DefinitionError([*of_migrations, *map(_without_local_paths, error.problems)]) from None
+            raise DefinitionError(rehearsal.with_own(error.problems)) from None
+
+
+@attrs.frozen
+class _Rehearsal:
+    """`problems` are those of the migrations and of `setup`."""
+
+    context: Context
+    problems: list[Problem]
+    doubts: Doubts
+    uses: list[Use]
+
+    def with_own(self, found: Iterable[Problem]) -> tuple[Problem, ...]:
+        """All there is to report, given what was found on the stand-in."""
+        sound = (problem for problem in found if not any(use.excuses(problem) for use in self.uses))
+        skipped = (doubt.problem for doubt in self.doubts.met if doubt.problem)
+        problems = (*self.problems, *skipped, *map(not_checked, self.uses), *sound)
+        return tuple(dict.fromkeys(map(_without_local_paths, problems)))
 
 
 @contextlib.asynccontextmanager
-async def _rehearsal(given: ConfigOrFile, schema: Paths) -> AsyncIterator[tuple[Context, list[Problem]]]:
+async def _rehearsal(given: ConfigOrFile, schema: Paths) -> AsyncIterator[_Rehearsal]:
     config = given if isinstance(given, Config) else Config.load(given, secrets=False)
     if config.definitions_table:
         raise ConfigError(f"The definitions are in the table {config.definitions_table}: pass --definitions instead")
@@ -69,11 +89,13 @@ async def _rehearsal(given: ConfigOrFile, schema: Paths) -> AsyncIterator[tuple[
         for view in definitions.views.values():
             if view.destination:
                 why = f"the migrations do not describe the DESTINATION {view.destination}"
-                elsewhere.doubts[elsewhere.path(view.name)] = why
+                elsewhere.doubts.add(elsewhere.path(view.name), Doubt(why))
         views = {db.path(view.name) for view in definitions.views.values() if not view.destination}
-        migrator = Migrator(db, functools.partial(_set_up, context, db, definitions), views)
+        used = tables_used(definitions, db.path)
+        migrator = Migrator(db, functools.partial(_set_up, context, db, definitions), views, used)
         await migrator.apply(migrations)
-        yield context, migrator.problems + await _set_up(context, db, definitions)
+        uses = await meet_doubts(db, definitions)
+        yield _Rehearsal(context, migrator.problems + await _set_up(context, db, definitions), db.doubts, uses)
 
 
 def _database_in(url: str | None) -> str | None:
@@ -105,14 +127,14 @@ async def _set_up(context: Context, db: StandIn, definitions: Definitions, table
                 raise
             except DatabaseError as error:
                 if error.status == "UNSUPPORTED":
-                    db.doubts[_subject(statement)] = lacking(error)
+                    db.doubts.add(_subject(statement), Doubt(refusal_of(error, ()).reason))
                 else:
                     message = f"the server refuses what `setup` would run: {error}\n{statement}"
-                    problems.append(_without_local_paths(Problem("query-refused", "error", position, message)))
+                    problems.append(Problem("query-refused", "error", position, message))
 
 
 def _subject(statement: str) -> str:
-    return tokens_of(statement)[2].strip("`")
+    return name_of(tokens_of(statement)[2])
 
 
 def _without_local_paths(problem: Problem) -> Problem:

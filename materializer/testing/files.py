@@ -6,17 +6,23 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import attrs
+import msgspec
 
+from materializer.config.files import read_definitions_file
 from materializer.errors import ConfigError
+from materializer.testing import changelogs, flyway
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _SQL = (".sql", ".yql")
-_FLYWAY_VERSION = re.compile(r"^V(\d+(?:[._]\d+)*)__")
+_NOT_YQL = (".go", ".java", ".py", ".xml", ".yaml", ".yml", ".json")
+_JOURNAL = "meta/_journal.json"
+# Some tools give each migration a numbered folder, with one of these in it.
+_IN_OWN_FOLDER = ("migration.sql", "up.sql")
 _UNDOES = re.compile(r"U\d[\d._]*__.*|.*\.(?i:(down|undo|rollback)\.[sy]ql)")
 _MAY_UNDO = re.compile(r"(?:(.*)([_-]))?(?:down|undo|rollback)(\.[sy]ql)")
 _NUMBERED = re.compile(r"V?\d.*")
-_INERT = re.compile(r".*(\.(md|txt|bak|orig)|~|_test\.go)", re.IGNORECASE)
+_INERT = re.compile(r".*(\.(md|txt|bak|orig|conf)|~|_test\.go)", re.IGNORECASE)
 
 
 @attrs.frozen
@@ -27,25 +33,44 @@ class Migrations:
     left_out: dict[Path, str]
 
 
+class _JournalEntry(msgspec.Struct):
+    tag: str
+
+
+class _Journal(msgspec.Struct):
+    """drizzle's list of migrations."""
+
+    entries: list[_JournalEntry]
+
+
 def find_migrations(schema: Paths, definitions: Path) -> Migrations:
-    """Folders come in the order in which they are first named, and the files of each in name order."""
+    """Folders come in the order in which they are first named, and the files of each in their tool's order."""
     paths = [Path(each) for each in ([schema] if isinstance(schema, str | os.PathLike) else schema)]
     by_folder: dict[Path, dict[str, Path]] = {}
     for file in (file for path in paths for file in _files_at(path)):
         by_folder.setdefault(file.parent.resolve(), {}).setdefault(file.name, file)
-    files = [
+    chosen = [
         named[name]
-        for named in by_folder.values()
-        for name in sorted(named, key=_order)
+        for folder, named in by_folder.items()
+        for name in _in_order(named, _journal(folder))
         if not _undoes(name, named) and named[name].resolve() != definitions
     ]
-    programs = [file for file in files if file.suffix == ".go"]
-    if len(programs) == len(files):
+    found = dict.fromkeys(file for each in flyway.in_order(chosen) for file in changelogs.files_of(each))
+    programs = [file for file in found if file.suffix.lower() in _NOT_YQL]
+    files = [file for file in found if file not in programs]
+    if not files:
         raise ConfigError("The schema names no migration file to apply: pass .sql files, or the folder that holds them")
     left_out = dict.fromkeys(programs, "it is not YQL")
     for folder in filter(Path.is_dir, paths):
         left_out |= _left_out(folder, by_folder, definitions)
-    return Migrations([file for file in files if file not in programs], left_out)
+    return Migrations(files, left_out)
+
+
+def read_migration(file: Path) -> str:
+    try:
+        return read_definitions_file(file)
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("definitions file", "migration file")) from None
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -55,10 +80,39 @@ def _files_at(path: Path) -> list[Path]:
         return [path]
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read the migrations at {path}: {getattr(error, 'strerror', error)}") from None
+    if journal := _journal(path):
+        return [path / name for name in journal]
     files = [path / name for name in names if _is_sql(name) and not (path / name).is_dir()]
+    for name in sorted(names, key=_order):
+        if (path / name).is_dir() and not name.startswith("."):
+            files += _files_inside(path / name)
     if not files:
-        raise ConfigError(f"the folder {path} holds no .sql or .yql file; the folders inside it are not searched")
+        raise ConfigError(f"the folder {path} holds no .sql or .yql file; name the folders inside it that do")
     return files
+
+
+def _files_inside(folder: Path) -> list[Path]:
+    """The files of an inner folder that their tool would find there. Flyway searches all the way down."""
+    files = [file for file in sorted(folder.rglob("*.sql")) if flyway.owns(file) and file.is_file()]
+    files = [file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
+    if _NUMBERED.fullmatch(folder.name):
+        files += [folder / name for name in _IN_OWN_FOLDER if (folder / name).is_file()]
+    return files
+
+
+def _journal(folder: Path) -> list[str]:
+    """The names of the files that drizzle runs, in its order. It is empty if the folder is not drizzle's."""
+    path = folder / _JOURNAL
+    if not path.is_file():
+        return []
+    try:
+        return [f"{entry.tag}.sql" for entry in msgspec.json.decode(read_migration(path), type=_Journal).entries]
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{path} is not a journal of drizzle's: {error}") from None
+
+
+def _in_order(names: Collection[str], journal: list[str]) -> list[str]:
+    return [name for name in journal if name in names] + sorted(set(names).difference(journal), key=_order)
 
 
 def _is_sql(name: str) -> bool:
@@ -81,7 +135,8 @@ def _left_out(top: Path, named: Mapping[Path, Collection[str]], definitions: Pat
         if folder == top:
             applied = named.get(top.resolve(), ())
             others = (name for name in names if name not in applied and not _INERT.fullmatch(name))
-            found |= {top / name: "it is not YQL" for name in others if _NUMBERED.fullmatch(name)}
+            programs = (name for name in others if _NUMBERED.fullmatch(name) and not _is_sql(name))
+            found |= {top / name: "it is not YQL" for name in programs}
         elif folder.resolve() not in named:
             files = (folder / name for name in names if _is_sql(name) and not _undoes(name, names))
             if file := next((each for each in files if each.resolve() != definitions), None):
@@ -90,8 +145,6 @@ def _left_out(top: Path, named: Mapping[Path, Collection[str]], definitions: Pat
     return found
 
 
-def _order(name: str) -> tuple[bool, list[str | int], str]:
-    """Migration tools run 2_a.sql before 10_b.sql. Flyway runs V1__a, then V1.1__b or V1_1__b, and R__c last."""
-    plain = _FLYWAY_VERSION.sub(lambda match: f"V{match[1].replace('_', '.')} ", name)
-    pieces = [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", plain))]
-    return name.startswith("R__"), pieces, name
+def _order(name: str) -> tuple[list[str | int], str]:
+    """Migration tools run 2_a.sql before 10_b.sql."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))], name

@@ -1,14 +1,13 @@
-"""The local server in the place of the user's databases, which owns up to what it does not know."""
+"""The local server in the place of a database, with a record of where the two may differ."""
 
-import contextlib
 import itertools
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Awaitable
+from typing import Any, TypeVar, cast
 
 from anyio.abc import TaskGroup
 
 from materializer.config import Config
-from materializer.database import Database, Rows, Topic
+from materializer.database import Database, Rows, Topic, TransientError
 from materializer.database.queries import NO_VALUES, Values
 from materializer.errors import DatabaseError
 from materializer.metrics import Metrics
@@ -17,81 +16,119 @@ from materializer.pipeline.inspection import NotChecked
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query
 from materializer.rebuild.owner import Rebuilder
-from materializer.testing.statements import tokens_of
+from materializer.testing.doubts import Doubts
+from materializer.testing.refusals import Kind, Refusal, refusal_of, respellings
+from materializer.testing.tokens import Tokens, name_of, text_of, tokens_of
+
+T = TypeVar("T")
 
 
-def lacking(error: DatabaseError) -> str:
-    """The reason of an UNSUPPORTED, as a clause."""
-    return str(error).removeprefix("UNSUPPORTED: ").replace("The local", "the local", 1)
+def tables_read(tokens: Tokens) -> list[str]:
+    return [name_of(token) for before, token in itertools.pairwise(tokens) if before.upper() in ("FROM", "JOIN")]
 
 
 class StandIn:
-    """Answers as a `Database` does. `real_name` is the path of the database that it stands for, if that is known.
-
-    `doubts` says, by path, why a table or a feed may differ from the real one, and `blind` why any may.
-    """
+    """Answers as a `Database` does. `real_name` is the path of the database that it stands for, if that is known."""
 
     def __init__(self, local: Database, real_name: str | None) -> None:
-        self._local = local
-        self._real_name = real_name
-        self.doubts: dict[str, str] = {}
-        self.blind: str | None = None
+        self.local = local
+        self.real_name = real_name
+        self.doubts = Doubts()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._local, name)
+        return getattr(self.local, name)
 
     def path(self, name: str) -> str:
-        if self._real_name and f"{name}/".startswith(f"{self._real_name}/"):
-            return self._local.name + name.removeprefix(self._real_name)
-        return self._local.path(name)
+        if self.real_name and f"{name}/".startswith(f"{self.real_name}/"):
+            return self.local.name + name.removeprefix(self.real_name)
+        return self.local.path(name)
 
     def foreign(self, path: str) -> str | None:
         """Why an absolute path has no place here, if it has none."""
-        if f"{path}/".startswith(f"{self._local.name}/"):
+        if f"{path}/".startswith(f"{self.local.name}/"):
             return None
-        if self._real_name:
-            return f"{path} is outside the database {self._real_name}"
+        if self.real_name:
+            return f"{path} is outside the database {self.real_name}"
         return f"{path} is absolute, and no URL says which part is the database (pass --url: it is not connected to)"
 
-    def doubt(self, path: str) -> str | None:
-        return self.foreign(path) or self.doubts.get(path) or self.blind
-
     async def describe_table(self, name: str, *, stats: bool = False, timeout: float = 30) -> Table | None:
-        if why := self.doubt(self.path(name)):
-            raise NotChecked(why)
-        return await self._local.describe_table(name, stats=stats, timeout=timeout)
+        self._require_known(self.path(name))
+        return await self.local.describe_table(name, stats=stats, timeout=timeout)
 
     async def describe_topic(
         self, table: str, feed: str, consumer: str | None = None, *, timeout: float = 30
     ) -> Topic | None:
-        if why := self.doubt(self.path(f"{table}/{feed}")):
-            raise NotChecked(why)
-        return await self._local.describe_topic(table, feed, consumer, timeout=timeout)
+        self._require_known(self.path(table))
+        if doubt := self.doubts.tables[self.path(table)].feeds.get(feed):
+            raise NotChecked(self.doubts.meet(doubt))
+        return await self.local.describe_topic(table, feed, consumer, timeout=timeout)
 
     async def read(self, query: Query, values: Values = NO_VALUES, *, timeout: float = 30) -> list[Rows]:
-        with self._owning_up(query):
-            return await self._local.read(query, values, timeout=timeout)
+        self._require_known_sources(query)
+        return await self._answer(query, self.local.read(query, values, timeout=timeout))
 
     async def explain(self, query: Query, *, timeout: float = 30) -> str:
-        with self._owning_up(query):
-            return await self._local.explain(query, timeout=timeout)
+        self._require_known_sources(query)
+        return await self._answer(query, self.local.explain(query, timeout=timeout))
 
-    @contextlib.contextmanager
-    def _owning_up(self, query: Query) -> Iterator[None]:
-        # A subquery may read any table.
-        for before, token in itertools.pairwise(tokens_of(query.text)):
-            path = self._local.path(token.strip("`"))
-            if before.upper() in ("FROM", "JOIN") and (why := self.doubts.get(path) or self._absolute(path)):
-                raise NotChecked(why)
+    async def attempt(self, tokens: Tokens, *, compile_only: bool = False) -> Refusal | None:
+        """Runs a schema statement, or only compiles it. Returns None if the local server accepts it."""
+        text = f"{text_of(tokens)}\n;"
         try:
-            yield
-        except DatabaseError as error:
-            if error.status == "UNSUPPORTED":
-                raise NotChecked(lacking(error)) from error
+            await (self.local.explain(Query(text), timeout=600) if compile_only else self.local.ddl(text, timeout=600))
+        except TransientError:
             raise
+        except DatabaseError as error:
+            return await self._judged(error, tokens)
+        return None
 
-    def _absolute(self, path: str) -> str | None:
-        return self.foreign(path) and f"an expression reads {path} by its absolute path"
+    async def _judged(self, error: DatabaseError, tokens: Tokens) -> Refusal:
+        """Text that cannot be parsed has a typo if it can once a keyword is spelt right."""
+        refusal = refusal_of(error, tokens)
+        for meant, respelt in respellings(tokens) if refusal.is_of_syntax else ():
+            try:
+                await self.local.explain(Query(text_of(respelt)))
+            except TransientError:
+                raise
+            except DatabaseError as other:
+                if not refusal_of(other, respelt).is_mistake:
+                    continue
+            return Refusal(Kind.BROKEN, f"{error}. Did you mean {meant}?")
+        return refusal
+
+    def _require_known(self, path: str) -> None:
+        if why := self.foreign(path):
+            raise NotChecked(why)
+        if doubt := self.doubts.tables[path].whole:
+            raise NotChecked(self.doubts.meet(doubt))
+
+    def _require_known_sources(self, query: Query) -> None:
+        # A subquery may read any table.
+        for path in map(self.local.path, tables_read(tokens_of(query.text))):
+            if self.foreign(path):
+                raise NotChecked(f"an expression reads {path} by its absolute path")
+            self._require_known(path)
+
+    async def _answer(self, query: Query, answer: Awaitable[T]) -> T:
+        try:
+            return await answer
+        except TransientError:
+            raise
+        except DatabaseError as error:
+            tokens = tokens_of(query.text)
+            refusal = await self._judged(error, tokens)
+            if not refusal.is_mistake:
+                raise NotChecked(refusal.reason) from error
+            self._require_known_columns(tokens)
+            raise DatabaseError(refusal.detail, error.status) from error
+
+    def _require_known_columns(self, tokens: Tokens) -> None:
+        """The type that stands in for an unknown one may be the cause of a refusal."""
+        names = set(map(name_of, tokens))
+        for path in map(self.local.path, tables_read(tokens)):
+            for column, doubt in self.doubts.tables[path].columns.items():
+                if column in names:
+                    raise NotChecked(self.doubts.meet(doubt))
 
 
 class OfflineContext(Context):

@@ -1,24 +1,25 @@
-"""A migration file's text, split into the statements of its Up half."""
+"""A migration file's text, split into the statements that its tool would run on the way up."""
 
 import bisect
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 import attrs
 
 from materializer.errors import Position
+from materializer.testing import liquibase
+from materializer.testing.tokens import PLACEHOLDER, TOKEN, Tokens, spaced, tokens_of
 
-_TOKEN = re.compile(
-    r"""(?P<space>\s+|--[^\n]*|/\*.*?\*/)
-    |`(?:[^`\\]|\\.|``)*`|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:@@.*?@@)+@?
-    |(?P<unclosed>/\*|@@|[`'"])
-    |\$?\w+|.""",
-    re.VERBOSE | re.DOTALL,
-)
 _GOOSE = re.compile(r"--\s*\+goose\s+(.*)", re.IGNORECASE)
-_OTHER_TOOLS_DOWN = re.compile(r"--\s*(\+migrate\s+|migrate:)down\b", re.IGNORECASE)
-_DIRECTIVES = ("up", "down", "statementbegin", "statementend", "no transaction", "envsub on", "envsub off")
-_VARIABLE = re.compile(r"\$[{A-Za-z_]")
+_GOOSE_DIRECTIVES = ("up", "down", "statementbegin", "statementend", "no transaction", "envsub on", "envsub off")
+_GOOSE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
+_DOWN = re.compile(r"--\s*(\+migrate\s+|migrate:)down\b|---- create above / drop below ----", re.IGNORECASE)
+_UP = re.compile(r"^--\s*(\+migrate\s+|migrate:)up\b", re.IGNORECASE | re.MULTILINE)
+_BREAKPOINT = re.compile(r"-->\s*statement-breakpoint")
+_LINE_END = r"(?=[ \t]*(--.*)?$)"
+_GO = re.compile(rf"GO([ \t]+\d+)?[ \t]*;?{_LINE_END}", re.IGNORECASE | re.MULTILINE)
+_BLOCK_STARTS = (("DO", "BEGIN"), ("DEFINE", "ACTION"), ("DEFINE", "SUBQUERY"))
+_BLOCK_ENDS = (("END", "DO"), ("END", "DEFINE"))
 
 
 class Unreadable(Exception):
@@ -29,107 +30,178 @@ class Unreadable(Exception):
 
 @attrs.frozen
 class Statement:
-    """`pieces` are its tokens with the white space and comments between them.
-
-    Statements with the same `query` are sent together, so they share PRAGMAs. A `templated` one holds a variable that
-    goose takes from the environment.
-    """
+    """Statements with the same `query` are sent together, so they share PRAGMAs. An `optional` one may fail."""
 
     position: Position
-    pieces: tuple[str, ...]
-    tokens: tuple[str, ...]
+    tokens: Tokens
     query: int
-    templated: bool
-
-    @property
-    def words(self) -> list[str]:
-        return [token.upper() for token in self.tokens]
+    optional: bool
 
 
-def tokens_of(text: str) -> list[str]:
-    return [match[0] for match in _TOKEN.finditer(text) if not match["space"]]
-
-
-def split(text: str, file: str) -> list[Statement]:
-    return _Splitter(re.sub(r"\r\n?", "\n", text), file).run()
+def split(
+    text: str, file: str, environment: Mapping[str, str] | None = None, properties: dict[str, str] | None = None
+) -> list[Statement]:
+    """Placeholders are filled from `environment` and Liquibase's `properties`, to which the file's own are added."""
+    text = re.sub(r"\r\n?", "\n", text)
+    return _Splitter(text, file, environment or {}, {} if properties is None else properties).run()
 
 
 class _Splitter:
-    def __init__(self, text: str, file: str) -> None:
-        self._text, self._file = text, file
+    def __init__(self, text: str, file: str, environment: Mapping[str, str], properties: dict[str, str]) -> None:
+        self._text = text
+        self._file = file
+        self._environment = environment
+        self._properties = properties
         self._lines = text.split("\n")
         self._starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._offset = 0
         self._statements: list[Statement] = []
-        self._pending: list[re.Match[str]] = []
-        self._query = self._depth = 0
-        self._is_goose = self._envsub = False
-        self._block: Position | None = None
+        self._query = 0
+        # The statement that is being read.
+        self._tokens: list[str] = []
+        self._start = 0
+        self._space = ""
+        self._open_blocks = 0
+        self._open_parentheses = 0
+        # What the directives so far have said.
+        self._is_liquibase = bool(liquibase.HEADER.match(text))
+        self._is_goose = False
+        self._envsub = False
+        self._goose_block: Position | None = None
+        self._delimiter: str | None = None
+        self._optional = False
+
+    def run(self) -> list[Statement]:
+        while match := TOKEN.match(self._text, self._offset):
+            self._offset = match.end()
+            if match["unclosed"]:
+                raise Unreadable(self._position(match.start()), f"this {match[0]} is never closed")
+            if match["space"]:
+                self._space += match[0]
+                if match[0].startswith("--"):
+                    self._comment(match[0], self._position(match.start()))
+            elif end := self._separator_end(match):
+                self._offset = end
+                self._end_query()
+            elif match[0] == ";" and self._open_blocks <= 0:
+                self._end_statement()
+            else:
+                self._add(match)
+        self._end_statement()
+        if self._goose_block:
+            raise Unreadable(self._goose_block, "this StatementBegin has no StatementEnd")
+        return self._statements
 
     def _position(self, offset: int) -> Position:
         line = bisect.bisect_right(self._starts, offset)
         return Position(self._file, line, offset - self._starts[line - 1] + 1, self._lines[line - 1])
 
-    def run(self) -> list[Statement]:
-        previous = ""
-        for match in self._up_half():
-            word = match[0].upper()
-            if match["space"]:
-                self._pending += [match] * bool(self._pending)
-                continue
-            if word == ";" and self._depth <= 0:
-                self._finish()
-            else:
-                # Lambdas, actions and loops have semicolons inside.
-                opens = word == "{" or (previous, word) in (
-                    ("DO", "BEGIN"),
-                    ("DEFINE", "ACTION"),
-                    ("DEFINE", "SUBQUERY"),
-                )
-                closes = word == "}" or (previous == "END" and word in ("DO", "DEFINE"))
-                self._depth += opens - closes
-                self._pending.append(match)
-            previous = word
-        self._finish()
-        if self._block:
-            raise Unreadable(self._block, "this StatementBegin has no StatementEnd")
-        return self._statements
+    def _starts_line(self, at: Position) -> bool:
+        return not at.source_line[: at.column - 1].strip()
 
-    def _up_half(self) -> Iterator[re.Match[str]]:
-        for match in _TOKEN.finditer(self._text):
-            if match["unclosed"]:
-                raise Unreadable(self._position(match.start()), f"this {match[0]} is never closed")
-            if _OTHER_TOOLS_DOWN.match(match[0]) and self._position(match.start()).column == 1:
-                return
-            goose = _GOOSE.fullmatch(match[0])
-            if not goose or (at := self._position(match.start())).source_line.strip() != match[0].strip():
-                yield match
-                continue
-            directive = " ".join(goose[1].lower().split())
-            if directive not in _DIRECTIVES:
-                raise Unreadable(at, f"goose has no annotation {goose[1].strip()}")
-            if directive == "down":
-                if not self._is_goose:
-                    raise Unreadable(at, "goose needs `-- +goose Up` before `-- +goose Down`")
-                return
-            self._obey(directive, at)
+    def _separator_end(self, token: re.Match[str]) -> int | None:
+        """Where the separator ends, if the token begins one. Inside parentheses, `go` is a column's name."""
+        start = token.start()
+        if self._open_parentheses > 0:
+            return None
+        if (go := _GO.match(self._text, start)) and self._starts_line(self._position(start)):
+            return go.end()
+        mark = self._delimiter
+        if mark and mark != ";" and (token[0] == mark or not mark.isalnum()):
+            found = re.compile(re.escape(mark) + _LINE_END, re.MULTILINE).match(self._text, start)
+            return found.end() if found else None
+        return None
 
-    def _obey(self, directive: str, at: Position) -> None:
-        if directive.startswith("envsub"):
-            self._envsub = directive == "envsub on"
-        elif directive != "no transaction":
-            if (directive == "statementend") != bool(self._block):
-                raise Unreadable(at, "StatementBegin and StatementEnd must come in pairs")
-            self._finish()
-            self._is_goose = True
-            self._block = at if directive == "statementbegin" else None
+    def _add(self, match: re.Match[str]) -> None:
+        word = match[0].upper()
+        pair = (self._tokens[-1].upper() if self._tokens else "", word)
+        # Lambdas, actions and loops have semicolons inside.
+        self._open_blocks += (word == "{" or pair in _BLOCK_STARTS) - (word == "}" or pair in _BLOCK_ENDS)
+        self._open_parentheses += (word == "(") - (word == ")")
+        if not self._tokens:
+            self._start = match.start()
+            self._space = ""
+        if "$" in word:
+            self._tokens += tokens_of(self._space + self._filled(match[0]))
+        else:
+            self._tokens.append(spaced(match[0], self._space))
+        self._space = ""
+
+    def _filled(self, token: str) -> str:
+        if self._envsub:
+            token = _GOOSE_VARIABLE.sub(r"${\1}", token)
+        return PLACEHOLDER.sub(lambda found: self._value(found[1], found[0]), token)
+
+    def _value(self, name: str, unknown: str) -> str:
+        if self._envsub:
+            return self._environment.get(re.split(r"[:?-]", name)[0], unknown)
+        if self._is_liquibase:
+            return self._environment.get(name, self._properties.get(name, unknown))
+        return self._environment.get(f"FLYWAY_PLACEHOLDERS_{name.upper()}", unknown)
+
+    def _end_statement(self) -> None:
+        if self._tokens:
+            position = self._position(self._start)
+            self._statements.append(Statement(position, tuple(self._tokens), self._query, self._optional))
+        self._tokens = []
+        self._open_blocks = self._open_parentheses = 0
+        if self._delimiter == ";" or (self._is_goose and not self._goose_block):
             self._query += 1
 
-    def _finish(self) -> None:
-        if self._pending:
-            tokens = tuple(match[0] for match in self._pending if not match["space"])
-            pieces = tuple(match[0] for match in self._pending)
-            templated = self._envsub and bool(_VARIABLE.search("".join(tokens)))
-            position = self._position(self._pending[0].start())
-            self._statements.append(Statement(position, pieces, tokens, self._query, templated))
-        self._pending, self._depth = [], 0
-        self._query += self._is_goose and not self._block
+    def _end_query(self) -> None:
+        self._end_statement()
+        self._query += 1
+
+    def _skip_to(self, line: re.Pattern[str]) -> None:
+        found = line.search(self._text, self._offset)
+        self._offset = found.start() if found else len(self._text)
+
+    def _comment(self, comment: str, at: Position) -> None:
+        if _BREAKPOINT.match(comment):
+            self._end_query()
+        elif not self._starts_line(at):
+            return
+        elif self._is_liquibase:
+            self._liquibase(comment, at)
+        elif goose := _GOOSE.fullmatch(comment):
+            self._goose(goose[1].strip(), at)
+        elif _DOWN.match(comment):
+            self._end_query()
+            self._skip_to(_UP)
+
+    def _goose(self, written: str, at: Position) -> None:
+        directive = " ".join(written.lower().split())
+        if directive not in _GOOSE_DIRECTIVES:
+            raise Unreadable(at, f"goose has no annotation {written}")
+        if directive == "down":
+            if not self._is_goose:
+                raise Unreadable(at, "goose needs `-- +goose Up` before `-- +goose Down`")
+            self._offset = len(self._text)
+        elif directive.startswith("envsub"):
+            self._envsub = directive == "envsub on"
+        elif directive != "no transaction":
+            if (directive == "statementend") != bool(self._goose_block):
+                raise Unreadable(at, "StatementBegin and StatementEnd must come in pairs")
+            self._end_query()
+            self._is_goose = True
+            self._goose_block = at if directive == "statementbegin" else None
+
+    def _liquibase(self, comment: str, at: Position) -> None:
+        if liquibase.CHANGESET.match(comment):
+            self._end_query()
+            changeset = liquibase.changeset_of(comment)
+            self._delimiter = changeset.delimiter
+            self._optional = changeset.optional
+            if not changeset.runs:
+                self._skip_to(liquibase.NEXT_CHANGESET)
+        elif liquibase.SKIPPING_PRECONDITIONS.match(comment):
+            self._optional = True
+        elif liquibase.PROPERTY.match(comment):
+            for name, value in liquibase.property_of(comment).items():
+                self._properties.setdefault(name, value)  # The first definition holds.
+        elif ignored := liquibase.IGNORE_LINES.match(comment):
+            if not ignored[1].isdigit():
+                self._skip_to(liquibase.END_OF_IGNORED)
+            else:
+                resumes = at.line + int(ignored[1])
+                self._offset = self._starts[resumes] if resumes < len(self._starts) else len(self._text)

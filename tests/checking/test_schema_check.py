@@ -103,13 +103,18 @@ async def test_the_options_work_against_a_database_too(world, cli, project):
 @pytest.mark.parametrize(
     "migration",
     [
-        NO_TYPE,
-        "ALTER TABLE customers ADD COLUMN rate Double (DEFAULT 5.0, NOT NULL);",
-        "ALTER TABLE customers ADD COLUMN rate Double COMPRESSION(algorithm=lz4);",
-        "ALTER TABLE customers ALTER COLUMN name SET NOT NULL;",
         "DROP TABLE customers; CREATE VIEW customers WITH (security_invoker = TRUE) AS SELECT * FROM orders;",
-        "DROP TABLE customers; CREATE TABLE n (a PgText, PRIMARY KEY (a)); ALTER TABLE n RENAME TO customers;",
-        f"{NO_TYPE} ALTER TABLE customers ADD INDEX i GLOBAL ON (x);",
+        "DROP TABLE customers; CREATE TABLE n (PRIMARY KEY (a)) AS SELECT 1 AS a; ALTER TABLE n RENAME TO customers;",
+        "DROP TABLE customers; CREATE EXTERNAL TABLE customers (id Int64) WITH (DATA_SOURCE = 's', LOCATION = 'l');",
+        "DROP TABLE customers; CREATE ASYNC REPLICATION r FOR `/far/people` AS customers WITH (ENDPOINT = 'e');",
+        "--!syntax_pg\nALTER TABLE ONLY public.customers DROP COLUMN name;",
+        "DROP TABLE `/Root/shop/customers`;",
+        "ALTER TABLE IF EXISTS customers DROP COLUMN name;",
+        "ALTER TABLE main.customers DROP COLUMN name;",
+        "DROP TABLE other, customers;",
+        "DROP TABLE customers; CREATE MATERIALIZED VIEW customers AS SELECT * FROM orders;",
+        "PRAGMA TablePathPrefix('/Root/${stage}'); DROP TABLE customers;",
+        "ALTER TABLE ${prefix}customers DROP COLUMN name;",
         f"DEFINE ACTION $a() AS {DROP_NAME} END DEFINE; DO $a();",
     ],
 )
@@ -142,7 +147,7 @@ async def test_other_tables_are_still_checked(checked):
     ],
 )
 async def test_an_unsupported_statement_that_no_view_depends_on_hides_nothing(checked, migration):
-    assert set(places(await checked(migration + DROP_NAME))) == {NAME_IS_GONE, HERE}
+    assert places(await checked(migration + DROP_NAME)) == [NAME_IS_GONE]
 
 
 async def test_an_unsupported_feed_is_not_taken_for_the_one_that_setup_would_add(checked):
@@ -153,10 +158,9 @@ async def test_an_unsupported_feed_is_not_taken_for_the_one_that_setup_would_add
 @pytest.mark.parametrize(
     "migration",
     [
-        "-- +goose Up\n-- +goose ENVSUB ON\nDROP TABLE `${NAME}`;",
+        "-- +goose Up\n-- +goose ENVSUB ON\nDROP TABLE `${TABLE_TO_DROP}`;",
         "$t = 'customers'; DROP TABLE $t;",
-        "--!syntax_pg\nDROP TABLE customers;",
-        "DROP TABLE `/Root/shop/customers`;",
+        "RESTORE nightly;",
     ],
 )
 async def test_a_statement_that_may_touch_any_table_leaves_all_unknown(checked, migration):
@@ -186,7 +190,7 @@ async def test_an_unsupported_expression_cannot_hide_a_dropped_column(checked):
 async def test_a_subquery_on_an_unknown_table(checked):
     definitions = DEFINITIONS.replace("o.status", "#[ o.id IN (SELECT a FROM n) ]#")
     verdict = await checked("CREATE TABLE n (a PgInt8, PRIMARY KEY (a));", definitions, ignore="unwatched-subquery")
-    assert places(verdict) == [HERE, ("not-checked", "views.sql:3")]
+    assert set(places(verdict)) == {HERE, ("not-checked", "views.sql:3")}
 
 
 async def test_neither_the_database_nor_a_destination_is_connected_to(project, world):
