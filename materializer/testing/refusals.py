@@ -18,7 +18,11 @@ _UNKNOWN_WORD = re.compile(
     r"|(\w+)(?:: unknown option| reset is not supported)"
 )
 _UNKNOWN_FUNCTION = re.compile(r"Unknown builtin: (\w+)")
-_UNKNOWN_FORM = re.compile(r"Invalid type: |takes no parameters|named argument is not allowed|Expected TTL = ")
+_UNKNOWN_FORM = re.compile(
+    r"Invalid type: |takes no parameters|Expected TTL = "
+    # The local server's functions may lack optional parameters.
+    r"|named argument is not allowed|unexpected keyword argument|too many positional arguments"
+)
 _LACKS_OPERAND = re.compile(r"(?<![^ ])(?<!\. )([-+/%=|&^]|AND|OR) (?=[),;] |$)")
 _LACKS_ITEM = re.compile(r"(?<![^ ]), , ")
 

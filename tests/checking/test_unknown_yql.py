@@ -199,6 +199,8 @@ async def test_a_mistake_in_a_migration_is_an_error(checked, migration, words):
         "Likely(o.id > 1)",
         "Compress::Gzip(o.status, 5)",
         "String::SplitToList(o.status, ',', TRUE AS SkipEmpty)[0]",
+        "ListSort([1, 2], ($x) -> (-$x))[0]",
+        "DateTime::Format('%Y', TRUE AS AlwaysWriteFractionalSeconds)(Date('2020-01-01'))",
         "{'a': 1}[o.status]",
         "FormatType(Callable<(Int32)->Int32>)",
     ],
@@ -241,4 +243,10 @@ async def test_a_file_with_go_for_semicolons_a_cast_default_and_a_topic(tmp_path
         CREATE ASYNC MATERIALIZED VIEW v AS SELECT t.id AS id, t.kind AS kind FROM t AS t;
         CREATE ASYNC HANDLER h PROCESS v, INPUT t CHANGEFEED f AS STREAM;"""
     report = await check(Config(definitions=definitions), schema=tmp_path, strict=True)
+    assert (report.problems, report.complete) == ((), True)
+
+
+async def test_common_yson_and_digest_functions_are_checked_in_full(checked):
+    outputs = "#[ Yson::ConvertTo(o.doc, Optional<Int64>) ]# AS n, #[ Digest::CityHash(o.status) % 4 ]#"
+    report = await checked("ALTER TABLE orders ADD COLUMN doc Json;", DEFINITIONS.replace("o.status", outputs))
     assert (report.problems, report.complete) == ((), True)
