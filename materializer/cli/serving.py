@@ -71,7 +71,9 @@ async def run(config: Config, handlers: tuple[str, ...], cluster: bool, health: 
 @click.option(
     "--cdc-delay", type=seconds, metavar="SECONDS", default=0.05, show_default=True, help="Seconds that feeds lag."
 )
-def dev_server(port: int, data: str | None, cdc_delay: float) -> None:
+@click.option("--feed-quota", is_flag=True, help="Limit a feed's partition to 1 MiB/s, as YDB does.")
+@click.option("--expire-rows", is_flag=True, help="Delete the rows that have outlived their table's TTL.")
+def dev_server(port: int, data: str | None, cdc_delay: float, feed_quota: bool, expire_rows: bool) -> None:
     """Serve a local stand-in for YDB. Not for production.
 
     It listens on 127.0.0.1, has the database /local, and prints its URL once it is ready.
@@ -80,7 +82,7 @@ def dev_server(port: int, data: str | None, cdc_delay: float) -> None:
 
     async def serve() -> None:
         try:
-            async with LocalServer(port, data, cdc_delay) as server:
+            async with LocalServer(port, data, cdc_delay, feed_quota=feed_quota, expire_rows=expire_rows) as server:
                 click.echo(server.url)
                 await anyio.sleep_forever()
         except StartError as error:

@@ -3,8 +3,11 @@
 import hmac
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
+
+import jwt
 
 from materializer.localdb.disk import Disk
 from materializer.localdb.namespace import DEFAULT_OWNER, Namespace
@@ -13,6 +16,9 @@ from materializer.localdb.rights import Right, restricted_user
 from materializer.localdb.status import Status, YdbError
 
 _SPACE = "access"
+_ALGORITHM = "HS256"
+_LOCKOUT_FAILURES = 4
+_LOCKOUT_SECONDS = 3600
 
 
 def is_our_database(name: str) -> bool:
@@ -20,7 +26,7 @@ def is_our_database(name: str) -> bool:
 
 
 class Access:
-    """Tokens are signed, not stored, so that like YDB's they stay good over a restart.
+    """Tokens are JWTs, whose expiry the SDK reads. They are not stored, so like YDB's they stay good over a restart.
 
     YDB answers a bad password with UNAUTHORIZED in the reply, but a bad token or database with the gRPC status
     UNAUTHENTICATED (`ydb/core/grpc_services`: `rpc_login.cpp`, `grpc_request_proxy.cpp`).
@@ -30,6 +36,8 @@ class Access:
         self._namespace = namespace
         self._options = options
         self._disk = disk
+        self._changed_passwords: dict[str, str] = {}
+        self._failures: defaultdict[str, list[float]] = defaultdict(list)  # when each wrong password in a row came
         self._key = disk.get(_SPACE, b"key") or b""
         if not self._key:
             self.void_tokens()
@@ -38,14 +46,25 @@ class Access:
         self._key = secrets.token_bytes(32)
         self._disk.put(_SPACE, b"key", self._key)
 
+    def change_password(self, user: str, password: str) -> None:
+        if user not in (self._options.users or {}):
+            raise ValueError(f"The local server has no user {user!r}")
+        self._changed_passwords[user] = password
+
     def login(self, user: str, password: str) -> str:
-        expected = (self._options.users or {}).get(user)
+        expected = self._changed_passwords.get(user, (self._options.users or {}).get(user))
         if expected is None:
             raise YdbError(Status.UNAUTHORIZED, "Invalid user")
+        failures = self._failures[user]
+        if failures and time.monotonic() - failures[-1] > _LOCKOUT_SECONDS:
+            failures.clear()
+        if len(failures) >= _LOCKOUT_FAILURES:
+            raise YdbError(Status.UNAUTHORIZED, f"User {user} login denied: too many failed password attempts")
         if not hmac.compare_digest(password.encode(), expected.encode()):
+            failures.append(time.monotonic())
             raise YdbError(Status.UNAUTHORIZED, "Invalid password")
-        claims = f"{user.encode().hex()}:{time.time() + self._options.token_seconds}"
-        return f"{claims}:{self._sign(claims)}"
+        failures.clear()
+        return jwt.encode({"sub": user, "exp": time.time() + self._options.token_seconds}, self._key, _ALGORITHM)
 
     def admit(self, method: str, headers: Mapping[str, Any]) -> str:
         """Name the user who makes a call, whose rights then hold for the rest of the task, or refuse the call."""
@@ -66,13 +85,11 @@ class Access:
             return DEFAULT_OWNER
         if not token:
             raise YdbError(Status.UNAUTHENTICATED, "Access denied without user token")
-        claims, _, signature = token.rpartition(":")
-        if not hmac.compare_digest(signature.encode(), self._sign(claims).encode()):
-            raise YdbError(Status.UNAUTHENTICATED, "Invalid token")
-        user, _, expiry = claims.partition(":")
-        if float(expiry) <= time.time():
+        try:
+            # The library would round the expiry down to a second, and tests give tokens less than that.
+            claims = jwt.decode(token, self._key, [_ALGORITHM], options={"verify_exp": False})
+        except jwt.InvalidTokenError:
+            raise YdbError(Status.UNAUTHENTICATED, "Invalid token") from None
+        if claims["exp"] <= time.time():
             raise YdbError(Status.UNAUTHENTICATED, "Token is expired")
-        return bytes.fromhex(user).decode()
-
-    def _sign(self, claims: str) -> str:
-        return hmac.digest(self._key, claims.encode(), "sha256").hex()
+        return str(claims["sub"])

@@ -28,7 +28,7 @@ class Options:
     data: Path | None = None
     cdc_delay: float = attrs.field(default=0.05, validator=validators.ge(0))
     barrier_interval: float | None = attrs.field(default=None, validator=validators.optional(validators.ge(0.001)))
-    partitions: int = attrs.field(default=3, validator=validators.ge(1))
+    partitions: int | None = attrs.field(validator=validators.optional(validators.ge(1)))
     require_declare: bool = False
     seed: int = 0
     users: Mapping[str, str] | None = attrs.field(default=None, repr=False)
@@ -37,6 +37,8 @@ class Options:
     join_limit_bytes: int | None = attrs.field(validator=validators.optional(validators.ge(1)))
     check_rights: bool = False
     admins: Collection[str] = ()
+    feed_quota: bool = False
+    expire_rows: bool = False
 
     def __attrs_post_init__(self) -> None:
         if self.check_rights and not self.users:

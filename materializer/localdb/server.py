@@ -5,6 +5,7 @@ start, so whatever they hold (sessions, open transactions) is lost with the conn
 class as `rpc.py` describes, give it the parts of the state that it needs, and add it to the router there.
 """
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -33,6 +34,7 @@ from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import StartError
 from materializer.localdb.stream_faults import Faults
 from materializer.localdb.tables.catalog import Catalog
+from materializer.localdb.tables.expiry import expire_rows_forever
 from materializer.localdb.tables.sessions import Sessions
 from materializer.localdb.tables.transaction import Transactions
 from materializer.localdb.topics.broker import Broker
@@ -73,7 +75,8 @@ class LocalServer:
         data: A folder that keeps the database; without one it lives in memory.
         cdc_delay: A change reaches its feed after 1 to 1.5 times this many seconds, depending on the partition.
         barrier_interval: Seconds between barriers on feeds that have them, in place of the feed's own interval.
-        partitions: How many partitions a feed has unless its DDL says.
+        partitions: How many partitions the feed of a one-shard table has unless its DDL says. None means one for
+            each shard, as in YDB.
         require_declare: Refuse parameters without DECLARE, as YDB 24.4 does.
         seed: Seeds all that is random: delays, the order of rows, random faults.
         users: Passwords by user name. If given, every call needs a token from a login.
@@ -82,6 +85,8 @@ class LocalServer:
         join_limit_bytes: The most that the left side of a look-up join may hold, as before YDB 25.4. None is no limit.
         check_rights: Enforce owners and permissions. It needs `users`.
         admins: The users who then have every right.
+        feed_quota: Let a feed's partition take 1 MiB/s, and refuse a table's writers while too many changes wait.
+        expire_rows: Delete the rows that have outlived their table's TTL.
     """
 
     def __init__(
@@ -90,7 +95,7 @@ class LocalServer:
         data: str | os.PathLike[str] | None = None,
         cdc_delay: float = 0.05,
         barrier_interval: float | None = None,
-        partitions: int = 3,
+        partitions: int | None = 3,
         require_declare: bool = False,
         seed: int = 0,
         users: Mapping[str, str] | None = None,
@@ -100,6 +105,8 @@ class LocalServer:
         join_limit_bytes: int | None = JOIN_LIMIT_BYTES,
         check_rights: bool = False,
         admins: Collection[str] = ("root",),
+        feed_quota: bool = False,
+        expire_rows: bool = False,
     ) -> None:
         self.options = Options(
             port=port,
@@ -115,10 +122,13 @@ class LocalServer:
             join_limit_bytes=join_limit_bytes,
             check_rights=check_rights,
             admins=admins,
+            feed_quota=feed_quota,
+            expire_rows=expire_rows,
         )
         self.port = port
         self._state: State | None = None
         self._serving: tuple[grpc.aio.Server, Router] | None = None
+        self._expiry: asyncio.Task[None] | None = None
 
     @property
     def endpoint(self) -> str:
@@ -142,6 +152,14 @@ class LocalServer:
     def queries(self) -> QueryLog:
         """The latest queries, and the rows that queries have read and written."""
         return self.state.runner.log
+
+    @property
+    def barrier_writes(self) -> dict[str, int]:
+        """By feed, as `table/feed`: the writes that its barriers would so far have cost YDB."""
+        topics = self.state.broker.topics
+        for topic in topics:
+            topic.catch_up()
+        return {topic.path.removeprefix(f"{DATABASE}/"): topic.barrier_writes for topic in topics}
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -172,6 +190,9 @@ class LocalServer:
         (server, router), self._serving = self._serving, None
         await server.stop(grace=None)
         await router.cancel_calls()
+        if self._expiry is not None:
+            self._expiry.cancel()
+            await asyncio.wait([self._expiry])
         await self.faults.drop_late_calls()
         self.state.broker.suspend()
         self.state.coordinator.suspend()
@@ -198,6 +219,8 @@ class LocalServer:
         self._serving = server, router
         self.state.broker.resume()
         self.state.coordinator.resume()
+        if self.options.expire_rows:
+            self._expiry = asyncio.create_task(expire_rows_forever(self.state.catalog))
         await server.start()
 
     def _add_services(self, router: Router, state: State) -> None:

@@ -62,6 +62,22 @@ class Faults(CallFaults):
         delays.append(delay)
         return fault
 
+    def hold_index_builds(self) -> Fault:
+        """Let ADD INDEX time out while its build goes on until lifted. Hits are builds.
+
+        Meanwhile the index is described as building and cannot be read, and its table's schema is locked.
+        """
+        holds = self._catalog.index_holds
+
+        def finish() -> None:
+            holds.remove(fault.record_hits)
+            if not holds:
+                self._catalog.finish_index_builds()
+
+        fault = self._lasting(finish)
+        holds.append(fault.record_hits)
+        return fault
+
     def drop_topic_streams(self, feed: str | None = None, *, status: int | str = Status.UNAVAILABLE) -> Fault:
         """End the open read streams with a status. Hits are streams."""
         return _drop(self._read_sessions(feed), status)
@@ -149,6 +165,11 @@ class Faults(CallFaults):
     def expire_tokens(self) -> Fault:
         """Refuse every token issued so far."""
         self._access.void_tokens()
+        return _spent(1)
+
+    def change_password(self, user: str, password: str) -> Fault:
+        """Give a user another password. The tokens issued so far stay good."""
+        self._access.change_password(user, password)
         return _spent(1)
 
     def _topics(self, feed: str | None) -> list[Topic]:

@@ -3,6 +3,7 @@
 import pytest
 import ydb
 
+from materializer.localdb import protos
 from tests.localdb.client import drain, refused
 
 
@@ -89,10 +90,16 @@ async def test_read_only_modes_refuse_writes(db, mode):
 
 
 @pytest.mark.parametrize("mode", [ydb.QueryOnlineReadOnly, ydb.QueryStaleReadOnly])
-async def test_online_and_stale_transactions_cannot_stay_open(db, mode):
+async def test_online_and_stale_transactions_are_opened_only_by_a_query_and_keep_no_snapshot(db, mode):
     async with db.transaction(mode()) as transaction:
-        with refused("BAD_REQUEST"):
-            await drain(transaction, "SELECT 1")
+        with refused("BAD_REQUEST", "open transactions not supported"):
+            await transaction.begin()
+    await db.run("CREATE TABLE fresh (k Int32, PRIMARY KEY (k))")
+    async with db.transaction(mode()) as transaction:
+        assert await drain(transaction, "SELECT k FROM fresh") == []
+        await db.run("UPSERT INTO fresh (k) VALUES (1)")
+        assert await drain(transaction, "SELECT k FROM fresh") == [(1,)]
+        await transaction.commit()
 
 
 async def test_an_asynchronous_index_is_readable_only_in_stale_mode(db):
@@ -118,3 +125,22 @@ async def test_a_transaction_that_writes_cannot_touch_both_a_row_and_a_column_ta
     for text in "UPSERT INTO by_column SELECT * FROM by_row", "DELETE FROM by_row; SELECT * FROM by_column":
         with refused("PRECONDITION_FAILED", "between column and row tables"):
             await db.run(text)
+
+
+async def test_a_query_that_commits_an_open_transaction_ends_with_an_empty_transaction_id(db):
+    async with db.transaction() as transaction:
+        await transaction.begin()
+        request = protos.query_pb.ExecuteQueryRequest(
+            session_id=transaction.session_id,
+            exec_mode="EXEC_MODE_EXECUTE",
+            tx_control={"tx_id": transaction.tx_id, "commit_tx": True},
+            query_content={"text": "SELECT 1"},
+        )
+        *_, last = [part async for part in await db.driver(request, ydb._apis.QueryService.Stub, "ExecuteQuery")]
+    assert last.HasField("tx_meta") and not last.tx_meta.id
+
+
+async def test_attaching_a_session_can_be_made_to_fail(db):
+    db.server.faults.fail_calls("AttachSession", "NOT_FOUND")
+    with refused("NOT_FOUND"):
+        await ydb.aio.QuerySession(db.driver).create()

@@ -1,6 +1,7 @@
 """Logins, tokens, the database's name and TLS. Sources: `rpc_login.cpp` and `grpc_request_proxy.cpp` in
 `ydb/core/grpc_services` of ydb-platform/ydb."""
 
+import asyncio
 import datetime
 import ipaddress
 
@@ -38,6 +39,24 @@ async def who_am_i(channel, headers):
 @pytest.mark.parametrize(("user", "password"), [("ann", "wrong"), ("bob", "secret")])
 async def test_a_bad_login_is_unauthorized(channel, user, password):
     assert await call(channel, "Login", user=user, password=password) == Status.UNAUTHORIZED
+
+
+async def test_the_sdks_own_login_works(server, channel):
+    config = ydb.DriverConfig(server.endpoint, "/local", credentials=ydb.AnonymousCredentials())
+    token = await asyncio.to_thread(lambda: ydb.StaticCredentials(config, "ann", "secret").token)
+    assert await who_am_i(channel, [("x-ydb-auth-ticket", token)]) == "ann"
+
+
+async def test_four_wrong_passwords_in_a_row_lock_a_user_out(server, channel):
+    ticket = await log_in(channel)
+    server.faults.change_password("ann", "new")
+    for wrong_logins, status in (3, Status.SUCCESS), (3, Status.SUCCESS), (4, Status.UNAUTHORIZED):
+        for _ in range(wrong_logins):
+            assert await call(channel, "Login", user="ann", password="secret") == Status.UNAUTHORIZED
+        assert await call(channel, "Login", user="ann", password="new") == status
+    assert await who_am_i(channel, ticket) == "ann"
+    with pytest.raises(ValueError, match="no user 'bob'"):
+        server.faults.change_password("bob", "new")
 
 
 async def test_a_call_needs_a_good_token_and_the_right_database(server, channel):

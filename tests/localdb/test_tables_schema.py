@@ -176,3 +176,58 @@ async def test_the_table_service_cuts_a_result_at_1000_rows(db):
     with pytest.raises(ydb.TruncatedResponseError):
         await session.transaction().execute("SELECT * FROM t", commit_tx=True)
     await session.delete()
+
+
+async def test_an_index_whose_build_outlasts_its_statement_is_unusable_and_locks_its_table(db):
+    async def status():
+        [index] = (await db.describe("slow")).indexes
+        return index.Status.Name(index.status)
+
+    await db.run("CREATE TABLE slow (k Int32, n Int32, PRIMARY KEY (k))")
+    with db.server.faults.hold_index_builds() as fault:
+        with refused("TIMEOUT"):
+            await db.run("ALTER TABLE slow ADD INDEX i GLOBAL ON (n)")
+        assert (fault.hits, await status()) == (1, "STATUS_BUILDING")
+        await db.run("UPSERT INTO slow (k, n) VALUES (1, 2)")
+        assert await db.rows("SELECT k FROM slow WHERE n = 2") == [(1,)]
+        with pytest.raises(ydb.Error, match="index"):
+            await db.run("SELECT k FROM slow VIEW i")
+        for change in "ALTER TABLE slow ADD COLUMN m Int32", "ALTER TABLE slow RENAME TO fast", "DROP TABLE slow":
+            with refused("OVERLOADED", "has been locked"):
+                await db.run(change)
+    assert await status() == "STATUS_READY"
+    assert await db.rows("SELECT k FROM slow VIEW i WHERE n = 2") == [(1,)]
+
+
+async def test_a_table_that_does_not_split_by_size_has_no_partition_size(db):
+    both = "AUTO_PARTITIONING_BY_SIZE = DISABLED, AUTO_PARTITIONING_PARTITION_SIZE_MB = 100"
+    with refused("BAD_REQUEST", "partition size is set while"):
+        await db.run(f"CREATE TABLE sized (k Int32, PRIMARY KEY (k)) WITH ({both})")
+    await db.run("CREATE TABLE sized (k Int32, PRIMARY KEY (k)) WITH (AUTO_PARTITIONING_BY_SIZE = DISABLED)")
+    assert (await db.describe("sized")).partitioning_settings.partition_size_mb == 0
+    with refused("BAD_REQUEST", "partition size is set while"):
+        await db.run(f"ALTER TABLE sized SET ({both})")
+    await db.run("ALTER TABLE sized SET (AUTO_PARTITIONING_BY_SIZE = ENABLED)")
+    assert (await db.describe("sized")).partitioning_settings.partition_size_mb == 2048
+
+
+async def test_a_plain_table_has_the_default_column_family(db):
+    await db.run("CREATE TABLE plain (k Int32, PRIMARY KEY (k))")
+    assert [family.name for family in (await db.describe("plain")).column_families] == ["default"]
+
+
+@pytest.mark.parametrize(
+    ("sequence", "values"),
+    [
+        ({"start_value": 12}, [12, 13, 14]),
+        ({"increment": -2}, [-1, -3, -5]),
+        ({"min_value": 5, "max_value": 6, "cycle": True}, [5, 6, 5]),
+        ({"start_value": 12, "set_val": {"next_value": 20, "next_used": True}}, [21, 22, 23]),
+    ],
+)
+async def test_a_serial_column_follows_the_settings_of_its_sequence(db, sequence, values):
+    number = {"type_id": "INT32"}
+    columns = [{"name": "k", "type": number}, {"name": "n", "type": number, "from_sequence": sequence}]
+    await db.table_call("CreateTable", path="/local/counted", columns=columns, primary_key=["k"])
+    await db.run("INSERT INTO counted (k) VALUES (1), (2), (3)")
+    assert await db.rows("SELECT k, n FROM counted") == list(enumerate(values, 1))

@@ -71,6 +71,8 @@ class QueryService:
                     last.exec_stats.query_plan = await self._explain(request)
                 elif transaction_id := await self._execute(request, session, call.user, outcome):
                     last.tx_meta.id = transaction_id
+                elif request.tx_control.tx_id:
+                    last.tx_meta.SetInParent()  # The empty id tells the Java SDK that its transaction has ended.
             except YdbError as error:
                 refusal = error
             # As in YDB, rows may come before an error, so only a clean end proves a commit.

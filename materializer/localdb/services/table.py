@@ -16,6 +16,7 @@ from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.runner import Outcome, Runner
 
 _MAX_RESULT_ROWS = 1000
+_DEFAULT_FAMILY = table_pb.ColumnFamily(name="default", compression=table_pb.ColumnFamily.COMPRESSION_NONE)
 
 
 class TableService:
@@ -62,6 +63,8 @@ class TableService:
         result = table_pb.DescribeTableResult()
         result.CopyFrom(table.description)
         result.self.CopyFrom(self._catalog.describe(table.entry))
+        if not table.column_store and all(family.name != "default" for family in result.column_families):
+            result.column_families.insert(0, _DEFAULT_FAMILY)
         if not request.include_shard_key_bounds or Right.SELECT_ROW not in self._namespace.rights(table.entry):
             result.ClearField("shard_key_bounds")
         if request.include_table_stats:

@@ -1,6 +1,7 @@
 """All the tables of the database, and the schema operations on them. Each is refused whole or done whole."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn
 
 from materializer.localdb.namespace import Entry, Kind, absolute, parent_of
 from materializer.localdb.protos import scheme_pb, table_pb, topic_pb
@@ -29,12 +30,14 @@ class Catalog:
         self.broker = broker
         self.transactions = transactions
         self.version = 0  # grows with every change, so that compiled queries can tell that they are stale
+        self.index_holds: list[Callable[[], None]] = []  # each is told of the index builds that it keeps from ending
         self._disk = transactions.disk
         self._clock = transactions.clock
         self._tables: dict[int, Table] = {}
         stored = {int(key): Description.FromString(value) for key, value in self._disk.items(_SPACE)}
         for entry in self.namespace.entries(Kind.TABLE):
             self._register(Table(entry, stored[entry.id], self._disk, defined_at=0))
+        self.finish_index_builds()
 
     @property
     def tables(self) -> list[Table]:
@@ -66,6 +69,7 @@ class Catalog:
     def drop(self, path: str) -> None:
         table = self.get(path)
         self.namespace.require(table.entry, Right.REMOVE_SCHEMA)
+        _check_unlocked(table)
         with self._disk.transaction():
             for feed in table.description.changefeeds:
                 self.broker.drop(f"{table.entry.path}/{feed.name}")
@@ -79,6 +83,10 @@ class Catalog:
         old = self.get(request.path)
         self.namespace.require(old.entry, _rights_to_alter(request))
         description = definition.altered(old.description, request)
+        if not request.alter_attributes:
+            _check_unlocked(old)
+        if request.add_indexes and self.index_holds:
+            self._begin_endless_build(old, description)
         for feed in request.add_changefeeds:
             self._check_feed(old, feed)
         reshaped = bool(request.add_columns or request.drop_columns)
@@ -95,6 +103,15 @@ class Catalog:
             for feed, path in topics:
                 if feed.initial_scan:
                     table.publish_all_rows(self.broker.get(path), self._clock.last)
+
+    def finish_index_builds(self) -> None:
+        for table in self.tables:
+            if any(map(definition.is_building, table.description.indexes)):
+                description = Description()
+                description.CopyFrom(table.description)
+                for index in description.indexes:
+                    index.status = index.STATUS_READY
+                self._install(table.entry, description, table.store.rows.values())
 
     def rename(self, moves: Sequence[table_pb.RenameTableItem]) -> None:
         """Make the moves in order, as one step."""
@@ -119,12 +136,21 @@ class Catalog:
                 source, description = self.get(item.source_path), Description()
                 description.CopyFrom(source.description)
                 description.ClearField("changefeeds")
-                if item.omit_indexes:
-                    description.ClearField("indexes")
+                description.ClearField("indexes")
+                if not item.omit_indexes:
+                    description.indexes.extend(one for one in source.description.indexes if one.name in source.indexes)
                 entry = self.namespace.create(item.destination_path, Kind.TABLE, owner)
                 table = self._install(entry, description, source.store.rows.values())
                 table.serials.update(source.serials)
                 table.save_all()
+
+    def _begin_endless_build(self, table: Table, description: Description) -> NoReturn:
+        """Start to build the last index of a description. The statement times out, and the build goes on."""
+        description.indexes[-1].status = table_pb.TableIndexDescription.STATUS_BUILDING
+        self._install(table.entry, description, table.store)
+        for holder in self.index_holds:
+            holder()
+        raise YdbError(Status.TIMEOUT, "Query did not complete within specified timeout")
 
     def _install(self, entry: Entry, description: Description, rows: Store | Iterable[Row]) -> Table:
         table = Table(entry, description, self._disk, self._clock.tick().txid, rows)
@@ -146,17 +172,22 @@ class Catalog:
         if feed.HasField("retention_period"):
             check_retention(feed.retention_period.seconds)
         settings = feed.topic_partitioning_settings
-        fixed = settings.auto_partitioning_settings.strategy in _FIXED_PARTITIONS
+        automatic = settings.auto_partitioning_settings.strategy not in _FIXED_PARTITIONS
+        if automatic and 0 < settings.max_active_partitions < settings.min_active_partitions:
+            raise YdbError(Status.BAD_REQUEST, "The minimum count of a topic's partitions is above the maximum")
+        # YDB divides the first key column's range evenly, even where auto-partitioning will not use the result.
         first_key = table.columns[table.key[0]].type.kind
-        if fixed and settings.min_active_partitions > 1 and first_key not in ("Uint32", "Uint64"):
+        if settings.min_active_partitions > 1 and first_key not in ("Uint32", "Uint64"):
             message = f"Unsupported first key column type {first_key}, only Uint32 and Uint64 are supported"
             raise YdbError(Status.BAD_REQUEST, message)
 
     def _create_topic(self, table: Table, feed: table_pb.Changefeed, owner: str) -> str:
-        settings, bounds = feed.topic_partitioning_settings, table.description.shard_key_bounds
+        settings = feed.topic_partitioning_settings
         topic = self.broker.create(
             f"{table.entry.path}/{feed.name}",
-            partitions=settings.min_active_partitions or (len(bounds) + 1 if bounds else None),
+            shards=len(table.shard_bounds) + 1,
+            partitions=settings.min_active_partitions or None,
+            max_partitions=settings.max_active_partitions or None,
             retention=feed.retention_period.seconds or None,
             barrier_interval=feed.resolved_timestamps_interval.seconds or None,
             auto_partitioning=settings.auto_partitioning_settings.strategy not in _FIXED_PARTITIONS,
@@ -179,11 +210,13 @@ class Catalog:
                 if destination not in tables:
                     message = f"Check failed: path: '{destination}', error: no table to replace"
                     raise YdbError(Status.SCHEME_ERROR, message)
+                _check_unlocked(tables[destination])
                 self.namespace.require(tables.pop(destination).entry, Right.REMOVE_SCHEMA)
             if source not in tables:
                 raise YdbError(Status.SCHEME_ERROR, f"Check failed: path: '{source}', error: path hasn't been resolved")
             self.namespace.require(tables[source].entry, Right.SELECT_ROW | Right.REMOVE_SCHEMA)
             self.namespace.require_to_create(destination, Right.CREATE_TABLE)
+            _check_unlocked(tables[source])
             if tables[source].description.changefeeds:
                 raise YdbError(Status.PRECONDITION_FAILED, "Cannot move table with cdc streams")
             if destination in tables:
@@ -192,6 +225,12 @@ class Catalog:
             if existing is None or existing.kind is not Kind.TABLE:
                 self._check_destination(destination)
             tables[destination] = tables.pop(source)
+
+
+def _check_unlocked(table: Table) -> None:
+    if any(map(definition.is_building, table.description.indexes)):
+        message = f"Check failed: path: '{table.entry.path}', error: path has been locked by tx: {table.defined_at}"
+        raise YdbError(Status.OVERLOADED, message)
 
 
 def _rights_to_alter(request: table_pb.AlterTableRequest) -> Right:

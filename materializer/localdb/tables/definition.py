@@ -14,7 +14,8 @@ _COLUMN_NAME = re.compile(r"(?!__ydb_)[A-Za-z0-9_-]{1,255}")
 _UNKEYABLE = types.FLOATS | types.DOCUMENTS
 _LIMITS = {"columns": 200, "primary_key": 20, "indexes": 20, "changefeeds": 5}
 _MAX_ATTRIBUTE_NAME, _MAX_ATTRIBUTE_VALUE, _MAX_ATTRIBUTES = 100, 4096, 10_240
-_COPIED_SETTINGS = ("ttl_settings", "storage_settings", "partitioning_settings", "read_replicas_settings")
+_COPIED_SETTINGS = ("ttl_settings", "storage_settings", "read_replicas_settings")
+_PARTITION_SIZE_MB = 2048
 
 
 def _refusal(message: str) -> YdbError:
@@ -32,6 +33,10 @@ def find(items: Iterable[Any], name: str, what: str) -> Any:
     return found
 
 
+def is_building(index: table_pb.TableIndexDescription) -> bool:
+    return index.status == index.STATUS_BUILDING
+
+
 def define(request: table_pb.CreateTableRequest) -> Description:
     if request.temporary or request.tiering or request.profile.ByteSize():
         raise unsupported("temporary tables, tiering and table profiles")
@@ -45,7 +50,8 @@ def define(request: table_pb.CreateTableRequest) -> Description:
     )
     table.partitioning_settings.partitioning_by_size = common_pb.FeatureFlag.ENABLED
     table.partitioning_settings.partitioning_by_load = common_pb.FeatureFlag.DISABLED
-    table.partitioning_settings.partition_size_mb = 2048
+    table.partitioning_settings.partition_size_mb = _PARTITION_SIZE_MB
+    _set_partitioning(table, request.partitioning_settings)
     for name in _COPIED_SETTINGS:
         if request.HasField(name):
             getattr(table, name).MergeFrom(getattr(request, name))
@@ -87,6 +93,8 @@ def _column(given: table_pb.ColumnMeta) -> table_pb.ColumnMeta:
     of = wire.read_type(given.type)
     if of.kind not in types.PRIMITIVES | {"Decimal"}:
         raise _bad_request(f"Column '{given.name}' cannot have the type {of}")
+    if given.HasField("from_sequence") and of.kind not in types.INTEGERS:
+        raise _bad_request(f"Column '{given.name}' of type {of} cannot take its values from a sequence")
     # A description tells nullability only by the type.
     column.type.CopyFrom(wire.write_type(of.required if given.not_null else of))
     column.ClearField("not_null")
@@ -165,11 +173,24 @@ def _alter_settings(table: Description, request: table_pb.AlterTableRequest) -> 
         table.read_replicas_settings.CopyFrom(request.set_read_replicas_settings)
     if request.HasField("alter_storage_settings"):
         table.storage_settings.MergeFrom(request.alter_storage_settings)
-    table.partitioning_settings.MergeFrom(request.alter_partitioning_settings)
+    _set_partitioning(table, request.alter_partitioning_settings)
     table.key_bloom_filter = request.set_key_bloom_filter or table.key_bloom_filter
     for family in (*request.add_column_families, *request.alter_column_families):
         existing = next((other for other in table.column_families if other.name == family.name), None)
         (table.column_families.add() if existing is None else existing).MergeFrom(family)
+
+
+def _set_partitioning(table: Description, change: table_pb.PartitioningSettings) -> None:
+    """YDB keeps only the size, of which 0 means no splitting by size (`table_settings.cpp`)."""
+    settings, flag = table.partitioning_settings, common_pb.FeatureFlag
+    if change.partitioning_by_size == flag.DISABLED and change.partition_size_mb:
+        raise _bad_request("Auto partitioning partition size is set while auto partitioning by size is disabled")
+    settings.MergeFrom(change)
+    if change.partitioning_by_size == flag.DISABLED:
+        settings.partition_size_mb = 0
+    elif change.partitioning_by_size == flag.ENABLED or change.partition_size_mb:
+        settings.partitioning_by_size = flag.ENABLED
+        settings.partition_size_mb = change.partition_size_mb or _PARTITION_SIZE_MB
 
 
 def _set_attributes(table: Description, changes: Mapping[str, str]) -> None:
@@ -241,6 +262,8 @@ def _check_ttl(ttl: table_pb.TtlSettings, columns: Mapping[str, types.Type]) -> 
     name = (ttl.date_type_column if dated else ttl.value_since_unix_epoch).column_name
     if name not in columns:
         raise _refusal(f"Cannot enable TTL on unknown column: '{name}'")
+    if not dated and not ttl.value_since_unix_epoch.column_unit:
+        raise _refusal(f"To enable TTL on the numeric column '{name}', its unit should be specified")
     if columns[name].kind not in (types.DATES if dated else ("Uint32", "Uint64", "DyNumber")):
         raise _refusal(f"Unsupported column type for this kind of TTL: '{name}' is {columns[name].kind}")
 

@@ -43,9 +43,9 @@ class Session:
         self.open: dict[str, Transaction] = {}
         self._transactions = transactions
 
-    def begin(self, settings: Settings) -> Enlisted:
+    def begin(self, settings: Settings, *, any_mode: bool = False) -> Enlisted:
         mode = _mode(settings)
-        if mode in (Mode.ONLINE, Mode.STALE):
+        if mode in (Mode.ONLINE, Mode.STALE) and not any_mode:
             raise YdbError(
                 Status.BAD_REQUEST, f"Failed to begin transaction: open transactions not supported for {mode.value}"
             )
@@ -73,7 +73,8 @@ class Session:
         elif control.commit_tx:
             enlisted = Enlisted(self._transactions.begin(_mode(control.begin_tx)))
         else:
-            enlisted = self.begin(control.begin_tx)
+            # Of all the ways to open a transaction, only ExecuteQuery does not look at its mode.
+            enlisted = self.begin(control.begin_tx, any_mode=isinstance(control, query_pb.TransactionControl))
             self.take(enlisted.id)
         yield enlisted
         if enlisted.id:

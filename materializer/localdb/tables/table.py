@@ -13,11 +13,13 @@ from materializer.localdb.protos import table_pb
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.changes import Batch, Change
 from materializer.localdb.tables.columns import Column, RowCodec
+from materializer.localdb.tables.definition import is_building
 from materializer.localdb.tables.keys import Key, Row, picker
 from materializer.localdb.tables.records import RecordWriter
 from materializer.localdb.tables.store import Ordering, Store
+from materializer.localdb.topics.quota import MAX_WAITING_BYTES, MAX_WAITING_RECORDS
 from materializer.localdb.topics.topic import Topic
-from materializer.localdb.yql import types, wire
+from materializer.localdb.yql import wire
 
 
 class Commit(NamedTuple):
@@ -48,7 +50,7 @@ class Table:
         self.positions = {column.name: at for at, column in enumerate(self.columns)}
         self.key = tuple(self.positions[name] for name in description.primary_key)
         self.primary = Ordering("", self.key, self.key)
-        self.indexes = {index.name: self._ordering(index) for index in description.indexes}
+        self.indexes = {index.name: self._ordering(index) for index in description.indexes if not is_building(index)}
         self.shard_bounds: list[Key] = [wire.read_typed(bound)[1] for bound in description.shard_key_bounds]
         self.history: deque[Commit] = deque()
         self._disk = disk
@@ -76,6 +78,14 @@ class Table:
         feeds = self.description.changefeeds
         self._feeds = [(RecordWriter(feed, self.columns, self.key), topics[feed.name]) for feed in feeds]
 
+    def is_overloaded(self) -> bool:
+        """Whether so many changes wait for its feeds that it takes no more writes."""
+        backlogs = [topic.backlog() for _, topic in self._feeds]
+        return (
+            sum(records for records, _ in backlogs) >= MAX_WAITING_RECORDS
+            or sum(size for _, size in backlogs) >= MAX_WAITING_BYTES
+        )
+
     def publish_all_rows(self, topic: Topic, stamp: VirtualTimestamp) -> None:
         writer = next(writer for writer, other in self._feeds if other is topic)
         for row in self.store.rows.values():
@@ -83,8 +93,9 @@ class Table:
 
     def next_serial(self, column: Column) -> int:
         """Like a sequence, it is not rolled back."""
-        value = self.serials.get(column.name, 0) + 1
-        if value > types.BOUNDS[column.type.kind][1]:
+        assert column.sequence is not None
+        value = column.sequence.after(self.serials.get(column.name))
+        if value is None:
             raise YdbError(Status.SCHEME_ERROR, f"The sequence of column {column.name} has no more values")
         self.serials[column.name] = value
         self._disk.put(self._serial_space, column.name.encode(), b"%d" % value)

@@ -20,6 +20,7 @@ from materializer.localdb.yql import types
 _MAX_KEY_BYTES = 2**20
 _MAX_CELL_BYTES = 16 * 2**20
 _LOCKS_INVALIDATED = 2001
+_OVERLOADED = 2006
 _CONSTRAINT_VIOLATION = 2012
 _SCHEME_MISMATCH = 2028
 
@@ -123,6 +124,9 @@ class Transaction:
     def stay_open(self, text: str) -> None:
         """End a query without a commit. Its snapshot then comes from the coordinator, whose time its shards learn."""
         self.texts.append(text)
+        if self.mode in (Mode.ONLINE, Mode.STALE):  # These have none: each query reads the latest rows.
+            self.snapshot = None
+            self._views.clear()
         for table, view in self._views.items():
             if view.was_read:
                 self._shard_clocks.advance(table.entry.id, self._transactions.clock.now())
@@ -154,6 +158,9 @@ class Transaction:
         for table, view in self._views.items():
             if table.retired:
                 raise _scheme_changed(table)
+            if view.batches and table.is_overloaded():
+                message = f"Kikimr cluster or one of its subsystems is overloaded. Table: `{table.entry.path}`"
+                raise YdbError(Status.OVERLOADED, message, issue_code=_OVERLOADED)
             if view.locks_broken():
                 message = f"Transaction locks invalidated. Table: `{table.entry.path}`"
                 raise YdbError(Status.ABORTED, message, issue_code=_LOCKS_INVALIDATED)

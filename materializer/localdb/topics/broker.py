@@ -8,7 +8,15 @@ from materializer.localdb.namespace import DEFAULT_OWNER, Entry, Kind, parent_of
 from materializer.localdb.rights import Right, restricted_user
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.topics.partition import HASH_SPACE, Layout
-from materializer.localdb.topics.topic import DEFAULT_RETENTION, SPACE, Settings, Shared, Topic, check_retention
+from materializer.localdb.topics.topic import (
+    DEFAULT_MAX_PARTITIONS,
+    DEFAULT_RETENTION,
+    SPACE,
+    Settings,
+    Shared,
+    Topic,
+    check_retention,
+)
 
 
 class Broker:
@@ -33,7 +41,9 @@ class Broker:
         self,
         path: str,
         *,
+        shards: int = 1,
         partitions: int | None = None,
+        max_partitions: int | None = None,
         retention: float | None = None,
         barrier_interval: float | None = None,
         auto_partitioning: bool = False,
@@ -42,10 +52,12 @@ class Broker:
         """Make the topic `<table>/<feed>`. Times are in seconds; None means the default, which is no barriers."""
         retention = DEFAULT_RETENTION if retention is None else retention
         check_retention(retention)
-        count = partitions or self._shared.options.partitions
+        count = partitions or (shards if shards > 1 else self._shared.options.partitions or 1)
         bounds = [HASH_SPACE * index // count for index in range(count + 1)]
         layouts = [Layout(index, hashes) for index, hashes in enumerate(itertools.pairwise(bounds))]
-        settings = Settings(layouts, retention, barrier_interval, auto_partitioning)
+        settings = Settings(layouts, retention, barrier_interval, auto_partitioning, shards=shards)
+        settings.min_partitions = partitions or 1
+        settings.max_partitions = max_partitions or max(settings.min_partitions, DEFAULT_MAX_PARTITIONS)
         with self._disk.transaction():
             entry = self._namespace.create(path, Kind.TOPIC, owner)
             topic = self._topics[entry.id] = self._open(entry, settings)

@@ -1,14 +1,18 @@
 """The answers to DescribeTopic and DescribeConsumer."""
 
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 
 from materializer.localdb.options import NODE_ID
 from materializer.localdb.protos import scheme_pb, topic_pb
+from materializer.localdb.topics import quota
 from materializer.localdb.topics.cursor import timestamp
 from materializer.localdb.topics.partition import Partition
 from materializer.localdb.topics.reading import find_reader
 from materializer.localdb.topics.topic import Consumer, Topic
+
+_SPLIT_WINDOW_SECONDS = 30
 
 
 def describe_topic(
@@ -17,16 +21,14 @@ def describe_topic(
     result = topic_pb.DescribeTopicResult(consumers=map(_consumer, topic.consumers.values()))
     result.self.CopyFrom(entry)
     result.retention_period.FromTimedelta(timedelta(seconds=topic.settings.retention))
-    result.partitioning_settings.min_active_partitions = sum(not p.layout.parents for p in topic.partitions)
-    result.partitioning_settings.auto_partitioning_settings.strategy = (
-        topic_pb.AUTO_PARTITIONING_STRATEGY_SCALE_UP
-        if topic.settings.auto_partitioning
-        else topic_pb.AUTO_PARTITIONING_STRATEGY_DISABLED
-    )
+    result.partition_write_speed_bytes_per_second = quota.BYTES_PER_SECOND
+    result.partition_write_burst_bytes = quota.BURST_BYTES
+    result.partitioning_settings.CopyFrom(_partitioning(topic))
     for partition in topic.partitions:
         _fill_partition(result.partitions.add(), topic, partition, request)
     if request.include_stats:
         result.topic_stats.store_size_bytes = sum(info.partition_stats.store_size_bytes for info in result.partitions)
+        result.topic_stats.bytes_written.CopyFrom(_bytes_written(topic.partitions))
         result.topic_stats.min_last_write_time.CopyFrom(
             timestamp(min(_last_write_time(topic, partition) for partition in topic.partitions))
         )
@@ -46,6 +48,29 @@ def describe_consumer(
         if request.include_stats:
             _fill_consumer_stats(info.partition_consumer_stats, topic, partition, request.consumer)
     return result
+
+
+def _partitioning(topic: Topic) -> topic_pb.PartitioningSettings:
+    described = topic_pb.PartitioningSettings()
+    automatic = described.auto_partitioning_settings
+    if topic.settings.auto_partitioning:
+        described.min_active_partitions = topic.settings.min_partitions
+        described.max_active_partitions = topic.settings.max_partitions
+        automatic.strategy = topic_pb.AUTO_PARTITIONING_STRATEGY_SCALE_UP
+        automatic.partition_write_speed.stabilization_window.seconds = _SPLIT_WINDOW_SECONDS
+    else:
+        described.min_active_partitions = sum(not partition.layout.parents for partition in topic.partitions)
+        automatic.strategy = topic_pb.AUTO_PARTITIONING_STRATEGY_DISABLED
+    return described
+
+
+def _bytes_written(partitions: Sequence[Partition]) -> topic_pb.MultipleWindowsStat:
+    """Each member is a sum over its window, not a rate."""
+
+    def in_last(seconds: int) -> int:
+        return sum(partition.bytes_since(time.time() - seconds) for partition in partitions)
+
+    return topic_pb.MultipleWindowsStat(per_minute=in_last(60), per_hour=in_last(3600), per_day=in_last(24 * 3600))
 
 
 def _consumer(consumer: Consumer) -> topic_pb.Consumer:
@@ -77,6 +102,7 @@ def _fill_partition(
             partition_offsets=topic_pb.OffsetsRange(start=partition.start, end=partition.end),
             store_size_bytes=partition.size_bytes(),
             last_write_time=timestamp(_last_write_time(topic, partition)),
+            bytes_written=_bytes_written([partition]),
             partition_node_id=NODE_ID,
         )
         info.partition_stats.CopyFrom(stats)

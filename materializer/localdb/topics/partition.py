@@ -11,6 +11,7 @@ from collections.abc import Callable
 import attrs
 
 from materializer.localdb.disk import Disk
+from materializer.localdb.topics.quota import WriteQuota
 
 HASH_SPACE = 2**32
 
@@ -42,19 +43,30 @@ class Partition:
     So a barrier can never overtake a change, however late both are, and a crash loses nothing in transit.
     """
 
-    def __init__(self, layout: Layout, disk: Disk, space: str, delay: float, on_delivery: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        disk: Disk,
+        space: str,
+        delay: float,
+        quota: WriteQuota | None,
+        on_delivery: Callable[[], None],
+    ) -> None:
         self.layout = layout
         self.holds: list[Callable[[], None]] = []  # each is told of the changes that it keeps back
         self._running = True
         self._disk = disk
         self._space = space
         self._delay = delay
+        self._quota = quota
         self._on_delivery = on_delivery
         self._records: list[bytes] = []
         self._write_times = array("d")
+        self._running_sizes = array("Q", [0])  # the bytes up to each record, and then up to the end
         for _, value in disk.items(space):
             self._write_times.append(_TIME.unpack_from(value)[0])
             self._records.append(value[_TIME.size :])
+            self._running_sizes.append(self._running_sizes[-1] + len(self._records[-1]))
         self.end = self.written_end
         self._in_transit: deque[_Delivery] = deque()
         self._undelivered_hashes: list[int | None] = []
@@ -83,13 +95,15 @@ class Partition:
 
     def append(self, record: bytes, key_hash: int | None = None) -> None:
         """Add a record. One without a key, such as a barrier, has no hash."""
-        now = time.time()
+        wait = self._quota.take(len(record), time.monotonic()) if self._quota else 0
+        written_at = time.time() + wait  # The queue is before the topic, so no lag that a reader measures shows it.
         if self._disk.durable:
-            self._disk.put(self._space, _OFFSET.pack(self.written_end), _TIME.pack(now) + record)
+            self._disk.put(self._space, _OFFSET.pack(self.written_end), _TIME.pack(written_at) + record)
         self._records.append(record)
-        self._write_times.append(now)
+        self._write_times.append(written_at)
+        self._running_sizes.append(self._running_sizes[-1] + len(record))
         self._undelivered_hashes.append(key_hash)
-        due = time.monotonic() + self._delay
+        due = time.monotonic() + wait + self._delay
         if self._in_transit and due <= self._in_transit[-1].due:
             self._in_transit[-1].end += 1
         else:
@@ -108,15 +122,22 @@ class Partition:
 
     def next_write_time(self, now: float) -> float:
         """No record that has yet to arrive is older than this."""
-        return self.write_time(self.end) if self._in_transit else now
+        return min(now, self.write_time(self.end)) if self._in_transit else now
 
     def size_bytes(self) -> int:
-        return sum(map(len, self._records)) - sum(map(len, self._records[self.end - self.start :]))
+        return self._bytes_between(self.start, self.end)
+
+    def bytes_since(self, moment: float) -> int:
+        """The size of the retained records that were written at this Unix time or later."""
+        return self._bytes_between(self.first_offset_since(moment), self.end)
+
+    def undelivered_bytes(self) -> int:
+        return self._bytes_between(self.end, self.written_end)
 
     def discard_below(self, offset: int) -> None:
         """Drop delivered records. The caller stores the layout in the same disk transaction."""
         count = offset - self.start
-        del self._records[:count], self._write_times[:count]
+        del self._records[:count], self._write_times[:count], self._running_sizes[:count]
         self.layout.start = offset
         self._disk.delete_below(self._space, _OFFSET.pack(offset))
 
@@ -126,7 +147,7 @@ class Partition:
         withdrawn = list(zip(self._records[kept:], self._undelivered_hashes, strict=True))
         for offset in range(self.end, self.written_end):
             self._disk.delete(self._space, _OFFSET.pack(offset))
-        del self._records[kept:], self._write_times[kept:]
+        del self._records[kept:], self._write_times[kept:], self._running_sizes[kept + 1 :]
         self.deliver_all()
         return withdrawn
 
@@ -157,6 +178,9 @@ class Partition:
         self.suspend()
         self._in_transit.clear()
         self._disk.clear(self._space)
+
+    def _bytes_between(self, first: int, end: int) -> int:
+        return self._running_sizes[end - self.start] - self._running_sizes[first - self.start]
 
     def _schedule_delivery(self) -> None:
         if self._timer is None and self._in_transit and self._running and not self.holds:

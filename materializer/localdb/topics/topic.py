@@ -18,9 +18,11 @@ from materializer.localdb.rights import Right
 from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.topics.partition import HASH_SPACE, Layout, Partition
+from materializer.localdb.topics.quota import WriteQuota
 
 SPACE = "topics"
 DEFAULT_RETENTION = 24 * 3600.0
+DEFAULT_MAX_PARTITIONS = 50
 
 _MAX_RETENTION = 30 * 24 * 3600.0
 _HOUSEKEEPING_SECONDS = 1.0
@@ -48,6 +50,9 @@ class Settings:
     barrier_interval: float | None
     auto_partitioning: bool
     consumers: dict[str, Consumer] = attrs.Factory(dict)
+    shards: int = 1  # of the table
+    min_partitions: int = 1  # this and the next count only with auto-partitioning
+    max_partitions: int = DEFAULT_MAX_PARTITIONS
 
 
 @attrs.frozen
@@ -80,6 +85,7 @@ class Topic:
         self.settings = settings
         self.dropped = False
         self.barriers_paused = False  # as during an initial scan
+        self.barrier_writes = 0  # as YDB makes them: from every shard to every partition, at every interval
         self.readers: list[Reader] = []
         self._disk = shared.disk
         self._clock = shared.clock
@@ -114,6 +120,11 @@ class Topic:
                 break
         if time.monotonic() >= self._next_expiry:
             self.expire_old_records()
+
+    def backlog(self) -> tuple[int, int]:
+        """The records, and their bytes, that count against the table's limit for undelivered changes."""
+        waiting = self.partitions if self._options.feed_quota else []
+        return sum(p.written_end - p.end for p in waiting), sum(p.undelivered_bytes() for p in waiting)
 
     def add_consumer(self, name: str, *, important: bool = False, read_from: float = 0) -> None:
         self.alter(add=[Consumer(name, important, read_from)])
@@ -261,7 +272,8 @@ class Topic:
     def _open(self, layout: Layout) -> Partition:
         lateness = random.Random(f"{self._options.seed} {self.path} {layout.id}").uniform(1, 1.5)
         space = f"records/{self.entry.id}/{layout.id}"
-        return Partition(layout, self._disk, space, self._options.cdc_delay * lateness, self.wake_readers)
+        quota = WriteQuota() if self._options.feed_quota else None
+        return Partition(layout, self._disk, space, self._options.cdc_delay * lateness, quota, self.wake_readers)
 
     def _barrier_milliseconds(self) -> int | None:
         if not self.settings.barrier_interval:
@@ -275,6 +287,8 @@ class Topic:
         step = self._shard_clocks.barrier_limit(self.table.id) // interval * interval
         if step <= self._last_barrier_step:
             return
+        intervals = step // interval - self._last_barrier_step // interval
+        self.barrier_writes += intervals * self.settings.shards * sum(p.active for p in self.partitions)
         self._last_barrier_step = step
         self._shard_clocks.advance(self.table.id, step)
         with self._disk.transaction():
