@@ -211,8 +211,6 @@ class _ExpressionRules(Transformer[Token, Any]):
             return types.tuple_of(items)
         if kind in ("list", "optional") and named == [False]:
             return types.list_of(items[0]) if kind == "list" else types.optional_of(items[0])
-        if kind in ("dict", "set", "variant", "enum", "tagged", "stream", "flow", "resource", "callable"):
-            raise unsupported(f"type {name}")
         raise invalid(f"Invalid type: {name}<...>")
 
 

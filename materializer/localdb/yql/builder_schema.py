@@ -38,6 +38,9 @@ class SchemaRules(Transformer[Token, Any]):
     def drop_table(self, lenient: str | None, path: Token) -> SchemeChange:
         return SchemeChange("DROP TABLE", str(path), lenient=bool(lenient))
 
+    def truncate_table(self, path: Token) -> SchemeChange:
+        return SchemeChange("TRUNCATE TABLE", str(path))
+
     def alter_table(self, path: Token, *actions: s.Entry) -> SchemeChange:
         return SchemeChange("ALTER TABLE", str(path), actions)
 
@@ -86,11 +89,11 @@ class SchemaRules(Transformer[Token, Any]):
     def partition_by(self, columns: Names) -> Clause:
         return Clause("PARTITION BY", names=columns)
 
-    def setting(self, name: Token, value: s.Expression, column: Token | None, unit: Token | None) -> s.Setting:
-        return s.Setting(name.upper(), value, str(column) if column else None, unit.upper() if unit else None)
-
-    def bare_setting(self, name: Token, value: s.Expression) -> s.Setting:
-        return s.Setting(name.upper(), value)
+    def setting(self, name: Token, value: s.Expression, ttl: tuple[Token, Token | None] | None) -> s.Setting:
+        if ttl is None:
+            return s.Setting(name.upper(), value)
+        column, unit = ttl
+        return s.Setting(name.upper(), value, str(column), unit.upper() if unit else None)
 
     def drop_column(self, name: Token) -> Clause:
         return Clause("DROP COLUMN", str(name))

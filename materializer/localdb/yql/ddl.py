@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from materializer.localdb.protos import scheme_pb, table_pb
+from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables import permissions
 from materializer.localdb.yql import ddl_settings, ddl_topics, types, wire
 from materializer.localdb.yql import syntax as s
@@ -22,6 +24,8 @@ def plan_change(statement: s.SchemeChange | s.Grant, context: Context) -> Callab
             return partial(_create, _create_request(statement, path, context), statement.lenient, context)
         case "DROP TABLE":
             return partial(_drop, path, statement.lenient, context)
+        case "TRUNCATE TABLE":
+            return lambda _: _truncate(path, context)
         case "ALTER TABLE":
             return partial(_alter, statement.entries, path, context)
         case "ALTER TOPIC":
@@ -43,6 +47,23 @@ def _drop(path: str, lenient: bool, context: Context, user: str) -> None:
         catalog.drop(context.compilation.table(path).entry.path)
 
 
+def _truncate(path: str, context: Context) -> None:
+    table = context.compilation.table(path)
+    if table.description.changefeeds:
+        raise YdbError(Status.PRECONDITION_FAILED, "Cannot truncate table with CDC streams")
+    if any(index.asynchronous for index in table.indexes.values()):
+        raise YdbError(Status.PRECONDITION_FAILED, "Cannot truncate table with async indexes")
+    raise unsupported("TRUNCATE TABLE; write DELETE FROM")
+
+
+def _default(name: str, node: s.Expression, of: types.Type, context: Context) -> Any:
+    """Its type may be Optional, as that of most CASTs is, even for a NOT NULL column."""
+    value = constant_value(node, context, of.optional)
+    if value is None and not of.nullable:
+        raise invalid(f"Default expr {name} is nullable or optional, but column has not null constraint.")
+    return value
+
+
 def _column(column: s.ColumnDefinition, context: Context) -> table_pb.ColumnMeta:
     of = column.type.required if column.not_null else column.type.optional
     if of.kind not in types.PRIMITIVES | {"Decimal"}:
@@ -50,7 +71,7 @@ def _column(column: s.ColumnDefinition, context: Context) -> table_pb.ColumnMeta
     meta = table_pb.ColumnMeta(name=column.name, type=wire.write_type(of), family=column.family)
     if column.serial:
         meta.from_sequence.name = f"_serial_column_{column.name}"
-    elif column.default is not None and (value := constant_value(column.default, context, of)) is not None:
+    elif column.default is not None and (value := _default(column.name, column.default, of, context)) is not None:
         meta.from_literal.CopyFrom(wire.write_typed(of.required, value))
     return meta
 
@@ -88,6 +109,7 @@ def _create_request(statement: s.SchemeChange, path: str, context: Context) -> t
         raise invalid(f"{duplicate} must be defined once")
     for setting in statement.settings:
         ddl_settings.set_at_creation(request, setting, context)
+    ddl_settings.check_partitioning(request.partitioning_settings)
     return request
 
 
@@ -109,6 +131,7 @@ def _alter(entries: Sequence[s.Entry], path: str, context: Context, user: str) -
                 return
             case s.Clause():
                 _add_clause(request, entry, context)
+    ddl_settings.check_partitioning(request.alter_partitioning_settings)
     catalog.alter(request, user)
 
 

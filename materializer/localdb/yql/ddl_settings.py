@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from materializer.localdb.protos import common_pb, table_pb
+from materializer.localdb.status import Status, YdbError
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql import types, wire
 from materializer.localdb.yql.context import Context
@@ -20,6 +21,13 @@ _PARTITIONING_NUMBERS = {
     "AUTO_PARTITIONING_MAX_PARTITIONS_COUNT": "max_partitions_count",
 }
 _TTL_UNITS = ("SECONDS", "MILLISECONDS", "MICROSECONDS", "NANOSECONDS")
+_LACKING = (
+    "STORE_EXTERNAL_BLOBS",
+    "EXTERNAL_DATA_CHANNELS_COUNT",
+    "TIERING",
+    "PARTITION_COUNT",
+    "PARTITION_BY_HASH_FUNCTION",
+)
 _ONLY_AT_CREATION = ("STORE", "UNIFORM_PARTITIONS", "PARTITION_AT_KEYS")
 
 
@@ -109,7 +117,7 @@ def set_later(request: table_pb.AlterTableRequest, setting: s.Setting, context: 
         if zones not in ("per_az", "any_az") or not count.strip().isdigit():
             raise invalid("Wrong format for read replicas settings; expected 'PER_AZ:<count>' or 'ANY_AZ:<count>'")
         setattr(request.set_read_replicas_settings, f"{zones}_read_replicas_count", int(count))
-    elif setting.name in ("STORE_EXTERNAL_BLOBS", "TIERING"):
+    elif setting.name in _LACKING:
         raise unsupported(f"the table setting {setting.name}")
     else:
         raise invalid(
@@ -117,6 +125,13 @@ def set_later(request: table_pb.AlterTableRequest, setting: s.Setting, context: 
             if setting.name in _ONLY_AT_CREATION
             else f"Unknown table setting: {setting.name}"
         )
+
+
+def check_partitioning(settings: table_pb.PartitioningSettings) -> None:
+    """Judges the settings of one statement, whatever the table has now."""
+    if settings.partition_size_mb and settings.partitioning_by_size == common_pb.FeatureFlag.DISABLED:
+        message = "Auto partitioning partition size is set while auto partitioning by size is disabled"
+        raise YdbError(Status.BAD_REQUEST, message)
 
 
 def _items(node: s.Expression) -> tuple[s.Expression, ...]:

@@ -14,7 +14,7 @@ _TOKEN = re.compile(
     |(?P<quoted>`(?:[^`\\]|\\.|``)*`)
     |(?P<VARIABLE>\$(?:[A-Za-z_][A-Za-z0-9_]*|`[^`]+`))
     |(?P<STRING>(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:@@.*?@@)+@?)(?i:[suyj]|p[tbv]?)?)
-    |(?P<REAL>(?<![.])[0-9]+(?:\.[0-9]*(?:[eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)[fF]?)
+    |(?P<REAL>(?<![.])[0-9]+(?:\.[0-9]*(?:[eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)(?i:f|p(?:f[48]|n)?)?)
     |(?P<INTEGER>(?i:(?:0x[0-9a-f]+|0o[0-7]+|0b[01]+|[0-9]+)[pu]?[lstibn]?))
     |(?P<mark><\||\|>|\|\||<<|>>|<=|>=|<>|!=|==|\?\?|::|->|.)""",
     re.VERBOSE | re.DOTALL,
@@ -95,6 +95,8 @@ def integer_literal(text: str) -> Literal:
 
 
 def real_literal(text: str) -> Literal:
+    if "p" in text.lower():
+        raise unsupported("PostgreSQL literals")
     if text[-1] in "fF":
         return Literal(numbers.to_float32(float(text[:-1])), types.FLOAT)
     return Literal(float(text), types.DOUBLE)

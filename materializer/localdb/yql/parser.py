@@ -10,7 +10,7 @@ from importlib import resources
 from lark import Lark, Token, UnexpectedInput
 
 from materializer.localdb.status import YdbError
-from materializer.localdb.yql import lexer
+from materializer.localdb.yql import lacking, lexer
 from materializer.localdb.yql.builder import TreeBuilder
 from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.lexer import Lexeme
@@ -23,22 +23,10 @@ def _words(text: str) -> frozenset[str]:
 
 _RESERVED = _words("ALL AS BETWEEN CASE DISTINCT FROM HAVING LIMIT NOT NULL SELECT UNION WHEN WHERE WITH")
 _KEYWORDS_BEFORE_PARENTHESIS = _words("CAST BITCAST JSON_VALUE JSON_EXISTS JSON_QUERY")
-_CONTAINER_TYPES = _words("OPTIONAL LIST TUPLE STRUCT DICT SET VARIANT ENUM TAGGED STREAM FLOW RESOURCE CALLABLE")
+_CONTAINER_TYPES = _words("OPTIONAL LIST TUPLE STRUCT")
+_LACKING_TYPES = _words("DICT SET VARIANT ENUM TAGGED STREAM FLOW RESOURCE CALLABLE LINEAR DYNAMICLINEAR")
 # These begin an entry of CREATE TABLE only if the entry's name is followed by one of these. Otherwise they are columns.
 _TABLE_ENTRIES = {"INDEX": ("GLOBAL", "LOCAL", "ON"), "FAMILY": ("(",)}
-# A syntax error at or right after one of these is YQL that the grammar lacks.
-_LACKING_CLAUSES = _words(
-    "OVER WINDOW FLATTEN SAMPLE TABLESAMPLE MATCH_RECOGNIZE INTERSECT EXCEPT ASSUME ANY SYMMETRIC ASYMMETRIC PASSING "
-    "WRAPPER GROUPING SETS RESPECT IGNORE LOCAL RESULT STREAM COMPACT DELETE TO ABORT REVERT {"
-)
-_LACKING_STATEMENTS = _words(
-    "DEFINE DO EVALUATE IF FOR PROCESS REDUCE USE BATCH SHOW TRUNCATE ANALYZE BACKUP RESTORE IMPORT EXPORT FROM VALUES "
-    "EXPLAIN COMMIT ROLLBACK DISCARD"
-)
-_LACKING_OBJECTS = _words(
-    "VIEW USER GROUP OBJECT EXTERNAL ASYNC TRANSFER RESOURCE TABLESTORE SEQUENCE SECRET BACKUP STREAMING DATABASE "
-    "TEMP TEMPORARY OR"
-)
 
 
 @functools.cache
@@ -89,6 +77,8 @@ def _tokens(lexemes: list[Lexeme], position: int, terminals: dict[str, str], exp
     word = text.upper()
     before = lexemes[position - 1].text.upper() if position else ""
     after = lexemes[position + 1].text if position + 1 < len(lexemes) else ""
+    if word in _LACKING_TYPES and after == "<" and before != ".":
+        raise unsupported(f"type {text}")
     if word in _CONTAINER_TYPES and after == "<" and "CONTAINER" in expected:
         return [Token("CONTAINER", text)]
     is_keyword = terminals.get(word) in expected and (after == "(" or word not in _KEYWORDS_BEFORE_PARENTHESIS)
@@ -104,49 +94,14 @@ def _tokens(lexemes: list[Lexeme], position: int, terminals: dict[str, str], exp
     return [Token("NAME", text)]
 
 
-def _statement_words(lexemes: list[Lexeme], position: int) -> list[str]:
-    start = next((i + 1 for i in range(position - 1, -1, -1) if lexemes[i].text == ";"), 0)
-    return [lexeme.text.upper() for lexeme in lexemes[start : position + 1]]
-
-
 def _in_grant(lexemes: list[Lexeme], position: int) -> bool:
-    return _statement_words(lexemes, position)[0] in ("GRANT", "REVOKE")
-
-
-def _lacking_column_option(before: str, ahead: list[str]) -> str | None:
-    if ahead[0] in ("COMPRESSION", "ENCODING") and (ahead[1:] == ["("] or before == "DROP"):
-        return f"a column's {ahead[0]}"
-    if before == "DROP" and ahead[0] in ("DEFAULT", "FAMILY"):
-        return f"ALTER COLUMN ... DROP {ahead[0]}"
-    options = ("DEFAULT", "NOT", "NULL", "FAMILY", "COMPRESSION", "ENCODING")
-    if (ahead[0] == "(" and ahead[-1] in options) or (before == "(" and ahead[0] in options):
-        return "column options in parentheses"
-    return None
+    start = next((i + 1 for i in range(position - 1, -1, -1) if lexemes[i].text == ";"), 0)
+    return lexemes[start].text.upper() in ("GRANT", "REVOKE")
 
 
 def _syntax_error(text: str, lexemes: list[Lexeme], position: int) -> YdbError:
-    words = _statement_words(lexemes, position)
-    if len(words) == 1 and words[0] in _LACKING_STATEMENTS:
-        return unsupported(f"statements that start with {words[0]}")
-    if len(words) == 2 and words[0] in ("CREATE", "ALTER", "DROP") and words[1] in _LACKING_OBJECTS:
-        return unsupported(" ".join(words))
-    if words[:2] == ["CREATE", "TABLE"] and words[-1] in ("AS", "CHANGEFEED", "USING"):
-        return unsupported(f"CREATE TABLE ... {words[-1]}")
-    if words[:2] == ["ALTER", "TABLE"] and (words[-1] == "USING" or words[-2:] in (["SET", "NOT"], ["SET", "DEFAULT"])):
-        return unsupported(f"ALTER TABLE ... {' '.join(words[-2:])}")
-    if words[:2] in (["CREATE", "TABLE"], ["ALTER", "TABLE"]):
-        ahead = [lexeme.text.upper() for lexeme in lexemes[position : position + 2]]
-        if lacking := _lacking_column_option(words[-2], ahead):
-            return unsupported(lacking)
-    if (words[0] == "UPDATE" and words[-2:] == ["SET", "("]) or (words[0].startswith("$") and words[1:] == [","]):
-        return unsupported("assigning a tuple to several names")
-    if words[-1] in ("WITH", "WITHOUT") and "JSON_QUERY" in words:
-        return unsupported("JSON_QUERY wrappers")
-    if words[-1] in ("EMPTY", "ERROR", "NULL") and "JSON_QUERY" in words:
-        return unsupported("JSON_QUERY with ON EMPTY or ON ERROR")
-    for word in words[:-3:-1]:
-        if word in _LACKING_CLAUSES and (word not in ("DELETE", "TO") or "TTL" in words):
-            return unsupported("dict and set literals" if word == "{" else word)
+    if construct := lacking.construct_at(lexemes, position):
+        return unsupported(construct)
     lexeme = lexemes[position]
     line, column = text.count("\n", 0, lexeme.offset) + 1, lexeme.offset - text.rfind("\n", 0, lexeme.offset) - 1
     return invalid(f"<main>:{line}:{column}: Error: Unexpected token '{lexeme.text}'")
