@@ -175,8 +175,14 @@ class Change:
         elif self._is_about_the_unknown(action):
             await run(action.tokens)
             self._applied(action)
+        elif action.subject is Subject.COLUMN and not await self._may_have(action.name):
+            self._doubt(Refusal(Kind.MISTAKE, f"the table has no column {action.name}"), action.tokens)
         elif await self._accepted(action, run):
             self._applied(action)
+
+    async def _may_have(self, column: str) -> bool:
+        table = await self._db.local.describe_table(self._path)
+        return column in self._doubts.columns or bool(table and table.column(column))
 
     def _is_about_the_unknown(self, action: Clause) -> bool:
         """Whether the action may fail only because an earlier clause was left out."""
@@ -206,7 +212,7 @@ class Change:
         if refusal is None or self._is_passed_over(refusal):
             return column.plain()
         if column.swallows_next:
-            refusal = Refusal(Kind.MISTAKE, "a comma is missing after the column")
+            refusal = Refusal(Kind.MISTAKE, "a comma is missing, as each column, index and key is an entry of its own")
         plain = column.plain()
         if type_refusal := await attempt(plain):
             plain = (column.name, _STAND_IN_TYPE)

@@ -183,7 +183,7 @@ class ColumnDefinition:
     def swallows_next(self) -> bool:
         """Whether another entry follows with no comma before it."""
         words = shape_of([token for option in self.unknown_options for token in option]).split()
-        return "INDEX" in words or "PRIMARY" in words or any(map(vocabulary.is_type, words[1:3]))
+        return "INDEX" in words or "PRIMARY" in words or any(map(vocabulary.is_type, words[1:2]))
 
     def plain(self) -> Tokens:
         """All that a view can see of it: its type, whether it may be NULL, and whether a write must name it."""

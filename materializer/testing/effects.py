@@ -16,6 +16,7 @@ _RENAME = re.compile(r"(?<![^ ])RENAME TO ")
 _STRANGE_START = re.compile(r"(CREATE|ALTER|DROP) (?P<object>\S+) ((?!\( |AS |ADD |DROP |SET |WITH )\S+ ){1,6}")
 _UNQUOTED_PATH = re.compile(rf"(CREATE|ALTER|DROP) TABLE {_IF}(\S+ )?[-/] ")
 _NEXT_STATEMENT = re.compile(rf"{_CHANGE.pattern}|(?<![^ ])((UPSERT|INSERT|REPLACE) INTO|DELETE FROM) ")
+_WRITES = ("INSERT", "UPSERT", "REPLACE")
 _HAS_BLOCKS = re.compile(r"(DEFINE|DO|EVALUATE|IF|FOR|PARALLEL) ")
 # These name a table in the words of a change, and make none.
 _QUOTES_A_CHANGE = re.compile(r"EXPLAIN |ALTER BACKUP ")
@@ -53,6 +54,8 @@ class Reading:
 
 
 def reading_of(tokens: Tokens) -> Reading:
+    if tokens[0].upper() in _WRITES:
+        return Reading(Effect.NONE)  # It may hold megabytes of rows, and holds no other statement.
     shape = shape_of(tokens)
     for pattern, effect in _EFFECTS.items():
         if (match := re.match(pattern, shape)) and (at := length_of(match[0])) < len(tokens):
@@ -87,7 +90,7 @@ def _after(pattern: re.Pattern[str], tokens: Tokens) -> list[str]:
 
 def flaw_of(tokens: Tokens) -> str | None:
     """Why the tokens are plainly not one statement of YQL."""
-    words = shape_of(tokens).split()
+    words = shape_of(tokens[:3]).split()
     if flaw := unmatched_bracket(tokens):
         return flaw
     if words[0] not in vocabulary.VERBS and words[0][0] not in "$(" and not tokens[0].startswith("${"):
