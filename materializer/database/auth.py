@@ -7,21 +7,15 @@ from pathlib import Path
 import anyio.to_thread
 
 from materializer.config import AuthMode, ConnectionSettings
-from materializer.database import sdk
-from materializer.database.credentials import Credentials, FixedToken, Grant, RenewedToken, is_header_safe, refusal
+from materializer.database.credentials import Credentials, FixedToken, RenewedToken, is_header_safe, refusal
 from materializer.database.discovery import Dialer
-from materializer.database.failures import TransientError
-from materializer.errors import DatabaseError
-
-_LOGIN_SECONDS = 10
-# The reply to a login does not say how long its token lasts. One that expires sooner is replaced when refused.
-_ASSUMED_TOKEN_SECONDS = 1800
+from materializer.database.logins import Logins
 
 
-async def choose_credentials(settings: ConnectionSettings, dialer: Dialer) -> Credentials:
+async def choose_credentials(settings: ConnectionSettings, dialer: Dialer, logins: Logins) -> Credentials:
     match settings.auth_mode:
         case AuthMode.STATIC:
-            return RenewedToken(functools.partial(_log_in, dialer, settings.username or "", settings.password or ""))
+            return RenewedToken(functools.partial(logins.log_in, dialer, settings))
         case AuthMode.METADATA:
             return _from_metadata()
         case AuthMode.SAKEY:
@@ -29,20 +23,6 @@ async def choose_credentials(settings: ConnectionSettings, dialer: Dialer) -> Cr
         case AuthMode.ENV:
             return await _from_environment()
     return FixedToken()
-
-
-async def _log_in(dialer: Dialer, user: str, password: str) -> Grant:
-    request = sdk.ydb_auth_pb2.LoginRequest(user=user, password=password)
-    try:
-        async with dialer.entry() as route:
-            result = await route.operation(
-                sdk.AuthServiceStub, "Login", request, sdk.ydb_auth_pb2.LoginResult(), _LOGIN_SECONDS
-            )
-    except DatabaseError as error:
-        if isinstance(error, TransientError) and error.status != "UNAUTHENTICATED":
-            raise
-        raise refusal(f"The login of user '{user}' was refused ({error})") from None
-    return Grant(result.token, _ASSUMED_TOKEN_SECONDS)
 
 
 def _from_metadata() -> Credentials:

@@ -11,9 +11,10 @@ import anyio.to_thread
 from materializer.config import ConnectionSettings
 from materializer.database.auth import choose_credentials
 from materializer.database.client import Database
-from materializer.database.discovery import Dialer, DiscoveryRouter
-from materializer.database.failures import TransientError
+from materializer.database.discovery import Dialer, DiscoveryRouter, Keepalive
+from materializer.database.failures import Backoff, TransientError
 from materializer.database.host_router import HostRouter
+from materializer.database.logins import Logins
 from materializer.database.sdk import Driver
 from materializer.database.sessions import SessionPool
 from materializer.database.tasks import attempt, finish
@@ -22,14 +23,22 @@ from materializer.errors import DatabaseError
 
 _CONNECT_SECONDS = 4
 _DEFAULT_POOL_SIZE = 32
+_DEFAULT_KEEPALIVE = Keepalive()
 _CHECK_ADDRESS = "Check that YDB is running, and the host, port and scheme (grpc or grpcs) in ydb.url"
 
 
 @contextlib.asynccontextmanager
 async def open_database(
-    settings: ConnectionSettings | None, *, driver: Driver | None = None
+    settings: ConnectionSettings | None,
+    *,
+    driver: Driver | None = None,
+    logins: Logins | None = None,
+    keepalive: Keepalive = _DEFAULT_KEEPALIVE,
 ) -> AsyncIterator[Database]:
-    """With the host's `driver`, its channels and credentials are used, and it is left running."""
+    """With the host's `driver`, its channels and credentials are used, and it is left running.
+
+    A caller that may connect again passes the same `logins` each time.
+    """
     deadline = asyncio.get_running_loop().time() + _CONNECT_SECONDS
     pool_size = settings.pool_size if settings else _DEFAULT_POOL_SIZE
     async with contextlib.AsyncExitStack() as stack:
@@ -40,7 +49,7 @@ async def open_database(
             url, name = host.url, host.database
             advice = "Check that YDB is running, and the settings of the driver that was passed in"
         elif settings is not None:
-            router = own = await stack.enter_async_context(_discovered(settings))
+            router = own = await stack.enter_async_context(_discovered(settings, logins or Logins(), keepalive))
             url, name, tries = settings.url, settings.database, len(own.addresses)
             advice = (
                 f"The server names its nodes as {', '.join(own.addresses[:3])}: "
@@ -62,25 +71,34 @@ async def open_database(
 async def _open_first_session(pool: SessionPool, tries: int, deadline: float) -> None:
     """Listing the nodes proves neither that one can be reached nor that we may use it. A dead one may be listed."""
     loop = asyncio.get_running_loop()
-    for left in range(tries, 0, -1):
+    backoff = Backoff()
+    while True:
         try:
-            pool.release(await pool.acquire(max((deadline - loop.time()) / min(left, 2), 0.5)), reusable=True)
+            pool.release(await pool.acquire(max((deadline - loop.time()) / min(tries, 2), 0.5)), reusable=True)
             return
-        except TransientError:
-            if left == 1 or loop.time() >= deadline:
+        except TransientError as error:
+            if error.status == "BAD_SESSION":  # The node was reached, so it gets another try.
+                await backoff.wait()
+            else:
+                tries -= 1
+            if not tries or loop.time() >= deadline:
                 raise
 
 
 @contextlib.asynccontextmanager
-async def _discovered(settings: ConnectionSettings) -> AsyncIterator[DiscoveryRouter]:
+async def _discovered(
+    settings: ConnectionSettings, logins: Logins, keepalive: Keepalive
+) -> AsyncIterator[DiscoveryRouter]:
     certificates = None
     if settings.ca_file:
         certificates = await anyio.to_thread.run_sync(_read_certificates, Path(settings.ca_file), settings.url)
 
-    dialer = Dialer(settings.endpoint, settings.database, secure=settings.secure, certificates=certificates)
+    dialer = Dialer(
+        settings.endpoint, settings.database, secure=settings.secure, certificates=certificates, keepalive=keepalive
+    )
     async with contextlib.AsyncExitStack() as stack:
         try:
-            credentials = await choose_credentials(settings, dialer)
+            credentials = await choose_credentials(settings, dialer, logins)
             router = DiscoveryRouter(dialer, credentials, prefer_local_dc=settings.prefer_local_dc)
             stack.push_async_callback(router.close)
             await attempt(router.discover(_CONNECT_SECONDS), _CONNECT_SECONDS)

@@ -22,6 +22,13 @@ class Grant:
     seconds: float
 
 
+class FinalRefusal(DatabaseError):
+    """Credentials that were refused and will not be presented again."""
+
+    def __init__(self, message: str, status: str = "UNAUTHENTICATED") -> None:
+        super().__init__(message, status)
+
+
 class Credentials(Protocol):
     async def token(self) -> str:
         """The token to send; empty for anonymous access."""
@@ -54,11 +61,15 @@ class RenewedToken:
             async with self._fetching:
                 if time.monotonic() >= self._expires_at:
                     await self._renew()
-        elif now >= self._renew_at:
+        elif now >= self._renew_at and not self._fetching.locked():
             # Meanwhile other calls go on with the token that is still good.
             self._renew_at = now + _RETRY_SECONDS
             try:
-                await self._renew()
+                async with self._fetching:
+                    await self._renew()
+            except FinalRefusal as error:
+                self._renew_at = float("inf")
+                log.error("Cannot renew the access token, so work will stop when it expires: %s", error)
             except DatabaseError as error:
                 log.warning("Cannot renew the access token yet: %s", error)
         return self._token
@@ -76,7 +87,7 @@ class RenewedToken:
 
 
 def refusal(message: str) -> DatabaseError:
-    """Credentials that no retry will mend."""
+    """Credentials that a prompt retry will not mend."""
     return DatabaseError(message, "UNAUTHENTICATED")
 
 

@@ -10,6 +10,7 @@ import logging
 from collections.abc import AsyncIterator
 
 import anyio
+import attrs
 import grpc
 
 from materializer.database import sdk
@@ -26,10 +27,20 @@ _SHORTEST_REFRESH_SECONDS = 0.5
 _DISCOVERY_SECONDS = 5
 
 
+@attrs.frozen
+class Keepalive:
+    """How a dead connection is found: a silent one is pinged, and is dropped if no answer comes."""
+
+    silence_seconds: float = 10
+    answer_seconds: float = 6
+
+
 class Dialer:
     """Opens channels to one database, all with the same TLS settings."""
 
-    def __init__(self, address: str, database: str, *, secure: bool, certificates: bytes | None) -> None:
+    def __init__(
+        self, address: str, database: str, *, secure: bool, certificates: bytes | None, keepalive: Keepalive
+    ) -> None:
         self.database = database
         self.secure = secure or certificates is not None
         self.headers = (("x-ydb-database", database), sdk.build_info_header(()))  # type: ignore[no-untyped-call]
@@ -43,6 +54,10 @@ class Dialer:
                 ("grpc.initial_reconnect_backoff_ms", 100),
                 ("grpc.max_reconnect_backoff_ms", 1000),
                 ("grpc.use_local_subchannel_pool", 1),
+                ("grpc.keepalive_time_ms", round(keepalive.silence_seconds * 1000)),
+                ("grpc.keepalive_timeout_ms", round(keepalive.answer_seconds * 1000)),
+                # Without this, gRPC waits a minute for the answer whatever the keepalive time-out is.
+                ("grpc.http2.ping_timeout_ms", round(keepalive.answer_seconds * 1000)),
             ],
         )
 

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 
 from materializer.database import sdk
-from materializer.database.failures import check, connection_lost, timed_out
+from materializer.database.failures import TransientError, check, connection_lost, timed_out
 from materializer.database.sdk import ydb_query_pb2
 from materializer.database.tasks import finish
-from materializer.database.transport import Transport, closed_error, read
+from materializer.database.transport import Route, Transport, closed_error, read
 from materializer.errors import DatabaseError
 
 _CREATE_SECONDS = 10
@@ -114,9 +114,16 @@ class SessionPool:
 
     async def _watch(self, session: Session) -> None:
         """The session lives as long as this stream."""
+        try:
+            await self._attach(session, await self._transport.route(session.node_id))
+        except Exception as error:
+            self._end(session, error)
+        finally:
+            self._end(session)
+
+    async def _attach(self, session: Session, route: Route) -> None:
         request = ydb_query_pb2.AttachSessionRequest(session_id=session.id)
         try:
-            route = await self._transport.route(session.node_id)
             with route.call(sdk.QueryServiceStub, "AttachSession", request) as call:
                 while (state := await read(call)) is not None:
                     check(state)
@@ -125,7 +132,12 @@ class SessionPool:
                         session.draining = True
                         if session in self._idle:
                             self._retire(session)
-        except Exception as error:
-            self._end(session, error)
-        finally:
-            self._end(session)
+        except DatabaseError as error:
+            raise _attach_failure(error) from None
+
+
+def _attach_failure(error: DatabaseError) -> DatabaseError:
+    """Another session may do better, unless we lack the right. A node that is stopping answers NOT_FOUND, for one."""
+    if isinstance(error, TransientError) or error.status in ("UNAUTHORIZED", "UNAUTHENTICATED"):
+        return error
+    return TransientError(f"BAD_SESSION: a new session could not be attached ({error})", "BAD_SESSION")

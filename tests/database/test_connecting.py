@@ -14,8 +14,12 @@ from materializer.config import AuthMode, Config
 from materializer.database import DatabaseError, TransientError, connect, discovery, open_database, retrying, sdk
 from materializer.localdb import LocalServer, Tls
 from materializer.localdb.services.discovery import DiscoveryService
+from materializer.planning.yql import Query
+from tests.database.proxy import open_proxy
 from tests.database.support import closed_port, count_calls, make_feed, numbers, settings_for, take
 from tests.world import until
+
+ONE = Query("SELECT 1 AS one")
 
 
 def self_signed(address="127.0.0.1"):
@@ -187,6 +191,49 @@ async def test_a_stream_has_no_deadline(server, db, monkeypatch):
     async with db.read_feed("t", "f", "c") as session:
         await until(lambda: session.partitions)
     assert deadlines == [("StreamRead", None)]
+
+
+async def test_a_connection_that_goes_silent_is_replaced(listed, server):
+    quick = discovery.Keepalive(silence_seconds=0.2, answer_seconds=1)
+    async with open_proxy(server.port) as proxy:
+        listed.append(proxy.port)
+        async with open_database(settings_for(server), keepalive=quick) as db:
+            proxy.silence_open_connections()
+            with pytest.raises(TransientError) as caught:
+                await db.read(ONE, timeout=30)
+            assert caught.value.status == "CONNECTION_LOST"
+            [rows] = await retrying(lambda: db.read(ONE), seconds=30)
+            assert rows.tuples() == [(1,)]
+
+
+def test_by_default_a_silent_connection_is_given_less_than_20_seconds():
+    default = discovery.Keepalive()
+    assert default.silence_seconds + default.answer_seconds < 20
+
+
+@pytest.mark.parametrize("status", ["NOT_FOUND", "BAD_REQUEST", "INTERNAL_ERROR", "BAD_SESSION"])
+async def test_a_session_that_cannot_be_attached_is_replaced(server, status):
+    at_the_start = server.faults.fail_calls("AttachSession", status, times=2)
+    async with open_database(settings_for(server)) as db, db.snapshot() as holder:
+        assert at_the_start.hits == 2
+        await holder.read(ONE)  # It keeps the first session busy.
+        server.faults.fail_calls("AttachSession", status)
+        with pytest.raises(TransientError, match=status) as caught:
+            await db.read(ONE)
+        assert not caught.value.outcome_unknown
+        assert len(await db.read(ONE)) == 1
+
+
+async def test_sessions_that_can_never_be_attached_end_the_attempt_to_connect(server, monkeypatch):
+    monkeypatch.setattr(connect, "_CONNECT_SECONDS", 1)
+    server.faults.fail_calls("AttachSession", "NOT_FOUND", times=None)
+    assert isinstance(await refusal(settings_for(server)), TransientError)
+
+
+async def test_a_session_that_we_may_not_attach_is_a_lasting_error(server):
+    denied = server.faults.fail_calls("AttachSession", "UNAUTHORIZED", times=None)
+    error = await refusal(settings_for(server))
+    assert (isinstance(error, TransientError), error.status, denied.hits) == (False, "UNAUTHORIZED", 1)
 
 
 async def test_a_closed_database_refuses_calls_for_good(server):

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from materializer.config import AuthMode
 from materializer.database import DatabaseError, TransientError, cloud_tokens, credentials, open_database, retrying
 from materializer.database.credentials import Grant, RenewedToken
+from materializer.database.logins import Logins, counts_as_wrong_password
 from materializer.localdb.topics.reading import read_sessions
 from materializer.planning.yql import Query
 from tests.database.support import NODE, count_calls, make_feed, numbers, settings_for, take
@@ -35,8 +36,8 @@ def static(server, password=PASSWORD):
     return settings_for(server, auth_mode=AuthMode.STATIC, username="ann", password=password)
 
 
-async def works(settings):
-    async with open_database(settings) as db:
+async def works(settings, **options):
+    async with open_database(settings, **options) as db:
         return await db.describe_topic("t", "f") is None
 
 
@@ -81,6 +82,77 @@ async def test_no_login_or_a_wrong_one_is_a_lasting_error(server, password):
     with pytest.raises(DatabaseError, match=r"Check ydb\.auth\.mode") as caught:
         await works(static(server, password) if password else settings_for(server))
     assert not isinstance(caught.value, TransientError)
+
+
+async def test_a_changed_password_is_sent_once_and_locks_nobody_out(server):
+    async def fails(db):
+        with pytest.raises(DatabaseError, match=r"Invalid password.*not sent again.*ydb\.auth\.password") as caught:
+            await retrying(lambda: db.read(Query("SELECT 1 AS one")), seconds=30)
+        assert (isinstance(caught.value, TransientError), caught.value.status) == (False, "UNAUTHENTICATED")
+
+    async with open_database(static(server)) as db:
+        logins = count_calls(server, "Login")
+        server.faults.change_password("ann", "new")
+        server.faults.expire_tokens()
+        for _ in range(3):
+            await asyncio.gather(*(fails(db) for _ in range(4)))
+    assert logins.hits == 1
+    assert await works(static(server, "new"))
+
+
+async def test_an_early_renewal_sends_a_changed_password_once_and_the_token_stays_in_use(server, monkeypatch, caplog):
+    monkeypatch.setattr(credentials, "_LONGEST_USE_SECONDS", 0)
+    monkeypatch.setattr(credentials, "_RETRY_SECONDS", 0)
+    async with open_database(static(server)) as db:
+        logins = count_calls(server, "Login")
+        server.faults.change_password("ann", "new")
+        for _ in range(3):
+            assert await asyncio.gather(*(db.describe_topic("t", "f") for _ in range(4))) == [None] * 4
+    assert (logins.hits, caplog.text.count("work will stop when it expires")) == (1, 1)
+
+
+async def test_a_new_connection_does_not_repeat_a_refused_password(server):
+    sent, logins = count_calls(server, "Login"), Logins()
+    for _ in range(5):
+        with pytest.raises(DatabaseError, match="not sent again"):
+            await works(static(server, "wrong"), logins=logins)
+    assert sent.hits == 1
+    assert await works(static(server), logins=logins)
+
+
+@pytest.mark.parametrize("status", ["UNAVAILABLE", "TIMEOUT", "CONNECTION_LOST", "INTERNAL_ERROR", "SCHEME_ERROR"])
+async def test_a_login_that_failed_for_a_passing_reason_is_tried_again(server, status):
+    logins = Logins()
+    server.faults.fail_calls("Login", status)
+    with pytest.raises(DatabaseError):
+        await works(static(server), logins=logins)
+    assert await works(static(server), logins=logins)
+
+
+async def test_a_right_password_is_tried_again_after_others_have_locked_the_user_out(server):
+    for _ in range(4):
+        with pytest.raises(DatabaseError, match="Invalid password"):
+            await works(static(server, "wrong"))
+    sent, logins = count_calls(server, "Login"), Logins()
+    for _ in range(2):
+        with pytest.raises(DatabaseError, match="too many failed password attempts"):
+            await works(static(server), logins=logins)
+    assert sent.hits == 2
+
+
+@pytest.mark.parametrize(
+    ("reason", "counts"),
+    [
+        ("Invalid password", True),
+        ("A reason that we do not know", True),
+        ("User ann login denied: account is blocked", False),
+        ("User ann is locked out", False),
+        ("Cannot find user: ann", False),
+        ("No key to generate token", False),
+    ],
+)
+def test_which_refusals_count_towards_a_lock_out(reason, counts):
+    assert counts_as_wrong_password(DatabaseError(f"UNAUTHORIZED: {reason}", "UNAUTHORIZED")) is counts
 
 
 async def test_a_token_that_is_refused_in_mid_run_is_replaced_by_one_login(server):
