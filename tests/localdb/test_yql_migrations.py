@@ -136,6 +136,7 @@ LACKING = """
     SELECT id FROM t INTERSECT SELECT id FROM t => INTERSECT
     SELECT CAST(1 AS $type) => inside a type
     SELECT Nothing(List<$type>?) => inside a type
+    SELECT Nothing(Int32??) => nested Optional
     SELECT $s.$name => name of a member
     SELECT <|'a': 1|> => name of a struct
     SELECT (1 AS a, 2 AS b) => a struct written as

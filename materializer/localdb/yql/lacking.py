@@ -67,6 +67,7 @@ _FORMS = {
     r"<\| (?:.* , )?»[$'] : ": "a $name or a string for the name of a struct's member",
     r"(?:[(,=]|\b(?:SELECT|WHERE|BY)) \( [^()]*»AS \w+ [,)]": "a struct written as (value AS name, ...)",
     r"\| »<< |>> »\| ": "bit rotation",
+    r"\b(?:NOTHING|LISTCREATE) \( \w+ \?\? »\) ": "nested Optional types",
     r"(?:=|==|!=|<>) [\w$'.]+ »(?:=|==|!=|<>) ": "a chain of equalities",
     r"\b(TUPLE|STRUCT) (?:»<> |<> »)": r"an empty \1 type",
     rf"»({_CLAUSES}) ": r"\1",
