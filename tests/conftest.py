@@ -1,6 +1,10 @@
 import gc
 import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
+import grpc
 import pytest
 import ydb
 
@@ -23,12 +27,28 @@ async def world(world_options, caplog):
 
 
 @pytest.fixture
+def needs_local_server(request):
+    """Whether `server` must ignore YDB_TEST_URL: a patch reaches only a server in this process."""
+    return "monkeypatch" in request.fixturenames
+
+
+@pytest.fixture
 async def driver(server):
     """The public SDK's, for the folders that have a `server` fixture."""
     credentials = ydb.AnonymousCredentials()
     async with ydb.aio.Driver(endpoint=server.endpoint, database="/local", credentials=credentials) as driver:
         await driver.wait(30)
         yield driver
+
+
+def pytest_configure():
+    """gRPC's own threads write a note whenever a server stops under a client, at times when pytest captures nothing.
+
+    gRPC reads the variable once, as it starts. The processes that tests start do not inherit it, so their output
+    is still what a user would see.
+    """
+    with mock.patch.dict(os.environ, GRPC_VERBOSITY=os.environ.get("GRPC_VERBOSITY", "ERROR")):
+        grpc.server(ThreadPoolExecutor()).stop(None)
 
 
 def pytest_collection_finish():

@@ -1,4 +1,4 @@
-"""A fresh local server for each test, and a database that must leave nothing behind."""
+"""An empty server for each test, and a database that must leave nothing behind."""
 
 import os
 
@@ -7,23 +7,30 @@ import pytest
 
 from materializer.database import cloud_tokens, open_database
 from materializer.database.discovery import Dialer
-from materializer.localdb import LocalServer
 from tests.database.support import closed_port, our_tasks, settings_for
+from tests.given_server import open_server
+
+
+@pytest.fixture
+def client_patch():
+    """For patches of the client alone. Unlike `monkeypatch`, it does not call for a local server."""
+    with pytest.MonkeyPatch.context() as patch:
+        yield patch
 
 
 @pytest.fixture(autouse=True)
-def no_cloud(monkeypatch):
+def no_cloud(client_patch):
     """No test may reach a real token service, or use the credentials of whoever runs it."""
     for name in [name for name in os.environ if name.startswith("YDB_")]:
-        monkeypatch.delenv(name)
+        client_patch.delenv(name)
     with closed_port() as holder:
         for name in "METADATA_URL", "IAM_URL":
-            monkeypatch.setattr(cloud_tokens, name, f"http://127.0.0.1:{holder.getsockname()[1]}/")
+            client_patch.setattr(cloud_tokens, name, f"http://127.0.0.1:{holder.getsockname()[1]}/")
         yield
 
 
 @pytest.fixture
-def open_channels(monkeypatch):
+def open_channels(client_patch):
     """Call it for the channels that we have opened and not closed."""
     channels, dial = [], Dialer.dial
 
@@ -32,7 +39,7 @@ def open_channels(monkeypatch):
         channels.append(node.channel)
         return node
 
-    monkeypatch.setattr(Dialer, "dial", recording_dial)
+    client_patch.setattr(Dialer, "dial", recording_dial)
     return lambda: [channel for channel in channels if channel.get_state() is not grpc.ChannelConnectivity.SHUTDOWN]
 
 
@@ -42,8 +49,9 @@ def server_options():
 
 
 @pytest.fixture
-async def server(server_options, open_channels):
-    async with LocalServer(**{"cdc_delay": 0, "require_declare": True, **server_options}) as server:
+async def server(server_options, open_channels, needs_local_server):
+    defaults = {"cdc_delay": 0, "require_declare": True}
+    async with open_server(server_options, defaults=defaults, local=needs_local_server) as server:
         yield server
         assert our_tasks() == []
         assert open_channels() == []

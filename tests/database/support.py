@@ -12,7 +12,11 @@ NODE = "mv/locks"
 
 
 def settings_for(server, **changes):
-    address = {"endpoint": f"127.0.0.1:{server.port}", "database": "/local", "secure": bool(server.options.tls)}
+    address = {
+        "endpoint": f"127.0.0.1:{server.port}",
+        "database": "/local",
+        "secure": server.endpoint.startswith("grpcs:"),
+    }
     return ConnectionSettings(**{**address, "pool_size": 4, **changes})
 
 

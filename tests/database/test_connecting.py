@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import ipaddress
+import os
 import socket
 
 import pytest
@@ -92,6 +93,13 @@ async def test_a_refused_connection_is_one_clear_error(server, capfd, caplog):
     assert "refused" in str(error) and "Check that YDB is running" in str(error)
     assert "ipv4:" not in str(error) and "UNKNOWN" not in str(error)
     assert (capfd.readouterr().err, caplog.text) == ("", "")
+
+
+@pytest.mark.skipif("GRPC_VERBOSITY" in os.environ, reason="gRPC's log was asked for")
+async def test_a_server_that_stops_under_a_client_adds_nothing_to_the_tests_output(server, db, capfd):
+    await server.restart()
+    await retrying(lambda: db.read(ONE), seconds=30)
+    assert capfd.readouterr().err == ""
 
 
 async def test_a_server_that_never_answers_is_given_up(server, monkeypatch):

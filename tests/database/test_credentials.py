@@ -13,15 +13,16 @@ from aiohttp.test_utils import TestServer as HttpServer
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
+from materializer import Config, Materializer
 from materializer.config import AuthMode
 from materializer.database import DatabaseError, TransientError, cloud_tokens, credentials, open_database, retrying
 from materializer.database.credentials import Grant, RenewedToken
 from materializer.database.logins import Logins, counts_as_wrong_password
 from materializer.localdb.topics.reading import read_sessions
 from materializer.planning.yql import Query
-from tests.database.support import NODE, count_calls, make_feed, numbers, settings_for, take
+from tests.database.support import NODE, count_calls, make_feed, make_table, numbers, settings_for, take
 from tests.localdb.wire import publish
-from tests.world import until
+from tests.world import script, until
 
 PASSWORD = "pa55-пароль"
 KEY = rsa.generate_private_key(65537, 2048)
@@ -109,6 +110,38 @@ async def test_an_early_renewal_sends_a_changed_password_once_and_the_token_stay
         for _ in range(3):
             assert await asyncio.gather(*(db.describe_topic("t", "f") for _ in range(4))) == [None] * 4
     assert (logins.hits, caplog.text.count("work will stop when it expires")) == (1, 1)
+
+
+def login_keys(password, prefix=""):
+    keys = {"ydb.auth.mode": "STATIC", "ydb.auth.username": "ann", "ydb.auth.password": password}
+    return {prefix + key: value for key, value in keys.items()}
+
+
+async def test_a_running_handler_sends_a_changed_password_once_however_often_it_starts_again(server, monkeypatch):
+    refusals, log_in = [], Logins.log_in
+
+    async def watched(*arguments):
+        try:
+            return await log_in(*arguments)
+        except DatabaseError as error:
+            refusals.append(error)
+            raise
+
+    monkeypatch.setattr(Logins, "log_in", watched)
+    async with open_database(static(server)) as db:
+        await make_table(db)
+    engine = Materializer(Config(server.url, script(v="SELECT t.k AS k FROM t AS t"), settings=login_keys(PASSWORD)))
+    await engine.setup()
+    async with engine.running():
+        await engine.caught_up()
+        sent = count_calls(server, "Login")
+        server.faults.change_password("ann", "new")
+        server.faults.expire_tokens()
+        await server.restart()
+        await until(lambda: len(refusals) > 20)
+        assert "not sent again" in (await engine.status()).error
+    assert sent.hits == 1
+    assert await works(static(server, "new"))
 
 
 async def test_a_new_connection_does_not_repeat_a_refused_password(server):

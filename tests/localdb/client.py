@@ -6,13 +6,17 @@ import json
 import pytest
 import ydb
 
-from materializer.localdb import LocalServer, Status, protos
+from materializer.localdb import Status, protos
+from tests.given_server import open_server
+from tests.world import REAL_URL
 
 NO_RETRIES = ydb.RetrySettings(max_retries=0)
 
 
 @contextlib.contextmanager
 def refused(status, fragment=""):
+    if REAL_URL and status == "UNSUPPORTED":
+        pytest.skip("YDB has what the local server lacks")
     with pytest.raises(ydb.Error) as caught:
         yield
     assert Status(caught.value.status).name == status, caught.value
@@ -35,7 +39,7 @@ class Client:
     @contextlib.asynccontextmanager
     async def start(cls, **options):
         async with (
-            LocalServer(cdc_delay=0, **options) as server,
+            open_server(options, defaults={"cdc_delay": 0}) as server,
             ydb.aio.Driver(
                 endpoint=server.endpoint, database="/local", credentials=ydb.AnonymousCredentials()
             ) as driver,

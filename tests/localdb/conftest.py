@@ -1,10 +1,10 @@
-"""A fresh local server for each test, and clients for it."""
+"""An empty server for each test, and clients for it."""
 
 import grpc
 import pytest
 import ydb
 
-from materializer.localdb import LocalServer
+from tests.given_server import open_server
 from tests.localdb.client import Client
 
 
@@ -15,8 +15,8 @@ def server_options():
 
 
 @pytest.fixture
-async def server(server_options):
-    async with LocalServer(**{"cdc_delay": 0, **server_options}) as server:
+async def server(server_options, needs_local_server):
+    async with open_server(server_options, defaults={"cdc_delay": 0}, local=needs_local_server) as server:
         yield server
 
 
