@@ -4,14 +4,18 @@ From 25.1, four wrong passwords lock a user out for an hour. After a change of p
 trying the old one would lock out all those that have the new one.
 """
 
+import asyncio
+
 from materializer.config import ConnectionSettings
 from materializer.database import sdk
 from materializer.database.credentials import FinalRefusal, Grant, refusal
 from materializer.database.discovery import Dialer
 from materializer.database.failures import TransientError
+from materializer.database.tasks import finish
 from materializer.errors import DatabaseError
 
 _LOGIN_SECONDS = 10
+_GRACE_SECONDS = 1
 # The reply to a login does not say how long its token lasts. One that expires sooner is replaced when refused.
 _ASSUMED_TOKEN_SECONDS = 1800
 # YDB gives these reasons with the status of a wrong password, but without having counted one
@@ -37,7 +41,17 @@ class Logins:
         self._refusals: dict[tuple[str, str, str], str] = {}
 
     async def log_in(self, dialer: Dialer, settings: ConnectionSettings) -> Grant:
-        user, password = settings.username or "", settings.password or ""
+        """A caller that is cancelled waits a moment for the answer: YDB counts a refusal that nobody hears, too."""
+        task = asyncio.create_task(self._try(dialer, settings))
+        try:
+            await asyncio.wait([task])
+        finally:
+            await finish(task, grace=_GRACE_SECONDS)
+        return task.result()
+
+    async def _try(self, dialer: Dialer, settings: ConnectionSettings) -> Grant:
+        user = settings.username or ""
+        password = settings.password or ""
         login = (settings.url, user, password)
         if login in self._refusals:
             raise FinalRefusal(self._refusals[login])

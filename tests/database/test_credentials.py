@@ -118,7 +118,8 @@ def login_keys(password, prefix=""):
 
 
 async def test_a_running_handler_sends_a_changed_password_once_however_often_it_starts_again(server, monkeypatch):
-    refusals, log_in = [], Logins.log_in
+    refusals = []
+    log_in = Logins.log_in
 
     async def watched(*arguments):
         try:
@@ -145,7 +146,8 @@ async def test_a_running_handler_sends_a_changed_password_once_however_often_it_
 
 
 async def test_a_new_connection_does_not_repeat_a_refused_password(server):
-    sent, logins = count_calls(server, "Login"), Logins()
+    sent = count_calls(server, "Login")
+    logins = Logins()
     for _ in range(5):
         with pytest.raises(DatabaseError, match="not sent again"):
             await works(static(server, "wrong"), logins=logins)
@@ -162,11 +164,25 @@ async def test_a_login_that_failed_for_a_passing_reason_is_tried_again(server, s
     assert await works(static(server), logins=logins)
 
 
+async def test_a_refusal_is_remembered_though_its_caller_was_cancelled(server, monkeypatch):
+    monkeypatch.setattr("materializer.database.logins._GRACE_SECONDS", 30)
+    sent = server.faults.delay_calls("Login", 0.1, times=None)
+    logins = Logins()
+    opening = asyncio.create_task(works(static(server, "wrong"), logins=logins))
+    await sent.wait()
+    opening.cancel()
+    await asyncio.wait([opening])
+    with pytest.raises(DatabaseError, match="not sent again"):
+        await works(static(server, "wrong"), logins=logins)
+    assert sent.hits == 1
+
+
 async def test_a_right_password_is_tried_again_after_others_have_locked_the_user_out(server):
     for _ in range(4):
         with pytest.raises(DatabaseError, match="Invalid password"):
             await works(static(server, "wrong"))
-    sent, logins = count_calls(server, "Login"), Logins()
+    sent = count_calls(server, "Login")
+    logins = Logins()
     for _ in range(2):
         with pytest.raises(DatabaseError, match="too many failed password attempts"):
             await works(static(server), logins=logins)
