@@ -79,7 +79,7 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
         if self.config.definitions_table is None:
             return await parse_file(self.config)
         async with self._connected() as crew:
-            return await crew.context.definitions()
+            return await crew.context.definitions(needed=None)
 
     async def validate(self) -> validation.Report:
         """Checks the definitions against the database, and changes nothing."""

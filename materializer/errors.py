@@ -27,13 +27,14 @@ class Position:
 
 @attrs.frozen
 class Problem:
-    """One finding about the definitions. `code` is stable; `fix` is DDL or advice."""
+    """One finding about the definitions. `code` is stable; `fix` is DDL or advice; `view` is the one concerned."""
 
     code: str
     severity: Literal["error", "warning", "note"]
     position: Position | None
     message: str
     fix: str | None = None
+    view: str | None = attrs.field(default=None, eq=False, kw_only=True)
 
     def __str__(self) -> str:
         lines = [f"{f'{self.position}: ' if self.position else ''}{self.severity}: {self.message} [{self.code}]"]

@@ -69,9 +69,9 @@ def _waivable(_: click.Context, __: click.Parameter, codes: tuple[str, ...]) -> 
 @click.option(
     "--ignore",
     multiple=True,
-    metavar="CODE",
+    metavar="CODE[:VIEW]",
     callback=_waivable,
-    help="Leave out a warning or a note. May be repeated.",
+    help="Leave out a warning or a note, in every view or in one. May be repeated.",
 )
 @click.option("--migration", is_flag=True, help="Report on a move from the Java tool, or back to it.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")

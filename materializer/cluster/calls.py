@@ -81,7 +81,7 @@ class ClusterCalls(Calls):
         async with self._connected() as crew:
             context = crew.context
             if not is_dictionary(name) and (self.config.has_definitions or name.lower().startswith("ydbmv$")):
-                handler_named(await context.definitions(), name)
+                handler_named(await context.definitions(needed=[name]), name)
             await prepare(context)
             stored = await briefly(Tables(context).jobs)
             name = _spelling(name, stored)

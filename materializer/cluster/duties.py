@@ -116,7 +116,7 @@ class Duties:
         own = settings.job_settings(context.settings, name, text)
         for sentence in settings.unknown_fields(name, text):
             self._journal.warn(sentence)
-        definitions = await context.definitions()
+        definitions = await context.definitions(needed=[name])
         if is_dictionary(name):
             name = DICTIONARY_JOB
         elif any(item.batch for item in handler_named(definitions, name).inputs):

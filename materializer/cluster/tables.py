@@ -232,7 +232,8 @@ class Tables:
                 f"SELECT Ensure(COUNT(*), COUNT(*) = 0ul, '{_OUTDATED}') AS unwanted FROM AS_TABLE($commands) AS c"
                 f" LEFT JOIN {self._jobs} AS j ON j.job_name = c.job_name WHERE c.command_type = 'START'u"
                 f" AND (j.should_run = false OR (j.job_name IS NULL AND c.job_name != '{DICTIONARY_JOB}'u));\n"
-                f"INSERT INTO {self._commands} SELECT runner_id, command_no, command_type, job_name, target_name,"
+                # Not INSERT, whose own check would come before the guard that excludes a number in use.
+                f"UPSERT INTO {self._commands} SELECT runner_id, command_no, command_type, job_name, target_name,"
                 f" job_settings, {_NOW} AS created_at, 'CREATED'u AS command_status FROM AS_TABLE($commands);\n"
                 f"UPDATE {self._scans} ON SELECT job_name, target_name, runner_id, command_no, {_NOW} AS accepted_at"
                 " FROM AS_TABLE($scans);",

@@ -10,6 +10,7 @@ import attrs
 
 from materializer.config.connection import ConnectionSettings, build_connection, redact_url
 from materializer.config.entries import Entry, as_shown, by_setting, flatten, locate, origin_of, read_entries
+from materializer.config.feeds import FeedSettings, build_feed, configured_tables
 from materializer.config.files import read_config_file, read_definitions_file
 from materializer.config.sections import ClusterSettings, InputMode, JobSettings, MetricsSettings, build_section
 from materializer.config.views import ViewSettings, build_views
@@ -157,6 +158,15 @@ class Config:
 
     def view(self, name: str) -> ViewSettings:
         return self._views.get(name, ViewSettings())
+
+
+def feed_settings(config: Config, table: str) -> FeedSettings:
+    """For the table of an INPUT, named as it is there."""
+    return build_feed(config._values, table)
+
+
+def tables_with_feed_settings(config: Config) -> tuple[str, ...]:
+    return configured_tables(config._values)
 
 
 def _arguments(

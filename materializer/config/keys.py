@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 
-from materializer.config import connection, sections, views
+from materializer.config import connection, feeds, sections, views
 from materializer.config.values import Reader, choice, names, path, text
 
 ENV_SUFFIX = ".env"
@@ -15,6 +15,7 @@ READERS: Mapping[str, Reader] = {
     "job.input.table": sections.sanitised_table,
     "job.handlers": names,
     **sections.READERS,
+    **{f"job.feed.{name}": read for name, read in feeds.READERS.items()},
     # It concerns the JVM alone: known, so that it earns no warning, but unused.
     "dump.threads.on.close": text,
 }
@@ -33,7 +34,7 @@ def canonical(key: str) -> str:
 
 
 def reader_for(key: str) -> Reader | None:
-    return views.view_reader(key) or READERS.get(_split_destination(key)[1])
+    return views.view_reader(key) or feeds.table_reader(key) or READERS.get(_split_destination(key)[1])
 
 
 def setting_of(key: str) -> str:
@@ -51,6 +52,10 @@ def nearest(key: str) -> str | None:
         if len(words) > 2 and difflib.get_close_matches(words[-2], ["index", "partitioning"]):
             stems = {".".join(words[:-2])}
         known += [f"view.{stem}.{end.replace('<index>', words[-1])}" for stem in stems for end in views.READERS]
+    if key.startswith(("input.", "inputs.")):
+        words = key.split(".")[1:]
+        stems = {".".join(words[:-cut]) for cut in (2, 1)} - {""}
+        known += [f"input.{stem}.feed.{end}" for stem in sorted(stems) for end in feeds.READERS]
     if key.lower().endswith("env"):
         known += [name + ENV_SUFFIX for name in known]
     by_lower = {name.lower(): name for name in known}

@@ -70,6 +70,11 @@ def _build_view(name: str, given: Mapping[str, Any], origin: str) -> ViewSetting
             f"{origin}view.{name}.partitioning.min = {low} is above view.{name}.partitioning.max = {high}: "
             "lower the first or raise the second"
         )
+    if given.get("partitioning.by_size") == "DISABLED" and "partitioning.size_mb" in given:
+        raise ConfigError(
+            f"{origin}view.{name}.partitioning.size_mb is set while view.{name}.partitioning.by_size is false, "
+            "which YDB refuses: remove one of them"
+        )
     return ViewSettings(
         key=given.get("key", ()),
         indexes={key.removeprefix("index."): value for key, value in given.items() if key.startswith("index.")},

@@ -12,7 +12,7 @@ from materializer.database.layout import Layout
 from materializer.database.locks import LockBusy, LockLost, lock_name
 from materializer.database.queries import Transaction
 from materializer.database.records import RecordDecoder, Records, record_timestamp
-from materializer.database.rows import Rows
+from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
 from materializer.database.sdk import Driver
 from materializer.database.showing import key_text, shown, value_text
 from materializer.database.values import Key, from_python, to_python
@@ -20,6 +20,7 @@ from materializer.errors import DatabaseError
 
 __all__ = [
     "DDL_SECONDS",
+    "RESULT_BYTES",
     "Backoff",
     "Batch",
     "Database",
@@ -33,6 +34,7 @@ __all__ = [
     "Partition",
     "RecordDecoder",
     "Records",
+    "ResultTooLarge",
     "Rows",
     "Topic",
     "Transaction",

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from materializer.database import lean, sdk
 from materializer.database.failures import TransientError, check, connection_lost
 from materializer.database.parameters import bind
-from materializer.database.rows import Rows
+from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
 from materializer.database.sdk import ydb_query_pb2
 from materializer.database.sessions import Session, SessionPool
 from materializer.database.tasks import attempt
@@ -50,7 +50,7 @@ class Conversation:
         self.transaction_id = ""
         self.plan = ""
 
-    async def execute(self, request: Any, timeout: float, *, writes: bool) -> list[Rows]:
+    async def execute(self, request: Any, timeout: float, *, writes: bool, bounded: bool = False) -> list[Rows]:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout
         self._sent = False
@@ -59,7 +59,7 @@ class Conversation:
                 self._session = await self._pool.acquire(timeout)
             request.session_id = self._session.id
             remaining = max(deadline - loop.time(), 0.001)
-            return await attempt(self._stream(request, self._session.node_id, remaining), remaining)
+            return await attempt(self._stream(request, self._session.node_id, remaining, bounded), remaining)
         except BaseException as error:
             if not isinstance(error, DatabaseError) or error.status in _SESSION_SPOILERS:
                 self._reusable = False
@@ -67,9 +67,10 @@ class Conversation:
                 error.outcome_unknown &= writes and self._sent
             raise
 
-    async def _stream(self, request: Any, node_id: int, timeout: float) -> list[Rows]:
+    async def _stream(self, request: Any, node_id: int, timeout: float, bounded: bool) -> list[Rows]:
         route = await self._transport.route(node_id)
-        results: dict[int, list[Any]] = {}
+        results: list[Rows] = []
+        size = 0
         answered = False
         self._sent = True
         with route.call(lean.QueryStub, "ExecuteQuery", request, timeout=timeout) as call:
@@ -79,12 +80,17 @@ class Conversation:
                 check(part)
                 self.plan = part.exec_stats.query_plan or self.plan
                 if part.HasField("result_set"):
-                    results.setdefault(part.result_set_index, []).append(part.result_set)
+                    while len(results) <= part.result_set_index:
+                        results.append(Rows((), []))
+                    rows = results[part.result_set_index]
+                    size += rows.extend(part.result_set)
+                    if bounded and size > RESULT_BYTES and len(rows) > 1:
+                        raise ResultTooLarge(rows)
         if not answered:
             raise connection_lost("the query ended without an answer")
         if request.tx_control.commit_tx:
             self.transaction_id = ""
-        return [Rows.from_parts(results.get(index, [])) for index in range(max(results, default=-1) + 1)]
+        return results
 
     async def roll_back(self) -> None:
         if self._session is None or not self.transaction_id or not self._reusable:
@@ -133,7 +139,7 @@ class Transaction:
         self._usable = False
         try:
             results = await self._conversation.execute(
-                request, timeout, writes=commit and self._mode == "serializable_read_write"
+                request, timeout, writes=commit and self._mode == "serializable_read_write", bounded=query.is_bounded
             )
         except DatabaseError as error:
             if begun and error.status == "NOT_FOUND":  # The server has dropped the transaction.

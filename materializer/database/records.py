@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Annotated, Any
@@ -25,7 +26,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 @attrs.frozen
 class Records:
-    """The changes in some messages. `old`, `new` and `changed` run parallel to `keys`, if they were asked for."""
+    """The changes in some messages. `old`, `new`, `changed` and `erased` run parallel to `keys`, if asked for."""
 
     keys: list[Key]
     old: list[Key | None]
@@ -35,6 +36,15 @@ class Records:
     unreadable: int
     dropped: int = 0
     """How many changes were left out, because their images showed that they do not matter."""
+    erased: list[bool] = attrs.field(factory=list)
+
+    def without_deletes(self) -> "Records":
+        """The decoder must have been asked to `tell_deletes`."""
+        kept = [not erased for erased in self.erased]
+        lists = {
+            name: list(itertools.compress(getattr(self, name), kept)) for name in ("keys", "old", "new", "changed")
+        }
+        return Records(**lists, barrier=self.barrier, unreadable=self.unreadable, dropped=self.dropped)
 
 
 class _Images(msgspec.Struct, gc=False):
@@ -63,7 +73,13 @@ class RecordDecoder:
     """
 
     def __init__(
-        self, table: Table, columns: tuple[str, ...], compare: bool = False, *, watched: Collection[str] | None = None
+        self,
+        table: Table,
+        columns: tuple[str, ...],
+        compare: bool = False,
+        *,
+        watched: Collection[str] | None = None,
+        tell_deletes: bool = False,
     ) -> None:
         if misplaced := [name for name in columns if name in table.key or table.column(name) is None]:
             raise ValueError(f"`{misplaced[0]}` is not a non-key column of `{table.path}`")
@@ -75,6 +91,9 @@ class RecordDecoder:
         self._read_image = None
         self._drops = watched is not None and self._embedded.isdisjoint(watched)
         self._skim = _skimmer(fields, sorted(set(watched or ()) - set(table.key)) if self._drops else None)
+        self._tells_deletes = tell_deletes
+        if tell_deletes:
+            fields.append(("erase", dict[str, Any] | None, None))
         if columns:
             image_type, self._read_image = _image_reader(table.select(columns))
             fields += [("oldImage", image_type | None, None), ("newImage", image_type | None, None)]
@@ -84,7 +103,7 @@ class RecordDecoder:
     def decode(self, messages: Iterable[bytes]) -> Records:
         """Never raises: a message that is neither a change of this table nor a barrier is counted as unreadable."""
         messages = list(messages)
-        if not self._read_image and not self._parse_images:
+        if not (self._read_image or self._parse_images or self._tells_deletes):
             with contextlib.suppress(*_UNREADABLE):
                 return self._decode_keys(messages)
         kept = list(filter(self._may_matter, messages)) if self._drops else messages
@@ -115,6 +134,7 @@ class RecordDecoder:
         olds: list[Key | None] = []
         news: list[Key | None] = []
         changes: list[tuple[str, ...] | None] = []
+        erased: list[bool] = []
         barrier, unreadable = None, 0
         parse, convert_key, read_image, parse_images = (
             self._parse,
@@ -143,10 +163,12 @@ class RecordDecoder:
                 unreadable += 1
                 continue
             keys.append(key)
+            if self._tells_deletes:
+                erased.append(record.erase is not None)
             if read_image:
                 olds.append(old)
                 news.append(new)
-        return Records(keys, olds, news, changes, barrier, unreadable)
+        return Records(keys, olds, news, changes, barrier, unreadable, erased=erased)
 
     def _changed_columns(self, key: Key, images: _Images) -> tuple[str, ...] | None:
         old, new = images.old, images.new

@@ -16,6 +16,9 @@ from materializer.planning.schema import Column, Type
 
 _NULL = "null_flag_value"
 
+RESULT_BYTES = 8 << 20
+"""The most that a bounded query may give. A single row may be larger."""
+
 
 class Rows:
     """One result set, with its columns and rows serialized. A row is a struct value, so it can be sent back as is."""
@@ -26,13 +29,12 @@ class Rows:
         self.header = header
         self.encoded = encoded
 
-    @classmethod
-    def from_parts(cls, parts: Sequence[Any]) -> "Rows":
-        """The parts are lean result sets."""
-        encoded: list[bytes] = []
-        for part in parts:
-            encoded += part.rows[:]
-        return cls(next((tuple(part.columns[:]) for part in parts if part.columns), ()), encoded)
+    def extend(self, part: Any) -> int:
+        """Adds the rows of a lean result set, and returns their size."""
+        self.header = self.header or tuple(part.columns[:])
+        rows = part.rows[:]
+        self.encoded += rows
+        return sum(map(len, rows))
 
     @classmethod
     def concat(cls, parts: Iterable["Rows"]) -> "Rows":
@@ -104,6 +106,14 @@ class Rows:
                 rows = rows[: bisect.bisect_right(list(itertools.accumulate(map(len, rows))), max_bytes) or 1]
             yield Rows(self.header, rows)
             start += len(rows)
+
+
+class ResultTooLarge(DatabaseError):
+    """A bounded query's result was given up. `rows` are the first of the result set that was being read."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(f"TOO_LARGE: the result has more than {RESULT_BYTES >> 20} MiB of rows", "TOO_LARGE")
+        self.rows = rows
 
 
 @functools.lru_cache(maxsize=1024)

@@ -29,7 +29,7 @@ _HINTS_BY_TEXT = {
         "EXCEPT INTERSECT": "parts can be combined only by UNION ALL",
         "OR": f"OR is not supported in ON: use a UNION ALL part for each case, or {_FILTER}",
         "< > <= >= <> != IN IS LIKE BETWEEN": f"ON takes only equalities joined by AND: {_FILTER}",
-        "OPTIONS WITH": "the language has no options: set a view's key, indexes and partitioning in the configuration",
+        "OPTIONS WITH": "SKIP_DELETES goes before AS; a view's key, indexes and partitioning go in the configuration",
         '" “ ” ‘ ’ « »': "write strings in straight single quotes, and names in back quotes",
         "]#": "this ]# has no #[ before it; an expression ends at the first ]#, even in a string",
     }.items()
@@ -61,7 +61,7 @@ def _listed(expected: set[str]) -> str:
     if expected >= KEYWORDS:
         return "a name"
     names = [text for kind, text in _DESCRIPTIONS.items() if kind in expected]
-    names += sorted(expected & KEYWORDS) + [f"`{mark}`" for mark in ",.=();" if mark in expected]
+    names += sorted(expected & {*KEYWORDS, "OPTIONS"}) + [f"`{mark}`" for mark in ",.=();" if mark in expected]
     return f"{', '.join(names[:-1])} or {names[-1]}" if len(names) > 1 else names[0]
 
 
@@ -78,6 +78,8 @@ def _hint(script: Script, tokens: Sequence[Token], at: int, expected: set[str]) 
     word, before = token.value.upper(), [earlier.type for earlier in tokens[max(at - 2, 0) : at]]
     touches = previous.end == token.index
 
+    if expected == {"STRING"} or previous.type == "OPTIONS":
+        return "write the option's name and its value in quotes: OPTIONS SKIP_DELETES 'true'"
     if previous.type == "WHERE" and "EXPRESSION" in expected:
         return "write the condition between marks: WHERE #[ condition ]#"
     if word == "*" and previous.type in ("SELECT", ",", "."):

@@ -11,9 +11,11 @@ def fingerprint(view: View) -> str:
     """Ignores comments, white space and COMPUTE ON lists.
 
     It is stored in users' databases and must never change, so it is spelt out here and not taken from the rendering.
+    An option follows the hash, so that the hash alone is what a release that knows no options computes.
     """
     outline = [view.name, view.destination, [_part(part) for part in view.parts]]
-    return hashlib.sha256(json.dumps(outline, separators=(",", ":")).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps(outline, separators=(",", ":")).encode()).hexdigest()
+    return f"{digest}+skip_deletes" if view.skip_deletes else digest
 
 
 def _part(part: Part) -> list[object]:

@@ -18,7 +18,7 @@ class UnexpectedToken(Exception):
 class StatementParser(Parser):
     """Gives a `View` or a `ParsedHandler`. A bare alias in COMPUTE ON is left as a reference with an empty column."""
 
-    tokens = {"NAME", "SQL_WORD", "QUOTED", "DIGITS", "STRING", "EXPRESSION", *words.KEYWORDS}
+    tokens = {"NAME", "SQL_WORD", "QUOTED", "DIGITS", "STRING", "EXPRESSION", "OPTIONS", *words.KEYWORDS}
 
     def __init__(self, script: Script) -> None:
         self.script = script
@@ -36,9 +36,21 @@ class StatementParser(Parser):
 
     # Views
 
-    @_("CREATE ASYNC MATERIALIZED VIEW name destination AS body")
+    @_("CREATE ASYNC MATERIALIZED VIEW name destination options AS body")
     def view(self, p):
-        return syntax.View(p.name, tuple(p.body), p.destination, position=self.at(p))
+        return syntax.View(p.name, tuple(p.body), p.destination, **p.options, position=self.at(p))
+
+    @_("OPTIONS option_list", "")
+    def options(self, p):
+        return leaves.view_options(self.script, p[1] if len(p) else [])
+
+    @_("option", 'option_list "," option')
+    def option_list(self, p):
+        return _grown(p)
+
+    @_("located_name STRING")
+    def option(self, p):
+        return *p.located_name, leaves.string(self.script, p.index, p.STRING).value
 
     @_("DESTINATION name", "")
     def destination(self, p):

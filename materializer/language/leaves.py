@@ -1,7 +1,9 @@
 """The values of names, numbers, strings and expressions. A bad one is reported, and parsing goes on."""
 
 import re
+from collections.abc import Sequence
 
+from materializer.errors import Position
 from materializer.language.limits import MAX_LITERAL_LENGTH, MAX_NAME_LENGTH
 from materializer.language.opaque import scan
 from materializer.language.source import Script, shown
@@ -9,6 +11,10 @@ from materializer.language.syntax import Number, String
 
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
 _CONTROLS = {b"a": b"\a", b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}
+_TRUTHS = {
+    **dict.fromkeys((b"true", b"yes", b"1", b"y", b"t"), True),
+    **dict.fromkeys((b"false", b"no", b"0", b"n", b"f"), False),
+}
 _LOWEST, _HIGHEST = -(2**63), 2**64 - 1
 
 
@@ -94,3 +100,18 @@ def _check_expression(script: Script, index: int, body: str) -> None:
             return
     if token is None:
         script.report("empty-expression", script.position(index), "there is no expression between #[ and ]#")
+
+
+def view_options(script: Script, options: Sequence[tuple[str, Position, bytes]]) -> dict[str, bool]:
+    """The fields of a `View` that its OPTIONS set."""
+    fields: dict[str, bool] = {}
+    for option, position, value in options:
+        truth = _TRUTHS.get(value.strip().lower())
+        if option.upper() != "SKIP_DELETES":
+            fix = script.did_you_mean(option.upper(), ["SKIP_DELETES"]) or "the only one is SKIP_DELETES"
+            script.report("bad-option", position, f"there is no option {shown(option)}", fix)
+        elif truth is None:
+            script.report("bad-option", position, "SKIP_DELETES is neither true nor false", "write 'true' or 'false'")
+        elif fields.setdefault("skip_deletes", truth) != truth:
+            script.report("bad-option", position, "SKIP_DELETES is given as both true and false", "remove one")
+    return fields

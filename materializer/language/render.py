@@ -22,7 +22,8 @@ def render_view(view: View) -> str:
         body = _select(view.parts[0])
     else:
         body = "\nUNION ALL\n".join(f"(\n{_select(part)}\n) AS {part.alias}" for part in view.parts)
-    return f"CREATE ASYNC MATERIALIZED VIEW {_name(view.name)}{destination} AS\n{body};\n"
+    options = " OPTIONS SKIP_DELETES 'true'" if view.skip_deletes else ""
+    return f"CREATE ASYNC MATERIALIZED VIEW {_name(view.name)}{destination}{options} AS\n{body};\n"
 
 
 def render_handler(handler: Handler) -> str:

@@ -14,6 +14,9 @@ from materializer.language.limits import MAX_STATEMENT_TOKENS, MAX_TEXT_LENGTH
 from materializer.language.source import Script
 from materializer.language.syntax import Definitions
 
+_LONGEST_HEAD = 7
+"""The tokens of `CREATE ASYNC MATERIALIZED VIEW name DESTINATION name`."""
+
 
 def parse_script(text: str, file: str) -> Definitions:
     if len(text) > MAX_TEXT_LENGTH:
@@ -45,6 +48,8 @@ def _statements(script: Script) -> Iterator[list[Token]]:
     """The tokens of each statement. The last is always a semicolon, with no text if it was left out."""
     tokens: list[Token] = []
     for token in DefinitionsLexer().tokenize(script.text):
+        if _begins_options(tokens, token):
+            token.type = "OPTIONS"
         tokens.append(token)
         if token.type == ";":
             if len(tokens) > 1:
@@ -59,3 +64,10 @@ def _statements(script: Script) -> Iterator[list[Token]]:
         end.type, end.value, end.lineno = ";", "", 1
         end.index = end.end = tokens[-1].end
         yield [*tokens, end]
+
+
+def _begins_options(before: list[Token], token: Token) -> bool:
+    """OPTIONS is a keyword only after a view's name or its destination, and an ordinary name anywhere else."""
+    if len(before) > _LONGEST_HEAD or token.type != "NAME" or token.value.upper() != "OPTIONS":
+        return False
+    return len(before) >= 2 and before[-2].type in ("VIEW", "DESTINATION")

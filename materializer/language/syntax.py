@@ -104,9 +104,12 @@ class Part:
 
 @attrs.frozen
 class View:
+    """A view's definition. With `skip_deletes`, no row is ever deleted from its table."""
+
     name: str
     parts: tuple[Part, ...]
     destination: str | None = None
+    skip_deletes: bool = False
     position: Position = _position()
 
 

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
+from materializer.config import ViewSettings
 from materializer.database import Database
 from materializer.pipeline.choice import Choice, outranks_wanted, stored_form
 from materializer.pipeline.context import Context
-from materializer.pipeline.records import Record, Scans, StoredDefinition, ViewRow
+from materializer.pipeline.records import Derived, Record, Scans, StoredDefinition, ViewRow
 from materializer.planning.access import Pager
 from materializer.planning.handler_checks import tables_read
 from materializer.planning.ownership import Ownership
 from materializer.planning.plan import ViewPlan
-from materializer.planning.proposal import propose_columns
+from materializer.planning.proposal import propose_columns, propose_table
 
 _REPLACED_KEPT = 50
 
@@ -27,7 +28,7 @@ def _latest(definitions: Iterable[StoredDefinition], but: StoredDefinition) -> t
 def succeeded(old: Record, new: Record, as_of: float) -> Record:
     """The new record with the old one's history. A file that did not fit before must not undo this adoption."""
     if old.table == new.table:
-        new = attrs.evolve(new, outputs=new.outputs | old.outputs)
+        new = attrs.evolve(new, outputs=new.outputs | old.outputs, derived=old.derived or new.derived)
     if old.definition.fingerprint == new.definition.fingerprint:
         misfits = _latest((*old.misfits, *new.misfits), new.definition)
         return attrs.evolve(new, replaced=old.replaced, as_of=old.as_of, misfits=misfits)
@@ -59,7 +60,19 @@ async def new_record(context: Context, choice: Choice, plan: ViewPlan) -> Record
     sources, types, as_of = _sources(context, choice, plan), _types(plan), choice.file_time
     owed = await ledgers(context, choice, plan)
     outputs, table = {column.name: column.type.name for column in propose_columns(plan.parts)}, plan.target.identity
-    record = Record(definition, (), choice.handler.name, table, sources, types, as_of, misfits, owed, outputs)
+    record = Record(
+        definition,
+        (),
+        choice.handler.name,
+        table,
+        sources,
+        types,
+        as_of,
+        misfits,
+        owed,
+        outputs,
+        _derived(plan, row.record, definition),
+    )
     if row.record is None:
         return record
     wanted = row.wanted if settles_wanted(row, definition, as_of) else None
@@ -69,6 +82,18 @@ async def new_record(context: Context, choice: Choice, plan: ViewPlan) -> Record
     if plan.name in choice.files and 0 < choice.file_time < record.as_of:
         record = refusing(record, choice.files[plan.name])  # After a restart, the file would pass for a newer one.
     return refusing(record, *wanted.with_displaced) if wanted else record
+
+
+def _derived(plan: ViewPlan, old: Record | None, definition: StoredDefinition) -> Derived:
+    """As it is judged when a table is first seen. If its first definition is unknown, any NOT NULL may be derived."""
+    proposal = propose_table(plan.target.path, plan.parts, ViewSettings())
+    has_history = (
+        old is not None
+        and old.table == plan.target.identity
+        and (old.replaced or old.definition.fingerprint != definition.fingerprint)
+    )
+    not_null = tuple(column.name for column in proposal.columns if has_history or not column.type.optional)
+    return Derived(not_null, key=proposal.key == plan.target.key)
 
 
 def settles_wanted(row: ViewRow, definition: StoredDefinition, file_time: float) -> bool:

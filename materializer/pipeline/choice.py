@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-import anyio.to_thread
 import attrs
 
 from materializer.errors import ConfigError, DefinitionError, Problem
-from materializer.language import fingerprint, parse, render_handler, render_view
+from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, Handler, Input, View
 from materializer.pipeline.context import Context
 from materializer.pipeline.health import log
 from materializer.pipeline.inspection import Design, Inspection, inspect
 from materializer.pipeline.records import StoredDefinition, ViewRow, view_store
+from materializer.pipeline.stored_scripts import parse_stored, stored_script
 from materializer.planning.findings import Finding, finding, suggestion
 from materializer.planning.handler_checks import tables_read
 from materializer.planning.transactions import check_shared
@@ -55,18 +55,14 @@ async def inspect_for_mode(
 
 
 def script_of(definitions: Definitions, handler: Handler) -> str:
-    return "".join(render_view(definitions.views[name]) for name in handler.views) + render_handler(handler)
+    return stored_script([definitions.views[name] for name in handler.views], handler)
 
 
 def stored_form(context: Context, view: View, handler: Handler) -> StoredDefinition:
     read = tables_read(view, context.db.path)
     inputs = tuple(item for item in handler.inputs if context.db.path(item.table) in read) or handler.inputs
-    text = render_view(view) + render_handler(attrs.evolve(handler, views=(view.name,), inputs=inputs))
+    text = stored_script([view], attrs.evolve(handler, views=(view.name,), inputs=inputs))
     return StoredDefinition(text, fingerprint(view))
-
-
-async def parse_stored(text: str) -> Definitions:
-    return await anyio.to_thread.run_sync(parse, text, "<stored definitions>")
 
 
 async def _candidate(stored: StoredDefinition) -> _Candidate:
@@ -91,6 +87,8 @@ async def _candidates(view: View, row: ViewRow, pinned: bool, file_time: float) 
     """Best first. A replaced definition comes last, so that old and new pods do not flip a view back and forth."""
     own, current = StoredDefinition("", fingerprint(view)), row.record.definition if row.record else None
     is_older = is_replaced(view, row) or (row.record is not None and file_time <= row.record.as_of)
+    if current and own.fingerprint.startswith(f"{current.fingerprint}+") and not is_replaced(view, row):
+        is_older = is_older and not file_time  # An owner that knows no options has dropped them from the record.
     order = [row.wanted, current, own] if is_older else [row.wanted, own, current]
     if not is_older and outranks_wanted(own.fingerprint, row, file_time):
         order = [own, row.wanted, current]
@@ -160,7 +158,8 @@ async def choose(
         if composed.views[view.name] is not view
     }
     files = {view: stored_form(context, definitions.views[view], handler) for view in pending}
-    return Choice(composed.handlers[name], inspection, rows, errors, pending, files, files.keys() & misfits, file_time)
+    inspected = inspection.definitions.handlers[name]
+    return Choice(inspected, inspection, rows, errors, pending, files, files.keys() & misfits, file_time)
 
 
 async def inspect_beside(
@@ -193,7 +192,7 @@ def pending_problem(view: View, misfits: list[Problem], *, pinned: bool = False)
     message = f"this definition of {view.name} {why}, so the stored one runs"
     fix = "adopt it with `materializer setup` or `materializer rebuild start`"
     fix = "wait for the rebuild, or cancel it" if pinned else fix
-    return finding("definition-pending", view.position, message, fix).problem
+    return attrs.evolve(finding("definition-pending", view.position, message, fix).problem, view=view.name)
 
 
 def log_warnings(context: Context, subject: str, findings: Iterable[Finding], also: Collection[str] = ()) -> None:

@@ -2,25 +2,45 @@
 
 import enum
 import functools
-from collections.abc import AsyncIterator, Iterable, Sequence
+import hashlib
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import attrs
 
 from materializer.database import Key, Rows
 from materializer.errors import DatabaseError
 from materializer.pipeline.givers import find_units
-from materializer.pipeline.reading import briefly, fetch, fetch_sparing, may_be_a_rows_fault
-from materializer.pipeline.survey import Survey, TooManyRows, ViewReader, survey, survey_slice
+from materializer.pipeline.reading import briefly, fetch_in_parts, may_be_a_rows_fault
+from materializer.pipeline.survey import (
+    TooManyRows,
+    ViewReader,
+    lost_partners,
+    smaller_batches,
+    survey,
+    survey_slice,
+)
 from materializer.pipeline.tasks import chunks, halves
+from materializer.planning.partners import LostPartners
 from materializer.planning.routes import Route
 
-_KEYS_PER_QUERY = 1000
+_UNITS_PER_QUERY = 1000
+_LONGEST_VALUE = 8192
+_SHOWN = 200
 
 
 class Kind(enum.StrEnum):
     MISSING = "missing"
     STALE = "stale"
     EXTRA = "extra"
+
+
+class _Computed(NamedTuple):
+    """What some units give, the keys that they own and no longer give, and the partners that their rows have lost."""
+
+    rows: Sequence[Key]
+    stale: Sequence[Key]
+    lost: Mapping[Key, LostPartners]
 
 
 @attrs.frozen
@@ -38,86 +58,128 @@ class Sighting:
             return Kind.EXTRA
         return None if self.stored in self.given else Kind.STALE
 
+    @property
+    def byte_size(self) -> int:
+        """Roughly. Only text can be large."""
+        rows = [self.stored or (), *self.given]
+        return sum(len(value) if isinstance(value, str | bytes) else 8 for row in rows for value in row)
+
+
+def _comparable(value: object) -> object:
+    """A value that is small, and equal to another just when the two originals are."""
+    if isinstance(value, str | bytes) and len(value) > _LONGEST_VALUE:
+        data = value.encode() if isinstance(value, str) else value
+        tail = f"... ({len(data):,} bytes, SHA-256 {hashlib.sha256(data).hexdigest()})"
+        return value[:_SHOWN] + tail if isinstance(value, str) else value[:_SHOWN] + tail.encode()
+    return "NaN" if value != value else value  # NaN equals nothing, not even itself.
+
 
 class Comparer:
+    """Compares rows by their `columns`. A long value is held as its beginning and its hash."""
+
     def __init__(self, view: ViewReader) -> None:
         self.view = view
         plan = view.plan
         self._positions = [
             at for at, c in enumerate(plan.columns) if c.name not in plan.volatile or at in plan.key_positions
         ]
+        self._key_width = len(plan.key_positions)
         self.columns = [plan.columns[at] for at in self._positions]
         self._has_floats = any(column.type.name in ("Float", "Double") for column in self.columns)
 
     def _rows(self, rows: Rows) -> list[Key]:
-        values = rows.tuples(self._positions)
-        # NaN equals nothing, not even itself.
-        return (
-            [tuple("NaN" if value != value else value for value in row) for row in values]
-            if self._has_floats
-            else values
-        )
+        if not self._has_floats and max(map(len, rows.encoded), default=0) <= _LONGEST_VALUE:
+            return rows.tuples(self._positions)
+        width = self._key_width
+        return [(*row[:width], *map(_comparable, row[width:])) for row in rows.tuples(self._positions)]
 
-    async def _sightings(self, rows: Iterable[Key], keys: Iterable[Key]) -> dict[Key, Sighting]:
-        width, given = len(self.view.plan.key_positions), dict[Key, set[Key]]((key, set()) for key in keys)
+    async def _sightings(
+        self, rows: Iterable[Key], keys: Iterable[Key], lost: Mapping[Key, LostPartners]
+    ) -> dict[Key, Sighting]:
+        view, width = self.view, self._key_width
+        given: dict[Key, set[Key]] = {key: set() for key in keys}
         for row in rows:
             given.setdefault(row[:width], set()).add(row)
         stored: dict[Key, Key] = {}
-        for some in chunks(list(given), _KEYS_PER_QUERY):
-            stored |= {
-                row[:width]: row for row in self._rows(await fetch(self.view.table, self.view.plan.stored_rows, some))
-            }
-        return {key: Sighting(stored.get(key), frozenset(each)) for key, each in given.items()}
+        query = view.plan.stored_rows
+        async for part in fetch_in_parts(view.table, query, list(given), view.batch_size(query)):
+            stored |= {row[:width]: row for row in self._rows(part)}
+        sightings = {key: Sighting(stored.get(key), frozenset(each)) for key, each in given.items()}
+        if view.plan.keeps_rows:
+            return {key: self._allowing_for_deletes(each, lost.get(key)) for key, each in sightings.items()}
+        return sightings
+
+    def _allowing_for_deletes(self, sighting: Sighting, lost: LostPartners | None) -> Sighting:
+        """With SKIP_DELETES, a row that is no longer given is right, and so are the values of a lost partner."""
+        stored = sighting.stored
+        if not sighting.given or (lost and stored is None and lost.may_be_absent):
+            return Sighting(None, frozenset())
+        if lost is None or stored is None:
+            return sighting
+        is_kept = [column.name in lost.columns for column in self.columns]
+        merged = (
+            tuple(old if kept else new for kept, old, new in zip(is_kept, stored, row, strict=True))
+            for row in sighting.given
+        )
+        return Sighting(stored, frozenset(merged))
 
     async def of_units(
         self, route: Route, units: Sequence[Key], failed: dict[Key, str]
     ) -> AsyncIterator[dict[Key, Sighting]]:
         """The keys that these units give or own, some at a time. Units that cannot be computed go to `failed`."""
-        pending = [units] if units else []
+        async for computed in self._computed(route, units, failed):
+            yield await briefly(functools.partial(self._sightings, *computed))
+
+    async def _computed(self, route: Route, units: Sequence[Key], failed: dict[Key, str]) -> AsyncIterator[_Computed]:
+        view = self.view
+        pending = list(chunks(units, view.batch_size(route.rows).within(_UNITS_PER_QUERY)))
         while pending:
             some = pending.pop()
             try:
                 try:
-                    yield await self._of_survey(await briefly(functools.partial(survey, self.view, route, some)))
+                    found = await briefly(functools.partial(survey, view, route, some))
                 except TooManyRows:
                     if len(some) > 1:
-                        pending += halves(some)
+                        pending += smaller_batches(view, route, some)
                         continue
-                    async for sightings in self._of_slices(route, some[0]):
-                        yield sightings
+                    async for computed in self._in_slices(route, some[0]):
+                        yield computed
+                else:
+                    lost = await briefly(functools.partial(lost_partners, view, route, some))
+                    yield _Computed(self._rows(found.rows), found.stale, lost)
             except DatabaseError as error:
                 if not may_be_a_rows_fault(error):
                     raise
                 if route.unit:
-                    await briefly(lambda: self.view.sources(route.rows.plain, {"keys": []}))
+                    await briefly(lambda: view.sources(route.rows.plain, {"keys": []}))
                 if len(some) > 1:
                     pending += halves(some)
                 else:
                     failed[some[0]] = str(error)
 
-    async def _of_slices(self, route: Route, unit: Key) -> AsyncIterator[dict[Key, Sighting]]:
-        cursor, last = None, dict[Key, Sighting]()
+    async def _in_slices(self, route: Route, unit: Key) -> AsyncIterator[_Computed]:
+        lost = await briefly(lambda: lost_partners(self.view, route, [unit]))
+        cursor = None
+        earlier: set[Key] = set()  # Slices may overlap.
         while True:
             found, cursor = await briefly(functools.partial(survey_slice, self.view, route, unit, cursor))
-            earlier, last = last, await self._of_survey(found)
-            yield {key: each for key, each in last.items() if key not in earlier}  # Slices may overlap.
+            rows = [row for row in self._rows(found.rows) if row[: self._key_width] not in earlier]
+            yield _Computed(rows, [key for key in found.stale if key not in earlier], lost)
+            earlier = {*(found.keys or ()), *found.stale}
             if cursor is None:
                 return
 
-    async def _of_survey(self, found: Survey) -> dict[Key, Sighting]:
-        return await briefly(lambda: self._sightings(self._rows(found.rows), found.stale))
-
     async def of_keys(self, keys: Sequence[Key]) -> dict[Key, Sighting]:
-        """One attempt at these view keys, with every part that may give them.
-
-        Keys whose unit cannot be computed are left out.
-        """
-        wanted, rows = set(keys), []
+        """These view keys, with every part that may give them. Keys whose unit cannot be computed are left out."""
+        wanted = set(keys)
+        rows: list[Key] = []
+        lost: dict[Key, LostPartners] = {}
         for route in self.view.plan.routes:
             units = await find_units(self.view, route, keys)
-            for some in chunks(list(units), _KEYS_PER_QUERY):
-                found, failed = await fetch_sparing(self.view.sources, route.all_rows, some)
-                rows += self._rows(found.take(at for at, key in enumerate(self.view.keys_of(found)) if key in wanted))
-                wanted.difference_update(*(units[unit] for unit in failed))
-        sightings = await self._sightings(rows, wanted)
+            failed: dict[Key, str] = {}
+            async for computed in self._computed(route, list(units), failed):
+                rows += [row for row in computed.rows if row[: self._key_width] in wanted]
+                lost |= computed.lost
+            wanted.difference_update(*(units[unit] for unit in failed))
+        sightings = await self._sightings(rows, wanted, lost)
         return {key: sightings[key] for key in keys if key in wanted}

@@ -6,7 +6,7 @@ import functools
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from typing import TYPE_CHECKING
 
 import anyio
@@ -14,18 +14,20 @@ import anyio.to_thread
 from anyio.abc import TaskGroup, TaskStatus
 
 from materializer.config import Config, JobSettings
-from materializer.database import Database, Driver, Rows, open_database
-from materializer.errors import ConfigError
+from materializer.database import Database, Driver, open_database
 from materializer.language import parse
 from materializer.language.syntax import Definitions
 from materializer.metrics import Metrics
 from materializer.pipeline.awaited_feeds import AwaitedFeeds
-from materializer.pipeline.reading import briefly
+from materializer.pipeline.statements import StatementTable
 from materializer.pipeline.tasks import background
-from materializer.planning.yql import Query, quote
+from materializer.planning.yql import quote
 
 if TYPE_CHECKING:
     from materializer.pipeline.extension import Extend
+
+_WIDE_BATCHES_AT_ONCE = 3
+"""Of all the lanes of a process, so many may hold megabytes of rows at a time."""
 
 
 class Context:
@@ -38,11 +40,13 @@ class Context:
         self.identity = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
         self.lock_data = f"service://{self.identity}"
         # A job keeps the server's answers about queries, so that a planned start, as at a swap, is short.
-        self.answers: dict[object, list[Rows]] | None = None
+        self.answers: dict[object, object] | None = None
         self.prepared: set[Database] = set()  # Those whose control tables are known to be there.
         self.warned: set[tuple[str, str]] = set()
         self.awaited_feeds = AwaitedFeeds()
         self._parse = functools.lru_cache(maxsize=1)(parse)  # A runner reads its definitions at most calls.
+        self._statements = StatementTable(db, config.definitions_table) if config.definitions_table else None
+        self.wide_batches = anyio.Semaphore(_WIDE_BATCHES_AT_ONCE, fast_acquire=True)
         self._tasks = tasks
         self._destinations: dict[str, Database] = {}
         self._opening = anyio.Lock()
@@ -75,22 +79,11 @@ class Context:
         """The quoted path of one of our own tables."""
         return quote(self.control_path(db, name))
 
-    async def definitions(self) -> Definitions:
-        """The definitions, read afresh."""
-        table = self.config.definitions_table
-        if table is None:
-            return await anyio.to_thread.run_sync(lambda: self._parse(*self.config.read_definitions()))
-        if not await briefly(lambda: self.db.describe_table(table)):
-            columns = "statement_no Int32 NOT NULL, statement_text Text NOT NULL, PRIMARY KEY (statement_no)"
-            raise ConfigError(
-                f"there is no table {table} to read the definitions from: check job.input.table, or make and fill it:\n"
-                f"CREATE TABLE {quote(table)} ({columns});"
-            )
-        query = Query(f"SELECT statement_no, statement_text FROM {quote(self.db.path(table))} ORDER BY statement_no;")
-        [rows] = await briefly(lambda: self.db.read(query))
-        if not len(rows):
-            return Definitions({}, {})
-        return await anyio.to_thread.run_sync(self._parse, "".join(f"{text}\n" for _, text in rows.tuples()), table)
+    async def definitions(self, needed: Collection[str] | None = ()) -> Definitions:
+        """The definitions, read afresh. In a table, a module with errors stops only those that it is `needed` by."""
+        if self._statements:
+            return await self._statements.read(needed)
+        return await anyio.to_thread.run_sync(lambda: self._parse(*self.config.read_definitions()))
 
 
 async def parse_file(config: Config) -> Definitions:

@@ -77,7 +77,7 @@ async def missing_control_tables(context: Context, db: Database) -> list[str]:
     statements, path = await missing_tables(db, tables), context.control_path(db, "markers")
     markers = await briefly(lambda: db.describe_table(path))
     if not markers or not markers.feed(MARKER_FEED):
-        statements.append(ddl.add_feed(path, MARKER_FEED, "KEYS_ONLY", barriers=False))
+        statements.append(ddl.add_feed(path, MARKER_FEED, ddl.FeedOptions(barrier_seconds=0)))
     return statements
 
 

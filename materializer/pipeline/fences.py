@@ -1,7 +1,7 @@
 """Fences: a row that every write checks, so that a late write cannot land on a newer one."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from materializer.database import Database, Rows, Transaction, TransientError
 from materializer.errors import DatabaseError, MaterializerError
@@ -17,6 +17,9 @@ _REFUSAL = "ydbmv: the fence has moved"
 _LANE = Type("Int32")
 _PARAMETERS = {"fence_subject": TEXT, "fence_lane": _LANE, "fence_token": TEXT, "fence_epoch": COUNT}
 _OURS = "subject = $fence_subject AND lane = $fence_lane AND token = $fence_token"
+
+Execute = Callable[..., Awaitable[list[Rows]]]
+"""`Database.write`, or a method of a transaction that is open."""
 
 
 class Replan(MaterializerError):
@@ -86,10 +89,10 @@ class Fence:
         self._in_doubt = False
         return results[1:]
 
-    async def _run(self, query: Query, values: Mapping[str, object]) -> list[Rows]:
+    async def _run(self, query: Query, values: Mapping[str, object], execute: Execute | None = None) -> list[Rows]:
         values = {**values, **self._values, "fence_epoch": self._epoch}
         try:
-            return await self._db.write(query, values, timeout=self._seconds)
+            return await (execute or self._db.write)(query, values, timeout=self._seconds)
         except DatabaseError as error:
             if _REFUSAL in str(error):
                 raise self._fenced() from None

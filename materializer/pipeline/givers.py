@@ -1,13 +1,15 @@
 """From view keys back to the units that may give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from materializer.database import Key, Rows
-from materializer.pipeline.reading import fetch, fetch_sparing, page
+from materializer.pipeline.given_keys import GivenKeys
+from materializer.pipeline.reading import fetch, fetch_sparing
 from materializer.pipeline.survey import ViewReader
-from materializer.pipeline.tasks import Pace
-from materializer.planning.access import Pager
+from materializer.pipeline.tasks import chunks
 from materializer.planning.routes import Route
+
+_UNITS_PER_QUERY = 1000
 
 
 async def find_units(
@@ -15,7 +17,7 @@ async def find_units(
 ) -> dict[Key, list[Key]]:
     """Each unit of the route that may give some of these keys, with those of them that it is known to own.
 
-    `trust_holders` takes a stored row's word for its owner, which saves a run of the whole query.
+    `trust_holders` takes a stored row's word for its owner, which saves a pass over the main table.
     """
     units: dict[Key, list[Key]] = {}
     unknown = []
@@ -29,9 +31,11 @@ async def find_units(
         for key, unit in zip(view.keys_of(rows), rows.tuples(route.holders_positions), strict=True):
             units.setdefault(unit, []).append(key)
     elif unknown:
-        found = await fetch(view.whole_query, route.search, unknown)
-        for unit in found.tuples(range(len(route.unit))):
-            units.setdefault(unit, unknown)
+        sought, given_keys = set(unknown), GivenKeys(view, [route])
+        while not given_keys.finished:
+            for given in await given_keys.next_page():
+                if given.key in sought:
+                    units.setdefault(given.unit, []).append(given.key)
     return {unit: owned for unit, owned in units.items() if route.is_unit(unit)}
 
 
@@ -40,8 +44,9 @@ async def not_given(view: ViewReader, keys: Sequence[Key], *, trust_holders: boo
     given: set[Key] = set()
     for route in view.plan.routes:
         units = await find_units(view, route, keys, trust_holders=trust_holders)
-        rows, failed = await fetch_sparing(view.sources, route.keys, list(units))
-        given.update(rows.tuples(), *(units[unit] for unit in failed))
+        for some in chunks(list(units), _UNITS_PER_QUERY):
+            rows, failed = await fetch_sparing(view.sources, route.keys, some)
+            given.update(rows.tuples(), *(units[unit] for unit in failed))
     return [key for key in keys if key not in given]
 
 
@@ -58,19 +63,13 @@ async def orphans(view: ViewReader, keys: Sequence[Key]) -> list[Key]:
     return await not_given(view, [key for key in keys if key not in reached], trust_holders=True)
 
 
-async def rows_giving(view: ViewReader, routes: Sequence[Route], keys: Sequence[Key]) -> Rows:
-    """The rows with these keys that the routes give."""
+async def rows_giving(
+    view: ViewReader, routes: Sequence[Route], keys: Sequence[Key], *, trust_holders: bool = False
+) -> Rows:
+    """The rows with these keys that the routes give. For several keys, it may raise ResultTooLarge."""
     wanted, found = set(keys), []
     for route in routes:
-        rows = await fetch(view.sources, route.all_rows, list(await find_units(view, route, keys)))
+        units = await find_units(view, route, keys, trust_holders=trust_holders)
+        rows = await fetch(view.sources, route.all_rows, list(units), bounded=len(units) > 1)
         found.append(rows.take(at for at, key in enumerate(view.keys_of(rows)) if key in wanted))
     return Rows.concat(found)
-
-
-async def suspects_page(
-    view: ViewReader, pager: Pager, cursor: Key | None, pace: Pace, values: Mapping[str, object] | None = None
-) -> tuple[list[Key], Key | None]:
-    """The next page of `plan.suspects`. Where each page costs a run of the whole query, pages are large."""
-    if not view.plan.needs_search:
-        return await page(view.table, pager, cursor, pace.page_size(1000), values)
-    return await page(view.table if view.plan.view.destination else view.whole_query, pager, cursor, 10_000, values)

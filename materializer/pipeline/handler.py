@@ -212,7 +212,7 @@ class RunningHandler:
             case Action.SET_SCAN_RATE:
                 return await views[0].scanner.set_rate(request.rate)
             case Action.RETRY_PARKED:
-                await gather(view.retry_parked() for view in views)
+                await gather(view.retries.retry_all() for view in views)
             case Action.REFRESH:
                 await self._extension.refresh()
             case Action.REPAIR:
@@ -227,9 +227,9 @@ class RunningHandler:
         for view in views:
             if self._context.settings.shared:
                 await view.scanner.take_requests()
-            await view.retry_parked()
+            await view.retries.retry_for_a_wait()
             await view.scanner.finish_waiting()
-            await view.retry_parked()  # A retried key may have taken a row from one that now has another.
+            await view.retries.unblock()
 
     async def sync_rows(self, path: str, keys: Sequence[Key]) -> bool:
         """Reconciles what depends on these rows of a table, if their keys are enough to find it."""
@@ -241,6 +241,8 @@ class RunningHandler:
             self._context, self._health, walks[0][1].table, path, self.views.values(), self.fan_outs
         )
         for walker in resolver.walkers:
-            await walker.follow_keys([key for key in keys if walker.may_join(key)], ticket)
+            # One of these rows may have been deleted, which must not cost a view with SKIP_DELETES its values.
+            bulk = walker.view.plan.keeps_rows and not walker.walk.is_main
+            await walker.follow_keys([key for key in keys if walker.may_join(key)], ticket, bulk=bulk)
         await ticket.finish()
         return True

@@ -1,16 +1,19 @@
 """Checking definitions against a database: describe the tables, ask about expressions, plan, and explain."""
 
+import functools
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from typing import TypeVar, cast
 
 import attrs
 
+from materializer.config import feed_settings
 from materializer.database import Database, Rows, Topic, TransientError
 from materializer.errors import DatabaseError, Position, Problem
 from materializer.language.syntax import Definitions, Handler, Input, Opaque, View
 from materializer.pipeline.context import Context
 from materializer.pipeline.reading import briefly
-from materializer.planning import ddl, handler_checks, opaque, probes, view_checks
+from materializer.planning import ddl, feeds, handler_checks, opaque, probes, query_plans, view_checks
 from materializer.planning.binding import Answers, BoundPart
 from materializer.planning.findings import NOT_CHECKED, Finding, finding, of_view, suggestion
 from materializer.planning.plan import ViewPlan
@@ -21,7 +24,10 @@ from materializer.planning.yql import Query, quote
 
 @attrs.frozen
 class Inspection:
-    """A view has a plan unless it has an error that `setup` cannot mend. Tables are by absolute path."""
+    """What the database makes of some definitions. Their inputs name the feeds that are really read.
+
+    A view has a plan unless it has an error that `setup` cannot mend. Tables are by absolute path.
+    """
 
     definitions: Definitions
     findings: tuple[Finding, ...]
@@ -33,6 +39,8 @@ class Inspection:
     def errors(self) -> list[Problem]:
         return [each.problem for each in self.findings if each.is_error]
 
+
+T = TypeVar("T")
 
 Design = Callable[[Sequence[BoundPart]], Table]
 
@@ -52,9 +60,8 @@ async def inspect(
     for level in handler_checks.view_levels(definitions, path):
         for name in filter(views.__contains__, level):
             inspector.findings += of_view(name, await inspector.view(definitions.views[name]))
-    for handler in chosen:
-        await inspector.handler(handler, [definitions.views[name] for name in handler.views])
-    return inspector.result(definitions)
+    inspected = {handler.name: await inspector.handler(handler, definitions, chosen) for handler in chosen}
+    return inspector.result(attrs.evolve(definitions, handlers={**definitions.handlers, **inspected}))
 
 
 async def inspect_view(context: Context, view: View, assumed: Table | None = None) -> list[Finding]:
@@ -68,7 +75,7 @@ async def inspect_view(context: Context, view: View, assumed: Table | None = Non
 async def inspect_dictionaries(context: Context, definitions: Definitions, inputs: Iterable[Input]) -> Inspection:
     inspector = _Inspector(context)
     for item in inputs:
-        await inspector.input(item, context.settings.dict_consumer)
+        await inspector.input(item, context.settings.dict_consumer, lambda _: True)
     return inspector.result(definitions)
 
 
@@ -107,7 +114,7 @@ class _Inspector:
     async def _table(self, name: str) -> Table | None:
         path = self._db.path(name)
         if path not in self.tables:
-            self.tables[path] = await briefly(lambda: self._db.describe_table(path))
+            self.tables[path] = await briefly(lambda: self._db.describe_table(path, stats=True))
         table = self.tables[path]
         if view := self._unchecked_views.get(path):
             outputs = (output.name for part in view.parts for output in part.outputs)
@@ -122,18 +129,23 @@ class _Inspector:
         message = f"there is no table {name} in {self._db.name}.{similar}"
         return finding("unknown-table", position, message, "create the table, or correct its name")
 
-    async def _ask(self, query: Query, db: Database | None = None) -> list[Rows]:
-        """Runs a query on empty lists; or, given `db`, only compiles it there."""
+    async def _ask(self, query: Query) -> list[Rows]:
+        """Runs a query on empty lists."""
+        values: dict[str, object] = {name: [] for name in query.parameters}
+        return await self._remembered(query, None, lambda: self._db.read(query, values))
+
+    async def _compile(self, query: Query, db: Database) -> str:
+        """The server's plan for a query, which is not run."""
+        return await self._remembered(query, db, lambda: db.explain(query))
+
+    async def _remembered(self, query: Query, compiled_in: Database | None, call: Callable[[], Awaitable[T]]) -> T:
         answers = self._context.answers if self._context.answers is not None else {}
         read = [(table.columns, table.indexes) for path, table in self.tables.items() if table and path in query.text]
-        question = (query.text, db, *read)
-        values: dict[str, object] = {name: [] for name in query.parameters}
+        question = (query.text, compiled_in, *read)
         doubts = 2
         while question not in answers:
             try:
-                if db:
-                    await briefly(lambda: db.explain(query))
-                answers[question] = [] if db else await briefly(lambda: self._db.read(query, values))
+                answers[question] = await briefly(call)
             except DatabaseError as error:
                 if isinstance(error, TransientError) or error.status in ("UNAUTHORIZED", "UNAUTHENTICATED"):
                     raise
@@ -141,7 +153,7 @@ class _Inspector:
                 if not doubts or error.status not in ("INTERNAL_ERROR", "PRECONDITION_FAILED"):
                     raise _Refused(str(error)) from error
                 doubts -= 1
-        return answers[question]
+        return cast(T, answers[question])
 
     async def view(self, view: View) -> list[Finding]:
         found: list[Finding] = []
@@ -213,7 +225,7 @@ class _Inspector:
         for name in expressions:
             if query := probes.key_function_query(part, name):
                 try:
-                    await self._ask(query, self._db)
+                    await self._compile(query, self._db)
                 except _Refused:
                     continue
                 functions.add(name)
@@ -263,7 +275,7 @@ class _Inspector:
             rows = tuple(column for column in target.columns if column.name in named)
             write = Query(f"UPSERT INTO {quote(target.path)} SELECT * FROM AS_TABLE($rows);", {"rows": rows})
             try:
-                await self._ask(write, db)
+                await self._compile(write, db)
             except _Refused as refusal:
                 message = f"{', '.join(unnamed)} of {target.path} is NOT NULL, and has no output: {refusal}"
                 fix = "add the output, or apply this definition with `materializer rebuild start`"
@@ -296,37 +308,77 @@ class _Inspector:
         return ViewPlan(view, plan.parts, target)
 
     async def _explain(self, plan: ViewPlan, db: Database, found: list[Finding]) -> None:
+        server_plans = []
         for statement in plan.statements():
             if statement.hot:
                 try:
-                    await self._ask(statement.query, db if statement.on_view else self._db)
+                    server_plans.append(
+                        (statement, await self._compile(statement.query, db if statement.on_view else self._db))
+                    )
                 except _Refused as refusal:
                     message = f"the server refuses the query that will {statement.purpose}: {refusal}"
                     found.append(finding("query-refused", plan.view.position, message))
                     return
+        found += query_plans.check_scans(plan, server_plans)
 
-    async def handler(self, handler: Handler, views: Sequence[View]) -> None:
+    async def handler(self, handler: Handler, definitions: Definitions, among: Sequence[Handler]) -> Handler:
+        """Returns the handler with its inputs on the feeds that it is to read."""
+        views = [definitions.views[name] for name in handler.views]
         self.findings += handler_checks.check_coverage(handler, views, self._db.path)
+        inputs = []
         for item in handler.inputs:
-            await self.input(item, self._context.settings.dict_consumer if item.batch else handler.consumer)
-        inputs = {self._db.path(item.table): item for item in handler.inputs}
+            consumer = self._context.settings.dict_consumer if item.batch else handler.consumer
+            needs_images = functools.partial(self._needs_images, item, definitions, among)
+            inputs.append(await self.input(item, consumer, needs_images))
+        by_path = {self._db.path(item.table): item for item in inputs}
+        settings = functools.partial(feed_settings, self._context.config)
         for plan in filter(None, map(self.plans.get, handler.views)):
-            self.findings += handler_checks.check_walks(handler, plan, inputs)
+            self.findings += handler_checks.check_walks(handler, plan, by_path, settings)
+        return attrs.evolve(handler, inputs=tuple(inputs))
 
-    async def input(self, item: Input, consumer: str) -> None:
+    def _needs_images(self, item: Input, definitions: Definitions, handlers: Sequence[Handler], table: Table) -> bool:
+        """For any handler that names this feed. A view that has no plan may need them."""
+        path = self._db.path
+        for handler in handlers:
+            views = [v for v in handler.views if table.path in handler_checks.tables_read(definitions.views[v], path)]
+            for other in (each for each in handler.inputs if (path(each.table), each.feed) == (table.path, item.feed)):
+                if not self.plans.keys() >= set(views):
+                    return True
+                if handler_checks.needs_images(other, table, [self.plans[view] for view in views]):
+                    return True
+        return False
+
+    async def input(self, item: Input, consumer: str, needs_images: Callable[[Table], bool]) -> Input:
+        """Returns the input on the feed that is to be read."""
         try:
-            await self._input(item, consumer)
-        except NotChecked as why:
-            self.findings.append(_not_checked(item.position, f"the feed {item.table}/{item.feed}", why))
-
-    async def _input(self, item: Input, consumer: str) -> None:
-        table = await self._table(item.table)
-        if table is None:
+            if table := await self._table(item.table):
+                return await self._input(item, table, consumer, needs_images(table))
             found = await self._unknown_table(item.table, item.position)
             if all(each.problem.message != found.problem.message for each in self.findings):
                 self.findings.append(found)
-            return
-        topic = await briefly(lambda: self._db.describe_topic(table.path, item.feed)) if table.feed(item.feed) else None
-        if topic:
+        except NotChecked as why:
+            self.findings.append(_not_checked(item.position, f"the feed {item.table}/{item.feed}", why))
+        return item
+
+    async def _input(self, item: Input, table: Table, consumer: str, images: bool) -> Input:
+        await self._describe_feed(item, table)
+        if stand_in := await briefly(functools.partial(image_feed_in_use, self._db, item, table, consumer)):
+            item = stand_in
+            await self._describe_feed(item, table)
+        topic = self.topics.get(item)
+        needs = feeds.FeedNeeds(feed_settings(self._context.config, item.table), images)
+        self.findings += feeds.check_feed(item, table, consumer, topic.consumers if topic else (), needs)
+        return item
+
+    async def _describe_feed(self, item: Input, table: Table) -> None:
+        if table.feed(item.feed) and (topic := await briefly(lambda: self._db.describe_topic(table.path, item.feed))):
             self.topics[item] = topic
-        self.findings += handler_checks.check_feed(item, table, consumer, topic.consumers if topic else ())
+
+
+async def image_feed_in_use(db: Database, item: Input, table: Table, consumer: str) -> Input | None:
+    """One attempt. The input on the feed with images that `setup` has added for this consumer, if it has."""
+    stand_in = feeds.image_feed(item, table)
+    if stand_in and (feed := table.feed(stand_in.feed)) and feed.mode.has_old_image:
+        topic = await db.describe_topic(item.table, feed.name)
+        return stand_in if topic and consumer in topic.consumers else None
+    return None

@@ -47,21 +47,22 @@ class Lane:
         while True:
             await self.changed.until(lambda: any(self.queues.values()))
             async with self.turn:
-                route, queue = self._next_queue()
-                units = queue.take(self._size)
+                route, bulk = self._next_queue()
+                queue = self.queues[route, bulk]
+                units = queue.take(self._writer.batch_size(route, self._size))
                 self.changed.notify()
-                await self._reconcile(route, units, queue)
+                await self._reconcile(route, units, bulk)
             queue.finish_taken()
             self.changed.notify()
 
-    def _next_queue(self) -> tuple[Route, KeyQueue]:
+    def _next_queue(self) -> tuple[Route, bool]:
         bulk_is_due = self._live_turns >= _LIVE_TURNS
         route, bulk = min((key for key, queue in self.queues.items() if queue), key=lambda key: key[1] != bulk_is_due)
         self._live_turns = 0 if bulk else self._live_turns + 1
-        queue = self.queues[route, bulk] = self.queues.pop((route, bulk))  # To the back, so that routes take turns.
-        return route, queue
+        self.queues[route, bulk] = self.queues.pop((route, bulk))  # To the back, so that routes take turns.
+        return route, bulk
 
-    async def _reconcile(self, route: Route, units: Sequence[Key], queue: KeyQueue) -> None:
+    async def _reconcile(self, route: Route, units: Sequence[Key], bulk: bool) -> None:
         """Returns once each unit is written, parked, or left to an errand that holds the queue's tickets."""
         pending = collections.deque([units])
         suspects: set[Key] = set()
@@ -71,7 +72,7 @@ class Lane:
             while pending:
                 some = pending.popleft()
                 try:
-                    await self._writer.reconcile(route, some, self.fence)
+                    await self._writer.reconcile(route, some, self.fence, bulk=bulk)
                 except TransientError as error:
                     # One conflict is bad luck. After a second, fewer keys have a better chance.
                     split = error.status in TIME_OUTS or (error.status == "ABORTED" and some is aborted)
@@ -83,12 +84,12 @@ class Lane:
                 except TooManyRows as many:
                     large = some[0] if len(some) == 1 else many.unit
                     if large is not None and large in some:
-                        job = functools.partial(self._reconcile_in_slices, route, large)
-                        self._lanes.errands.add((route, large), route.main_table, job, queue.tickets)
+                        job = functools.partial(self._reconcile_in_slices, route, large, bulk)
+                        self._lanes.errands.add((route, large), route.main_table, job, self.queues[route, bulk].tickets)
                         pending.extend(chunks([unit for unit in some if unit != large], len(some)))
                     else:
                         too_big = True
-                        pending.extend(halves(some))
+                        pending.extend(self._writer.smaller_batches(route, some))
                 except DatabaseError as error:
                     if not probed or not may_be_a_rows_fault(error):
                         await self._make_sure_a_row_is_at_fault(route, error)
@@ -106,15 +107,15 @@ class Lane:
         else:
             self._size = min(self._lanes.batch_size, self._size + self._size // 8 + 1)
 
-    async def _reconcile_in_slices(self, route: Route, unit: Key) -> None:
+    async def _reconcile_in_slices(self, route: Route, unit: Key, bulk: bool) -> None:
         parking, cursor = self._lanes.parking, None
         times_parked = parking.times_parked
         while True:
             async with self.turn:
-                # Between slices, another unit may have taken one of this unit's rows and parked it.
-                unpark = route.holders is None or parking.times_parked == times_parked
+                # An earlier slice may have been blocked, or another unit may have taken one of this unit's rows.
+                unpark = not self._lanes.plan.rows_can_block_each_other or parking.times_parked == times_parked
                 attempt = functools.partial(
-                    self._writer.reconcile_slice, route, unit, cursor, self.fence, unpark=unpark
+                    self._writer.reconcile_slice, route, unit, cursor, self.fence, unpark=unpark, bulk=bulk
                 )
                 try:
                     cursor = await self._health.retry(attempt, self._lanes.plan.name)

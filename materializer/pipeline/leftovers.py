@@ -27,7 +27,7 @@ class Leftovers:
     async def remove(self, keys: Sequence[Key]) -> None:
         """Deletes those of the keys that the query does not give."""
         errors: list[DatabaseError] = []
-        if keys:
+        if keys and not self._view.plan.keeps_rows:
             ticket = Ticket()
             self._errands.add(ticket, "", lambda: self._remove(keys, errors), [ticket])
             await ticket.finish()
@@ -48,4 +48,6 @@ class Leftovers:
             async with lanes.held():
                 values = {"stale": [key for key in extra if key in untouched]}
                 await lanes.health.retry(lambda: self._fence.write([view.plan.delete], values), name)
+            if values["stale"]:
+                lanes.writer.note_freed()
         lanes.writer.watched = set()

@@ -6,11 +6,12 @@ A position outlives the definitions that moved it. Whoever was not on its list t
 from collections.abc import Iterator, Mapping, Sequence
 
 from materializer.language.syntax import Definitions, Handler, Input, View
-from materializer.pipeline.choice import Choice, parse_stored
+from materializer.pipeline.choice import Choice
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import TEXT, read_if_present
 from materializer.pipeline.records import from_json, to_json
 from materializer.pipeline.registry import Registry, is_running
+from materializer.pipeline.stored_scripts import parse_stored
 from materializer.planning.findings import Finding, finding
 from materializer.planning.handler_checks import tables_read
 from materializer.planning.schema import Column

@@ -2,12 +2,13 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import TypeVar
 
-from materializer.database import Database, Key, Rows, TransientError, retrying
+from materializer.database import Database, Key, ResultTooLarge, Rows, TransientError, retrying
 from materializer.errors import DatabaseError
+from materializer.pipeline.batch_size import BatchSize
 from materializer.pipeline.tasks import halves
 from materializer.planning.access import KeyedQuery, Nulls, Pager
 from materializer.planning.yql import Query
@@ -20,9 +21,12 @@ Read = Callable[[Query, Mapping[str, object]], Awaitable[list[Rows]]]
 WHOLE_QUERY_SECONDS = 1800
 """YDB's own limit, for the few queries that must read whole tables."""
 
+_KEYS_PER_PART = 1000
+
 TIME_OUTS = ("TIMEOUT", "CLIENT_TIMEOUT", "CANCELLED")
 _NEVER_A_ROWS_FAULT = ("SCHEME_ERROR", "UNAUTHORIZED", "UNAUTHENTICATED", "UNSUPPORTED", "NOT_FOUND")
 _OF_EXPRESSIONS = ("PRECONDITION_FAILED", "GENERIC_ERROR")
+_OF_SIZE = ("materialization exceeded", "result size limit exceeded", "memory limit exceeded")
 
 
 async def briefly(call: Callable[[], Awaitable[T]]) -> T:
@@ -58,20 +62,41 @@ def numbered(name: str, values: Sequence[object]) -> dict[str, object]:
 
 def is_too_much(error: DatabaseError) -> bool:
     """Whether a query failed as one does that reads too many rows. YDB may apply a LIMIT only after a join."""
-    return error.status in (*TIME_OUTS, "TOO_LARGE")
+    return error.status in TIME_OUTS or is_too_large(error)
 
 
-async def fetch(read: Read, query: KeyedQuery, keys: Sequence[Key]) -> Rows:
-    """All result sets for these keys, as one."""
+def is_too_large(error: DatabaseError) -> bool:
+    """Whether a query's rows were more than the client or the server would hold."""
+    text = str(error).lower()
+    return error.status == "TOO_LARGE" or (error.status == "PRECONDITION_FAILED" and any(w in text for w in _OF_SIZE))
+
+
+async def fetch(read: Read, query: KeyedQuery, keys: Sequence[Key], *, bounded: bool = False) -> Rows:
+    """All result sets for these keys, as one. If it is `bounded`, it may raise ResultTooLarge."""
     if keys and None not in itertools.chain.from_iterable(keys):
-        return Rows.concat(await read(query.plain, {"keys": keys}))
+        return Rows.concat(await read(query.plain.bounded if bounded else query.plain, {"keys": keys}))
     by_nulls: dict[Nulls, list[Key]] = defaultdict(list)
     for key in keys:
         by_nulls[nulls_of(key)].append(without_nulls(key))
     results = []
     for nulls, values in by_nulls.items():
-        results += await read(query.variant(nulls), {"keys": values})
+        variant = query.variant(nulls)
+        results += await read(variant.bounded if bounded else variant, {"keys": values})
     return Rows.concat(results)
+
+
+async def fetch_in_parts(read: Read, query: KeyedQuery, keys: Sequence[Key], size: BatchSize) -> AsyncIterator[Rows]:
+    """The same for keys that have one row at most, in parts that fit in memory however wide the rows are."""
+    while keys:
+        some = keys[: size.within(_KEYS_PER_PART)]
+        try:
+            rows = await fetch(read, query, some, bounded=True)
+        except ResultTooLarge as error:
+            size.note_too_large(len(some), error)
+            continue
+        size.note(len(some), rows)
+        keys = keys[len(some) :]
+        yield rows
 
 
 async def sparing(call: Callable[[Sequence[Key]], Awaitable[T]], keys: Sequence[Key]) -> tuple[list[T], dict[Key, str]]:
@@ -111,11 +136,22 @@ async def page_rows(
     limit: int,
     values: Mapping[str, object] | None = None,
     until: Key | None = None,
+    *,
+    whole: bool = False,
 ) -> tuple[Rows, Key | None]:
-    """The rows after `cursor`, and the cursor of the next page if there may be one."""
+    """The rows after `cursor`, and the cursor of the next page if there may be one.
+
+    A page of wide rows is cut short. That would end a transaction, so one that must be `whole` raises ResultTooLarge.
+    """
     bounds = numbered("after", cursor or ()) | numbered("until", until or ())
     query = pager.variant(cursor and nulls_of(cursor), until and nulls_of(until))
-    [rows] = await read(query, {**(values or {}), **bounds, "limit": limit})
+    try:
+        [rows] = await read(query.bounded, {**(values or {}), **bounds, "limit": limit})
+    except ResultTooLarge as error:
+        if whole:
+            raise
+        rows = error.rows
+        limit = len(rows)
     return rows, rows.take([-1]).tuples(range(len(pager.cursor)))[0] if len(rows) == limit else None
 
 

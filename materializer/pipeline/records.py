@@ -1,5 +1,6 @@
 """What is stored about each view, as JSON in the table `views`. Fields may be added here, but never changed."""
 
+import re
 from typing import Any, TypeVar
 
 import attrs
@@ -14,14 +15,20 @@ from materializer.planning.yql import Query
 
 T = TypeVar("T")
 
+# A fingerprint's options are stored in a field of their own, which the first release ignores. It would take any other
+# fingerprint for a new definition, and its scan would delete the rows that SKIP_DELETES has kept.
+# Quotes inside JSON strings are escaped, so users' text never matches.
+_WITH_OPTIONS = re.compile(r'"fingerprint":"([0-9a-f]{64})\+(\w+)"')
+_OPTIONS_APART = re.compile(r'"fingerprint":"([0-9a-f]{64})","options":"(\w+)"')
+
 
 def to_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+    return _WITH_OPTIONS.sub(r'"fingerprint":"\1","options":"\2"', msgspec.json.encode(value).decode())
 
 
 def from_json(text: str, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(_OPTIONS_APART.sub(r'"fingerprint":"\1+\2"', text), type=kind)
     except msgspec.DecodeError as error:
         raise DatabaseError(f"A control table holds a damaged {kind.__name__} value: {error}", "BAD_REQUEST") from None
 
@@ -47,6 +54,14 @@ class Wanted(StoredDefinition):
 
 
 @attrs.frozen
+class Derived:
+    """The constraints of a table that followed from its first definition, and so need not be the user's wish."""
+
+    not_null: tuple[str, ...] = ()
+    key: bool = False
+
+
+@attrs.frozen
 class Record:
     """What the view's table was built from.
 
@@ -65,6 +80,7 @@ class Record:
     misfits: tuple[StoredDefinition, ...] = ()
     ledgers: dict[str, str] = attrs.field(factory=dict)
     outputs: dict[str, str] = attrs.field(factory=dict)
+    derived: Derived | None = None
 
 
 @attrs.frozen

@@ -8,12 +8,12 @@ import attrs
 from materializer.database import lock_name
 from materializer.errors import ConfigError, DatabaseError
 from materializer.language.syntax import Definitions, Handler, View
-from materializer.pipeline.choice import parse_stored
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import BOOL, TEXT, read_if_present
 from materializer.pipeline.health import SlowQuery, State
 from materializer.pipeline.reading import briefly
 from materializer.pipeline.records import from_json, to_json
+from materializer.pipeline.stored_scripts import parse_stored
 from materializer.planning.yql import Query
 
 

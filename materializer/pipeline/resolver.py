@@ -136,7 +136,8 @@ class Resolver:
         unsteady = any(opaque.is_volatile(e) or opaque.has_subquery(e) for part in parts for e in part.opaques())
         if mode.has_old_image and mode.has_new_image and not unsteady:
             watched = {name for walker in self.walkers for name in walker.walk.used_columns}
-        return RecordDecoder(self.table, self.columns, watched=watched)
+        skips_deletes = any(walker.view.plan.keeps_rows for walker in self.walkers)
+        return RecordDecoder(self.table, self.columns, watched=watched, tell_deletes=skips_deletes)
 
     async def sweep(self, reason: str) -> None:
         for view in dict.fromkeys(walker.view for walker in self.walkers):
@@ -144,13 +145,15 @@ class Resolver:
 
     async def resolve(self, records: Records, mode: FeedMode, ticket: Ticket) -> None:
         """Returns once every unit is queued and every sweep is stored."""
-        if records.dropped:
+        if records.dropped or any(records.erased):
             # What does not matter to this plan may matter to a later owner's. A write would check the fence anyway.
             written = {walker.view for walker in self.walkers if walker.walk.is_main and records.keys}
+            written = {view for view in written if not view.plan.keeps_rows}
             for view in {walker.view for walker in self.walkers} - written:
                 await view.lanes.check_fence(ticket)
         for walker in self.walkers:
-            walk, keys = walker.walk, records.keys
+            hints = records.without_deletes() if walker.view.plan.keeps_rows else records
+            walk, keys = walker.walk, hints.keys
             joining = [key for key in keys if walker.may_join(key)] if walk.constants else keys
             if not joining:
                 continue
@@ -164,7 +167,7 @@ class Resolver:
                     await walker.view.scanner.sweep(reason, lazy=True)
                 if not mode.has_new_image:
                     await walker.follow_keys(list(dict.fromkeys(joining)), ticket)
-                rows = [key + image for key, image in self.images(records) if image and walker.may_join(key)]
+                rows = [key + image for key, image in self.images(hints) if image and walker.may_join(key)]
                 await walker.follow_values(project(rows, self.table.key + self.columns, walk.columns), ticket)
 
     @staticmethod

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import anyio
@@ -14,8 +14,8 @@ from materializer.errors import DatabaseError
 from materializer.language import fingerprint
 from materializer.pipeline.context import Context
 from materializer.pipeline.extension import Governor
+from materializer.pipeline.extra_rows import ExtraRowSearch, SearchStep
 from materializer.pipeline.fences import Fence
-from materializer.pipeline.givers import orphans, suspects_page
 from materializer.pipeline.lanes import Lanes
 from materializer.pipeline.leftovers import Leftovers
 from materializer.pipeline.positions import Positions
@@ -73,7 +73,6 @@ class Scanner:
         self._saving = anyio.Lock()
         self._hurried = 0
         self._stages = [(r, m, Pager.of(m.part.main.table)) for r in view.plan.routes for m in r.members]
-        self._suspects = view.plan.suspects()
 
     async def sweep(self, reason: str, *, lazy: bool = False) -> None:
         """Returns once a pass that has read nothing yet is stored."""
@@ -170,7 +169,7 @@ class Scanner:
     async def _begin(self) -> None:
         plan = self._view.plan
         total = await self._health.retry(lambda: estimate_main_rows(self._context.db, plan), self._name)
-        if any(scan.leftovers for scan in self.state.waiting[:1]) and not plan.needs_search:
+        if any(scan.leftovers for scan in self.state.waiting[:1]) and not (plan.needs_search or plan.keeps_rows):
             total += await self._health.retry(lambda: self._view.db.estimate_rows(plan.target.path), self._name)
 
         def begun(state: Scans) -> Scans:
@@ -186,20 +185,28 @@ class Scanner:
 
     async def _pass(self, number: int, show_progress: Callable[[float], None]) -> None:
         pace, started, rows_read, announced = Pace(None), time.monotonic(), 0, False
+        search: ExtraRowSearch | None = None
         while scan := self._current(number):
             if not announced:
                 announced = True
                 self._health.log(logging.INFO, f"scanning, because {scan.reason}", self._name)
-            if scan.stage >= len(self._stages) + scan.leftovers:
+            if scan.stage >= len(self._stages) + (scan.leftovers and not self._view.plan.keeps_rows):
                 show_progress(1)
                 return await self._finish(scan)
             pace.rate = await self.governor() if self.governor else scan.rate or self._context.settings.scan_rate
             cursor = None if scan.cursor is None else key_from_json(scan.cursor)
-            step = self._main_keys if scan.stage < len(self._stages) else self._view_keys
-            rows, cursor = await step(scan, cursor, pace)
+            if scan.stage < len(self._stages):
+                rows, cursor = await self._main_keys(scan, cursor, pace)
+                stage_is_over = cursor is None
+            else:
+                search = search or ExtraRowSearch(self._view)
+                step = await self._view_keys(scan, search, cursor, pace)
+                if not step.finished and step.cursor == cursor:
+                    continue  # There is no new place to store.
+                rows, cursor, stage_is_over = step.keys_read, step.cursor, step.finished
             rows_read += rows
             place = {
-                "stage": scan.stage + (cursor is None),
+                "stage": scan.stage + stage_is_over,
                 "cursor": None if cursor is None else key_to_json(cursor),
                 "done": scan.done + rows,
                 "speed": rows_read / (time.monotonic() - started),
@@ -228,32 +235,27 @@ class Scanner:
         metrics.scan_delay.labels(*labels).inc(await pace.spend(len(keys)) * 1000)
         return len(keys), cursor
 
-    async def _view_keys(self, scan: Scan, cursor: Key | None, pace: Pace) -> tuple[int, Key | None]:
-        async def look() -> tuple[Sequence[Key], Sequence[Key], Key | None]:
-            keys, following = await suspects_page(self._view, self._suspects, cursor, pace)
-            return keys, keys if self._view.plan.needs_search else await orphans(self._view, keys), following
-
+    async def _view_keys(self, scan: Scan, search: ExtraRowSearch, cursor: Key | None, pace: Pace) -> SearchStep:
+        step: SearchStep | None = None
         with self._health.trouble(self._name) as trouble:
             while True:
                 try:
-                    keys, extra, following = await self._health.retry(look, self._name)
-                    await self._leftovers.remove(extra)
-                    break
+                    step = step or await self._health.retry(lambda: search.step(cursor, pace), self._name)
+                    await self._leftovers.remove(step.suspects)
+                    return step
                 except DatabaseError as error:
                     if not may_be_a_rows_fault(error):
                         raise
                     if await self._health.retry(lambda: self._lanes.parking.table.page("", 1), self._name):
                         return await self._skip_leftovers(scan, error)
                     await trouble.pause(error)
-        await pace.spend(len(keys))
-        return len(keys), following
 
-    async def _skip_leftovers(self, scan: Scan, error: DatabaseError) -> tuple[int, None]:
-        """One bad source row fails any run of the whole query. It is parked and reported, and the rest must flow on."""
+    async def _skip_leftovers(self, scan: Scan, error: DatabaseError) -> SearchStep:
+        """One bad source row fails any pass over the query. It is parked and reported, and the rest must flow on."""
         self._health.log(logging.WARNING, f"cannot look for leftover rows: {error}", self._name, repeats="leftovers")
         await self.sweep("the last scan could not look for leftover rows", lazy=True)
         await self._change_running(scan.number, whole=False)
-        return 0, None
+        return SearchStep(0, (), None, finished=True)
 
     async def _finish(self, scan: Scan) -> None:
         plan = self._view.plan

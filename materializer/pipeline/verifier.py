@@ -1,5 +1,6 @@
 """`verify`: a view against its query, both ways and in pages, while writes go on."""
 
+import functools
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from materializer.database import Key, key_from_json, key_to_json
 from materializer.pipeline.comparison import Comparer, Sighting
 from materializer.pipeline.differences import Example
 from materializer.pipeline.extension import Governor
-from materializer.pipeline.givers import orphans, suspects_page
+from materializer.pipeline.extra_rows import ExtraRowSearch, SearchStep
 from materializer.pipeline.reading import briefly, page, project
 from materializer.pipeline.tasks import Pace, background, chunks
 from materializer.planning.access import Filter, Pager
@@ -20,6 +21,7 @@ from materializer.planning.schema import Column
 _PAGE = 1000
 _EXAMPLES = 10
 _MOST_SUSPECTS = 5000
+_MOST_SUSPECT_BYTES = 8 << 20
 _CONFIRM_SECONDS = 10
 _WATCH_SECONDS = 0.1
 
@@ -68,19 +70,24 @@ class Verifier:
         self._pace = Pace(scope.rate)
         self._random = random.Random()
         self._suspects: dict[Key, Sighting] = {}
+        self._suspect_bytes = 0
         self._counted: set[Key] = set()
         self._stages = [(route, member) for route in view.plan.routes for member in route.members]
 
     async def run(self) -> Tally:
         due = anyio.current_time() + _CONFIRM_SECONDS
-        while (tally := self._tally).stage < len(self._stages) + self._scope.both_ways:
+        seeks_extra_rows = self._scope.both_ways and not self._view.plan.keeps_rows
+        while (tally := self._tally).stage < len(self._stages) + seeks_extra_rows:
             if self._hooks.governor:
                 self._pace.rate = await self._hooks.governor()
             cursor = None if tally.cursor is None else key_from_json(tally.cursor)
-            read, cursor = await (self._main_keys if tally.stage < len(self._stages) else self._view_keys)(cursor)
-            self._note(
-                stage=tally.stage + (cursor is None), cursor=cursor and key_to_json(cursor), read=tally.read + read
-            )
+            if tally.stage < len(self._stages):
+                read, cursor = await self._main_keys(cursor)
+                stage_is_over = cursor is None
+            else:
+                step = await self._view_keys(cursor)
+                read, cursor, stage_is_over = step.keys_read, step.cursor, step.finished
+            self._note(stage=tally.stage + stage_is_over, cursor=cursor and key_to_json(cursor), read=tally.read + read)
             self._hooks.progress(self._tally.read)
             if self._suspects and anyio.current_time() > due:
                 await self._confirm()
@@ -116,21 +123,23 @@ class Verifier:
         await self._pace.spend(len(units))
         return len(keys), cursor
 
-    async def _view_keys(self, cursor: Key | None) -> tuple[int, Key | None]:
-        plan, bounds = self._view.plan, self._scope.bounds
+    @functools.cached_property
+    def _search(self) -> ExtraRowSearch:
         # Where no column of the view holds the main key's first, a range cannot narrow the search for extra rows.
-        pager = plan.suspects([item for column in plan.first_main_key_copies() for item in self._filters(column)])
-        keys, cursor = await briefly(lambda: suspects_page(self._view, pager, cursor, self._pace, bounds))
-        sample = self._sample(keys)
-        extra = sample if plan.needs_search else await briefly(lambda: orphans(self._view, sample))
-        if extra:
-            await self._suspect(await briefly(lambda: self._comparer.of_keys(extra)))
-        await self._pace.spend(len(sample))
-        return len(keys), cursor
+        filters = [item for column in self._view.plan.first_main_key_copies() for item in self._filters(column)]
+        return ExtraRowSearch(self._view, filters, self._scope.bounds, self._sample)
+
+    async def _view_keys(self, cursor: Key | None) -> SearchStep:
+        step = await briefly(lambda: self._search.step(cursor, self._pace))
+        for some in chunks(step.suspects, _MOST_SUSPECTS):
+            await self._suspect(await briefly(functools.partial(self._comparer.of_keys, some)))
+        return step
 
     async def _suspect(self, sightings: Mapping[Key, Sighting]) -> None:
-        self._suspects |= {key: each for key, each in sightings.items() if each.kind and key not in self._counted}
-        if len(self._suspects) >= _MOST_SUSPECTS:
+        new = {key: each for key, each in sightings.items() if each.kind and key not in self._counted}
+        self._suspects |= new
+        self._suspect_bytes += sum(each.byte_size for each in new.values())
+        if len(self._suspects) >= _MOST_SUSPECTS or self._suspect_bytes > _MOST_SUSPECT_BYTES:
             await self._confirm()
 
     async def _unchanged(self, suspects: Mapping[Key, Sighting]) -> dict[Key, Sighting]:
@@ -140,6 +149,7 @@ class Verifier:
     async def _confirm(self) -> None:
         """Counts the differences that outlast a catch-up unchanged."""
         keys, self._suspects = list(self._suspects), {}
+        self._suspect_bytes = 0
         sightings = await briefly(lambda: self._comparer.of_keys(keys)) if keys else {}
         wrong = {key: each for key, each in sightings.items() if each.kind}
         if not wrong:

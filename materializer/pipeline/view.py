@@ -24,15 +24,15 @@ from materializer.pipeline.parking import ParkedTable, Parking
 from materializer.pipeline.positions import Positions
 from materializer.pipeline.records import Scans, ViewStore
 from materializer.pipeline.registry import Registry, is_running
+from materializer.pipeline.retries import Retries
 from materializer.pipeline.scanner import Scanner, resumed_from_java
 from materializer.pipeline.shared.generation import Generation, end_generation
 from materializer.pipeline.shared.writer import SharedLeftovers, SharedWriter
 from materializer.pipeline.survey import ViewReader
-from materializer.pipeline.tasks import Ticket, task_group
+from materializer.pipeline.tasks import task_group
 from materializer.pipeline.writer import Writer
 from materializer.planning.plan import ViewPlan
 
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 5, 300
 _BOUNDS_SECONDS = 60
 
 
@@ -68,6 +68,7 @@ class RunningView:
         self.scanner = Scanner(
             context, reader, self.lanes, self.leftovers, self.store, fences[RECORDS], scans, positions
         )
+        self.retries = Retries(self.lanes, self.scanner, shared=generation is not None)
         self._context = context
         self._health = health
         self._fence = fences[0]
@@ -173,7 +174,7 @@ class RunningView:
         """The work that no change brings, and that only the owner does."""
         async with task_group() as group:
             group.start_soon(self.scanner.run)
-            group.start_soon(self._retry_parked_now_and_then)
+            group.start_soon(self.retries.run)
             while self._context.settings.shared:
                 await anyio.sleep(1)
                 await self.scanner.take_requests()
@@ -184,33 +185,6 @@ class RunningView:
             units = await self._health.retry(lambda: find_units(self.reader, route, keys), self.name)  # noqa: B023
             await self.lanes.reconcile(route, list(units), bulk=True)
         await self.leftovers.remove(keys)
-
-    async def retry_parked(self) -> None:
-        after, parking = "", self.parking
-        while not parking.is_empty and (page := await self._health.retry(lambda: parking.table.page(after, 1000))):  # noqa: B023
-            units, foreign = parking.sort(page)
-            if foreign:
-                await self.scanner.sweep("keys were parked under another plan")
-                values = {"view_path": parking.table.path, "unpark": [(name,) for name in foreign]}
-                await self.scanner.write(parking.table.unpark, values)
-            ticket = Ticket()
-            for route, some in units.items():
-                parking.remember(route, some)
-                await self.lanes.submit(route, some, ticket, bulk=True)
-            await ticket.finish()
-            after = max(page)
-        parking.has_foreign = False
-
-    async def _retry_parked_now_and_then(self) -> None:
-        pause = _FIRST_RETRY_SECONDS
-        while True:
-            freed = self.writer.keys_freed
-            await self.retry_parked()
-            await anyio.sleep(1)
-            with anyio.move_on_after(pause):
-                # A key that lost its row to another can have it back as soon as that row is deleted.
-                await self.writer.freed.until(lambda: self.writer.keys_freed != freed)  # noqa: B023
-            pause = _FIRST_RETRY_SECONDS if self.parking.is_empty else min(pause * 2, _LONGEST_RETRY_SECONDS)
 
     async def _follow_shards(self) -> None:
         db = self._context.db

@@ -1,31 +1,75 @@
 """Reconciling: read what some units give and own, then make the view agree, behind a fence."""
 
+import collections
+import contextlib
 import itertools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 import attrs
 
-from materializer.database import Key, Rows, key_text, shown
+from materializer.database import Key, ResultTooLarge, Rows
+from materializer.errors import DatabaseError
+from materializer.pipeline.blocking import Blocked, blocked_rows, displaced_units, is_unique_conflict, units_of_rows
 from materializer.pipeline.context import Context
 from materializer.pipeline.fences import Fence
 from materializer.pipeline.givers import rows_giving
 from materializer.pipeline.health import Health
 from materializer.pipeline.meters import Meter
 from materializer.pipeline.parking import Parking
-from materializer.pipeline.reading import WHOLE_QUERY_SECONDS, Read, fetch
-from materializer.pipeline.survey import Survey, ViewReader, stale_keys, survey, survey_slice
+from materializer.pipeline.reading import fetch
+from materializer.pipeline.survey import (
+    Survey,
+    TooManyRows,
+    ViewReader,
+    lost_partners,
+    smaller_batches,
+    stale_keys,
+    survey,
+    survey_slice,
+)
 from materializer.pipeline.tasks import Signal, chunks
 from materializer.planning.ownership import Ownership
+from materializer.planning.partners import update_keeping
 from materializer.planning.routes import Route
 from materializer.planning.yql import Query
 
 _WRITE_BYTES = 4 << 20
 
+Send = Callable[[Sequence[Query], Mapping[str, object]], Awaitable[object]]
+"""One attempt to run some statements behind the fence."""
+
+
+@attrs.frozen
+class Work:
+    """What a lane asks to have reconciled.
+
+    `finished` are the units that may then leave the parked keys. `bulk` work stands for no one change, as a scan's.
+    A `careful` attempt follows one that a unique index refused.
+    """
+
+    route: Route
+    units: Sequence[Key]
+    finished: Sequence[Key]
+    bulk: bool
+    careful: bool = False
+
+
+@attrs.frozen
+class Changes:
+    """What makes the view agree with one survey. `updates` are rows by the columns that must keep their values."""
+
+    stale: Sequence[Key]
+    rows: Rows
+    updates: Mapping[frozenset[str], Rows]
+    blocked: Blocked
+    parked: Mapping[Key, str]
+    mended: Sequence[Key]
+
 
 class Writer:
-    """Each call is one attempt, made while the lane does nothing else.
+    """The writer of one view. Each call is one attempt, made while the lane does nothing else.
 
-    A view key is taken out of `watched` before it is written.
+    A view key is taken out of `watched` before it is written. `keys_freed` grows whenever a blocked row may go on.
     """
 
     def __init__(self, context: Context, health: Health, view: ViewReader, parking: Parking) -> None:
@@ -33,6 +77,7 @@ class Writer:
         self.keys_freed = 0
         self.freed = Signal()
         self._context = context
+        self._view = view
         self._plan = plan = view.plan
         self._parking = parking
         self._meters = {
@@ -46,32 +91,46 @@ class Writer:
             for route, meter in self._meters.items()
         }
 
-    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence) -> None:
-        with self._meters[route].step(len(units)):
+    def batch_size(self, route: Route, most: int) -> int:
+        return self._view.batch_size(route.rows).within(most)
+
+    def smaller_batches(self, route: Route, units: Sequence[Key]) -> list[Sequence[Key]]:
+        return smaller_batches(self._view, route, units)
+
+    def note_freed(self) -> None:
+        self.keys_freed += 1
+        self.freed.notify()
+
+    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence, *, bulk: bool = False) -> None:
+        async def attempt(work: Work) -> None:
             await fence.settle()
-            if route.contested:
-                found = await self._survey_with_rivals(route, lambda view: survey(view, route, units))
-            else:
-                found = await survey(self._readers[route], route, units)
-            await self._write(route, found, units, units, fence)
+            found = await self._survey(route, lambda view: survey(view, route, units))
+            self._note_written(work, await self._write(self._readers[route], work, found, self._sender(route, fence)))
+
+        with self._meters[route].step(len(units)):
+            async with self._room_for_rows(self._view.batch_size(route.rows).is_wide(len(units))):
+                await self._minding_unique_indexes(attempt, Work(route, units, units, bulk))
 
     async def reconcile_slice(
-        self, route: Route, unit: Key, cursor: Key | None, fence: Fence, *, unpark: bool
+        self, route: Route, unit: Key, cursor: Key | None, fence: Fence, *, unpark: bool, bulk: bool = False
     ) -> Key | None:
         """Reconciles the next range of one unit's view keys, and returns where it ends."""
-        ends = []
+        end: Key | None = None
 
         async def next_slice(view: ViewReader) -> Survey:
+            nonlocal end
             found, end = await survey_slice(view, route, unit, cursor)
-            ends.append(end)
             return found
 
-        await fence.settle()
-        found = await (
-            self._survey_with_rivals(route, next_slice) if route.contested else next_slice(self._readers[route])
-        )
-        await self._write(route, found, [unit], [unit] if unpark and ends[0] is None else [], fence)
-        return ends[0]
+        async def attempt(work: Work) -> None:
+            await fence.settle()
+            found = await self._survey(route, next_slice)
+            work = attrs.evolve(work, finished=[unit] if unpark and end is None else [])
+            self._note_written(work, await self._write(self._readers[route], work, found, self._sender(route, fence)))
+
+        async with self._room_for_rows(wide=True):
+            await self._minding_unique_indexes(attempt, Work(route, [unit], [], bulk))
+        return end
 
     async def probe(self, route: Route, fence: Fence) -> None:
         """Runs the route's queries for no key. If that fails, no row is to blame."""
@@ -85,15 +144,41 @@ class Writer:
     async def park(self, route: Route, errors: Mapping[Key, str], fence: Fence) -> None:
         await fence.write([self._parking.table.park], self._parking.parking(route, errors))
 
-    async def _survey_with_rivals(self, route: Route, look: Callable[[ViewReader], Awaitable[Survey]]) -> Survey:
-        """A key that this route has let go of passes to any other that gives it in the same snapshot."""
+    def _room_for_rows(self, wide: bool) -> contextlib.AbstractAsyncContextManager[object]:
+        return self._context.wide_batches if wide else contextlib.nullcontext()
+
+    async def _minding_unique_indexes(self, attempt: Callable[[Work], Awaitable[None]], work: Work) -> None:
+        """Conflicts are rare, so the indexes are looked at only after one."""
+        try:
+            try:
+                await attempt(work)
+            except DatabaseError as error:
+                if not (self._plan.unique_indexes and is_unique_conflict(error)):
+                    raise
+                await attempt(attrs.evolve(work, careful=True))
+        except ResultTooLarge as error:  # It is the rows of rivals or of blockers that were too large.
+            if len(work.units) == 1:
+                raise
+            raise TooManyRows(work.route, ()) from error
+
+    def _sender(self, route: Route, fence: Fence) -> Send:
+        async def send(statements: Sequence[Query], values: Mapping[str, object]) -> None:
+            with self._meters[route].statement("upsert" if values.get("rows") else "delete", fence.guarded(statements)):
+                await fence.write(statements, values)
+
+        return send
+
+    async def _survey(self, route: Route, look: Callable[[ViewReader], Awaitable[Survey]]) -> Survey:
+        """A key that a contested route has let go of passes to any other that gives it in the same snapshot."""
+        if not route.contested:
+            return await look(self._readers[route])
         async with self._context.db.snapshot() as snapshot:
 
-            def within(seconds: float) -> Read:
-                return lambda query, values: snapshot.read(query, values, timeout=seconds)
+            async def read(query: Query, values: Mapping[str, object]) -> list[Rows]:
+                return await snapshot.read(query, values, timeout=self._context.settings.query_seconds)
 
-            sources = self._meters[route].timed("select", within(self._context.settings.query_seconds))
-            view = attrs.evolve(self._readers[route], sources=sources, whole_query=within(WHOLE_QUERY_SECONDS))
+            sources = self._meters[route].timed("select", read)
+            view = attrs.evolve(self._readers[route], sources=sources, in_transaction=True)
             found = await look(view)
             stale = (await fetch(view.table, self._plan.stored_keys, found.stale)).tuples()
             if not stale:
@@ -103,50 +188,77 @@ class Writer:
         keys = view.keys_of(rows)
         return Survey(rows, stale_keys(stale, keys), keys)
 
-    async def _displaced(self, route: Route, found: Survey, units: Sequence[Key]) -> dict[Key, str]:
-        """The units that lose a row to another. Parked, they get it back when the other lets go."""
-        if route.holders is None or not found.keys:
-            return {}
-        view, batch = self._readers[route], set(units)
-        claims = list(zip(found.keys, found.rows.tuples(route.holder_positions), strict=True))
-        winners = dict(claims)
-        stored = await fetch(view.table, route.holders, list(winners))
-        holders = zip(view.keys_of(stored), stored.tuples(route.holders_positions), strict=True)
-        claims += [(key, unit) for key, unit in holders if unit not in batch and route.is_unit(unit)]
-        return {
-            unit: f"the main key {key_text(shown(route.unit, winners[key]))}"
-            f" gives the view key {key_text(shown(self._plan.target.key_columns, key))} too"
-            for key, unit in claims
-            if unit != winners[key]
-        }
+    async def _write(self, view: ViewReader, work: Work, found: Survey, send: Send) -> Changes:
+        changes = await self._changes(view, work, found)
+        if self.watched:
+            self.watched.difference_update(view.keys_of(changes.rows))
+        writes = list(self._writes(changes, deletes_first=work.careful))
+        # With nothing to write the fence is still checked: this batch's offset is about to be committed.
+        writes = writes or [([], {})]
+        if changes.parked:
+            writes[0][0].append(self._parking.table.park)
+            writes[0][1].update(self._parking.parking(work.route, changes.parked))
+        if changes.mended:
+            writes[-1][0].append(self._parking.table.unpark)
+            writes[-1][1].update(self._parking.unparking(work.route, changes.mended))
+        for statements, values in writes:
+            await send(statements, values)
+        return changes
 
-    async def _write(
-        self, route: Route, found: Survey, units: Sequence[Key], finished: Sequence[Key], fence: Fence
-    ) -> None:
-        plan, parking, size, rows = self._plan, self._parking, self._context.settings.upsert_batch, found.rows
-        displaced = await self._displaced(route, found, units)
-        mended = [unit for unit in parking.among(route, finished) if unit not in displaced]
+    async def _changes(self, view: ViewReader, work: Work, found: Survey) -> Changes:
+        route, rows = work.route, found.rows
+        parked = await displaced_units(view, route, found, work.units)
         if found.keys and len(last := {key: at for at, key in enumerate(found.keys)}) < len(rows):
             rows = rows.take(last.values())  # YDB does not say which of two rows with one key wins.
-        if self.watched:
-            self.watched.difference_update(self._readers[route].keys_of(rows))
+        blocked = Blocked()
+        # Where no row tells its unit, the index refuses the batch again, and the lane splits it.
+        if work.careful and (units := units_of_rows(view, route, rows, work.units)):
+            blocked = await blocked_rows(view, rows, found.stale)
+            rows = rows.take(at for at, key in enumerate(view.keys_of(rows)) if key not in blocked.reasons)
+            parked |= {units[key]: reason for key, reason in blocked.reasons.items()}
+        updates: Mapping[frozenset[str], Rows] = {}
+        if work.bulk and self._plan.partner_checks[route]:
+            rows, updates = await self._sparing_lost_partners(view, work, rows)
+        mended = [unit for unit in self._parking.among(route, work.finished) if unit not in parked]
+        return Changes(found.stale, rows, updates, blocked, parked, mended)
 
-        # With nothing to write the fence is still checked: this batch's offset is about to be committed.
-        pieces = list(itertools.zip_longest(chunks(found.stale, size), rows.slices(size, _WRITE_BYTES))) or [
-            (None, None)
-        ]
-        for number, (stale, fresh) in enumerate(pieces, 1):
-            statements: list[Query] = [plan.delete] * bool(stale) + [plan.upsert] * bool(fresh)
-            values: dict[str, object] = {"stale": stale, "rows": fresh}
-            if displaced and number == 1:
-                statements.append(parking.table.park)
-                values |= parking.parking(route, displaced)
-            if mended and number == len(pieces):
-                statements.append(parking.table.unpark)
-                values |= parking.unparking(route, mended)
-            with self._meters[route].statement("upsert" if fresh else "delete", fence.guarded(statements)):
-                await fence.write(statements, values)
-        parking.forget(route, mended)
-        if found.stale and route.holders:
-            self.keys_freed += len(found.stale)
-            self.freed.notify()
+    async def _sparing_lost_partners(
+        self, view: ViewReader, work: Work, rows: Rows
+    ) -> tuple[Rows, dict[frozenset[str], Rows]]:
+        """The rows to write whole, and the others by the columns in which they keep a deleted partner's values."""
+        lost = await lost_partners(view, work.route, work.units)
+        keys = view.keys_of(rows)
+        stored = set((await fetch(view.table, self._plan.stored_keys, [key for key in keys if key in lost])).tuples())
+        places: dict[frozenset[str], list[int]] = collections.defaultdict(list)
+        for at, key in enumerate(keys):
+            places[lost[key].columns if key in stored else frozenset()].append(at)
+        whole = rows.take(places.pop(frozenset(), []))
+        others = len(self._plan.columns) - len(self._plan.key_positions)
+        return whole, {kept: rows.take(each) for kept, each in places.items() if len(kept) < others}
+
+    def _writes(self, changes: Changes, *, deletes_first: bool) -> Iterator[tuple[list[Query], dict[str, object]]]:
+        """The statements of each transaction, and their values."""
+        plan, size = self._plan, self._context.settings.upsert_batch
+        for index, keys in changes.blocked.vacating.items():
+            if index.vacate:
+                yield [index.vacate], {index.parameter: keys}
+        deletes = chunks(changes.stale, size)
+        if deletes_first:
+            for keys in deletes:
+                yield [plan.delete], {"stale": keys}
+        for stale, fresh in itertools.zip_longest(deletes, changes.rows.slices(size, _WRITE_BYTES)):
+            statements = [statement for statement, given in ((plan.delete, stale), (plan.upsert, fresh)) if given]
+            yield statements, {"stale": stale, "rows": fresh}
+        for kept, rows in changes.updates.items():
+            update = update_keeping(plan.target, plan.columns, kept)
+            for some in rows.slices(size, _WRITE_BYTES):
+                yield [update], {"rows": some}
+
+    def _note_written(self, work: Work, changes: Changes) -> None:
+        self._parking.forget(work.route, changes.mended)
+        if not self._plan.rows_can_block_each_other:
+            return
+        # A unit that is parked again, or that takes another's row, frees nothing. Else retries would never end.
+        has_new_values = bool(self._plan.unique_indexes) and changes.parked.keys() < set(work.units)
+        if changes.stale or changes.blocked.vacating or has_new_values:
+            self.note_freed()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
+from materializer.planning.conversion import as_lookup_key
 from materializer.planning.schema import Column, Table, Type
 from materializer.planning.yql import Query, RowList, quote
 
@@ -62,10 +63,16 @@ def named(alias: str, names: Iterable[str]) -> list[str]:
     return [f"{column_of(alias, name)} AS {quote(name)}" for name in names]
 
 
-def keyed_source(source: str, columns: Sequence[str], nulls: Nulls) -> tuple[list[str], list[str]]:
-    """FROM items and WHERE conditions for the rows of `source` whose `columns` equal a row of `$keys`."""
+def keyed_source(
+    source: str, columns: Sequence[str], nulls: Nulls, values: Sequence[str] = ()
+) -> tuple[list[str], list[str]]:
+    """FROM items and WHERE conditions for the rows of `source` whose `columns` equal a row of `$keys`.
+
+    `values` are expressions over that row, if its members do not have the columns' types.
+    """
+    values = values or [f"sys_keys.sys_k{at}" for at in range(len(columns))]
     pairs = list(enumerate(zip(columns, nulls, strict=True)))
-    on = " AND ".join(f"{column} = sys_keys.sys_k{at}" for at, (column, null) in pairs if not null)
+    on = " AND ".join(f"{column} = {values[at]}" for at, (column, null) in pairs if not null)
     conditions = [f"{column} IS NULL" for _, (column, null) in pairs if null]
     return (["AS_TABLE($keys) AS sys_keys", f"INNER JOIN {source} ON {on}"] if on else [source]), conditions
 
@@ -94,12 +101,15 @@ def lookup(
 ) -> KeyedQuery:
     """`outputs` of the rows that have given values in `by`; `types` if the values come from other columns."""
     source = best_access(table, by).source("t")
+    own_types = [column.type for column in table.select(tuple(by))]
+    types = types or own_types
+    values = [as_lookup_key(f"sys_keys.sys_k{at}", given, own_types[at]) for at, given in enumerate(types)]
 
     def body(nulls: Nulls) -> str:
-        sources, conditions = keyed_source(source, [column_of("t", name) for name in by], nulls)
+        sources, conditions = keyed_source(source, [column_of("t", name) for name in by], nulls, values)
         return select(named("t", outputs), sources, conditions, tail) + ";"
 
-    return KeyedQuery(types or [column.type for column in table.select(tuple(by))], body)
+    return KeyedQuery(types, body)
 
 
 def after_cursor(columns: Sequence[str], nulls: Nulls, name: str) -> str:
@@ -114,12 +124,19 @@ def after_cursor(columns: Sequence[str], nulls: Nulls, name: str) -> str:
 
 @attrs.frozen
 class Filter:
-    """`column operator $parameter`, which narrows the pages of a table."""
+    """`column operator $parameter`, which narrows the pages of a table. `type` is the parameter's."""
 
     column: str
     operator: str
     parameter: str
     type: Type
+    column_type: Type | None = None
+    """For an equality, the column's type if that is another."""
+
+    @property
+    def condition(self) -> str:
+        value = as_lookup_key(f"${self.parameter}", self.type, self.column_type or self.type)
+        return f"{column_of('t', self.column)} {self.operator} {value}"
 
 
 class Pager:
@@ -161,7 +178,7 @@ class Pager:
         """The query for the page after a cursor with these NULLs, or the first, which ends at `until` at the latest."""
         if (after, until) not in self._variants:
             order = [column_of("t", column.name) for column in self.cursor]
-            conditions = [f"{column_of('t', f.column)} {f.operator} ${f.parameter}" for f in self._filters]
+            conditions = [each.condition for each in self._filters]
             parameters = {**self._parameters, "limit": Type("Uint64")}
             for name, nulls, form in (("after", after, "{}"), ("until", until, "NOT COALESCE({}, false)")):
                 if nulls is not None:

@@ -8,7 +8,7 @@ import attrs
 from materializer.language.syntax import ColumnRef, Expression, JoinKind, Literal, Number, Opaque, Part, Source, String
 from materializer.planning import opaque
 from materializer.planning.access import Nulls, best_access, column_of, keyed_source, select
-from materializer.planning.conversion import INTEGERS, converted
+from materializer.planning.conversion import INTEGERS, as_lookup_key, converted
 from materializer.planning.schema import Column, Table, Type
 from materializer.planning.yql import bytes_literal, quote
 
@@ -173,13 +173,19 @@ class BoundPart:
         literals: list[str] = []
         for join in joined:
             alias = join.source.alias
-            on = [f"{column_of(alias, column)} = {column_of(*cell)}" for column, cell in join.links]
+            on = []
+            for column, cell in join.links:
+                value = as_lookup_key(column_of(*cell), self.cell_type(cell), self.cell_type((alias, column)))
+                on.append(f"{column_of(alias, column)} = {value}")
             for column, literal in join.constants:
                 on.append(f"{column_of(alias, column)} = sys_const.sys_c{len(literals)}")
-                literals.append(f"{literal_yql(literal, in_join=True)} AS sys_c{len(literals)}")
+                kind = literal_type(literal, in_join=True)
+                value = as_lookup_key(literal_yql(literal, in_join=True), kind, self.cell_type((alias, column)))
+                literals.append(f"{value} AS sys_c{len(literals)}")
             sources.append(f"{join.source.kind.value} {source(join, join.columns)} ON {' AND '.join(on)}")
         if literals:
             sources[:1] = [f"(SELECT {', '.join(literals)}) AS sys_const", f"CROSS JOIN {sources[0]}"]
         if filtered and self.part.where:
-            conditions.append(opaque.pasted(self.part.where))
+            # Pushed below a join, a filter on a key column can turn its look-up into a scan. Likely keeps it above.
+            conditions.append(f"{'Likely' if by else ''}{opaque.pasted(self.part.where)}")
         return select(outputs, sources, conditions)

@@ -79,6 +79,21 @@ def comparable(a: Type, b: Type) -> bool:
     return a.name == b.name and a.name not in UNKEYABLE
 
 
+def as_lookup_key(value: str, source: Type, column: Type) -> str:
+    """YQL that equals a value of the column just when `value` does, in a type by which YDB looks the column up.
+
+    A join of other types, such as String with Utf8 or Date with Timestamp, reads the whole table.
+    """
+    plain_numbers = {source.name, column.name} <= {*INTEGERS, *FLOATS}
+    if source.name == column.name or plain_numbers or (source.name, column.name) == ("Utf8", "String"):
+        return value
+    if {source.name, column.name} & FLOATS:  # Nothing casts a float to a Decimal exactly.
+        return value
+    cast = f"CAST({value} AS {column.name})"
+    is_exact = holds(source, column) or source.name in TEXTS  # Bytes that are not text give NULL, and join nothing.
+    return cast if is_exact else f"IF({cast} = {value}, {cast}, NULL)"
+
+
 @attrs.frozen
 class Conversion:
     """`apply` gives YQL that is NULL where it fails. `rounds` means that distinct values can become one."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from materializer.planning.schema import Column, Index, Table
+import attrs
+
+from materializer.planning.schema import Column, FeedMode, Index, Table
 from materializer.planning.yql import quote
 
 
@@ -43,11 +45,29 @@ def add_index(table: Table, index: Index) -> str:
     return f"ALTER TABLE {quote(table.path)} ADD {_index(index)};"
 
 
-def add_feed(path: str, feed: str, mode: str = "NEW_AND_OLD_IMAGES", *, barriers: bool = True) -> str:
-    # RESOLVED_TIMESTAMPS is the spelling that every supported release knows; YDB drops fractions of a second.
-    interval = ", RESOLVED_TIMESTAMPS = Interval('PT1S')" * barriers
-    options = f"FORMAT = 'JSON', MODE = '{mode}', VIRTUAL_TIMESTAMPS = TRUE{interval}"
-    return f"ALTER TABLE {quote(path)} ADD CHANGEFEED {quote(feed)} WITH ({options});"
+@attrs.frozen
+class FeedOptions:
+    """A new feed's options. YDB drops fractions of a second, and a barrier interval of 0 is none."""
+
+    mode: FeedMode = FeedMode.KEYS_ONLY
+    barrier_seconds: int = 1
+    partitions: int | None = None
+    auto_partitioning: bool = False
+    retention_seconds: int | None = None
+
+
+def add_feed(path: str, feed: str, options: FeedOptions) -> str:
+    items = ["FORMAT = 'JSON'", f"MODE = '{options.mode.name}'", "VIRTUAL_TIMESTAMPS = TRUE"]
+    if options.barrier_seconds:
+        # RESOLVED_TIMESTAMPS is the spelling that every supported release knows.
+        items.append(f"RESOLVED_TIMESTAMPS = Interval('PT{options.barrier_seconds}S')")
+    if options.retention_seconds:
+        items.append(f"RETENTION_PERIOD = Interval('PT{options.retention_seconds}S')")
+    if options.partitions:
+        items.append(f"TOPIC_MIN_ACTIVE_PARTITIONS = {options.partitions}")
+    if options.auto_partitioning:
+        items.append("TOPIC_AUTO_PARTITIONING = 'ENABLED'")
+    return f"ALTER TABLE {quote(path)} ADD CHANGEFEED {quote(feed)} WITH ({', '.join(items)});"
 
 
 def add_consumer(path: str, feed: str, consumer: str) -> str:

@@ -31,6 +31,7 @@ ERRORS = (
     "unknown-table",
 )
 BROKEN_PROMISES = (
+    "assumed-one-to-one",
     "duplicate-key",
     "lock-collision",
     "missing-input",
@@ -41,13 +42,17 @@ BROKEN_PROMISES = (
     "unwatched-subquery",
     "unwritten-column",
     "view-cycle",
+    "view-ttl",
     "volatile-expression",
     "window-function",
 )
 """Warnings under which a view may never come to equal its query."""
 COSTS = (
     "async-index",
+    "column-table",
     "definition-pending",
+    "feed-few-partitions",
+    "feed-near-limit",
     "feed-without-old-images",
     "join-on-constants",
     "loose-conversion",
@@ -55,10 +60,12 @@ COSTS = (
     "missing-view-index",
     "null-into-not-null",
     "overlap-needs-scan",
+    "table-scan",
+    "unused-feed-setting",
     "unused-input",
     "unused-view-setting",
 )
-NOTES = ("assumed-one-to-one", "batch-sweep", "feed-without-barriers", "partial-key", "parts-overlap")
+NOTES = ("batch-sweep", "feed-without-barriers", "partial-key", "parts-overlap")
 NOT_CHECKED = "not-checked"
 
 SEVERITIES: dict[str, Literal["error", "warning", "note"]] = {
@@ -98,7 +105,7 @@ def finding(
 
 
 def of_view(name: str, findings: Iterable[Finding]) -> Iterator[Finding]:
-    return (attrs.evolve(each, view=name) for each in findings)
+    return (attrs.evolve(each, view=name, problem=attrs.evolve(each.problem, view=name)) for each in findings)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

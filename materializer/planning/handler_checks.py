@@ -1,14 +1,14 @@
 """Checks of handlers: their inputs, their feeds, and what they share with each other."""
 
 import graphlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from materializer.config import sanitise
+from materializer.config import FeedSettings, sanitise
 from materializer.language.syntax import Definitions, Handler, Input, View
-from materializer.planning import ddl
-from materializer.planning.findings import Finding, finding, listed, of_view, suggestion
+from materializer.planning.feeds import FeedNeeds, better_feed, image_feed_ddl
+from materializer.planning.findings import Finding, finding, listed, of_view
 from materializer.planning.plan import ViewPlan
-from materializer.planning.schema import Feed, Table
+from materializer.planning.schema import Table
 from materializer.planning.view_checks import check_index
 from materializer.planning.walks import Walk
 from materializer.planning.yql import quote
@@ -80,7 +80,8 @@ def check_script(
     for view in definitions.views.values():
         if view.name not in handled:
             message = f"view {view.name} is in no handler, so nothing keeps it up to date"
-            yield set(), finding("unused-view", view.position, message, f"add PROCESS {quote(view.name)} to a handler")
+            found = finding("unused-view", view.position, message, f"add PROCESS {quote(view.name)} to a handler")
+            yield set(), next(of_view(view.name, [found]))
     try:
         graphlib.TopologicalSorter(upstream_views(definitions, path)).prepare()
     except graphlib.CycleError as error:
@@ -90,58 +91,39 @@ def check_script(
         yield concerned, finding("view-cycle", definitions.views[cycle[0]].position, message)
 
 
-def check_feed(item: Input, table: Table, consumer: str, consumers: Collection[str]) -> Iterator[Finding]:
-    feed, topic = table.feed(item.feed), f"{item.table}/{item.feed}"
-    add_consumer = ddl.add_consumer(table.path, item.feed, consumer)
-    if table.column_store:
-        message = f"{item.table} is a column table, which cannot have a changefeed"
-        yield finding("feed-unusable", item.position, message, "use a row table")
-    elif feed is None:
-        similar = suggestion(item.feed, (each.name for each in table.feeds))
-        message = f"table {item.table} has no changefeed {item.feed}.{similar}"
-        yield finding("missing-feed", item.position, message, ddl=[ddl.add_feed(table.path, item.feed), add_consumer])
-    elif feed.format != "JSON" or feed.state == "DISABLED":
-        message = f"changefeed {topic} is {'disabled' if feed.format == 'JSON' else f'{feed.format}, not JSON'}"
-        yield finding("feed-unusable", item.position, message, better_feed(item, table, consumer))
-    else:
-        if consumer not in consumers:
-            message = f"changefeed {topic} has no consumer {consumer}.{suggestion(consumer, consumers)}"
-            yield finding("missing-consumer", item.position, message, ddl=[add_consumer])
-        if not feed.barrier_seconds:
-            message = f"changefeed {topic} has no barriers, so caught_up() and verify rely on a grace period"
-            yield finding("feed-without-barriers", item.position, message, better_feed(item, table, consumer))
-
-
-def better_feed(item: Input, table: Table, consumer: str) -> str:
-    """A feed cannot be altered, and adding the new one first leaves no gap."""
-    name = f"{item.feed}_2"
-    statements = [ddl.add_feed(table.path, name), ddl.add_consumer(table.path, name, consumer)]
-    return "\n".join([*statements, f"-- then name {name} in INPUT, restart, and drop {item.feed}"])
-
-
 def check_coverage(handler: Handler, views: Sequence[View], path: Resolve) -> Iterator[Finding]:
     watched = {path(item.table) for item in handler.inputs}
     read: set[str] = set()
     for view in views:
-        for source in (source for part in view.parts for source in part.sources):
-            if path(source.table) not in watched | read:
-                message = f"handler {handler.name} has no INPUT for {source.table}, so its changes never reach the view"
-                fix = f"add INPUT {quote(source.table)} CHANGEFEED feed AS STREAM to the handler"
-                yield finding("missing-input", source.position, message, fix)
-            read.add(path(source.table))
+        sources = {path(source.table): source for part in reversed(view.parts) for source in reversed(part.sources)}
+        read.update(sources)
+        for source in (source for table, source in sources.items() if table not in watched):
+            message = f"handler {handler.name} has no INPUT for {source.table}, so its changes never reach the view"
+            fix = f"add INPUT {quote(source.table)} CHANGEFEED feed AS STREAM to the handler"
+            yield from of_view(view.name, [finding("missing-input", source.position, message, fix)])
     for item in handler.inputs:
         if path(item.table) not in read:
             yield finding("unused-input", item.position, f"no view of handler {handler.name} reads {item.table}")
 
 
-def check_walks(handler: Handler, plan: ViewPlan, inputs: Mapping[str, Input]) -> Iterator[Finding]:
-    """How each watched table's changes find their rows. `inputs` are by absolute path."""
+def needs_images(item: Input, table: Table, plans: Iterable[ViewPlan]) -> bool:
+    """Whether the input's records must carry values: to find a row's former partners, or to log what has changed."""
+    return item.batch or any(
+        walk.image_columns for plan in plans for walk in plan.walks if walk.table.path == table.path
+    )
+
+
+def check_walks(
+    handler: Handler, plan: ViewPlan, inputs: Mapping[str, Input], settings: Callable[[str], FeedSettings]
+) -> Iterator[Finding]:
+    """How each watched table's changes find their rows. `inputs` are by absolute path, and `settings` by name."""
     for walk in plan.walks:
         if item := inputs.get(walk.table.path):
-            yield from of_view(plan.name, _check_walk(handler, plan, walk, item, walk.table.feed(item.feed)))
+            yield from of_view(plan.name, _check_walk(handler, plan, walk, item, FeedNeeds(settings(item.table))))
 
 
-def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, feed: Feed | None) -> Iterator[Finding]:
+def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, needs: FeedNeeds) -> Iterator[Finding]:
+    feed = walk.table.feed(item.feed)
     position = walk.part.joins[walk.alias].source.position
     if walk.columns is None:
         message = f"no column links {walk.alias} to the main table, so a change in it rescans all of {plan.name}"
@@ -159,5 +141,6 @@ def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, feed:
                 f" {listed(walk.image_columns)}, so {plan.name} is right only after a rescan, which runs at most once"
                 " in job.dict.scan.seconds"
             )
-            fix = better_feed(item, walk.table, handler.consumer)
-            yield finding("feed-without-old-images", item.position, message, fix)
+            fix = better_feed(item, walk.table, handler.consumer, needs)
+            statements = image_feed_ddl(item, walk.table, handler.consumer, needs)
+            yield finding("feed-without-old-images", item.position, message, fix, ddl=statements)

@@ -5,7 +5,8 @@ import re
 
 from materializer.language import yql_tokens
 from materializer.language.syntax import Opaque
-from materializer.planning.schema import Table
+from materializer.planning.conversion import INTEGERS, TEXTS
+from materializer.planning.schema import Table, Type
 
 _VOLATILE = re.compile(r"current_?(utc|tz)\w+|random(_?number|_?uuid)?", re.IGNORECASE)
 _WHOLE_ROW = {"tablerow", "jointablerow", "weakfield"}
@@ -17,6 +18,9 @@ _OFFSETS = [
     re.compile(rf"(?:Unwrap \( )?{form}(?: \))?", re.IGNORECASE)
     for form in (rf"{_COLUMN} ([+-]) {_NUMBER}", rf"(){_NUMBER} \+ {_COLUMN}", rf"{_COLUMN}()()")
 ]
+_NAME = r"(?:\w+ \. )?(?!\d)[\w`]+"
+_AS_TEXT = rf"(?P<cast>CAST \( {_NAME} AS (?:String|Bytes|Utf8|Text) \))"
+_SPELT_OUT = re.compile(rf"(?:Unwrap \( )?(?:' \| \| )*(?:{_AS_TEXT}|{_NAME})(?: \| \| ')*(?: \))?", re.IGNORECASE)
 
 
 def pasted(expression: Opaque) -> str:
@@ -76,3 +80,24 @@ def offset(expression: Opaque) -> int | None:
         if match := form.fullmatch(text):
             return int(match[1] + (match[2] or "0"))
     return None
+
+
+def cast_target(expression: Opaque) -> Type | None:
+    """The type to which an expression that has an `offset` casts its column, if it does."""
+    match = re.search(r" AS (U?)Int64 ", " ".join(yql_tokens(expression.text)), re.IGNORECASE)
+    return Type("Uint64" if match[1] else "Int64") if match else None
+
+
+def is_unwrapped(expression: Opaque) -> bool:
+    return yql_tokens(expression.text)[0].lower() == "unwrap"
+
+
+def is_spelt_out(expression: Opaque, column: Type) -> bool:
+    """Whether the text is one column of this type, as text and between constants, so that no two values give one."""
+    tokens = ["'" if token[0] in "'\"" else token for token in yql_tokens(expression.text)]
+    match = _SPELT_OUT.fullmatch(" ".join(tokens))
+    if match is None:
+        return False
+    if match["cast"] is None:
+        return column.name in TEXTS
+    return column.name in {*INTEGERS, "Utf8", "Uuid"}

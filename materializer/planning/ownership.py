@@ -9,8 +9,9 @@ from materializer.language.syntax import ColumnRef, JoinKind, Opaque
 from materializer.planning import opaque
 from materializer.planning.access import index_orders, leading
 from materializer.planning.binding import BoundPart, Cell
-from materializer.planning.conversion import INTEGERS, conversion, same_wire_value
-from materializer.planning.schema import Column, Table
+from materializer.planning.conversion import INTEGERS, conversion, same_wire_value, widens
+from materializer.planning.filters import proved_by, unmatched_aliases
+from materializer.planning.schema import Column, Table, Type
 
 
 class Ownership(enum.Enum):
@@ -47,6 +48,8 @@ class Claim:
     unit: tuple[str, ...]
     locator: Mapping[str, Origin]
     index_wanted: tuple[str, ...] = ()
+    shares_computed_key: bool = False
+    """The view's key is an expression over the main key, which two main keys may give alike."""
 
     @property
     def assumed(self) -> list[str]:
@@ -85,8 +88,19 @@ def origins(part: BoundPart, columns: Iterable[Column]) -> dict[str, Origin]:
             integral = len(reads) == 1 and all(each.name in INTEGERS for each in types)
             if reads:
                 offset = opaque.offset(expression) if integral else None
-                found[column.name] = Origin(reads, offset=offset, opaque=offset is None)
+                sources = [source.type for source in part.main.table.select(reads)]
+                is_proved = len(reads) == 1 and _is_one_to_one(expression, offset, sources[0], column.type)
+                found[column.name] = Origin(reads, offset=offset if is_proved else None, opaque=not is_proved)
     return found
+
+
+def _is_one_to_one(expression: Opaque, offset: int | None, source: Type, stored: Type) -> bool:
+    """For an expression over one column: the column plus a number, or its text between constants."""
+    if offset is None:
+        return opaque.is_spelt_out(expression, source)
+    # A cast that fails gives NULL for many keys, unless that fails the row.
+    cast = opaque.cast_target(expression)
+    return cast is None or widens(source, cast) or not stored.optional or opaque.is_unwrapped(expression)
 
 
 def _reads(columns: Iterable[Origin]) -> tuple[str, ...]:
@@ -102,20 +116,22 @@ def claim(part: BoundPart, target: Table) -> Claim:
     known = origins(part, [column for column in target.columns if column.name in part.outputs])
     in_key = {name: known[name] for name in target.key if name in known}
     unit, main_key = _reads(in_key.values()), part.main.table.key
-    if len(in_key) == len(target.key):
-        return Claim(Ownership.COMPUTED, unit, in_key)
-    # A function at the head of a longer key is as often a bucket or a day as it is one-to-one.
-    if len(unit) < len(main_key) or _assumed(in_key):
+    is_computed = len(in_key) == len(target.key)
+    # A function of the main key is as often a bucket or a day as it is one-to-one.
+    if _assumed(in_key) or (not is_computed and len(unit) < len(main_key)):
         # Reversed, so that of two copies of one column the first is taken.
         copies = {origin.reads[0]: name for name, origin in reversed(known.items()) if origin.copy}
         if len(copies) == len(main_key):
             constants = {name: origin for name, origin in in_key.items() if not origin.reads}
             locator = {copies[name]: known[copies[name]] for name in main_key} | constants
-            # Until the index is there, a function of the whole main key still narrows the read.
-            narrowed = locator | in_key if len(unit) == len(main_key) else locator
-            return Claim(Ownership.HELD, main_key, narrowed, _index_wanted(target, locator))
+            index_wanted = _index_wanted(target, locator)
+            if index_wanted and (is_computed or len(unit) == len(main_key)):
+                locator |= in_key  # Until the index is there, the view's own key narrows the read.
+            return Claim(Ownership.HELD, main_key, locator, index_wanted, shares_computed_key=is_computed)
         if not unit:
             return Claim(Ownership.UNKNOWN, main_key, {})
+    if is_computed:
+        return Claim(Ownership.COMPUTED, unit, in_key)
     by_prefix = len(_reads(in_key[name] for name in leading(target.key, in_key))) == len(unit)
     return Claim(Ownership.PREFIX if by_prefix else Ownership.INDEX, unit, in_key, _index_wanted(target, in_key))
 
@@ -150,7 +166,9 @@ def unpinned_aliases(part: BoundPart, key: Sequence[Column]) -> list[str]:
     known: set[Cell] = {(main, name) for name in _reads(origins(part, key).values())}
     exact = [c for c in key if (way := conversion(part.output_type(c.name), c.type)) and not way.rounds]
     known |= {(e.alias, e.column) for c in exact if isinstance(e := part.outputs.get(c.name), ColumnRef)}
-    loose = list(part.joins)
+    proved, unmatched = proved_by(part), unmatched_aliases(part)
+    known |= proved.fixed | {(alias, column.name) for alias in unmatched for column in part.joins[alias].table.columns}
+    loose = [alias for alias in part.joins if alias not in unmatched]
     size = None
     while size != len(known) - len(loose):
         size = len(known) - len(loose)
@@ -162,6 +180,7 @@ def unpinned_aliases(part: BoundPart, key: Sequence[Column]) -> list[str]:
             own = fixed | {column for owner, column in known if owner == alias}
             # A unique index lets in any number of NULLs; the primary key and a join do not.
             never_null = {name for name in own if name in fixed or not part.cell_type((alias, name)).optional}
+            never_null |= {name for name in own if (alias, name) in proved.not_null}
             if alias in loose and (own.issuperset(join.table.key) or join.is_unique_on(never_null)):
                 loose.remove(alias)
                 known |= {(alias, column.name) for column in join.table.columns}

@@ -6,10 +6,12 @@ import attrs
 
 from materializer.language.syntax import ColumnRef, Opaque, View
 from materializer.planning import opaque
-from materializer.planning.access import Filter, Pager, best_access, lookup, named, select
+from materializer.planning.access import Pager, lookup
 from materializer.planning.binding import BoundPart
+from materializer.planning.partners import plan_partner_checks
 from materializer.planning.routes import plan_routes
 from materializer.planning.schema import Column, Table
+from materializer.planning.unique_indexes import plan_unique_indexes
 from materializer.planning.walks import plan_walks
 from materializer.planning.yql import Query, quote
 
@@ -44,6 +46,12 @@ class ViewPlan:
             if isinstance(e, Opaque) and opaque.is_volatile(e)
         )
 
+        self.keeps_rows = view.skip_deletes
+        self.unique_indexes = plan_unique_indexes(target, self.columns, may_delete=not self.keeps_rows)
+        self.partner_checks = {
+            route: plan_partner_checks(route, target, self.columns) if self.keeps_rows else () for route in self.routes
+        }
+
         table = quote(target.path)
         self.upsert = Query(f"UPSERT INTO {table} SELECT * FROM AS_TABLE($rows);", {"rows": self.columns})
         self.delete = Query(f"DELETE FROM {table} ON SELECT * FROM AS_TABLE($stale);", {"stale": target.key_columns})
@@ -53,6 +61,11 @@ class ViewPlan:
     @property
     def needs_search(self) -> bool:
         return any(route.needs_search for route in self.routes)
+
+    @property
+    def rows_can_block_each_other(self) -> bool:
+        """Whether a row may have to wait for another to let go of its key, or of a unique value."""
+        return bool(self.unique_indexes) or any(route.holders for route in self.routes)
 
     def first_main_key_copies(self) -> list[Column]:
         """The view's columns that hold the first column of the main key, in every part and in the same type."""
@@ -79,8 +92,8 @@ class ViewPlan:
                 yield Statement(f"compute the view keys of {name}", route.locate)
             if route.owned:
                 yield Statement(f"find the view rows that keys of {name} own", route.owned.plain, on_view=True)
-            if route.contested and route.needs_search:
-                yield Statement(f"find the rows of {name} by view key", route.search.plain)
+            for member in members if route.contested and route.needs_search else ():
+                yield Statement(f"search the rows of {name} for view keys", route.keys_and_units[member].plain)
             for member in members:
                 pager = Pager.of(member.part.main.table)
                 yield Statement("read the first page of a scan", pager.variant(None), hot=False)
@@ -90,18 +103,3 @@ class ViewPlan:
                 yield Statement(f"follow a change in {walk.alias} through {step.alias}", step.query.plain)
         yield Statement("write rows", self.upsert, on_view=True)
         yield Statement("delete rows", self.delete, on_view=True)
-
-    def suspects(self, filters: Sequence[Filter] = ()) -> Pager:
-        """Pages of view keys among which are all that the query does not give.
-
-        Where a view key leads back to its unit, that is simply every key. Elsewhere each page would cost
-        a run of the whole query, so the server subtracts once. GROUP BY, unlike a join, matches NULLs.
-        """
-        if not self.needs_search or self.view.destination:
-            return Pager.of(self.target, filters=filters)
-        key, keys = self.target.key_columns, ", ".join(map(quote, self.target.key))
-        stored = select([*named("t", self.target.key), "0 AS sys_given"], [best_access(self.target, ()).source("t")])
-        given = [part.select([*part.values_yql(key, strict=False), "1 AS sys_given"]) for part in self.parts]
-        both = "\nUNION ALL\n".join([stored, *given])
-        extra = f"(\nSELECT {keys} FROM (\n{both}\n)\nGROUP BY {keys}\nHAVING MAX(sys_given) = 0\n) AS `t`"
-        return Pager(extra, key, filters=[item for item in filters if item.column in self.target.key])

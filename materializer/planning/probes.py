@@ -16,9 +16,10 @@ def types_query(part: BoundPart, outputs: Iterable[str], *, filtered: bool) -> Q
     stand_ins: dict[str, str] = {}
     parameters: dict[str, RowList] = {}
     for number, (alias, join) in enumerate(part.joins.items()):
-        if join.table.proposed:
-            stand_ins[alias] = f"AS_TABLE($table{number}) AS {quote(alias)}"
-            parameters[f"table{number}"] = join.table.columns
+        # Before its index is there, YDB would read a joined table whole, even for no key.
+        used = part.used_columns(alias).union(join.table.key)
+        stand_ins[alias] = f"AS_TABLE($table{number}) AS {quote(alias)}"
+        parameters[f"table{number}"] = tuple(column for column in join.table.columns if column.name in used)
     values = ["1 AS sys_one", *(f"{part.raw_yql(name)} AS {quote(name)}" for name in outputs)]
     main = part.main.table
     query = KeyedQuery(

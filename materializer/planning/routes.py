@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from materializer.planning.access import KeyedQuery, Nulls, Pager, column_of, keyed_source, lookup, select
+from materializer.planning.access import KeyedQuery, Nulls, Pager, column_of, lookup
 from materializer.planning.binding import BoundPart
 from materializer.planning.conversion import INTEGERS, fits
 from materializer.planning.ownership import Claim, Ownership, claim, overlapping_groups
@@ -88,7 +88,8 @@ class Route:
         self.slices = Slices.of(first.part, first.claim, target, tuple(columns)) if len(members) == 1 else None
 
         self._inverse = self._find_inverse(first.claim)
-        self.search = KeyedQuery([column.type for column in target.key_columns], self._search_body)
+        self.keys_and_units = {member: self._keys_and_units(member) for member in members}
+        """For each part, by whole main keys: the view keys that they give, each followed by its unit."""
         holder_names = list(first.claim.locator)[: len(self.unit)]
         self.holder_positions: tuple[int, ...] = ()
         self.holders: KeyedQuery | None = None
@@ -100,7 +101,7 @@ class Route:
 
     @property
     def needs_search(self) -> bool:
-        """Whether going from a view row back to its unit means running the whole query."""
+        """Whether going from a view row back to its unit means a pass over the whole main table."""
         return self._inverse is None and self.holders is None
 
     @property
@@ -182,16 +183,12 @@ class Route:
         }
         return tuple(sources[name] for name in held.unit) if sources.keys() == set(held.unit) else None
 
-    def _search_body(self, nulls: Nulls) -> str:
-        statements = []
-        for member in self.members:
-            part, key = member.part, self._target.key_columns
-            unit = [f"{column_of(part.main.source.alias, c)} AS sys_u{at}" for at, c in enumerate(member.claim.unit)]
-            given = f"(\n{part.select([*part.values_yql(key, strict=False), *unit])}\n) AS `q`"
-            sources, conditions = keyed_source(given, [column_of("q", column.name) for column in key], nulls)
-            outputs = [f"q.sys_u{at} AS sys_u{at}" for at in range(len(unit))]
-            statements.append(select(outputs, sources, conditions) + ";")
-        return "\n".join(statements)
+    def _keys_and_units(self, member: Member) -> KeyedQuery:
+        part, main = member.part, member.part.main
+        unit = [f"{column_of(main.source.alias, name)} AS sys_u{at}" for at, name in enumerate(member.claim.unit)]
+        outputs = [*part.values_yql(self._target.key_columns, strict=False), *unit]
+        types = [column.type for column in main.table.key_columns]
+        return KeyedQuery(types, lambda nulls: part.select(outputs, main.table.key, nulls) + ";")
 
 
 def plan_routes(parts: Sequence[BoundPart], target: Table, columns: Sequence[Column]) -> tuple[Route, ...]:

@@ -17,11 +17,16 @@ def check_shared(plan: ViewPlan) -> Iterator[Finding]:
         reasons.append("it is in a DESTINATION, and no transaction spans two databases")
     if any(join.table.path == plan.target.path for part in plan.parts for join in part.joins.values()):
         reasons.append("it reads its own table")
-    if any(route.contested or route.ownership is Ownership.HELD for route in plan.routes):
+    if any(route.contested or _passes_keys_by_value(route) for route in plan.routes):
         reasons.append("one of its keys can pass from one main key to another, which takes a single lane")
     fix = "turn job.shared off for its handler, or give the view a key that holds the main key"
     messages = (f"{plan.name} cannot be kept in shared mode: {reason}" for reason in reasons)
     return of_view(plan.name, (finding("shared-mode-impossible", plan.view.position, each, fix) for each in messages))
+
+
+def _passes_keys_by_value(route: Route) -> bool:
+    """A computed key passes between main keys too, but each gives one row at most, which fits in a transaction."""
+    return route.ownership is Ownership.HELD and not route.members[0].claim.shares_computed_key
 
 
 def owned_parameter(nulls: Nulls) -> str:

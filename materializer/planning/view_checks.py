@@ -8,12 +8,14 @@ from materializer.planning import ddl, opaque
 from materializer.planning.access import Access, best_access, leading
 from materializer.planning.binding import BoundPart, literal_type
 from materializer.planning.conversion import INTEGERS, STORABLE, UNKEYABLE, Conversion, comparable, conversion, holds
+from materializer.planning.filters import proved_by
 from materializer.planning.findings import Finding, finding, listed, suggestion
 from materializer.planning.ownership import Ownership, unpinned_aliases
 from materializer.planning.plan import ViewPlan
 from materializer.planning.proposal import propose_columns
 from materializer.planning.routes import Member, Route
 from materializer.planning.schema import Index, Table, Type
+from materializer.planning.yql import quote
 
 _RESERVED_ALIASES = ("sys_keys", "sys_const")
 
@@ -117,7 +119,9 @@ def check_target(parts: Sequence[BoundPart], target: Table) -> Iterator[Finding]
                 effects = ["values are rounded" * way.rounds, way.caveat, "a row whose value does not fit is parked"]
                 message = f"{what}: {'; '.join(filter(None, effects))}"
                 yield finding("loose-conversion", position, message, "CAST it in #[ ]#, or match the types")
-            if way and kind.optional and not column.type.optional:
+            output = part.outputs.get(column.name)
+            is_never_null = isinstance(output, ColumnRef) and (output.alias, output.column) in proved_by(part).not_null
+            if way and kind.optional and not column.type.optional and not is_never_null:
                 message = f"output {column.name} can be NULL, and the column is NOT NULL: such a row is parked"
                 yield finding("null-into-not-null", position, message, "use COALESCE, or make the column nullable")
 
@@ -173,7 +177,22 @@ def _no_index(
     return finding(code, place.position, message, ddl=statements, destination=destination)
 
 
+def _check_table(plan: ViewPlan) -> Iterator[Finding]:
+    path, position = plan.target.path, plan.view.position
+    if plan.target.has_ttl:
+        message = f"the table {path} has a TTL, which deletes rows that the query still gives; a scan brings them back"
+        fix = f"put the TTL on the source table, and run ALTER TABLE {quote(path)} RESET (TTL);"
+        yield finding("view-ttl", position, message, fix)
+    if plan.target.column_store:
+        message = (
+            f"{path} is a column table. Each write also checks a row table, which many releases of YDB refuse"
+            " in one transaction; the handler is then blocked. YDB never looks its rows up by key"
+        )
+        yield finding("column-table", position, message, "use a row table")
+
+
 def check_plan(plan: ViewPlan) -> Iterator[Finding]:
+    yield from _check_table(plan)
     for route in plan.routes:
         for member in route.members:
             part = member.part
@@ -188,26 +207,33 @@ def check_plan(plan: ViewPlan) -> Iterator[Finding]:
 def _check_ownership(plan: ViewPlan, member: Member) -> Iterator[Finding]:
     part, claim, position = member.part, member.claim, member.part.part.position
     main = part.main
+    taken = {column.name for column in plan.target.columns}
+    wanted = ", ".join(
+        f"{main.source.alias}.{name} AS {f'{main.source.alias}_{name}' if name in taken else name}"
+        for name in main.table.key
+    )
     if claim.index_wanted:
         cost = "every batch of changes reads the whole view to find the rows that they replace"
+        if claim.shares_computed_key:
+            cost = "nothing leads from a main key to its rows but the computed key, which two main keys may share"
         yield _no_index("missing-view-index", plan.view, plan.target, claim.index_wanted, cost, plan.view.destination)
+    if plan.keeps_rows:
+        return  # Ownership only tells which rows to delete.
     if claim.ownership is Ownership.UNKNOWN:
-        wanted = ", ".join(f"{main.source.alias}.{name} AS {name}" for name in main.table.key)
         message = f"no column of {plan.name} holds the key of {main.table.path}, so only a scan removes a stale row"
         yield finding("unknown-ownership", position, message, f"add the outputs {wanted}, and an index on them")
     elif len(claim.unit) < len(main.table.key):
         shared = f"with the same {listed(claim.unit)} " * bool(claim.unit)
         yield finding("partial-key", position, f"all rows of {main.table.path} {shared}are recomputed when one changes")
-    copied = {origin.reads[0] for origin in claim.locator.values() if origin.copy}
     for output in part.part.outputs:
-        origin = claim.locator.get(output.name)
-        if origin and not origin.copy and not copied.issuperset(origin.reads):
+        if output.name in claim.assumed:
+            reads = listed(claim.locator[output.name].reads)
             message = (
                 f"key column {output.name}, whatever the other columns hold, is assumed to differ whenever"
-                f" {listed(origin.reads)} does, in rows that the query leaves out too;"
+                f" {reads} does, in rows that the query leaves out too;"
                 " if it does not, one main row deletes another's view rows"
             )
-            fix = f"make sure that it does, or put {listed(origin.reads)} in the view's key as well"
+            fix = f"add the outputs {wanted}, or make sure that it does"
             yield finding("assumed-one-to-one", output.position, message, fix)
 
 

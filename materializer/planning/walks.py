@@ -35,7 +35,7 @@ class Step:
         cls, join: Join, by: tuple[str, ...], types: list[Type], outputs: tuple[str, ...], *, keeps_nulls: bool
     ) -> "Step":
         table, selected = join.table, tuple(dict.fromkeys(outputs))
-        filters = [Filter(name, "=", f"value{at}", types[at]) for at, name in enumerate(by)]
+        filters = [Filter(c.name, "=", f"value{at}", types[at], c.type) for at, c in enumerate(table.select(by))]
         query = lookup(table, by, selected, types=types, tail=f"LIMIT {FAN_OUT + 1}")
         pager = Pager.of(table, selected, filters)
         return cls(join.source.alias, best_access(table, by), by, outputs, keeps_nulls, query, pager)

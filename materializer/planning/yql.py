@@ -31,10 +31,18 @@ def _declared(kind: Type | RowList) -> str:
 
 @attrs.frozen(eq=False)
 class Query:
-    """YQL and the types of its parameters, whose names are given without the `$`."""
+    """YQL and the types of its parameters, whose names are given without the `$`.
+
+    The client gives up reading the result of one that `is_bounded` as soon as that is too large to hold.
+    """
 
     body: str
     parameters: Mapping[str, Type | RowList] = attrs.field(factory=dict)
+    is_bounded: bool = False
+
+    @functools.cached_property
+    def bounded(self) -> "Query":
+        return attrs.evolve(self, is_bounded=True)
 
     @functools.cached_property
     def text(self) -> str:

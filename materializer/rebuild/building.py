@@ -82,9 +82,10 @@ class Builder:
         if order.create and not await self._db.describe_table(order.shadow):
             await self._ddl(order.create, lambda: self._db.describe_table(order.shadow))
         await carrying.set_ttl(self._db, order.shadow, None)
-        await self._db.set_attributes(order.shadow, {ATTRIBUTE: journal.rebuild.id})
         # Already now: the rows must not be open to more readers, and a refusal should come before the work.
         await self._db.copy_access(journal.view.name, order.shadow)
+        # Only now, when the table may no longer be ours, does this need the right that the swap will need.
+        await self._db.set_attributes(order.shadow, {ATTRIBUTE: journal.rebuild.id})
         store, scans = ViewStore(journal.context, self._db, order.shadow), Scans().asking("it has missed changes")
         await journal.save(journal.rebuild.entering(Phase.COPYING), *[store.setting(scans=scans)] * order.is_rollback)
         raise Restart(f"{journal.view.name} gets a shadow table")
@@ -124,7 +125,7 @@ class Builder:
     async def _catch_up(self) -> None:
         if self._handler is None:
             await self.shadow.scanner.finish_waiting()
-            return await self.shadow.retry_parked()
+            return await self.shadow.retries.retry_all()
         context, choice = self._journal.context, self._handler.choice
         await consumers_pass_now(
             context, consumed_inputs(context, choice.inspection.definitions, choice.handler.name).items()
@@ -135,6 +136,7 @@ class Builder:
         table = self.shadow.parking.table
         if await table.page("", 1):
             await self._catch_up()  # A key may be parked only in passing.
+            await self.shadow.retries.retry_all()
             if parked := await table.listed(safeguards.EXAMPLES):
                 examples = "".join(f"\n  main key {key}" for key in parked)
                 raise _Wrong(f"{counted(await table.count(), 'key')} cannot be written to the new table:{examples}")

@@ -8,11 +8,11 @@ import anyio
 import attrs
 
 from materializer.language.syntax import View
-from materializer.pipeline.choice import parse_stored
 from materializer.pipeline.context import Context
 from materializer.pipeline.extension import Shadow
 from materializer.pipeline.fences import RECORDS, Fence, take_over
 from materializer.pipeline.health import Health
+from materializer.pipeline.stored_scripts import parse_stored
 from materializer.pipeline.tasks import Signal
 from materializer.rebuild import schedule
 from materializer.rebuild.state import Phase, Rebuild

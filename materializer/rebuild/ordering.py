@@ -1,8 +1,10 @@
 """From a user's request to the order for a rebuild. It refuses here whatever can be known before any work."""
 
+import functools
 import hashlib
 import secrets
 import time
+from collections.abc import Sequence
 
 import attrs
 
@@ -10,12 +12,14 @@ from materializer.database import Database, Key
 from materializer.errors import ConfigError, DefinitionError, MaterializerError
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, View
-from materializer.pipeline.choice import Choice, choose, inspect_beside, parse_stored, stored_form
+from materializer.pipeline.choice import Choice, choose, inspect_beside, stored_form
 from materializer.pipeline.context import Context
 from materializer.pipeline.operations.crew import handler_of
 from materializer.pipeline.operations.provision import planned_steps
-from materializer.pipeline.reading import WHOLE_QUERY_SECONDS, briefly
+from materializer.pipeline.reading import WHOLE_QUERY_SECONDS, briefly, fetch, reader
 from materializer.pipeline.records import ViewStore
+from materializer.pipeline.stored_scripts import parse_stored
+from materializer.pipeline.tasks import chunks
 from materializer.planning import ddl
 from materializer.planning.findings import Finding
 from materializer.planning.handler_checks import check_script, tables_read
@@ -103,7 +107,7 @@ async def prepare(context: Context, definitions: Definitions, name: str, recreat
         choice,
         shadow,
         handler.inputs,
-        lambda parts: shaping.new_table(db.path(shadow.name), parts, old, settings, record.outputs if record else {}),
+        lambda parts: shaping.new_table(db.path(shadow.name), parts, old, settings, record),
     )
     # The shadow's own DDL is made below, with what is carried over.
     others = [each for each in inspection.findings if each.problem.code not in ("missing-view-table", "unused-input")]
@@ -202,17 +206,25 @@ async def _sample(context: Context, db: Database, old: ViewPlan, new: ViewPlan, 
     """The live table is the cheaper one to sample, if it has the new key's columns."""
     if not (columns := shaping.splittable(new.target)):
         return []
-    names = ", ".join(quote(column.name) for column in columns)
-    if all((stored := old.target.column(c.name)) and stored.type.name == c.type.name for c in columns):
-        source, varying = quote(old.target.path), ", ".join(map(quote, old.target.key))
-    else:
-        selects = (part.select(part.values_yql(new.target.key_columns, strict=False)) for part in new.parts)
-        db, source = context.db, "(\n" + "\nUNION ALL\n".join(selects) + "\n)"
-        varying = ", ".join(map(quote, new.target.key))
     wanted = count * _SAMPLED_PER_PARTITION
     share = min(1.0, wanted / max(rows, 1))
+    if all((stored := old.target.column(c.name)) and stored.type.name == c.type.name for c in columns):
+        keys = await _random_rows(db, old.target, [column.name for column in columns], share, wanted)
+    else:
+        keys = []
+        read = reader(context.db, context.settings.query_seconds)
+        for query, table in ((q, m.part.main.table) for route in new.routes for m, q in route.keys_and_units.items()):
+            for some in chunks(await _random_rows(context.db, table, table.key, share, wanted), _SAMPLED_PER_PARTITION):
+                keys += (await briefly(functools.partial(fetch, read, query, some))).tuples(range(len(columns)))
+    # Python orders numbers and texts as YDB does. A boundary cannot hold NULL.
+    return sorted(key for key in keys if None not in key)
+
+
+async def _random_rows(db: Database, table: Table, columns: Sequence[str], share: float, wanted: int) -> list[Key]:
+    names, varying = (", ".join(map(quote, each)) for each in (columns, table.key))
     # Random is evaluated once for each set of arguments. The limit matters only if the estimate is far too low.
-    sample = f"SELECT {names} FROM {source} WHERE Random({varying}) < {share:.12f} LIMIT {wanted * 20}"
-    query = Query(f"SELECT {names} FROM ({sample}) ORDER BY {names};")
+    query = Query(
+        f"SELECT {names} FROM {quote(table.path)} WHERE Random({varying}) < {share:.12f} LIMIT {wanted * 20};"
+    )
     [result] = await briefly(lambda: db.read(query, timeout=WHOLE_QUERY_SECONDS))
     return result.tuples()

@@ -19,6 +19,7 @@ from materializer.planning.ownership import unpinned_aliases
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query, quote
+from materializer.rebuild.collisions import colliding_keys
 
 EXAMPLES = 5
 
@@ -75,7 +76,13 @@ async def _problems(context: Context, view: View, assumed: Table | None) -> list
 
 
 async def check_nothing_is_lost(db: Database, live: Table, layout: Layout, old: View, new: View) -> None:
-    """A column that neither definition names will hold only its default."""
+    """A new table has only the rows that its query gives, and only defaults in columns that no definition names."""
+    if old.skip_deletes:
+        raise ConfigError(
+            f"{old.name} has SKIP_DELETES, so it may hold rows that its sources no longer have, which a rebuild would"
+            " lose. Change it in place with `materializer setup`; or first take the option off that way, which deletes"
+            " those rows"
+        )
     named = {output.name for view in (old, new) for part in view.parts for output in part.outputs}
     for column in live.columns:
         if column.name in named:
@@ -103,6 +110,7 @@ def _has_unique_keys(plan: ViewPlan) -> bool:
     return not (
         any(route.contested or len(route.members) > 1 for route in plan.routes)
         or any(origin.reads and not origin.copy for member in members for origin in member.claim.locator.values())
+        or any(member.claim.shares_computed_key for member in members)
         or any(way and way.rounds for way in ways)
         or any(unpinned_aliases(part, key) for part in plan.parts)
     )
@@ -112,12 +120,7 @@ async def check_collisions(reader: ViewReader) -> None:
     plan = reader.plan
     if _has_unique_keys(plan):
         return
-    names = ", ".join(map(quote, plan.target.key))
-    selects = (part.select(part.values_yql(plan.target.key_columns, strict=False)) for part in plan.parts)
-    given = "\nUNION ALL\n".join(selects)
-    query = Query(f"SELECT {names} FROM (\n{given}\n)\nGROUP BY {names}\nHAVING COUNT(*) > 1\nLIMIT {EXAMPLES};")
-    [rows] = await reader.whole_query(query, {})
-    if len(rows):
+    if keys := await colliding_keys(reader, EXAMPLES):
         key = ", ".join(plan.target.key)
-        examples = ", ".join(key_text(shown(plan.target.key_columns, row)) for row in rows.tuples())
+        examples = ", ".join(key_text(shown(plan.target.key_columns, each)) for each in keys)
         raise ConfigError(f"several rows collide under the key ({key}), for example at {examples}")

@@ -6,6 +6,7 @@ import attrs
 
 from materializer.config import ViewSettings
 from materializer.database import Key, Layout
+from materializer.pipeline.records import Derived, Record
 from materializer.planning import ddl
 from materializer.planning.access import best_access
 from materializer.planning.binding import BoundPart
@@ -25,9 +26,14 @@ def foreign_columns(old: ViewPlan, parts: Sequence[BoundPart]) -> list[Column]:
 
 
 def new_table(
-    path: str, parts: Sequence[BoundPart], old: ViewPlan, settings: ViewSettings, first_outputs: Mapping[str, str]
+    path: str, parts: Sequence[BoundPart], old: ViewPlan, settings: ViewSettings, record: Record | None
 ) -> Table:
-    """A column keeps its type unless that of its output changes now, or has outgrown it since `first_outputs`."""
+    """The user's own choices are carried over, while what was derived from an earlier definition is derived again.
+
+    A column keeps its type unless that of its output changes now, or has outgrown it since the table was made.
+    """
+    first_outputs = record.outputs if record else {}
+    derived = record.derived if record and record.derived else Derived()
     proposal, live = propose_table(path, parts, settings), old.target
     outputs = {column.name: column.type for column in propose_columns(old.parts)}
 
@@ -37,12 +43,13 @@ def new_table(
             return column
         if first_outputs.get(column.name, before.name) != before.name and not holds(column.type, stored.type):
             return column
-        newly_nullable = column.type.optional and not before.optional
+        newly_nullable = column.type.optional and (not before.optional or column.name in derived.not_null)
         return Column(column.name, stored.type.nullable(stored.type.optional or newly_nullable))
 
     columns = (*map(carried, proposal.columns), *foreign_columns(old, parts))
     names = {column.name for column in columns}
-    key = settings.key or (live.key if names.issuperset(live.key) else proposal.key)
+    is_outgrown = derived.key and set(proposal.key) > set(live.key)
+    key = settings.key or (live.key if names.issuperset(live.key) and not is_outgrown else proposal.key)
     table = Table(path, columns, key, proposed=True)
     indexes = {index.name: kept for index in live.indexes if (kept := carried_index(index, table))}
     for index in proposal.indexes:
@@ -123,6 +130,11 @@ def early_indexes(plan: ViewPlan) -> list[Index]:
 def new_options(carried: Mapping[str, str], settings: ViewSettings) -> dict[str, str]:
     """All but the TTL, which would make rows vanish under the verification."""
     options = {name: value for name, value in carried.items() if name != "TTL"} | dict(settings.partitioning)
+    if options.get("AUTO_PARTITIONING_BY_SIZE") == "DISABLED":
+        if "AUTO_PARTITIONING_PARTITION_SIZE_MB" in settings.partitioning:
+            options["AUTO_PARTITIONING_BY_SIZE"] = "ENABLED"  # A size that the user sets outranks what is carried.
+        else:
+            options.pop("AUTO_PARTITIONING_PARTITION_SIZE_MB", None)  # YDB refuses the pair.
     if _LEAST in options and _MOST in options and int(options[_LEAST]) > int(options[_MOST]):
         given, other = (_LEAST, _MOST) if _LEAST in settings.partitioning else (_MOST, _LEAST)
         options[other] = options[given]

@@ -53,7 +53,7 @@ def suitable_feeds(table: Table) -> list[Feed]:
 def feed_ddl(table: Table) -> str:
     taken = {each.name for each in table.feeds} | {each.name for each in table.indexes}
     names = ("replica", *(f"replica_{number}" for number in range(2, len(taken) + 2)))
-    return ddl.add_feed(table.path, next(name for name in names if name not in taken), "KEYS_ONLY")
+    return ddl.add_feed(table.path, next(name for name in names if name not in taken), ddl.FeedOptions())
 
 
 def no_feed(name: str, table: Table) -> ReplicaError:

@@ -3,7 +3,7 @@
 import pytest
 
 from materializer.language import parse
-from materializer.planning.handler_checks import check_feed
+from materializer.planning.feeds import check_feed
 from materializer.planning.schema import Feed, FeedMode, Table
 from tests.engine.shop import JOINED, ORDERS, TABLES, WITH_ITEMS
 from tests.world import script
@@ -35,7 +35,7 @@ CASES = {
     "no-view-key": (script(v="SELECT o.status AS status FROM orders AS o"), [], "view.v.key"),
     "missing-view-table": (ORDERS, [], "CREATE TABLE"),
     "missing-view-column": (with_output("o.code AS code"), [VIEW], "ADD COLUMN"),
-    "missing-feed": (ORDERS, [], "NEW_AND_OLD_IMAGES"),
+    "missing-feed": (ORDERS, [], "KEYS_ONLY"),
     "missing-consumer": (ORDERS, [feed("orders")], "ADD CONSUMER"),
     "shared-view": (
         ORDERS + "CREATE ASYNC HANDLER g PROCESS v, INPUT orders CHANGEFEED feed AS STREAM;",

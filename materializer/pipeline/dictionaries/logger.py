@@ -11,7 +11,6 @@ import attrs
 from materializer.database import RecordDecoder, Records, Topic
 from materializer.errors import DatabaseError
 from materializer.language.syntax import Definitions, Handler, Input
-from materializer.pipeline.choice import parse_stored
 from materializer.pipeline.context import Context
 from materializer.pipeline.dictionaries.history import Change, History
 from materializer.pipeline.feeds import FeedReader, Sink
@@ -21,6 +20,7 @@ from materializer.pipeline.inspection import inspect_dictionaries
 from materializer.pipeline.positions import read_positions
 from materializer.pipeline.readership import Readership, consumer_position
 from materializer.pipeline.registry import Registry, is_running
+from materializer.pipeline.stored_scripts import parse_stored
 from materializer.pipeline.tasks import Ticket, chunks, task_group
 from materializer.planning.schema import Table
 

@@ -12,7 +12,6 @@ import attrs
 from materializer.database import retrying
 from materializer.errors import ConfigError, DefinitionError, MaterializerError
 from materializer.language.syntax import Definitions, Handler
-from materializer.pipeline.choice import parse_stored
 from materializer.pipeline.context import Context
 from materializer.pipeline.dictionaries.logger import DICTIONARY_JOB
 from materializer.pipeline.handler import RunningHandler
@@ -20,6 +19,7 @@ from materializer.pipeline.health import State
 from materializer.pipeline.job import Job, NotOwner
 from materializer.pipeline.registry import Registry, definitions_in_force, is_running, lock_owner
 from materializer.pipeline.requests import Mailbox, Request
+from materializer.pipeline.stored_scripts import parse_stored
 from materializer.pipeline.tasks import background, polling
 from materializer.planning.findings import suggestion
 

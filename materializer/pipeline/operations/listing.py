@@ -12,7 +12,7 @@ Style = Literal["full", "SQL", "SQL_DEBUG"]
 
 
 async def generate(context: Context, style: Style) -> str:
-    definitions = await context.definitions()
+    definitions = await context.definitions(needed=None)
     inspection = await inspect(context, definitions)
     if style != "full":
         if errors := [each.problem for each in inspection.findings if each.is_error and not each.ddl]:

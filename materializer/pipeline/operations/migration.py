@@ -56,7 +56,7 @@ class Migration:
 
 
 async def check_migration(context: Context) -> Migration:
-    definitions = await context.definitions()
+    definitions = await context.definitions(needed=None)
     for name in context.config.handlers:
         if name not in definitions.handlers and not name.lower().startswith("ydbmv$"):
             # No error, since JOB mode does not read the key.

@@ -20,7 +20,7 @@ from materializer.pipeline.records import Wanted, view_store
 log = logging.getLogger("materializer")
 
 _FEED_CODES = ("missing-feed", "missing-consumer")
-_MAY_LOSE_ROWS = ("assumed-one-to-one", "parts-overlap")
+_MAY_LOSE_ROWS = ("parts-overlap",)
 
 _Step = tuple[str | None, str]
 """A destination, and a statement to run there."""
@@ -72,7 +72,7 @@ async def control_steps(context: Context, definitions: Definitions) -> list[_Ste
 
 async def setup(context: Context, *, dry_run: bool, feeds_only: bool) -> list[str]:
     """The statements that were run, or with `dry_run` those that would be."""
-    definitions = await context.definitions()
+    definitions = await context.definitions(needed=None)
 
     async def missing(*, applying: bool = False) -> list[_Step]:
         inspection = await inspect(context, definitions)

@@ -44,7 +44,7 @@ async def _errors(context: Context, definitions: Definitions, name: str) -> Sequ
 
 @contextlib.asynccontextmanager
 async def running_jobs(crew: Crew, names: Sequence[str]) -> AsyncIterator[None]:
-    context, definitions = crew.context, await crew.context.definitions()
+    context, definitions = crew.context, await crew.context.definitions(needed=names or None)
     chosen = job_names(definitions, names)
     handlers = [handler_named(definitions, name) for name in chosen if name != DICTIONARY_JOB]
     if DICTIONARY_JOB not in chosen and any(item.batch for handler in handlers for item in handler.inputs):

@@ -1,7 +1,6 @@
 """`status`: who runs each handler, how far behind it is and why, and the state of its views."""
 
 import enum
-import functools
 import math
 from collections.abc import Awaitable, Sequence
 from typing import TypeVar
@@ -15,6 +14,7 @@ from materializer.language.syntax import Definitions, Input, View
 from materializer.pipeline.context import Context
 from materializer.pipeline.dictionaries.logger import DICTIONARY_JOB, batch_inputs
 from materializer.pipeline.health import SlowQuery, State
+from materializer.pipeline.inspection import image_feed_in_use
 from materializer.pipeline.job import Job
 from materializer.pipeline.lag import InputStatus, measure_lag
 from materializer.pipeline.operations.crew import Crew
@@ -174,8 +174,13 @@ async def _read(crew: Crew, lag: bool, heard: _Patience) -> HandlersStatus:
 
 
 async def _input(context: Context, item: Input, consumer: str, heard: _Patience) -> InputStatus:
+    async def measure() -> InputStatus:
+        table = await context.db.describe_table(item.table)
+        stand_in = table and await image_feed_in_use(context.db, item, table, consumer)
+        return await measure_lag(context.db, stand_in or item, consumer, table)
+
     try:
-        return await heard(retrying(functools.partial(measure_lag, context.db, item, consumer), seconds=2))
+        return await heard(retrying(measure, seconds=2))
     except DatabaseError as error:
         return InputStatus(item.table, item.feed, consumer, error=str(error))
 

@@ -1,15 +1,19 @@
 """`validate`: every problem of the configured definitions against the database. It writes nothing."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 
 import attrs
 
+from materializer.config import tables_with_feed_settings
 from materializer.errors import ConfigError, DefinitionError, Problem, counted
 from materializer.pipeline.choice import inspect_for_mode, is_replaced, pending_problem
 from materializer.pipeline.context import Context
+from materializer.pipeline.feed_flow import check_limits
+from materializer.pipeline.inspection import Inspection
 from materializer.pipeline.readership import inputs_not_read, rival_readers
 from materializer.pipeline.records import view_store
-from materializer.planning.findings import BROKEN_PROMISES, NOT_CHECKED, SEVERITIES, suggestion
+from materializer.planning.findings import BROKEN_PROMISES, NOT_CHECKED, SEVERITIES, Finding, suggestion
 
 _ORDER = ("error", "warning", "note")
 # The local server may refuse what a newer YDB accepts. Any other error would stop the handler.
@@ -37,13 +41,13 @@ class Report:
 
         Args:
             strict: Make errors of the warnings under which a view may stay wrong.
-            ignore: The codes of warnings and notes to leave out.
+            ignore: The warnings and notes to leave out, each as `CODE`, or as `CODE:VIEW` for one view.
         """
         waived = waivers(ignore)
         kept = _in_order(
             attrs.evolve(each, severity="error") if strict and each.code in BROKEN_PROMISES else each
             for each in self.problems
-            if each.code not in waived
+            if waived.isdisjoint([each.code, *([f"{each.code}:{each.view}"] if each.view else [])])
         )
         hides_a_refusal = any(each.code == "bad-migration" and each.code in waived for each in self.problems)
         return Report(kept, self.complete and not hides_a_refusal)
@@ -66,12 +70,12 @@ def report_of(problems: Iterable[Problem]) -> Report:
 
 
 def waivers(ignore: str | Iterable[str]) -> frozenset[str]:
-    codes = frozenset([ignore] if isinstance(ignore, str) else ignore)
-    for code in sorted(codes - _WAIVABLE):
+    given = frozenset([ignore] if isinstance(ignore, str) else ignore)
+    for code in sorted({waiver.partition(":")[0] for waiver in given} - _WAIVABLE):
         if code in SEVERITIES:
             raise ConfigError(f"{code} cannot be ignored: it is an error, and would stop the handler")
         raise ConfigError(f"No warning or note has the code {code}.{suggestion(code, _WAIVABLE)}")
-    return codes
+    return given
 
 
 def _in_order(problems: Iterable[Problem]) -> tuple[Problem, ...]:
@@ -90,12 +94,20 @@ def _annotation(problem: Problem) -> str:
     return f"::{problem.severity.replace('note', 'notice')} {listed}::{message.translate(_IN_MESSAGE)}"
 
 
+def _check_feed_limits(context: Context, inspection: Inspection) -> Iterator[Finding]:
+    read = {item for handler in inspection.definitions.handlers.values() for item in handler.inputs}
+    for item, topic in inspection.topics.items():
+        if item in read:
+            yield from check_limits(item, inspection.tables[context.db.path(item.table)], topic, time.time())
+
+
 async def validate(context: Context) -> Report:
     try:
-        definitions = await context.definitions()
+        definitions = await context.definitions(needed=None)
     except DefinitionError as error:
         return Report(error.problems)
-    problems = [found.problem for found in (await inspect_for_mode(context, definitions)).findings]
+    inspection = await inspect_for_mode(context, definitions)
+    problems = [found.problem for found in (*inspection.findings, *_check_feed_limits(context, inspection))]
     problems += [found.problem for found in await rival_readers(context, definitions, [*definitions.handlers.values()])]
     problems += [found.problem for found in await inputs_not_read(context, definitions)]
     for view in definitions.views.values():
@@ -104,7 +116,12 @@ async def validate(context: Context) -> Report:
     for name in context.config.configured_views:
         if name not in definitions.views:
             message = f"there are settings for view {name}, which is not defined.{suggestion(name, definitions.views)}"
-            problems.append(Problem("unused-view-setting", "warning", None, message))
+            problems.append(Problem("unused-view-setting", "warning", None, message, view=name))
+    inputs = {item.table for handler in definitions.handlers.values() for item in handler.inputs}
+    for name in tables_with_feed_settings(context.config):
+        if name not in inputs:
+            message = f"there are settings for the feed of {name}, which no INPUT names.{suggestion(name, inputs)}"
+            problems.append(Problem("unused-feed-setting", "warning", None, message))
     for name in context.config.handlers:
         if name not in definitions.handlers and not name.lower().startswith("ydbmv$"):
             message = f"job.handlers names {name}, which is not defined.{suggestion(name, definitions.handlers)}"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import anyio
 
 from materializer.errors import DefinitionError
-from materializer.pipeline.choice import inspect_for_mode, parse_stored
+from materializer.pipeline.choice import inspect_for_mode
 from materializer.pipeline.context import Context
 from materializer.pipeline.fences import LEFTOVERS, RECORDS, Fence, Fenced
 from materializer.pipeline.health import Health
@@ -16,6 +16,7 @@ from materializer.pipeline.queues import Errands
 from materializer.pipeline.records import Asked, Scans
 from materializer.pipeline.resolver import Resolver
 from materializer.pipeline.shared.generation import Generation, read_manifest
+from materializer.pipeline.stored_scripts import parse_stored
 from materializer.pipeline.streams import FAN_OUTS_AT_ONCE, stream_reader
 from materializer.pipeline.survey import ViewReader
 from materializer.pipeline.tasks import polling, task_group

@@ -8,6 +8,7 @@ import secrets
 
 import attrs
 
+from materializer.database import Transaction
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import TEXT, read_if_present
 from materializer.pipeline.fences import RECORDS, Fence, Fenced, take_over
@@ -65,6 +66,10 @@ class Generation(Fence):
 
     async def settle(self) -> None:
         """A transaction that lands late does no harm here: what it writes, it has read at that same moment."""
+
+    async def commit(self, transaction: Transaction) -> None:
+        """One attempt to commit what the transaction has written, with the check."""
+        await self._run(self.guarded([]), {}, transaction.commit)
 
     def _fenced(self) -> Fenced:
         return Fenced(f"the generation of {self._name} has ended")

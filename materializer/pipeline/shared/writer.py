@@ -6,17 +6,18 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from materializer.database import Key, Rows, TransientError
+from materializer.errors import DatabaseError
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import TEXT
 from materializer.pipeline.fences import Fence
 from materializer.pipeline.givers import not_given
 from materializer.pipeline.health import Health
 from materializer.pipeline.parking import Parking
-from materializer.pipeline.reading import WHOLE_QUERY_SECONDS, nulls_of, without_nulls
+from materializer.pipeline.reading import nulls_of, without_nulls
 from materializer.pipeline.shared.generation import Generation
-from materializer.pipeline.survey import ViewReader, locate
+from materializer.pipeline.survey import TooManyRows, ViewReader, locate, survey
 from materializer.pipeline.tasks import halves
-from materializer.pipeline.writer import Writer
+from materializer.pipeline.writer import Work, Writer
 from materializer.planning.access import Nulls
 from materializer.planning.ownership import Ownership
 from materializer.planning.routes import Route
@@ -37,7 +38,6 @@ class SharedWriter(Writer):
     def __init__(self, context: Context, health: Health, view: ViewReader, parking: Parking) -> None:
         super().__init__(context, health, view, parking)
         parking.overflowed = True  # Memory cannot tell what is parked.
-        self._view = view
         self._any_parked = False
         self._queries: dict[tuple[Route, Nulls, tuple[Nulls, ...]], Query] = {}
         table = context.control_table(view.db, "parked")
@@ -48,21 +48,63 @@ class SharedWriter(Writer):
             self._queries[route, nulls, locators] = reconciling(self._view.plan, route, nulls, locators)
         return self._queries[route, nulls, locators]
 
-    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence) -> None:
+    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence, *, bulk: bool = False) -> None:
+        async def attempt(work: Work) -> None:
+            # These need a look at the rows between reading and writing.
+            if work.careful or route.holders or (bulk and self._plan.partner_checks[route]):
+                assert isinstance(fence, Generation)
+                await self._reconcile_on_the_client(work, fence)
+            else:
+                await self._reconcile_on_the_server(route, units, fence)
+
         with self._meters[route].step(len(units)):
-            for nulls, some in _by_nulls(units).items():
-                located = await locate(self._view, route, some)
-                if route.ownership is Ownership.COMPUTED:
-                    owned: Mapping[Nulls, Sequence[Key]] = {(): located}
-                else:
-                    owned = {pattern: list(map(without_nulls, each)) for pattern, each in _by_nulls(located).items()}
-                values: dict[str, object] = {owned_parameter(pattern): each for pattern, each in owned.items()}
-                values["keys"] = list(map(without_nulls, some)) if any(nulls) else some
-                query = self._query(route, nulls, tuple(sorted(owned)))
-                unpark = self._any_parked
-                any_parked = await self._transact(route, some, query, values, fence, unpark=unpark)
-                if any_parked and not unpark:
-                    await self._transact(route, some, query, values, fence, unpark=True)
+            await self._minding_unique_indexes(attempt, Work(route, units, units, bulk))
+
+    async def _reconcile_on_the_client(self, work: Work, generation: Generation) -> None:
+        """As a lane does, but with the reads and the writes in one transaction."""
+        route, seconds = work.route, self._context.settings.query_seconds
+        is_wide = self._view.batch_size(route.rows).is_wide(len(work.units))
+        async with self._room_for_rows(is_wide), self._context.db.transaction() as transaction:
+
+            async def read(query: Query, values: Mapping[str, object]) -> list[Rows]:
+                return await transaction.read(query, values, timeout=seconds)
+
+            async def send(statements: Sequence[Query], values: Mapping[str, object]) -> None:
+                for statement in statements:
+                    await read(statement, values)
+
+            view = attrs.evolve(self._view, sources=read, table=read, in_transaction=True)
+            try:
+                found = await survey(view, route, work.units)
+            except TooManyRows as many:
+                if len(work.units) == 1:  # Slices would be several transactions.
+                    raise DatabaseError("its rows are too many for one transaction", "TOO_LARGE") from many
+                raise TooManyRows(route, ()) from many
+            changes = await self._write(view, work, found, send)
+            await generation.commit(transaction)
+        self._note_written(work, changes)
+
+    async def _reconcile_on_the_server(self, route: Route, units: Sequence[Key], fence: Fence) -> None:
+        for nulls, some in _by_nulls(units).items():
+            owned = await self._owned(route, some)
+            values: dict[str, object] = {owned_parameter(pattern): each for pattern, each in owned.items()}
+            values["keys"] = list(map(without_nulls, some)) if any(nulls) else some
+            query = self._query(route, nulls, tuple(sorted(owned)))
+            unpark = self._any_parked
+            any_parked = await self._transact(route, some, query, values, fence, unpark=unpark)
+            if any_parked and not unpark:
+                await self._transact(route, some, query, values, fence, unpark=True)
+            if any_parked and self._plan.unique_indexes:
+                self.note_freed()
+
+    async def _owned(self, route: Route, units: Sequence[Key]) -> Mapping[Nulls, Sequence[Key]]:
+        """The locator's values of the rows that may be deleted, by their pattern of NULLs."""
+        if self._plan.keeps_rows:
+            return {}
+        located = await locate(self._view, route, units)
+        if route.ownership is Ownership.COMPUTED:
+            return {(): located}
+        return {pattern: list(map(without_nulls, each)) for pattern, each in _by_nulls(located).items()}
 
     async def _transact(
         self, route: Route, units: Sequence[Key], query: Query, values: dict[str, object], fence: Fence, *, unpark: bool
@@ -97,6 +139,8 @@ class SharedLeftovers:
 
     async def remove(self, keys: Sequence[Key]) -> None:
         view = self._view
+        if view.plan.keeps_rows:
+            return
         # A first look, outside the transaction, sets aside the keys whose rows would fail it.
         extra = (
             await self._health.retry(lambda: not_given(view, keys, trust_holders=True), view.plan.name) if keys else []
@@ -116,9 +160,9 @@ class SharedLeftovers:
             await self._generation.confirm(transaction)
 
             async def read(query: Query, values: Mapping[str, object]) -> list[Rows]:
-                return await transaction.read(query, values, timeout=WHOLE_QUERY_SECONDS)
+                return await transaction.read(query, values, timeout=self._context.settings.query_seconds)
 
-            within = attrs.evolve(self._view, sources=read, table=read, whole_query=read)
+            within = attrs.evolve(self._view, sources=read, table=read, in_transaction=True)
             await transaction.commit(
                 self._view.plan.delete, {"stale": await not_given(within, keys, trust_holders=True)}
             )

@@ -1,0 +1,55 @@
+"""Finding view keys that a query gives more than once, with no query over a whole table."""
+
+import collections
+import functools
+from collections.abc import Collection, Sequence
+
+from materializer.database import Key
+from materializer.pipeline.extra_rows import KeyBalance, bucket_of
+from materializer.pipeline.given_keys import Given, GivenKeys
+from materializer.pipeline.reading import briefly, fetch
+from materializer.pipeline.survey import ViewReader
+from materializer.pipeline.tasks import chunks
+
+_BUCKETS_AT_ONCE = 2000
+
+
+async def colliding_keys(view: ViewReader, most: int) -> list[Key]:
+    """The view's table must be filled. It holds such a key once, so the key's bucket does not balance."""
+    balance = KeyBalance(view)
+    while not balance.finished:
+        await briefly(balance.count_next_page)
+    for buckets in chunks(balance.unequal_buckets(), _BUCKETS_AT_ONCE):
+        if found := await _colliding_in(view, set(buckets), most):
+            return found
+    return []
+
+
+async def _colliding_in(view: ViewReader, buckets: Collection[int], most: int) -> list[Key]:
+    first_seen: dict[Key, Given] = {}
+    found: list[Key] = []
+    given_keys = GivenKeys(view, view.plan.routes)
+    while not given_keys.finished:
+        for given in await given_keys.next_page():
+            if given.key in found or bucket_of(given.key) not in buckets:
+                continue
+            earlier = first_seen.get(given.key)
+            first_seen[given.key] = given
+            if earlier is None:
+                continue
+            if await briefly(functools.partial(_is_given_twice, view, [earlier, given])):
+                found.append(given.key)
+                if len(found) == most:
+                    return found
+    return found
+
+
+async def _is_given_twice(view: ViewReader, sightings: Sequence[Given]) -> bool:
+    """Pages come from different snapshots, so a key that has only changed hands is seen twice too."""
+    units = collections.defaultdict(set)
+    for each in sightings:
+        units[each.route].add(each.unit)
+    keys = [
+        key for route, some in units.items() for key in (await fetch(view.sources, route.keys, list(some))).tuples()
+    ]
+    return keys.count(sightings[0].key) > 1
