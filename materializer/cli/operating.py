@@ -35,6 +35,8 @@ def _view_row(view: ViewStatus) -> list[object]:
     if view.filled is None:
         return [view.name, *["unknown"] * 4]
     verified = f"{duration(time.time() - view.verified_at)} ago" if view.verified_at else "never"
+    if view.verify_failed_at:
+        verified = f"FAILED {duration(time.time() - view.verify_failed_at)} ago"
     return [view.name, "yes" if view.filled else "no", verified, _scan(view), view.parked]
 
 

@@ -1,6 +1,7 @@
 """The control tables: ours, under `job.control.dir`, and the two that the Java tool shares with us."""
 
 import posixpath
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from materializer.database import Database, Key, TransientError
@@ -136,5 +137,8 @@ async def read_if_present(db: Database, query: Query, values: Mapping[str, objec
     except DatabaseError as error:
         if error.status != "SCHEME_ERROR":
             raise
+        # YDB says the same of a table that we may not describe, and only a description tells the two apart.
+        if table := re.search(r"\bFROM `([^`\\]+)`", query.body):
+            await _exists(db, table[1])
         return []
     return rows.tuples()

@@ -269,15 +269,16 @@ async def test_a_handshake_has_a_time_limit(server, db):
             pass
 
 
-async def test_setting_an_offset_evicts_a_frozen_reader(server, db):
-    make_feed(server, records=5)
+async def test_setting_an_offset_evicts_a_frozen_reader_at_its_next_read(server, db):
+    topic = make_feed(server, records=5)
     async with db.read_feed("t", "f", "c") as frozen:
         await take(frozen, 5)
         with server.faults.silence_topic_streams():
             [before] = (await db.describe_topic("t", "f", "c")).partitions
             async with db.read_feed("t", "f", "c") as heir:
                 await db.commit_offset("t", "f", "c", 0, 2)
-                assert numbers(await take(heir, 3)) == [2, 3, 4]
+                publish(topic, [5])
+                assert numbers(await take(heir, 4)) == [2, 3, 4, 5]
                 [after] = (await db.describe_topic("t", "f", "c")).partitions
         assert "" != before.read_session != after.read_session != ""
         with pytest.raises(TransientError):

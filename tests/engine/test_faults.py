@@ -88,14 +88,12 @@ async def test_a_key_that_was_parked_under_another_type_is_let_go(world, before,
         await world.sql("DROP TABLE t", "DROP TABLE v")
 
 
-async def test_rows_that_exchange_unique_values_are_parked_until_one_is_deleted(world):
+async def test_rows_exchange_their_unique_values(world):
     await stock(world)
     await world.sql("CREATE TABLE v (id Int64 NOT NULL, code Text, PRIMARY KEY (id), INDEX i GLOBAL UNIQUE ON (code))")
     async with world.running(script(v="SELECT o.id AS id, o.code AS code FROM orders AS o")) as engine:
         await world.sql("UPSERT INTO orders (id, code) VALUES (1, '2'u), (2, '1'u)")
-        assert len((await engine.caught_up()).parked) == 2
-        await world.sql("DELETE FROM v WHERE id = 1")
-        await engine.retry_parked("v")
+        assert (await engine.caught_up()).ok
         await world.assert_converges(engine)
 
 

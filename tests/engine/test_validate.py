@@ -5,8 +5,8 @@ import pytest
 from materializer.language import parse
 from materializer.planning.feeds import check_feed
 from materializer.planning.schema import Feed, FeedMode, Table
-from tests.engine.shop import JOINED, ORDERS, TABLES, WITH_ITEMS
-from tests.world import script
+from tests.engine.shop import JOINED, ORDERS, TABLES, WITH_ITEMS, handler_status
+from tests.world import script, until
 
 VIEW = "CREATE TABLE v (id Int64 NOT NULL, status Text, name Text, PRIMARY KEY (id))"
 PLAIN = "SELECT o.id AS id, o.status AS status FROM orders AS o"
@@ -121,3 +121,72 @@ def test_a_feed_that_cannot_be_read_is_an_error(fields, words):
     assert (found.problem.code, found.is_error) == ("feed-unusable", True)
     assert words in found.problem.message
     assert "ADD CHANGEFEED `feed_2`" in found.problem.fix
+
+
+async def codes(world, query, *statements):
+    await world.sql(*TABLES, *statements)
+    engine = world.engine(script(v=query))
+    await engine.setup()
+    return [problem.code for problem in (await engine.validate()).problems]
+
+
+ANY_ITEM = "SELECT o.id AS id, i.title AS status FROM orders AS o LEFT JOIN items AS i ON i.order_id = o.id"
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_unique"),
+    [
+        ("i.order_id IS NULL", True),
+        ("(o.status = 'new'u AND (i.id IS NULL))", True),
+        ("i.id = 7 AND o.id > 0", True),
+        ("i.title IS NULL", False),
+        ("i.id IS NULL OR o.id = 1", False),
+        ("NOT (i.id IS NULL AND o.id = 1)", False),
+        ("(i.id IS NULL) = (o.id = 1)", False),
+        ("i.id >= 7", False),
+    ],
+)
+async def test_a_filter_can_prove_that_a_key_is_unique(world, condition, is_unique):
+    found = await codes(world, f"{ANY_ITEM} WHERE #[ {condition} ]#", VIEW)
+    assert found == ([] if is_unique else ["duplicate-key"])
+
+
+@pytest.mark.parametrize(
+    "tail", ["WHERE #[ o.status IS NOT NULL ]#", "INNER JOIN customers AS c ON c.id = o.id AND c.name = o.status"]
+)
+async def test_an_output_that_is_never_null_fits_a_not_null_column(world, tail):
+    assert await codes(world, f"{PLAIN} {tail}", VIEW.replace("status Text", "status Text NOT NULL")) == []
+
+
+async def test_a_warning_is_waived_for_one_view(world):
+    await world.sql(*TABLES)
+    engine = world.engine(script(v=ANY_ITEM, w=ANY_ITEM))
+    await engine.setup()
+    report = await engine.validate()
+    [left] = report.judged(strict=True, ignore="duplicate-key:v").problems
+    assert (left.code, left.view, left.severity) == ("duplicate-key", "w", "error")
+    assert report.judged(strict=True, ignore=["duplicate-key:v", "duplicate-key:w"]).ok
+
+
+@pytest.mark.parametrize("world_options", [{"expire_rows": True}])
+async def test_a_ttl_on_the_view_loses_rows_and_fails_a_strict_check(world):
+    view = "CREATE TABLE v (id Int64 NOT NULL, at Timestamp, PRIMARY KEY (id)) WITH (TTL = Interval('PT1H') ON at)"
+    await world.sql(*TABLES, view, "UPSERT INTO orders (id) VALUES (1)")
+    query = "SELECT o.id AS id, #[ Timestamp('2020-01-01T00:00:00Z') ]# AS at FROM orders AS o"
+    async with world.running(script(v=query)) as engine:
+
+        async def has_expired():
+            return not await world.rows("v")
+
+        await until(has_expired)
+        report = await engine.validate()
+    assert (report.ok, report.judged(strict=True).ok) == (True, False)
+    assert "RESET (TTL)" in report.problems[0].fix
+
+
+async def test_a_column_table_is_a_warning_and_blocks_where_ydb_refuses_its_writes(world):
+    assert await codes(world, PLAIN, f"{VIEW} WITH (STORE = COLUMN)") == ["column-table"]
+    async with world.engine(script(v=PLAIN)).running() as engine:
+        assert (
+            "column and row tables" in (await handler_status(engine, lambda status: status.cause == "blocked")).detail
+        )

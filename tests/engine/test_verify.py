@@ -169,3 +169,32 @@ async def test_a_clean_run_before_the_feeds_exist_does_not_count(world):
         assert "never verified" in (await engine.status()).views["v"].advice
         assert (await world.engine(script(v=JOINED, tableless=JOINED)).verify("v")).notes == ()
         assert (await engine.status()).views["v"].advice is None
+
+
+@pytest.mark.parametrize("cure", ["repair", "scan", "rebuild"])
+async def test_status_shows_a_failed_verify_until_the_view_is_known_to_be_right(world, cure):
+    await stock(world)
+    async with world.running(ORDERS) as engine:
+        await world.sql("DELETE FROM v WHERE id > 7")
+        assert not (await engine.verify("v")).ok
+        assert (await engine.verify("v", end=5)).ok
+        view = (await world.engine().status()).views["v"]
+        assert "(2 missing)" in view.advice
+        assert view.verify_failed_at
+        await (engine.verify("v", repair=True) if cure == "repair" else getattr(engine, cure)("v"))
+        view = (await engine.status()).views["v"]
+        assert (view.advice, view.verify_failed_at) == (None, None)
+
+
+async def test_a_repair_mends_a_row_whose_record_outran_its_write(world):
+    await world.sql(
+        "CREATE TABLE t (id Int64 NOT NULL, n Int64, PRIMARY KEY (id))", "UPSERT INTO t (id, n) VALUES (1, 1)"
+    )
+    async with world.running(script(v="SELECT t.id AS id, t.n AS n FROM t AS t")) as engine:
+        world.server.queries.clear()
+        with world.faults.delay_visibility("t"):
+            write = asyncio.create_task(world.sql("UPSERT INTO t (id, n) VALUES (1, 2)"))
+            await until(lambda: world.server.queries.rows_written["v"])
+        await write
+        result = await engine.verify("v", repair=True)
+        assert (result.stale, result.repaired) == (1, 1)

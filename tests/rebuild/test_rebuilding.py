@@ -220,3 +220,36 @@ async def test_with_no_owner_the_dictionaries_are_logged_too(world):
     wider = script(v=JOINED.replace("SELECT", "SELECT o.code AS code,"), batch=["customers"])
     await world.engine(wider).rebuild("v")
     assert await world.differences(wider) == {}
+
+
+async def test_a_derived_not_null_does_not_outlive_its_definition(world):
+    async with world.running(script(v="SELECT o.id AS id, o.id AS n FROM orders AS o")):
+        pass
+    async with world.running(script(v="SELECT o.id AS id, o.customer_id AS n FROM orders AS o")) as engine:
+        await world.sql("UPSERT INTO orders (id) VALUES (500)")
+        await engine.rebuild("v")
+        assert (await engine.caught_up()).ok
+        await world.assert_converges(engine)
+
+
+async def test_a_derived_key_does_not_outlive_its_definition(world):
+    await world.fill("items", 6, id="n", order_id="n % 2")
+    async with world.running(ORDERS):
+        engine = world.engine(script(v=WITH_ITEMS))
+        await engine.rebuild("v")
+        assert list((await world.describe("v")).primary_key) == ["id", "item"]
+        await world.assert_converges(engine)
+
+
+async def test_splitting_by_size_can_be_turned_off_and_on(world):
+    await world.sql(
+        "CREATE TABLE v (id Int64 NOT NULL, status Text, name Text, PRIMARY KEY (id))"
+        " WITH (AUTO_PARTITIONING_BY_SIZE = ENABLED, AUTO_PARTITIONING_PARTITION_SIZE_MB = 100)"
+    )
+    off, sized = {"view.v.partitioning.by_size": False}, {"view.v.partitioning.size_mb": 50}
+    async with world.running(ORDERS):
+        for settings, megabytes in ((off, 0), (sized, 50)):
+            await world.engine(ORDERS, settings).rebuild("v")
+            assert (await world.describe("v")).partitioning_settings.partition_size_mb == megabytes
+    with pytest.raises(ConfigError, match="by_size is false"):
+        world.engine(ORDERS, off | sized)

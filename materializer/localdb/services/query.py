@@ -17,6 +17,7 @@ Part = query_pb.ExecuteQueryResponsePart
 
 _PART_ROWS = 1000
 _PART_BYTES = 4_000_000
+_TEXT_KINDS = ("String", "Utf8", "Json", "Yson")
 _MAX_ROW_BYTES = 50 * 2**20
 
 
@@ -138,8 +139,11 @@ def _parts(result: Result) -> Iterator[Part]:
 
 def _small_parts(result: Result, rows: Sequence[Row]) -> Iterator[Part]:
     part = Part()
-    wire.write_rows(part.result_set, result.names, result.types, rows)
-    size = part.ByteSize()
+    # Encoding a thousand wide rows only to learn that they are too many would take gigabytes.
+    size = _text_length(result, rows)
+    if size <= _PART_BYTES or len(rows) == 1:
+        wire.write_rows(part.result_set, result.names, result.types, rows)
+        size = part.ByteSize()
     if size > _PART_BYTES and len(rows) > 1:
         yield from _small_parts(result, rows[: len(rows) // 2])
         yield from _small_parts(result, rows[len(rows) // 2 :])
@@ -147,3 +151,8 @@ def _small_parts(result: Result, rows: Sequence[Row]) -> Iterator[Part]:
         raise YdbError(Status.PRECONDITION_FAILED, f"Query result size limit exceeded. ({size} > {_MAX_ROW_BYTES})")
     else:
         yield part
+
+
+def _text_length(result: Result, rows: Sequence[Row]) -> int:
+    texts = (at for at, kind in enumerate(result.types) if kind.required.kind in _TEXT_KINDS)
+    return sum(len(row[at] or "") for at in texts for row in rows)

@@ -1,14 +1,16 @@
 """`setup`: creating whatever is missing. It drops nothing, and any number of processes may run it at once."""
 
+import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 
-from materializer.database import DDL_SECONDS, lock_name
+from materializer.database import DDL_SECONDS, Database, TransientError, lock_name, retrying
 from materializer.errors import DatabaseError, DefinitionError
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions
+from materializer.pipeline.adoption import is_empty
 from materializer.pipeline.choice import log_warnings, note_doubts, stored_form
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import create_missing, ensure_control_tables, missing_control_tables, missing_tables
@@ -16,6 +18,9 @@ from materializer.pipeline.inspection import Inspection, inspect
 from materializer.pipeline.readership import inputs_not_read
 from materializer.pipeline.reading import briefly
 from materializer.pipeline.records import Wanted, view_store
+from materializer.pipeline.tasks import polling
+from materializer.planning.plan import ViewPlan
+from materializer.planning.yql import quote
 
 log = logging.getLogger("materializer")
 
@@ -76,6 +81,8 @@ async def setup(context: Context, *, dry_run: bool, feeds_only: bool) -> list[st
 
     async def missing(*, applying: bool = False) -> list[_Step]:
         inspection = await inspect(context, definitions)
+        while not dry_run and await _await_index_builds(context, inspection):
+            inspection = await inspect(context, definitions)
         if not dry_run and not feeds_only:
             await note_doubts(context, inspection)
         steps = planned_steps(inspection, feeds_only=feeds_only)
@@ -97,6 +104,23 @@ async def setup(context: Context, *, dry_run: bool, feeds_only: bool) -> list[st
     return done
 
 
+async def _await_index_builds(context: Context, inspection: Inspection) -> bool:
+    """Whether it had to wait. A build goes on after its statement has timed out, and locks its table until it ends."""
+    sources = [(context.db, table) for table in inspection.tables.values()]
+    views = [(await context.database(plan.view.destination), plan.target) for plan in inspection.plans.values()]
+    # On a source, someone else's build is waited for only if it is in our way, or is one that a view wants.
+    fixes = "\n".join(found.problem.fix or "" for found in inspection.findings)
+    for db, table in (*views, *sources):
+        for index in (index for index in table.indexes if not index.ready):
+            if (db, table) in views or quote(table.path) in fixes or f"the index {index.name} is built" in fixes:
+                log.info("setup: waiting until the index %s of %s is built", index.name, table.path)
+                async for _ in polling(longest=2):
+                    now = await retrying(functools.partial(db.describe_table, table.path))
+                    if now is None or all(each.ready for each in now.indexes):
+                        return True
+    return False
+
+
 async def _before_changing_views(context: Context, inspection: Inspection) -> None:
     for name, view in inspection.definitions.views.items():
         findings = [found for found in inspection.findings if found.view == name]
@@ -104,9 +128,19 @@ async def _before_changing_views(context: Context, inspection: Inspection) -> No
         record = (await store.read()).record if findings else None
         if record is None and "missing-view-column" in codes:  # It would be adopted with the new column empty.
             await store.set(doubt="a column was added to it")
+        if "missing-view-index" in codes and await _may_have_lost_rows(store.db, inspection.plans.get(name)):
+            await store.set(doubt="two main keys may share its computed key, which may have cost it rows")
         is_edited = record and record.definition.fingerprint != fingerprint(view)
         if is_edited or not codes.isdisjoint(("missing-view-table", "unwritten-column")):
             log_warnings(context, "setup", (found for found in findings if not found.ddl), also=_MAY_LOSE_ROWS)
+
+
+async def _may_have_lost_rows(db: Database, plan: ViewPlan | None) -> bool:
+    """A view with a computed key and no index on the main key was kept as if that key were one-to-one."""
+    claims = [member.claim for route in plan.routes for member in route.members] if plan else []
+    if plan is None or plan.keeps_rows or not any(claim.shares_computed_key and claim.index_wanted for claim in claims):
+        return False
+    return not await briefly(lambda: is_empty(db, plan))
 
 
 def _setup_lock(context: Context) -> AbstractAsyncContextManager[None]:
@@ -126,19 +160,32 @@ async def _apply(context: Context, missing: Callable[[], Awaitable[list[_Step]]]
     """Looks again after each round: a table that now exists can be checked further, and a failure may be a race."""
     done: list[_Step] = []
     failed: dict[_Step, DatabaseError] = {}
+    timed_out: list[_Step] = []
     while steps := [step for step in await missing() if step not in done]:
+        timed_out = [step for step in timed_out if step not in steps]
         for step in steps:
             if error := failed.get(step):
                 raise DatabaseError(f"{error}\nThe statement was:\n{step[1]}", error.status)
             db = await context.database(step[0])
             try:
-                await briefly(lambda: db.ddl(step[1], timeout=DDL_SECONDS))  # noqa: B023
+                await briefly(functools.partial(_run_ddl, db, step[1]))
             except DatabaseError as error:
                 failed[step] = error
+                if error.status == "TIMEOUT":
+                    timed_out.append(step)
                 break
             log.debug("setup ran: %s", step[1])
             done.append(step)
-    return done
+    return done + timed_out  # What is no longer missing has been finished by the server.
+
+
+async def _run_ddl(db: Database, statement: str) -> None:
+    try:
+        await db.ddl(statement, timeout=DDL_SECONDS)
+    except TransientError as error:
+        if error.status == "TIMEOUT" and " ADD INDEX " in statement:
+            raise DatabaseError(str(error), error.status) from None  # The build goes on, so it is not sent again.
+        raise
 
 
 async def _ask_for_adoption(context: Context, definitions: Definitions) -> None:

@@ -13,6 +13,7 @@ from materializer.errors import ConfigError, DatabaseError
 from materializer.language.syntax import Definitions, Input, View
 from materializer.pipeline.context import Context
 from materializer.pipeline.dictionaries.logger import DICTIONARY_JOB, batch_inputs
+from materializer.pipeline.failed_verify import FailedVerifyStore
 from materializer.pipeline.health import SlowQuery, State
 from materializer.pipeline.inspection import image_feed_in_use
 from materializer.pipeline.job import Job
@@ -63,6 +64,7 @@ class ScanStatus:
 class ViewStatus:
     """`verified_at` is Unix time. `pending` says why the configured definition is not the one that runs.
 
+    `verify_failed_at` is set from a `verify` that found wrong rows until a clean one, a scan or a rebuild.
     If the view's DESTINATION cannot be asked, `filled` and `parked` are None, and `advice` says why.
     """
 
@@ -75,6 +77,7 @@ class ViewStatus:
     pending: str | None
     advice: str | None
     rebuild: RebuildStatus | None
+    verify_failed_at: float | None = None
 
 
 @attrs.frozen
@@ -202,14 +205,27 @@ async def _stored_view(context: Context, view: View, pending: str | None, heard:
     verified, record, advice = row.verified, row.record, None
     if verified and record and (verified.fingerprint, verified.table) != (record.definition.fingerprint, record.table):
         verified = None
-    if row.scans.stopped:
+    failure = await heard(FailedVerifyStore(context, store.db, view.name).read())
+    failure = failure if failure and failure.stands(row) else None
+    if failure:
+        advice = f"its last verify found wrong rows ({failure.summary}): run `materializer verify --repair {view.name}`"
+    elif row.scans.stopped:
         advice = f"its scan is stopped, and it may be wrong until you run `materializer scan {view.name}`"
     elif not verified and not row.scans.waiting:
         advice = f"never verified: run `materializer verify --repair {view.name}`"
     filled = bool(record or verified) and row.scans.filled
     scan, rebuild = scan_status(context, row.scans), await heard(read_rebuild(context, store.db, view.name))
     return ViewStatus(
-        view.name, filled, verified.at if verified else None, scan, count, examples, pending, advice, rebuild
+        view.name,
+        filled,
+        verified.at if verified else None,
+        scan,
+        count,
+        examples,
+        pending,
+        advice,
+        rebuild,
+        failure.at if failure else None,
     )
 
 

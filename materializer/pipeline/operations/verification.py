@@ -18,10 +18,11 @@ from materializer.pipeline.comparison import Comparer
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import TEXT, ensure_control_tables, read_if_present
 from materializer.pipeline.differences import Difference, difference
+from materializer.pipeline.failed_verify import FailedVerify, FailedVerifyStore
 from materializer.pipeline.operations.catching_up import feeds_pass_now, settle, time_limit
 from materializer.pipeline.operations.crew import Crew, Owner, handler_of
 from materializer.pipeline.reading import briefly
-from materializer.pipeline.records import Verified, ViewStore, from_json, to_json
+from materializer.pipeline.records import Scans, Verified, ViewStore, from_json, to_json
 from materializer.pipeline.registry import within_reach
 from materializer.pipeline.requests import Action, Request
 from materializer.pipeline.survey import ViewReader, estimate_main_rows
@@ -200,10 +201,21 @@ async def verify(crew: Crew, view: str, options: Options) -> Verification:
     if unfed := [problem for problem in choice.errors if problem.position in inputs]:
         notes.append(f"this run is not recorded, since later changes may pass the view by: {unfed[0].message}")
     result = _result(comparer, tally, earlier is not None, notes)
-    if result.ok and not scope.bounds and scope.share >= 1 and checkpoint.usable and not unfed:
-        verified = Verified(checkpoint.started_at, fingerprint(plan.view), plan.target.identity)
-        await ViewStore(context, reader.db, view).set(verified=verified)
+    if checkpoint.usable:
+        store, failures = ViewStore(context, reader.db, view), FailedVerifyStore(context, reader.db, view)
+        if not result.ok:
+            await failures.write(_failure(result, plan, (await store.read()).scans))
+        elif not scope.bounds and scope.share >= 1 and not unfed:
+            await failures.clear()
+            await store.set(verified=Verified(checkpoint.started_at, fingerprint(plan.view), plan.target.identity))
     return result
+
+
+def _failure(result: Verification, plan: ViewPlan, scans: Scans) -> FailedVerify:
+    counts = {"missing": result.missing, "stale": result.stale, "extra": result.extra, "failed": result.failed}
+    summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    last_begun = scans.pending.number - 1 if scans.pending else scans.issued
+    return FailedVerify(time.time(), summary, plan.target.identity, last_begun)
 
 
 def _rewound(tally: Tally) -> Tally:
