@@ -10,6 +10,7 @@ from materializer.database.java_keys import java_key_from_json, java_key_to_json
 from materializer.database.key_json import key_from_json, key_to_json
 from materializer.database.layout import Layout
 from materializer.database.locks import LockBusy, LockLost, lock_name
+from materializer.database.logins import Logins
 from materializer.database.queries import Transaction
 from materializer.database.records import RecordDecoder, Records, record_timestamp
 from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
@@ -31,6 +32,7 @@ __all__ = [
     "Layout",
     "LockBusy",
     "LockLost",
+    "Logins",
     "Partition",
     "RecordDecoder",
     "Records",

@@ -14,7 +14,7 @@ import anyio.to_thread
 from anyio.abc import TaskGroup, TaskStatus
 
 from materializer.config import Config, JobSettings
-from materializer.database import Database, Driver, open_database
+from materializer.database import Database, Driver, Logins, open_database
 from materializer.language import parse
 from materializer.language.syntax import Definitions
 from materializer.metrics import Metrics
@@ -31,7 +31,15 @@ _WIDE_BATCHES_AT_ONCE = 3
 
 
 class Context:
-    def __init__(self, config: Config, metrics: Metrics, db: Database, tasks: TaskGroup, extend: "Extend") -> None:
+    def __init__(
+        self,
+        config: Config,
+        metrics: Metrics,
+        db: Database,
+        tasks: TaskGroup,
+        extend: "Extend",
+        logins: Logins | None = None,
+    ) -> None:
         self.extend = extend
         self.config = config
         self.settings = config.job
@@ -48,6 +56,7 @@ class Context:
         self._statements = StatementTable(db, config.definitions_table) if config.definitions_table else None
         self.wide_batches = anyio.Semaphore(_WIDE_BATCHES_AT_ONCE, fast_acquire=True)
         self._tasks = tasks
+        self._logins = logins
         self._destinations: dict[str, Database] = {}
         self._opening = anyio.Lock()
 
@@ -62,7 +71,7 @@ class Context:
         return self._destinations[name]
 
     async def _hold(self, name: str, task_status: TaskStatus[Database]) -> None:
-        async with open_database(self.config.destination(name)) as db:
+        async with open_database(self.config.destination(name), logins=self._logins) as db:
             task_status.started(db)
             await anyio.sleep_forever()
 
@@ -93,7 +102,8 @@ async def parse_file(config: Config) -> Definitions:
 
 @contextlib.asynccontextmanager
 async def open_context(
-    config: Config, metrics: Metrics, driver: Driver | None, extend: "Extend"
+    config: Config, metrics: Metrics, driver: Driver | None, extend: "Extend", logins: Logins
 ) -> AsyncIterator[Context]:
-    async with open_database(None if driver else config.connection, driver=driver) as db, background() as tasks:
-        yield Context(config, metrics, db, tasks, extend)
+    settings = None if driver else config.connection
+    async with open_database(settings, driver=driver, logins=logins) as db, background() as tasks:
+        yield Context(config, metrics, db, tasks, extend, logins)

@@ -13,11 +13,12 @@ from aiohttp.test_utils import TestServer as HttpServer
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-from materializer import Config, Materializer
+from materializer import Config, Materializer, MaterializerError
 from materializer.config import AuthMode
 from materializer.database import DatabaseError, TransientError, cloud_tokens, credentials, open_database, retrying
 from materializer.database.credentials import Grant, RenewedToken
 from materializer.database.logins import Logins, counts_as_wrong_password
+from materializer.localdb import LocalServer
 from materializer.localdb.topics.reading import read_sessions
 from materializer.planning.yql import Query
 from tests.database.support import NODE, count_calls, make_feed, make_table, numbers, settings_for, take
@@ -143,6 +144,28 @@ async def test_a_running_handler_sends_a_changed_password_once_however_often_it_
         assert "not sent again" in (await engine.status()).error
     assert sent.hits == 1
     assert await works(static(server, "new"))
+
+
+async def test_an_engine_that_connects_for_each_call_sends_a_wrong_password_once(server):
+    sent = count_calls(server, "Login")
+    engine = Materializer(Config(server.url, settings=login_keys("wrong")))
+    for _ in range(5):
+        with pytest.raises(DatabaseError, match="not sent again"):
+            await engine.jobs()
+    assert sent.hits == 1
+
+
+async def test_the_wrong_password_of_a_destination_is_sent_once(server):
+    sent = count_calls(server, "Login")
+    definitions = script(v="SELECT t.k AS k FROM t AS t").replace("`v` AS", "`v` DESTINATION far AS")
+    async with LocalServer() as main, open_database(settings_for(main)) as db:
+        await make_table(db)
+        settings = {"far.ydb.url": server.url, **login_keys("wrong", "far.")}
+        engine = Materializer(Config(main.url, definitions, settings=settings))
+        for _ in range(5):
+            with pytest.raises(MaterializerError, match="not sent again"):
+                await engine.setup()
+    assert sent.hits == 1
 
 
 async def test_a_new_connection_does_not_repeat_a_refused_password(server):

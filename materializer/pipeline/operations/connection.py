@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import anyio
 
 from materializer.config import Config
-from materializer.database import Driver
+from materializer.database import Driver, Logins
 from materializer.metrics import Metrics
 from materializer.pipeline.context import open_context
 from materializer.pipeline.extension import Extend
@@ -19,7 +19,7 @@ class SharedConnection:
 
     def __init__(self, config: Config, metrics: Metrics, driver: Driver | None, extend: Extend) -> None:
         self.metrics = metrics
-        self._arguments = (config, metrics, driver, extend)
+        self._arguments = (config, metrics, driver, extend, Logins())
         self._open: tuple[Crew, contextlib.AsyncExitStack] | None = None
         self._users = 0
         self._opening = anyio.Lock(fast_acquire=True)
