@@ -106,3 +106,17 @@ tests:
           - exp_labels: {severity: warning, job: materializer, handler: h, target: born}
             exp_annotations: {summary: The sampler found wrong rows in view born, runbook: "docs/runbook.md#sampler-findings"}
       - {eval_time: 75m, alertname: MaterializerSamplerFindings}
+
+  - name: a feed that stays near its write limit, and not one that has a burst
+    interval: 1m
+    input_series:
+      - {series: 'ydbmv_feed_write_load_ratio{job="materializer", handler="h", topic="/db/t/feed"}', values: 0.8x7}
+      - {series: 'ydbmv_feed_write_load_ratio{job="materializer", handler="h", topic="/db/u/feed"}', values: 0.1x4 0.9x2}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: MaterializerFeedNearLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, job: materializer, topic: /db/t/feed}
+            exp_annotations:
+              summary: /db/t/feed is at 80% of its write limit
+              runbook: docs/runbook.md#feed-near-its-limit

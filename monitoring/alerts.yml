@@ -55,6 +55,14 @@ groups:
           summary: "{{ $labels.topic }} drops unread records in {{ $value | humanizeDuration }}"
           runbook: docs/runbook.md#retention-headroom
 
+      - alert: MaterializerFeedNearLimit
+        expr: max by (job, topic) (ydbmv_feed_write_load_ratio) >= 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.topic }} is at {{ $value | humanizePercentage }} of its write limit"
+          runbook: docs/runbook.md#feed-near-its-limit
+
       # increase() misses what a new series was born with.
       - alert: MaterializerSamplerFindings
         expr: >-
