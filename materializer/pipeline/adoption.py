@@ -10,7 +10,7 @@ from materializer.config import ViewSettings
 from materializer.database import Database
 from materializer.pipeline.choice import Choice, outranks_wanted, stored_form
 from materializer.pipeline.context import Context
-from materializer.pipeline.records import Derived, Record, Scans, StoredDefinition, ViewRow
+from materializer.pipeline.records import Record, Scans, StoredDefinition, ViewRow
 from materializer.planning.access import Pager
 from materializer.planning.handler_checks import tables_read
 from materializer.planning.ownership import Ownership
@@ -28,7 +28,8 @@ def _latest(definitions: Iterable[StoredDefinition], but: StoredDefinition) -> t
 def succeeded(old: Record, new: Record, as_of: float) -> Record:
     """The new record with the old one's history. A file that did not fit before must not undo this adoption."""
     if old.table == new.table:
-        new = attrs.evolve(new, outputs=new.outputs | old.outputs, derived=old.derived or new.derived)
+        derived = new.derived_not_null if old.derived_not_null is None else old.derived_not_null
+        new = attrs.evolve(new, outputs=new.outputs | old.outputs, derived_not_null=derived)
     if old.definition.fingerprint == new.definition.fingerprint:
         misfits = _latest((*old.misfits, *new.misfits), new.definition)
         return attrs.evolve(new, replaced=old.replaced, as_of=old.as_of, misfits=misfits)
@@ -71,7 +72,7 @@ async def new_record(context: Context, choice: Choice, plan: ViewPlan) -> Record
         misfits,
         owed,
         outputs,
-        _derived(plan, row.record, definition),
+        _derived_not_null(plan, row.record, definition),
     )
     if row.record is None:
         return record
@@ -84,7 +85,7 @@ async def new_record(context: Context, choice: Choice, plan: ViewPlan) -> Record
     return refusing(record, *wanted.with_displaced) if wanted else record
 
 
-def _derived(plan: ViewPlan, old: Record | None, definition: StoredDefinition) -> Derived:
+def _derived_not_null(plan: ViewPlan, old: Record | None, definition: StoredDefinition) -> tuple[str, ...]:
     """As it is judged when a table is first seen. If its first definition is unknown, any NOT NULL may be derived."""
     proposal = propose_table(plan.target.path, plan.parts, ViewSettings())
     has_history = (
@@ -92,8 +93,7 @@ def _derived(plan: ViewPlan, old: Record | None, definition: StoredDefinition) -
         and old.table == plan.target.identity
         and (old.replaced or old.definition.fingerprint != definition.fingerprint)
     )
-    not_null = tuple(column.name for column in proposal.columns if has_history or not column.type.optional)
-    return Derived(not_null, key=proposal.key == plan.target.key)
+    return tuple(column.name for column in proposal.columns if has_history or not column.type.optional)
 
 
 def settles_wanted(row: ViewRow, definition: StoredDefinition, file_time: float) -> bool:

@@ -54,20 +54,13 @@ class Wanted(StoredDefinition):
 
 
 @attrs.frozen
-class Derived:
-    """The constraints of a table that followed from its first definition, and so need not be the user's wish."""
-
-    not_null: tuple[str, ...] = ()
-    key: bool = False
-
-
-@attrs.frozen
 class Record:
     """What the view's table was built from.
 
     `table`, `sources`, `types` and `ledgers` change when changes may have gone unseen.
     `as_of` is the Unix time at which the definition was put forward. `misfits` are files that it has outlasted.
     `outputs` has the type that each column of this table was first given, before any conversion.
+    `derived_not_null` are its columns whose NOT NULL followed from its first definition, and is not the user's wish.
     """
 
     definition: StoredDefinition
@@ -80,7 +73,7 @@ class Record:
     misfits: tuple[StoredDefinition, ...] = ()
     ledgers: dict[str, str] = attrs.field(factory=dict)
     outputs: dict[str, str] = attrs.field(factory=dict)
-    derived: Derived | None = None
+    derived_not_null: tuple[str, ...] | None = None
 
 
 @attrs.frozen

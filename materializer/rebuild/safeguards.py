@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import attrs
 
+from materializer.config import ViewSettings
 from materializer.database import Database, Layout, key_text, shown
 from materializer.errors import ConfigError, DatabaseError, Problem
 from materializer.language.syntax import Definitions, View
@@ -17,6 +18,7 @@ from materializer.planning.conversion import JSONS, conversion
 from materializer.planning.handler_checks import tables_read
 from materializer.planning.ownership import unpinned_aliases
 from materializer.planning.plan import ViewPlan
+from materializer.planning.proposal import propose_table
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query, quote
 from materializer.rebuild.collisions import colliding_keys
@@ -123,4 +125,13 @@ async def check_collisions(reader: ViewReader) -> None:
     if keys := await colliding_keys(reader, EXAMPLES):
         key = ", ".join(plan.target.key)
         examples = ", ".join(key_text(shown(plan.target.key_columns, each)) for each in keys)
-        raise ConfigError(f"several rows collide under the key ({key}), for example at {examples}")
+        raise ConfigError(
+            f"several rows collide under the key ({key}), for example at {examples}{_advice_on_key(plan)}"
+        )
+
+
+def _advice_on_key(plan: ViewPlan) -> str:
+    derived = propose_table(plan.target.path, plan.parts, ViewSettings()).key
+    if set(derived) <= set(plan.target.key):
+        return ""
+    return f". Rebuild with the setting view.{plan.name}.key = {', '.join(derived)}"

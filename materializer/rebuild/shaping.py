@@ -6,7 +6,7 @@ import attrs
 
 from materializer.config import ViewSettings
 from materializer.database import Key, Layout
-from materializer.pipeline.records import Derived, Record
+from materializer.pipeline.records import Record
 from materializer.planning import ddl
 from materializer.planning.access import best_access
 from materializer.planning.binding import BoundPart
@@ -28,12 +28,12 @@ def foreign_columns(old: ViewPlan, parts: Sequence[BoundPart]) -> list[Column]:
 def new_table(
     path: str, parts: Sequence[BoundPart], old: ViewPlan, settings: ViewSettings, record: Record | None
 ) -> Table:
-    """The user's own choices are carried over, while what was derived from an earlier definition is derived again.
+    """The user's own choices are carried over, while a NOT NULL that was derived is derived again.
 
     A column keeps its type unless that of its output changes now, or has outgrown it since the table was made.
     """
     first_outputs = record.outputs if record else {}
-    derived = record.derived if record and record.derived else Derived()
+    derived_not_null = (record.derived_not_null if record else None) or ()
     proposal, live = propose_table(path, parts, settings), old.target
     outputs = {column.name: column.type for column in propose_columns(old.parts)}
 
@@ -43,13 +43,12 @@ def new_table(
             return column
         if first_outputs.get(column.name, before.name) != before.name and not holds(column.type, stored.type):
             return column
-        newly_nullable = column.type.optional and (not before.optional or column.name in derived.not_null)
+        newly_nullable = column.type.optional and (not before.optional or column.name in derived_not_null)
         return Column(column.name, stored.type.nullable(stored.type.optional or newly_nullable))
 
     columns = (*map(carried, proposal.columns), *foreign_columns(old, parts))
     names = {column.name for column in columns}
-    is_outgrown = derived.key and set(proposal.key) > set(live.key)
-    key = settings.key or (live.key if names.issuperset(live.key) and not is_outgrown else proposal.key)
+    key = settings.key or (live.key if names.issuperset(live.key) else proposal.key)
     table = Table(path, columns, key, proposed=True)
     indexes = {index.name: kept for index in live.indexes if (kept := carried_index(index, table))}
     for index in proposal.indexes:

@@ -119,16 +119,25 @@ class StandIn:
             refusal = await self._judged(error, tokens)
             if not refusal.is_mistake:
                 raise NotChecked(refusal.reason) from error
-            self._require_known_columns(tokens)
+            await self._require_known_columns(query, tokens)
             raise DatabaseError(refusal.detail, error.status) from error
 
-    def _require_known_columns(self, tokens: Tokens) -> None:
+    async def _require_known_columns(self, query: Query, tokens: Tokens) -> None:
         """The type that stands in for an unknown one may be the cause of a refusal."""
         names = set(map(name_of, tokens))
-        for path in map(self.local.path, tables_read(tokens)):
-            for column, doubt in self.doubts.tables[path].columns.items():
-                if column in names:
+        read = set(map(self.local.path, tables_read(tokens)))
+        for path, doubts in list(self.doubts.tables.items()):
+            for column, doubt in doubts.columns.items():
+                if column in names and (path in read or await self._is_imitated(path, column, query)):
                     raise NotChecked(self.doubts.meet(doubt))
+
+    async def _is_imitated(self, path: str, column: str, query: Query) -> bool:
+        """Whether a parameter takes the place of this table, as in the query that finds the types of outputs."""
+        table = await self.local.describe_table(path)
+        lists = (each for each in query.parameters.values() if isinstance(each, tuple))
+        return table is not None and any(
+            table.column(column) in columns and set(columns) <= set(table.columns) for columns in lists
+        )
 
 
 class OfflineContext(Context):

@@ -91,7 +91,8 @@ async def test_sql_mentions_errors(mode, old, new, words):
 @pytest.mark.parametrize("settings", [{}, {"job.streams.create": "TRUE"}])
 async def test_streams_creates_feeds_and_consumers_and_nothing_else(world, mode, settings):
     status, out, _ = await mode("streams", settings=settings)
-    assert status == 0 and out.count("ADD CHANGEFEED") == out.count("NEW_AND_OLD_IMAGES") == 2
+    assert status == 0 and out.count("ADD CHANGEFEED") == 2
+    assert out.count("KEYS_ONLY") == out.count("NEW_AND_OLD_IMAGES") == 1
     assert "ADD CONSUMER `h`" in out and "ADD CONSUMER `ydbmv$dictionary`" in out
     assert [problem.code for problem in (await world.engine(SCRIPT).validate()).problems] == ["missing-view-table"]
     listing = await world.driver.scheme_client.list_directory(world.database)

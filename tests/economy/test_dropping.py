@@ -20,7 +20,7 @@ async def cost_of(world, engine, *statements):
 async def test_only_changes_to_used_columns_are_followed(world):
     await stock(world)
     await world.sql("ALTER TABLE customers ADD COLUMN extra Json")
-    async with world.running(ORDERS) as engine:
+    async with world.running(ORDERS, {"job.feed.mode": "NEW_AND_OLD_IMAGES"}) as engine:
         same_values = "UPDATE orders SET status = 'new'u"
         assert await cost_of(world, engine, TOUCH, same_values, "UPDATE customers SET extra = Json('1')") == (0, 0)
         output, link = "UPDATE orders SET status = NULL WHERE id = 1", "UPDATE orders SET customer_id = 0 WHERE id = 2"

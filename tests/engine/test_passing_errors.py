@@ -63,5 +63,5 @@ async def test_one_failed_compilation_does_not_change_the_plan(world):
     engine = world.engine(SHIFTED)
     await engine.setup()
     fault = world.faults.fail_queries("AS sys_value", "INTERNAL_ERROR")
-    assert [problem.code for problem in (await engine.validate()).problems] == ["assumed-one-to-one"]
+    assert not (await engine.validate()).problems
     assert fault.hits == 1

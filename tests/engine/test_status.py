@@ -155,8 +155,8 @@ async def test_lag_is_seen_to_grow_and_then_to_shrink(world, monkeypatch):
             # Sampling stops after the recovery, so that a slow machine cannot miss the fall.
             real = reporter.measure_lag
 
-            async def until_recovered(db, item, consumer):
-                status = await real(db, item, consumer)
+            async def until_recovered(db, item, *rest):
+                status = await real(db, item, *rest)
                 if item.table == "orders" and status.lag_seconds < 1:
                     monkeypatch.setattr(reporter, "_MEASURE_SECONDS", 3600)
                 return status

@@ -56,7 +56,7 @@ CASES = {
     "missing-index": (ORDERS, [], "ADD INDEX"),
     "async-index": (ORDERS, ["ALTER TABLE orders ADD INDEX ix GLOBAL ASYNC ON (customer_id)"], "GLOBAL SYNC"),
     "missing-view-index": (ORDERS, [VIEW.replace("KEY (id)", "KEY (status, id)")], "ADD INDEX"),
-    "unknown-ownership": (script(v="SELECT o.customer_id AS id FROM orders AS o"), [VIEW], "o.id AS id"),
+    "unknown-ownership": (script(v="SELECT o.customer_id AS id FROM orders AS o"), [VIEW], "o.id AS o_id"),
     "feed-without-old-images": (script(v=WITH_ITEMS), [feed("items")], "NEW_AND_OLD_IMAGES"),
     "null-into-not-null": (ORDERS, [VIEW.replace("status Text", "status Text NOT NULL")], "parked"),
     "loose-conversion": (ORDERS, [VIEW.replace("status Text", "status Int32")], "parked"),

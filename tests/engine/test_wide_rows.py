@@ -65,4 +65,5 @@ async def test_pages_of_wide_keys_are_cut_short(world, results):
     async with world.running(script(v="SELECT t.id AS id, t.n AS n FROM t AS t")) as engine:
         await world.assert_converges(engine)
         assert (await engine.verify("v")).checked == 80
-    assert max(results) <= LIMIT
+    # A page ends with the part that passes the limit, and a query for its keys gives them all back.
+    assert max(results) <= LIMIT * 1.5

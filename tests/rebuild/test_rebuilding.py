@@ -223,6 +223,7 @@ async def test_with_no_owner_the_dictionaries_are_logged_too(world):
 
 
 async def test_a_derived_not_null_does_not_outlive_its_definition(world):
+    await stock(world)
     async with world.running(script(v="SELECT o.id AS id, o.id AS n FROM orders AS o")):
         pass
     async with world.running(script(v="SELECT o.id AS id, o.customer_id AS n FROM orders AS o")) as engine:
@@ -232,16 +233,19 @@ async def test_a_derived_not_null_does_not_outlive_its_definition(world):
         await world.assert_converges(engine)
 
 
-async def test_a_derived_key_does_not_outlive_its_definition(world):
+async def test_a_key_that_the_definition_has_outgrown_is_refused_with_one_that_fits(world):
+    await stock(world)
     await world.fill("items", 6, id="n", order_id="n % 2")
     async with world.running(ORDERS):
-        engine = world.engine(script(v=WITH_ITEMS))
+        with pytest.raises(MaterializerError, match=r"setting view.v.key = id, item"):
+            await world.engine(script(v=WITH_ITEMS)).rebuild("v")
+        engine = world.engine(script(v=WITH_ITEMS), {"view.v.key": "id, item"})
         await engine.rebuild("v")
-        assert list((await world.describe("v")).primary_key) == ["id", "item"]
         await world.assert_converges(engine)
 
 
 async def test_splitting_by_size_can_be_turned_off_and_on(world):
+    await stock(world)
     await world.sql(
         "CREATE TABLE v (id Int64 NOT NULL, status Text, name Text, PRIMARY KEY (id))"
         " WITH (AUTO_PARTITIONING_BY_SIZE = ENABLED, AUTO_PARTITIONING_PARTITION_SIZE_MB = 100)"
