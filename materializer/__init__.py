@@ -2,6 +2,7 @@
 
 from materializer.cluster.status import Cluster, Status
 from materializer.config import Config
+from materializer.doctor import DoctorReport
 from materializer.engine import Materializer
 from materializer.errors import (
     ConfigError,
@@ -25,6 +26,7 @@ __all__ = [
     "ConfigError",
     "DatabaseError",
     "DefinitionError",
+    "DoctorReport",
     "Materializer",
     "MaterializerError",
     "Position",

@@ -12,6 +12,7 @@ from materializer.cluster.calls import ClusterCalls
 from materializer.cluster.status import Status, with_cluster
 from materializer.config import Config
 from materializer.database import Driver
+from materializer.doctor import DoctorReport, examine
 from materializer.errors import ConfigError
 from materializer.language.syntax import Definitions
 from materializer.metrics import Metrics
@@ -62,6 +63,7 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
         if not isinstance(driver, Driver | None):
             raise ConfigError("driver= takes a ydb.aio.Driver, not the blocking ydb.Driver or a session pool")
         self.config = config
+        self._driver = driver
         self._connected = SharedConnection(config, Metrics(registry), driver, Rebuilder)
         for warning in config.warnings:
             log.warning("%s", warning)
@@ -100,6 +102,13 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
         """What a move from the Java tool would cost, and what stands in the way of a move back. It changes nothing."""
         async with self._connected() as crew:
             return await migration.check_migration(crew.context)
+
+    async def doctor(self) -> DoctorReport:
+        """Tries on the server all that the guarantees rest on, in a scratch folder, and judges this user's rights.
+
+        It needs no definitions. If it is cancelled, it first removes the folder.
+        """
+        return await examine(self.config, self._driver)
 
     async def run(self, handlers: Handlers = None) -> NoReturn:
         """Runs these handlers, or the configured ones, or else all, until it is cancelled."""

@@ -5,7 +5,18 @@ import sys
 
 import click
 
-from materializer.cli import checking, definitions, demo, java_form, jobs, operating, rebuilding, serving, verifying
+from materializer.cli import (
+    checking,
+    definitions,
+    demo,
+    doctor,
+    java_form,
+    jobs,
+    operating,
+    rebuilding,
+    serving,
+    verifying,
+)
 from materializer.cli.streams import guarded_output
 
 _CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
@@ -29,7 +40,7 @@ def materializer() -> None:
     """Materialized views for YDB, kept up to date from change feeds."""
 
 
-for _module in (demo, serving, checking, definitions, verifying, operating, rebuilding, jobs):
+for _module in (demo, serving, checking, doctor, definitions, verifying, operating, rebuilding, jobs):
     for _command in _module.COMMANDS:
         materializer.add_command(_command)
 

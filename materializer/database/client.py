@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 
 from google.protobuf.empty_pb2 import Empty
 
-from materializer.database import coordination, describe, feeds, layout, locks, queries, sdk
+from materializer.database import coordination, describe, feeds, layout, locks, queries, scheme, sdk
 from materializer.database.queries import NO_VALUES, Conversation, Transaction, Values
 from materializer.database.rows import Rows
 from materializer.database.sessions import SessionPool
@@ -76,6 +76,25 @@ class Database:
         """The last segments of their names, sorted. Empty if the folder is absent or may not be read."""
         return await layout.list_tables(self._transport, folder, timeout)
 
+    async def describe_path(self, name: str, *, timeout: float = 30) -> scheme.PathEntry | None:
+        """None if there is no such path."""
+        return await scheme.describe_path(self._transport, name, timeout)
+
+    async def list_folder(self, name: str, *, timeout: float = 30) -> dict[str, scheme.PathKind] | None:
+        """What is directly in it, by absolute path. None if there is no such folder."""
+        return await scheme.list_folder(self._transport, name, timeout)
+
+    async def make_folder(self, name: str, *, timeout: float = 30) -> None:
+        await scheme.make_folder(self._transport, name, timeout)
+
+    async def remove_folder(self, name: str, *, timeout: float = 30) -> None:
+        """It must be empty."""
+        await scheme.remove_folder(self._transport, name, timeout)
+
+    async def current_user(self, *, timeout: float = 30) -> scheme.User | None:
+        """None if the server has let us in without a token. It then checks no rights."""
+        return await scheme.current_user(self._transport, timeout)
+
     async def shard_bounds(self, name: str, *, timeout: float = 30) -> list[Key]:
         """The key prefix at which each shard but the first begins, ascending. None of them ends in NULL."""
         return await layout.shard_bounds(self._transport, name, timeout)
@@ -134,6 +153,9 @@ class Database:
 
     async def ensure_coordination_node(self, path: str, *, timeout: float = 30) -> None:
         await coordination.ensure_node(self._transport, self.path(path), timeout)
+
+    async def drop_coordination_node(self, path: str, *, timeout: float = 30) -> None:
+        await scheme.drop_coordination_node(self._transport, path, timeout)
 
     def lock(
         self, node_path: str, name: str, *, data: str, timeout: float, wait: bool = True

@@ -225,6 +225,11 @@ FUNCTIONS.builtin("RandomNumber")(partial(_random, lambda dice: dice.getrandbits
 FUNCTIONS.builtin("RandomUuid")(partial(_random, _random_uuid, types.UUID))
 
 
+@FUNCTIONS.builtin("Version")
+def _version() -> Code:
+    return literal(b"materializer-local-server", types.STRING)
+
+
 def typed_literal(of: Type, text: Code, /) -> Code:
     """`Int32('1')`, `Date('2020-01-31')` and the like."""
     if not text.is_literal or text.type.kind not in types.STRINGS:

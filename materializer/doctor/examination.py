@@ -1,0 +1,137 @@
+"""One run of `doctor`: make the scratch folder, run the probes in it, remove it, and judge the rights."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Sequence
+
+import anyio
+import attrs
+
+from materializer.config import Config
+from materializer.database import Database, Driver, open_database
+from materializer.doctor import folders
+from materializer.doctor.limits import Limits
+from materializer.doctor.probe import Probe
+from materializer.doctor.probes import PROBES
+from materializer.doctor.report import DoctorReport, Outcome, ProbeResult
+from materializer.doctor.rights import judge_rights
+from materializer.doctor.running import failure, run_probes
+from materializer.doctor.scratch import Scratch
+from materializer.errors import DatabaseError, counted
+from materializer.metrics import Metrics
+from materializer.pipeline.context import Context
+from materializer.pipeline.reading import briefly
+from materializer.pipeline.tasks import background, hosted
+from materializer.planning.yql import Query
+from materializer.rebuild.owner import Rebuilder
+
+log = logging.getLogger("materializer.doctor")
+
+_SESSIONS = 32
+_USUAL_LIMITS = Limits()
+
+
+async def examine(
+    config: Config, driver: Driver | None = None, probes: Sequence[Probe] = PROBES, limits: Limits = _USUAL_LIMITS
+) -> DoctorReport:
+    # In a task of its own, where no cancellation of the caller can cut the removal short.
+    async with hosted(_examination(config, driver, probes, limits)) as report:
+        return report
+
+
+@contextlib.asynccontextmanager
+async def _examination(
+    config: Config, driver: Driver | None, probes: Sequence[Probe], limits: Limits
+) -> AsyncIterator[DoctorReport]:
+    # Sessions and metrics of its own, so that it takes nothing from an engine that runs in this process.
+    connection = None if driver else attrs.evolve(config.connection, pool_size=_SESSIONS)
+    async with open_database(connection, driver=driver) as db, background() as tasks:
+        version = await _version(db, limits)
+        rights = await judge_rights(Context(config, Metrics(None), db, tasks, Rebuilder), limits)
+        plain_context = Context(Config(definitions=""), Metrics(None), db, tasks, Rebuilder)
+        results = await _in_a_scratch_folder(plain_context, config, probes, limits)
+    yield DoctorReport(version, (*results, *rights))
+
+
+async def _version(db: Database, limits: Limits) -> str | None:
+    try:
+        [rows] = await db.read(Query("SELECT CAST(Version() AS Utf8) AS version;"), timeout=limits.wait_seconds)
+    except DatabaseError:
+        return None
+    return next((version for (version,) in rows.tuples()), None)
+
+
+async def _in_a_scratch_folder(
+    context: Context, config: Config, probes: Sequence[Probe], limits: Limits
+) -> list[ProbeResult]:
+    db = context.db
+    try:
+        listings = await folders.existing_folders(db, config.job.control_dir)
+    except DatabaseError as error:
+        return _without_a_folder(db.path(config.job.control_dir), error, probes)
+    # Never in a folder that is still to be made: it would stay ours, and `setup` may be filling it meanwhile.
+    parent = next(iter(listings), db.name)
+    scratch = Scratch(context, folders.new_folder(parent), config, limits)
+    may_exist = True
+    try:
+        try:
+            await scratch.change(lambda: db.make_folder(scratch.folder))
+        except DatabaseError as error:
+            may_exist = error.status != "UNAUTHORIZED"
+            results = _without_a_folder(parent, error, probes)
+        else:
+            results = [ProbeResult("scratch folder", Outcome.PASSED, f"Made {scratch.folder}")]
+            results += await run_probes(scratch, probes)
+            others = [path for listing in listings.values() for path in folders.scratch_folders(listing)]
+            results += [await _clear_up_after(scratch, others)] if others else []
+    finally:
+        with anyio.CancelScope(shield=True):
+            await scratch.close()
+            removal = [await _remove(scratch)] if may_exist else []
+    return results + removal
+
+
+def _without_a_folder(parent: str, error: DatabaseError, probes: Sequence[Probe]) -> list[ProbeResult]:
+    advice = "Run doctor again when that is mended."
+    if error.status == "UNAUTHORIZED":
+        advice = f"Grant this user ydb.granular.create_directory on {parent}, or run doctor as one who has it too."
+    seen = f"Cannot make a folder in {parent}: {error}"
+    return [
+        failure("scratch folder", seen, f"So nothing was tried on this server. {advice}"),
+        *(ProbeResult(probe.name, Outcome.SKIPPED, "There is no scratch folder") for probe in probes),
+    ]
+
+
+def _how_to_remove(limits: Limits) -> str:
+    minutes = counted(round(limits.abandoned_seconds / 60), "minute")
+    return f"A later run removes a scratch folder that is {minutes} old; `ydb scheme rmdir -r FOLDER` does so at once."
+
+
+async def _remove(scratch: Scratch) -> ProbeResult:
+    obstacle = await folders.remove(scratch.db, scratch.folder, scratch.limits)
+    if obstacle is None:
+        return ProbeResult("clean-up", Outcome.PASSED, "The scratch folder is gone")
+    seen = f"The scratch folder {scratch.folder} is left: {obstacle}"
+    result = failure("clean-up", seen, f"It holds nothing of yours. {_how_to_remove(scratch.limits)}")
+    log.warning("%s", result.detail)  # A run that was interrupted returns no report.
+    return result
+
+
+async def _clear_up_after(scratch: Scratch, others: Sequence[str]) -> ProbeResult:
+    """Removes the folders of runs that were killed."""
+    left = []
+    for other in others:
+        try:
+            if await folders.is_abandoned(scratch.db, other, scratch.folder, scratch.limits):
+                obstacle = await folders.remove(scratch.db, other, scratch.limits)
+            elif await briefly(lambda: scratch.db.describe_path(other)):  # noqa: B023
+                obstacle = "its run may still be going on"
+            else:
+                obstacle = None
+        except DatabaseError as error:
+            obstacle = str(error)
+        if obstacle:
+            left.append(f"{other} is left: {obstacle}.")
+    if left:
+        return ProbeResult("other runs", Outcome.WARNING, " ".join([*left, _how_to_remove(scratch.limits)]))
+    return ProbeResult("other runs", Outcome.PASSED, f"What they had left is gone: {', '.join(others)}")

@@ -1,0 +1,101 @@
+"""Where scratch folders are, and how they are removed."""
+
+import posixpath
+import re
+import secrets
+
+import anyio
+
+from materializer.database import Database, TransientError, retrying
+from materializer.database.scheme import PathKind
+from materializer.doctor.limits import Limits
+from materializer.errors import DatabaseError
+from materializer.pipeline.reading import briefly
+from materializer.pipeline.tasks import gather
+from materializer.planning.yql import quote
+
+_PREFIX = "ydbmv_doctor_"
+_NAME = re.compile(rf"{_PREFIX}[0-9a-f]{{16}}")
+
+
+def new_folder(parent: str) -> str:
+    return f"{parent}/{_PREFIX}{secrets.token_hex(8)}"
+
+
+def upwards(db: Database, name: str) -> list[str]:
+    """The path itself, and then each folder above it, as far as the database."""
+    paths = [db.path(name)]
+    while paths[-1].startswith(f"{db.name}/"):
+        paths.append(posixpath.dirname(paths[-1]))
+    return paths
+
+
+async def existing_folders(db: Database, name: str) -> dict[str, dict[str, PathKind]]:
+    """The listings of those of `upwards` that exist and that we may list, nearest first."""
+    listings = {}
+    for path in upwards(db, name):
+        try:
+            listing = await briefly(lambda: db.list_folder(path))  # noqa: B023
+        except DatabaseError as error:
+            if error.status != "UNAUTHORIZED":
+                raise
+        else:
+            if listing is not None:
+                listings[path] = listing
+    return listings
+
+
+def scratch_folders(listing: dict[str, PathKind]) -> list[str]:
+    return [
+        path for path, kind in listing.items() if kind is PathKind.FOLDER and _NAME.fullmatch(posixpath.basename(path))
+    ]
+
+
+async def is_abandoned(db: Database, other: str, ours: str, limits: Limits) -> bool:
+    """Both times are the server's, so that a wrong clock here cannot take a live run's folder away."""
+    old = await briefly(lambda: db.describe_path(other))
+    new = await briefly(lambda: db.describe_path(ours))
+    return bool(old and new and old.created_at and new.created_at - old.created_at > limits.abandoned_seconds)
+
+
+async def remove(db: Database, folder: str, limits: Limits) -> str | None:
+    """Removes a scratch folder with all that is in it. If some of it stays, this returns why."""
+    obstacle = f"the server did not remove it within {limits.removal_seconds:g} s"
+    with anyio.move_on_after(limits.removal_seconds):
+        while True:
+            try:
+                await retrying(lambda: _remove_once(db, folder, limits), seconds=limits.wait_seconds)
+                return None
+            except DatabaseError as error:
+                obstacle = str(error)
+                if error.status != "OVERLOADED":  # A quota of schema changes is worth a longer wait than an outage.
+                    break
+    return obstacle
+
+
+async def _remove_once(db: Database, folder: str, limits: Limits) -> None:
+    slots = anyio.Semaphore(limits.at_once)
+
+    async def drop(path: str, kind: PathKind) -> DatabaseError | None:
+        """One that fails does not keep the others."""
+        try:
+            async with slots:
+                if kind is PathKind.TABLE:
+                    await db.ddl(f"DROP TABLE {quote(path)};")
+                elif kind is PathKind.COORDINATION_NODE:
+                    await db.drop_coordination_node(path)
+        except DatabaseError as error:
+            return error
+        return None
+
+    listing = await db.list_folder(folder)
+    while listing:
+        errors = [error for error in await gather(drop(*each) for each in listing.items()) if error]
+        before = listing
+        listing = await db.list_folder(folder)
+        if listing == before:
+            passing = (error for error in errors if isinstance(error, TransientError))
+            foreign = DatabaseError(f"{next(iter(before))} is neither a table nor a coordination node")
+            raise next(passing, errors[0] if errors else foreign)
+    if listing is not None:
+        await db.remove_folder(folder)

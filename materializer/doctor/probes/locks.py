@@ -1,0 +1,44 @@
+"""The probe of the locks that give each handler one owner."""
+
+import anyio
+
+from materializer.database import LockBusy
+from materializer.doctor.probe import Failed, Probe, expect, waiting
+from materializer.doctor.scratch import Scratch
+from materializer.pipeline.tasks import task_group
+
+
+async def _locks(scratch: Scratch) -> str:
+    db, node, name = scratch.db, await scratch.coordination_node(), scratch.new_path("lock")
+    lease = scratch.context.settings.coordination_timeout
+    handed_over = anyio.Event()
+
+    async def stand_by() -> None:
+        async with db.lock(node, name, data="second", timeout=lease):
+            handed_over.set()
+            owner = await db.lock_owner(node, name)
+            expect(owner == "second", f"After the handover, the lock's owner is given as {owner!r}")
+
+    async with task_group() as group:
+        async with db.lock(node, name, data="first", timeout=lease):
+            try:
+                async with db.lock(node, name, data="intruder", timeout=lease, wait=False):
+                    raise Failed("Two sessions held one lock at once")
+            except LockBusy:
+                pass
+            group.start_soon(stand_by)
+            owner = await db.lock_owner(node, name)
+            expect(owner == "first" and not handed_over.is_set(), f"The lock's owner is given as {owner!r}")
+        with waiting(scratch, "The lock did not pass to the session that waited for it"):
+            await handed_over.wait()
+    return "A lock has one holder, names it, and passes to the one that waits"
+
+
+PROBES = (
+    Probe(
+        "locks",
+        _locks,
+        "No handler could start, two would keep displacing each other, or a standby would never take over."
+        " Check that this database offers coordination nodes.",
+    ),
+)

@@ -1,0 +1,166 @@
+"""Probes of the generated queries: each shape must compile, give the right rows, and be a look-up."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from materializer.database import Key
+from materializer.doctor.probe import Failed, Probe, expect, expect_rows
+from materializer.doctor.probes.shapes import SHAPES, SOURCES, Shape
+from materializer.doctor.scratch import Scratch
+from materializer.doctor.views import ScratchView, open_view
+from materializer.errors import DatabaseError
+from materializer.pipeline.givers import orphans
+from materializer.pipeline.reading import Read, fetch, numbered, page, project
+from materializer.planning.access import Pager
+from materializer.planning.query_plans import scanned_tables
+from materializer.planning.routes import Route
+from materializer.planning.schema import Table
+from materializer.planning.transactions import reconciling
+from materializer.planning.walks import Walk
+from materializer.planning.yql import Query, quote
+
+_PAGE = 2
+_SCANS = (
+    "The rows are right, but each batch of changes would read the whole table, which slows the application."
+    " Keep such views off large tables, and heed the table-scan warnings of `check`."
+)
+_TOO_MANY_ROWS = DatabaseError("as if the rows were too many", "TOO_LARGE")
+
+
+async def source_table(scratch: Scratch, name: str) -> Table:
+    async def create() -> Table:
+        body, rows = SOURCES[name]
+        table = await scratch.new_table(name, body)
+        await scratch.upsert(table, *rows)
+        return table
+
+    return await scratch.shared(("source", name), create)
+
+
+async def _misreading_of_plans(scratch: Scratch) -> str | None:
+    """How the engine misreads this server's plans, if it does."""
+
+    async def find_out() -> str | None:
+        orders = await source_table(scratch, "orders")
+        scan = Query(f"SELECT id FROM {quote(orders.path)} WHERE price = 1;")
+        if scanned_tables(await scratch.db.explain(scan)) != [orders.path]:
+            return "The plan of a query that reads a whole table does not show that in a form that the engine knows"
+        if scanned_tables(await scratch.db.explain(Query(f"SELECT price FROM {quote(orders.path)} WHERE id = 1;"))):
+            return "The plan of a query that reads one row by its key looks like that of a scan"
+        return None
+
+    return await scratch.shared("plans", find_out)
+
+
+async def _plans(scratch: Scratch) -> str:
+    if misreading := await _misreading_of_plans(scratch):
+        raise Failed(misreading)
+    return "EXPLAIN tells a scan from a look-up"
+
+
+async def _try_shape(shape: Shape, scratch: Scratch) -> str:
+    view = await _open(scratch, shape)
+    plan = view.plan
+    outputs = list(plan.parts[0].outputs)
+    stored = [column.name for column in plan.columns]
+    ownerships = [route.ownership for route in plan.routes]
+    expect(set(ownerships) == {shape.ownership}, f"The planner chose another plan: {ownerships[0].value}")
+
+    await scratch.db.write(plan.upsert, {"rows": project(shape.before, outputs, stored)})
+    for route in plan.routes:
+        await _reconcile(view, route, shape)
+    rows = project(await scratch.rows(plan.target), [column.name for column in plan.target.columns], outputs)
+    expect_rows("rows in the view", rows, shape.after)
+    leftovers = await orphans(view.reader, project(rows, outputs, plan.target.key))
+    expect_rows("keys that the query does not give", leftovers, shape.leftovers)
+    for walk in plan.walks:
+        if walk.alias in shape.changes:
+            await _follow(view, walk, *shape.changes[walk.alias])
+
+    if await _misreading_of_plans(scratch):
+        return "Right rows. Whether they were looked up is unknown, since the plans cannot be read"
+    await _expect_lookups(scratch, _hot_queries(view, shape))
+    return "Right rows, by look-ups"
+
+
+async def _open(scratch: Scratch, shape: Shape) -> ScratchView:
+    used = [name for name in SOURCES if f"{{{name}}}" in shape.query]
+    query = shape.query.format_map({name: f"`{(await source_table(scratch, name)).path}`" for name in used})
+    path = (await scratch.new_table("view", shape.table)).path if shape.table else scratch.new_path("view")
+    return await open_view(scratch, path, query, key=shape.key, options=shape.options, shared=shape.shared)
+
+
+async def _all_pages(read: Read, pager: Pager, values: dict[str, object]) -> list[Key]:
+    rows, cursor = await page(read, pager, None, _PAGE, values)
+    while cursor is not None:
+        more, cursor = await page(read, pager, cursor, _PAGE, values)
+        expect(set(more).isdisjoint(rows), "A page repeats a row of an earlier one")
+        rows += more
+    return rows
+
+
+async def _reconcile(view: ScratchView, route: Route, shape: Shape) -> None:
+    """As a scan does."""
+    units = [shape.deleted]
+    for member in route.members:
+        pager = Pager.of(member.part.main.table)
+        units += project(await _all_pages(view.reader.sources, pager, {}), pager.columns, member.claim.unit)
+    units = list(dict.fromkeys(units))
+    if not shape.sliced:
+        await view.writer.reconcile(route, units, view.fence, bulk=True)
+        return
+    for unit in units:
+        cursor = None
+        while True:
+            view.reader.batch_size(route).note_too_large(_PAGE, _TOO_MANY_ROWS)  # For the smallest slices.
+            cursor = await view.writer.reconcile_slice(route, unit, cursor, view.fence, unpark=False)
+            if cursor is None:
+                break
+
+
+async def _follow(view: ScratchView, walk: Walk, changed: Key, expected: Sequence[Key]) -> None:
+    """From a changed row to the main keys: at once, and by pages as for a row that very many others join."""
+    read, values = view.reader.sources, [changed]
+    for step in walk.steps:
+        paged = [row for value in values for row in await _all_pages(read, step.pager, numbered("value", value))]
+        values = list(dict.fromkeys((await fetch(read, step.query, values)).tuples(step.output_positions)))
+        expect_rows(f"pages of {step.alias}", project(paged, step.pager.columns, step.outputs), values)
+    expect_rows(f"main keys for a change in {walk.alias}", values, expected)
+    if walk.current:
+        await read(walk.current.query.plain, {"keys": []})
+
+
+def _hot_queries(view: ScratchView, shape: Shape) -> Iterable[Query]:
+    """Those that run for live changes. A page reads a range on purpose."""
+    queries = [statement.query for statement in view.plan.statements() if statement.hot]
+    queries += [each for each in view.queries.values() if "keys" in each.parameters and "limit" not in each.parameters]
+    for route in view.plan.routes if shape.shared else ():
+        no_nulls = (False,) * len(route.unit)
+        queries.append(reconciling(view.plan, route, no_nulls, (no_nulls,)))
+    return {query.text: query for query in queries}.values()
+
+
+async def _expect_lookups(scratch: Scratch, queries: Iterable[Query]) -> None:
+    for query in queries:
+        if scanned := scanned_tables(await scratch.db.explain(query)):
+            seen = f"By the server's plan, {', '.join(scanned)} is scanned in: {query.body}"
+            raise Failed(seen.replace(f"{scratch.folder}/", ""), _SCANS)
+
+
+def _meaning(shape: Shape) -> str:
+    if shape.shared:
+        return "Shared mode would stop, or write wrong rows. Leave job.shared off."
+    return (
+        "A view of this shape would be refused, or get wrong rows."
+        " Avoid the shape, and report this output to the materializer's maintainers."
+    )
+
+
+PROBES = (
+    Probe(
+        "query plans",
+        _plans,
+        "`check` cannot tell when a view's query scans a table. Read the plans of `materializer sql` yourself.",
+    ),
+    *(Probe(shape.name, functools.partial(_try_shape, shape), _meaning(shape)) for shape in SHAPES),
+)

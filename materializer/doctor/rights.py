@@ -1,0 +1,163 @@
+"""Whether this user may run each command, by the permissions that the server lists on the real paths. It only reads."""
+
+import collections
+import functools
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+
+import anyio
+import attrs
+
+from materializer.database import Database
+from materializer.database.scheme import PathEntry, User
+from materializer.doctor.folders import upwards
+from materializer.doctor.limits import Limits
+from materializer.doctor.permissions import ALL_RIGHTS, CREATED_BY_SETUP, NEEDS, NO_RIGHTS, Right, Role, granted, held
+from materializer.doctor.report import Outcome, ProbeResult
+from materializer.doctor.running import failure
+from materializer.doctor.scratch import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
+from materializer.errors import DatabaseError, MaterializerError, counted
+from materializer.language.syntax import Definitions
+from materializer.pipeline.context import Context
+from materializer.pipeline.reading import briefly
+from materializer.pipeline.tasks import chunks, gather
+
+_PATHS_NAMED = 4
+
+
+@attrs.frozen
+class _Place:
+    """A path that the engine uses, in the main database or a destination."""
+
+    role: Role
+    name: str
+    destination: str | None = None
+
+
+@attrs.frozen
+class _Standing:
+    """What the user may do at a place. If its path is missing, `path` is the nearest folder, where one would grant.
+
+    `rights` is None if the server evidently does not go by its list, as for an administrator.
+    """
+
+    role: Role
+    path: str
+    rights: Right | None
+    cannot_be_created: bool = False
+
+
+async def judge_rights(context: Context, limits: Limits) -> list[ProbeResult]:
+    """One result for each command."""
+    results = []
+    with anyio.move_on_after(limits.probe_seconds):
+        definitions = None
+        try:
+            if context.config.has_definitions:
+                definitions = await context.definitions(needed=None)
+        except MaterializerError as error:
+            meaning = "So the rights on their sources and views were not judged. `materializer check` tells more."
+            results.append(failure("rights: definitions", f"They cannot be read: {error}", meaning))
+        try:
+            return results + await _judge(context, definitions, limits)
+        except MaterializerError as error:
+            return [*results, _not_judged(str(error))]
+    return [*results, _not_judged(f"Timed out after {limits.probe_seconds:g} s")]
+
+
+def _not_judged(why: str) -> ProbeResult:
+    return failure("rights", why, "So this user's rights are unknown. Run doctor again when that is mended.")
+
+
+async def _judge(context: Context, definitions: Definitions | None, limits: Limits) -> list[ProbeResult]:
+    places = list(dict.fromkeys(_places(context, definitions)))
+    databases = {place.destination: await context.database(place.destination) for place in places}
+    users = {destination: await briefly(db.current_user) for destination, db in databases.items()}
+    standings: list[_Standing] = []
+    for some in chunks(places, limits.at_once):
+        standings += await gather(_standing(databases[p.destination], users[p.destination], p) for p in some)
+    who = f"The user {user.name}" if (user := users[None]) else "A client without a token"
+    note = "" if definitions else ". Sources and views are judged only if there are definitions"
+    return [_verdict(command, needs, standings, who, note) for command, needs in NEEDS.items()]
+
+
+def _places(context: Context, definitions: Definitions | None) -> Iterator[_Place]:
+    settings, cluster = context.settings, context.config.cluster
+    yield _Place(Role.COORDINATION_NODE, settings.coordination_path)
+    for name in (*(f"{settings.control_dir}/{each}" for each in CONTROL_TABLES), settings.scan_table):
+        yield _Place(Role.CONTROL_TABLE, name)
+    yield _Place(Role.CONTROL_TABLE, settings.dict_hist_table)
+    for name in (cluster.jobs_table, cluster.scans_table, cluster.runners_table, cluster.runner_jobs_table):
+        yield _Place(Role.JOB_TABLE, name)
+    yield _Place(Role.JOB_TABLE, cluster.commands_table)
+    if context.config.definitions_table:
+        yield _Place(Role.DEFINITIONS_TABLE, context.config.definitions_table)
+    for view in definitions.views.values() if definitions else ():
+        yield _Place(Role.VIEW, view.name, view.destination)
+        yield _Place(Role.VIEW_FOLDER, posixpath.dirname(view.name), view.destination)
+        yield from (_Place(Role.SOURCE, source.table) for part in view.parts for source in part.sources)
+        for name in CONTROL_TABLES_BESIDE_VIEWS if view.destination else ():
+            yield _Place(Role.CONTROL_TABLE, f"{settings.control_dir}/{name}", view.destination)
+
+
+async def _standing(db: Database, user: User | None, place: _Place) -> _Standing:
+    paths = upwards(db, place.name or db.name)
+    if user is None:
+        return _Standing(place.role, paths[0], ALL_RIGHTS)
+    for path in paths:
+        try:
+            entry = await briefly(functools.partial(db.describe_path, path))
+        except DatabaseError as error:
+            if error.status != "UNAUTHORIZED":
+                raise
+            return _Standing(place.role, path, NO_RIGHTS)
+        if entry:
+            return _standing_by(user, entry, place.role, path, exists=path == paths[0])
+    return _Standing(place.role, paths[-1], NO_RIGHTS)
+
+
+def _standing_by(user: User, entry: PathEntry, role: Role, path: str, *, exists: bool) -> _Standing:
+    rights = held(user, entry)
+    if Right.DESCRIBE_SCHEMA not in rights:  # And yet it was described.
+        return _Standing(role, path, None)
+    if exists:
+        return _Standing(role, path, rights)
+    if Right.CREATE_TABLE in rights:  # Who creates a path owns it.
+        return _Standing(role, path, ALL_RIGHTS)
+    return _Standing(role, path, granted(user, entry), cannot_be_created=role in CREATED_BY_SETUP)
+
+
+def _verdict(
+    command: str, needs: Mapping[Role, Right], standings: Sequence[_Standing], who: str, note: str
+) -> ProbeResult:
+    name = f"rights: {command}"
+    concerned = [each for each in standings if each.role in needs or (command == "setup" and each.cannot_be_created)]
+    if not concerned:
+        return ProbeResult(name, Outcome.SKIPPED, "It needs rights only on views, and there are no definitions")
+    lacking: dict[str, Right] = collections.defaultdict(lambda: NO_RIGHTS)
+    for each in concerned:
+        needed = needs.get(each.role, NO_RIGHTS)
+        if command == "setup" and each.cannot_be_created:
+            needed = Right.CREATE_TABLE
+        if each.rights is not None and needed not in each.rights:
+            lacking[each.path] |= needed & ~each.rights
+    if lacking:
+        meaning = "The server will refuse this. Have the rights granted, or leave it to another user."
+        return failure(name, f"{who} lacks {_listed(lacking)}", meaning)
+    if unlisted := next((each.path for each in concerned if each.rights is None), None):
+        reason = f"{who} can see {unlisted} with no listed right, as an administrator can, so the list tells nothing"
+        return ProbeResult(name, Outcome.SKIPPED, reason)
+    return ProbeResult(name, Outcome.PASSED, f"{who} has them{note}")
+
+
+def _listed(lacking: Mapping[str, Right]) -> str:
+    paths_by_rights = collections.defaultdict(list)
+    for path, rights in lacking.items():
+        paths_by_rights[rights].append(path)
+    clauses = []
+    for rights, paths in paths_by_rights.items():
+        named = ", ".join(paths[:_PATHS_NAMED])
+        if others := len(paths[_PATHS_NAMED:]):
+            named += f" and {counted(others, 'other path')}"
+        clauses.append(f"{', '.join(right.permission for right in rights)} on {named}")
+    return "; ".join(clauses)

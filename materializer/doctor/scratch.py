@@ -1,0 +1,128 @@
+"""The scratch folder as the probes see it: a place for their tables, and an engine context that is confined to it."""
+
+import asyncio
+import functools
+import itertools
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, TypeVar, cast
+
+import attrs
+
+from materializer.config import Config
+from materializer.database import Backoff, Key, TransientError
+from materializer.database.tasks import finish
+from materializer.doctor.limits import Limits
+from materializer.pipeline.context import Context
+from materializer.pipeline.control import _BESIDE_VIEWS, _IN_MAIN_DATABASE, missing_control_tables
+from materializer.planning.schema import Table
+from materializer.planning.yql import Query, quote
+
+T = TypeVar("T")
+
+CONTROL_TABLES_BESIDE_VIEWS = tuple(_BESIDE_VIEWS)
+CONTROL_TABLES = (*_BESIDE_VIEWS, *_IN_MAIN_DATABASE)
+
+
+class Scratch:
+    """Every change of the schema must go through `change` or `ddl`, so that none can land after the removal.
+
+    `config` is the user's. `context` has default settings, and its control tables and node are in the folder.
+    """
+
+    def __init__(self, context: Context, folder: str, config: Config, limits: Limits) -> None:
+        settings = attrs.evolve(
+            context.settings,
+            control_dir=folder,
+            coordination_path=f"{folder}/coordination",
+            scan_table=f"{folder}/scans_state",
+            dict_hist_table=f"{folder}/dict_hist",
+        )
+        self.context = context.with_settings(settings)
+        self.db = context.db
+        self.folder = folder
+        self.config = config
+        self.limits = limits
+        self._numbers = itertools.count(1)
+        self._changes: list[asyncio.Task[None]] = []
+        self._shared: dict[Hashable, asyncio.Task[Any]] = {}
+        self._closing = False
+
+    def new_path(self, stem: str) -> str:
+        """A path that no probe, and no earlier attempt of this one, has used."""
+        return f"{self.folder}/{stem}_{next(self._numbers)}"
+
+    async def change(self, call: Callable[[], Awaitable[None]]) -> None:
+        """Changes the schema. The call goes on if its probe is cancelled, as it would on the server."""
+        self._changes.append(task := asyncio.create_task(self._when_the_server_is_free(call)))
+        await asyncio.shield(task)
+
+    async def _when_the_server_is_free(self, call: Callable[[], Awaitable[None]]) -> None:
+        loop, backoff = asyncio.get_running_loop(), Backoff()
+        deadline = loop.time() + self.limits.wait_seconds
+        while not self._closing:
+            try:
+                return await call()
+            except TransientError as error:
+                if error.outcome_unknown or loop.time() >= deadline:
+                    raise
+                await backoff.wait(error)
+        return None
+
+    async def ddl(self, *statements: str) -> None:
+        for statement in statements:
+            await self.change(functools.partial(self.db.ddl, statement))
+
+    async def shared(self, key: Hashable, prepare: Callable[[], Awaitable[T]]) -> T:
+        """What several probes need is prepared once, and outlives the one that asked first. A failure is not kept."""
+
+        async def prepared() -> T:
+            return await prepare()
+
+        task = self._shared.get(key)
+        if task is None or (task.done() and task.exception()):
+            task = self._shared[key] = asyncio.create_task(prepared())
+        return cast(T, await asyncio.shield(task))
+
+    async def control_tables(self, *names: str) -> None:
+        """Creates these control tables by the engine's own DDL. A probe asks only for those that it needs."""
+
+        async def create(name: str) -> None:
+            table = self.context.control_table(self.db, name)
+            await self.ddl(*(each for each in await missing_control_tables(self.context, self.db) if table in each))
+
+        for name in names:
+            await self.shared(name, functools.partial(create, name))
+
+    async def coordination_node(self) -> str:
+        path = self.context.settings.coordination_path
+        await self.shared(path, lambda: self.change(lambda: self.db.ensure_coordination_node(path)))
+        return path
+
+    async def new_table(self, stem: str, body: str) -> Table:
+        """`body` is what stands between the brackets of CREATE TABLE."""
+        path = self.new_path(stem)
+        await self.ddl(f"CREATE TABLE {quote(path)} ({body});")
+        return await self.described(path)
+
+    async def described(self, path: str) -> Table:
+        if (table := await self.db.describe_table(path)) is None:
+            raise TransientError(f"SCHEME_ERROR: the new table {path} cannot be described", "SCHEME_ERROR")
+        return table
+
+    async def upsert(self, table: Table, *rows: Key) -> None:
+        await self.db.write(upsert_into(table), {"rows": rows})
+
+    async def rows(self, table: Table) -> list[Key]:
+        names = ", ".join(quote(column.name) for column in table.columns)
+        [rows] = await self.db.read(Query(f"SELECT {names} FROM {quote(table.path)};"))
+        return rows.tuples()
+
+    async def close(self) -> None:
+        """Returns once nothing of ours is changing the folder any more."""
+        self._closing = True
+        await finish(*self._shared.values())
+        await finish(*self._changes, grace=self.limits.wait_seconds)
+
+
+def upsert_into(table: Table) -> Query:
+    return Query(f"UPSERT INTO {quote(table.path)} SELECT * FROM AS_TABLE($rows);", {"rows": table.columns})

@@ -1,0 +1,93 @@
+"""Views in the scratch folder, which the engine's own planner plans and its own writer writes."""
+
+from collections.abc import Mapping, Sequence
+
+import anyio.to_thread
+import attrs
+
+from materializer.config import ViewSettings
+from materializer.database import Key, Rows
+from materializer.doctor.probe import Failed
+from materializer.doctor.scratch import Scratch
+from materializer.language import parse
+from materializer.language.syntax import Definitions
+from materializer.pipeline.fences import Fence, take_over
+from materializer.pipeline.health import Health
+from materializer.pipeline.inspection import Inspection, inspect
+from materializer.pipeline.operations.provision import planned_steps
+from materializer.pipeline.parking import ParkedTable, Parking
+from materializer.pipeline.shared.generation import Generation, take_handler
+from materializer.pipeline.shared.writer import SharedWriter
+from materializer.pipeline.survey import ViewReader
+from materializer.pipeline.writer import Writer
+from materializer.planning.plan import ViewPlan
+from materializer.planning.proposal import propose_table
+from materializer.planning.yql import Query
+
+
+@attrs.frozen
+class ScratchView:
+    """A view whose table exists. `queries` collects those that its reader has sent, by their text."""
+
+    plan: ViewPlan
+    reader: ViewReader
+    writer: Writer
+    fence: Fence
+    queries: Mapping[str, Query]
+
+
+async def parsed(script: str) -> Definitions:
+    # In a thread: the first parse builds the grammar's tables, which would stall the host's loop.
+    return await anyio.to_thread.run_sync(parse, script, "<doctor>")
+
+
+async def set_up(scratch: Scratch, definitions: Definitions, key: Sequence[str] = ()) -> Inspection:
+    """Runs the DDL that `setup` would, for definitions with one view. `key` is that of its table, if it has none."""
+    [path] = definitions.views
+    settings = ViewSettings(key=tuple(key))
+    done: list[str] = []
+    while True:
+        found = await inspect(scratch.context, definitions, design=lambda parts: propose_table(path, parts, settings))
+        statements = [statement for _, statement in planned_steps(found)]
+        if not statements:
+            return found
+        if statements[0] in done:
+            raise Failed(f"The server took a statement, and describes nothing of it: {statements[0]}")
+        await scratch.ddl(*statements)
+        done += statements
+
+
+async def open_view(
+    scratch: Scratch, path: str, query: str, *, key: Sequence[str] = (), options: str = "", shared: bool = False
+) -> ScratchView:
+    context, db = scratch.context, scratch.db
+    definitions = await parsed(f"CREATE ASYNC MATERIALIZED VIEW `{path}` {options} AS {query};")
+    plan = (await set_up(scratch, definitions, key)).plans[path]
+    await scratch.control_tables("fences", "parked")
+    queries: dict[str, Query] = {}
+
+    async def read(query: Query, values: Mapping[str, object]) -> list[Rows]:
+        queries[query.text] = query
+        return await db.read(query, values)
+
+    reader = ViewReader(plan, db, read, read, read)
+    parking = Parking(ParkedTable(context, db, path), plan.routes)
+    writer = (SharedWriter if shared else Writer)(context, Health(path, context.metrics), reader, parking)
+    fence = await new_generation(scratch, path) if shared else await new_fence(scratch, path)
+    return ScratchView(plan, reader, writer, fence, queries)
+
+
+async def new_fence(scratch: Scratch, subject: str) -> Fence:
+    """Takes the subject over from any earlier fence."""
+    await scratch.control_tables("fences")
+    return (await take_over(scratch.context, scratch.db, subject, [0]))[0]
+
+
+async def new_generation(scratch: Scratch, handler: str) -> Generation:
+    await scratch.control_tables("fences")
+    return await Generation.begin(scratch.context, handler, await take_handler(scratch.context, handler))
+
+
+async def reconcile(view: ScratchView, units: Sequence[Key]) -> None:
+    for route in view.plan.routes:
+        await view.writer.reconcile(route, units, view.fence)

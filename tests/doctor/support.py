@@ -1,0 +1,32 @@
+"""Running chosen probes, and looking at what a run leaves."""
+
+import re
+
+from materializer.doctor import examine
+from materializer.doctor.limits import Limits
+from materializer.doctor.probes import PROBES
+from materializer.localdb.namespace import Kind
+from materializer.localdb.yql.runner import Runner
+
+BY_NAME = {probe.name: probe for probe in PROBES}
+
+
+async def results(config, *probes, **limits):
+    """By name, those of a run with only these probes, which are given as they are or by name."""
+    chosen = [BY_NAME[probe] if isinstance(probe, str) else probe for probe in probes]
+    report = await examine(config, probes=chosen, limits=Limits(**limits))
+    return {probe.name: probe for probe in report.probes}
+
+
+def paths(server):
+    return sorted(entry.path for kind in Kind for entry in server.state.namespace.entries(kind))
+
+
+def rewrite_queries(monkeypatch, pattern, replacement):
+    """Makes the server run something else than it was sent."""
+    prepare = Runner.prepare
+
+    def rewritten(self, text, parameters):
+        return prepare(self, re.sub(pattern, replacement, text, flags=re.DOTALL), parameters)
+
+    monkeypatch.setattr(Runner, "prepare", rewritten)
