@@ -144,7 +144,7 @@ class Builder:
     async def _verify(self) -> None:
         journal, shadow, saved_at = self._journal, self.shadow, time.monotonic()
         if self._order.checks_collisions and not journal.rebuild.tally.read:
-            await safeguards.check_collisions(shadow.reader)
+            await safeguards.check_collisions(journal.view.name, shadow.reader)
 
         async def save(tally: Tally) -> None:
             nonlocal saved_at
@@ -174,7 +174,7 @@ class Builder:
         await safeguards.check_nothing_is_lost(self._db, live.table, live.layout, running, plan.view)
         await safeguards.check_dependents(context, self._definitions, running, live.table, plan.target)
         if self._order.checks_collisions:
-            await safeguards.check_collisions(self.shadow.reader)
+            await safeguards.check_collisions(journal.view.name, self.shadow.reader)
 
     async def _get_ready_to_swap(self) -> None:
         """All that is slow happens here, while both tables are still maintained. After a wait, it begins again."""

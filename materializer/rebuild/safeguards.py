@@ -118,7 +118,7 @@ def _has_unique_keys(plan: ViewPlan) -> bool:
     )
 
 
-async def check_collisions(reader: ViewReader) -> None:
+async def check_collisions(name: str, reader: ViewReader) -> None:
     plan = reader.plan
     if _has_unique_keys(plan):
         return
@@ -126,12 +126,12 @@ async def check_collisions(reader: ViewReader) -> None:
         key = ", ".join(plan.target.key)
         examples = ", ".join(key_text(shown(plan.target.key_columns, each)) for each in keys)
         raise ConfigError(
-            f"several rows collide under the key ({key}), for example at {examples}{_advice_on_key(plan)}"
+            f"several rows collide under the key ({key}), for example at {examples}{_advice_on_key(name, plan)}"
         )
 
 
-def _advice_on_key(plan: ViewPlan) -> str:
+def _advice_on_key(name: str, plan: ViewPlan) -> str:
     derived = propose_table(plan.target.path, plan.parts, ViewSettings()).key
     if set(derived) <= set(plan.target.key):
         return ""
-    return f". Rebuild with the setting view.{plan.name}.key = {', '.join(derived)}"
+    return f". Rebuild with the setting view.{name}.key = {', '.join(derived)}"
