@@ -15,10 +15,10 @@ from materializer.doctor.limits import Limits
 from materializer.doctor.permissions import ALL_RIGHTS, CREATED_BY_SETUP, NEEDS, NO_RIGHTS, Right, Role, granted, held
 from materializer.doctor.report import Outcome, ProbeResult
 from materializer.doctor.running import failure
-from materializer.doctor.scratch import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
 from materializer.errors import DatabaseError, MaterializerError, counted
 from materializer.language.syntax import Definitions
 from materializer.pipeline.context import Context
+from materializer.pipeline.control import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
 from materializer.pipeline.reading import briefly
 from materializer.pipeline.tasks import chunks, gather
 

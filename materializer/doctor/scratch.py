@@ -13,14 +13,11 @@ from materializer.database import Backoff, Key, TransientError
 from materializer.database.tasks import finish
 from materializer.doctor.limits import Limits
 from materializer.pipeline.context import Context
-from materializer.pipeline.control import _BESIDE_VIEWS, _IN_MAIN_DATABASE, missing_control_tables
+from materializer.pipeline.control import missing_control_tables
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query, quote
 
 T = TypeVar("T")
-
-CONTROL_TABLES_BESIDE_VIEWS = tuple(_BESIDE_VIEWS)
-CONTROL_TABLES = (*_BESIDE_VIEWS, *_IN_MAIN_DATABASE)
 
 
 class Scratch:

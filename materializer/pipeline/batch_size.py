@@ -12,14 +12,17 @@ class BatchSize:
 
     def __init__(self) -> None:
         self._bytes_per_key = 1.0
+        self._is_measured = False
 
     def within(self, most: int) -> int:
         return max(1, min(most, int(_TARGET_BYTES / self._bytes_per_key)))
 
     def is_wide(self, keys: int) -> bool:
-        return keys * self._bytes_per_key > _WIDE_BYTES
+        """Until one has been measured any batch may be, and at a start all lanes take their first together."""
+        return not self._is_measured or keys * self._bytes_per_key > _WIDE_BYTES
 
     def note(self, keys: int, rows: Rows) -> None:
+        self._is_measured = True
         self._bytes_per_key = max(1.0, rows.byte_size() / max(keys, 1), self._bytes_per_key * 0.8)
 
     def note_too_large(self, keys: int, error: DatabaseError) -> None:

@@ -26,7 +26,7 @@ from materializer.planning.yql import quote
 if TYPE_CHECKING:
     from materializer.pipeline.extension import Extend
 
-_WIDE_BATCHES_AT_ONCE = 3
+_WIDE_BATCHES_AT_ONCE = 2
 """Of all the lanes of a process, so many may hold megabytes of rows at a time."""
 
 

@@ -37,6 +37,8 @@ _IN_MAIN_DATABASE = {
     " PRIMARY KEY (handler, id)",
     "markers": "id Text NOT NULL, PRIMARY KEY (id)",
 }
+CONTROL_TABLES_BESIDE_VIEWS = tuple(_BESIDE_VIEWS)
+CONTROL_TABLES = (*_BESIDE_VIEWS, *_IN_MAIN_DATABASE)
 _SCANS_STATE = (
     "job_name Text NOT NULL, table_name Text NOT NULL, updated_at Timestamp, key_position JsonDocument,"
     " PRIMARY KEY (job_name, table_name)"

@@ -2,11 +2,11 @@
 
 from materializer.database import TransientError
 from materializer.doctor.probe import DO_NOT_RELY, Failed, Probe, Skipped, expect, expect_rows, is_lacking
-from materializer.doctor.scratch import CONTROL_TABLES, Scratch, upsert_into
+from materializer.doctor.scratch import Scratch, upsert_into
 from materializer.doctor.views import new_fence, new_generation
 from materializer.errors import DatabaseError
 from materializer.pipeline.blocking import is_unique_conflict
-from materializer.pipeline.control import missing_control_tables
+from materializer.pipeline.control import CONTROL_TABLES, missing_control_tables
 from materializer.pipeline.fences import Fenced
 from materializer.planning.access import lookup
 from materializer.planning.unique_indexes import plan_unique_indexes
