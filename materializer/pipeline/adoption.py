@@ -11,9 +11,11 @@ from materializer.database import Database
 from materializer.pipeline.choice import Choice, outranks_wanted, stored_form
 from materializer.pipeline.context import Context
 from materializer.pipeline.records import Record, Scans, StoredDefinition, ViewRow
+from materializer.pipeline.stored_scripts import parse_stored
 from materializer.planning.access import Pager
 from materializer.planning.handler_checks import tables_read
 from materializer.planning.ownership import Ownership
+from materializer.planning.partners import redefined_outputs
 from materializer.planning.plan import ViewPlan
 from materializer.planning.proposal import propose_columns, propose_table
 
@@ -94,6 +96,19 @@ def _derived_not_null(plan: ViewPlan, old: Record | None, definition: StoredDefi
         and (old.replaced or old.definition.fingerprint != definition.fingerprint)
     )
     return tuple(column.name for column in proposal.columns if has_history or not column.type.optional)
+
+
+async def redefined(row: ViewRow, record: Record, plan: ViewPlan) -> frozenset[str]:
+    """The columns that may still hold what an earlier definition gave."""
+    earlier = [row.record.definition] if row.record else []
+    if not row.verified:
+        earlier += record.replaced
+    names: frozenset[str] = frozenset()
+    for definition in earlier:
+        if definition.fingerprint != record.definition.fingerprint:
+            [view] = (await parse_stored(definition.text)).views.values()
+            names |= redefined_outputs(view, plan.view)
+    return names
 
 
 def settles_wanted(row: ViewRow, definition: StoredDefinition, file_time: float) -> bool:

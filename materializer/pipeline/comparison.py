@@ -11,11 +11,11 @@ import attrs
 from materializer.database import Key, Rows
 from materializer.errors import DatabaseError
 from materializer.pipeline.givers import find_units
+from materializer.pipeline.kept_values import kept_columns, lost_partners
 from materializer.pipeline.reading import briefly, fetch_in_parts, may_be_a_rows_fault
 from materializer.pipeline.survey import (
     TooManyRows,
     ViewReader,
-    lost_partners,
     smaller_batches,
     survey,
     survey_slice,
@@ -112,15 +112,16 @@ class Comparer:
     def _allowing_for_deletes(self, sighting: Sighting, lost: LostPartners | None) -> Sighting:
         """With SKIP_DELETES, a row that is no longer given is right, and so are the values of a lost partner."""
         stored = sighting.stored
-        if not sighting.given or (lost and stored is None and lost.may_be_absent):
+        if not sighting.given or (lost and stored is None and (lost.filtered or lost.is_stand_in)):
             return Sighting(None, frozenset())
         if lost is None or stored is None:
             return sighting
-        is_kept = [column.name in lost.columns for column in self.columns]
-        merged = (
-            tuple(old if kept else new for kept, old, new in zip(is_kept, stored, row, strict=True))
-            for row in sighting.given
-        )
+        names = [column.name for column in self.columns]
+        old, merged = dict(zip(names, stored, strict=True)), []
+        for row in sighting.given:
+            new = dict(zip(names, row, strict=True))
+            kept = kept_columns(lost, old, new)
+            merged.append(tuple((old if name in kept else new)[name] for name in names))
         return Sighting(stored, frozenset(merged))
 
     async def of_units(

@@ -1,12 +1,13 @@
 """From view keys back to the units that may give them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from materializer.database import Key, Rows
 from materializer.pipeline.given_keys import GivenKeys
 from materializer.pipeline.reading import fetch, fetch_sparing
 from materializer.pipeline.survey import ViewReader
 from materializer.pipeline.tasks import chunks
+from materializer.planning.access import KeyedQuery
 from materializer.planning.routes import Route
 
 _UNITS_PER_QUERY = 1000
@@ -64,12 +65,22 @@ async def orphans(view: ViewReader, keys: Sequence[Key]) -> list[Key]:
 
 
 async def rows_giving(
-    view: ViewReader, routes: Sequence[Route], keys: Sequence[Key], *, trust_holders: bool = False
+    view: ViewReader,
+    routes: Sequence[Route],
+    keys: Sequence[Key],
+    *,
+    trust_holders: bool = False,
+    queries: Mapping[Route, KeyedQuery] | None = None,
 ) -> Rows:
-    """The rows with these keys that the routes give. For several keys, it may raise ResultTooLarge."""
+    """The rows with these keys that the routes give. For several keys, it may raise ResultTooLarge.
+
+    `queries` may ask for fewer columns than all, with the key first.
+    """
     wanted, found = set(keys), []
     for route in routes:
         units = await find_units(view, route, keys, trust_holders=trust_holders)
-        rows = await fetch(view.sources, route.all_rows, list(units), bounded=len(units) > 1)
+        rows = await fetch(
+            view.sources, queries[route] if queries else route.all_rows, list(units), bounded=len(units) > 1
+        )
         found.append(rows.take(at for at, key in enumerate(view.keys_of(rows)) if key in wanted))
     return Rows.concat(found)

@@ -241,8 +241,6 @@ class RunningHandler:
             self._context, self._health, walks[0][1].table, path, self.views.values(), self.fan_outs
         )
         for walker in resolver.walkers:
-            # One of these rows may have been deleted, which must not cost a view with SKIP_DELETES its values.
-            bulk = walker.view.plan.keeps_rows and not walker.walk.is_main
-            await walker.follow_keys([key for key in keys if walker.may_join(key)], ticket, bulk=bulk)
+            await walker.follow_keys(await walker.hinting(keys), ticket)
         await ticket.finish()
         return True

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import enum
 import functools
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -27,12 +28,22 @@ _LIVE_TURNS = 3
 """How many batches of live changes may pass before a scan's."""
 
 
+class Cause(enum.Enum):
+    """Why units are reconciled. Live changes go first."""
+
+    LIVE = enum.auto()
+    BULK = enum.auto()
+    """Many changes at once, or a retry."""
+    CHECK = enum.auto()
+    """No change is known, as in a scan or a repair."""
+
+
 class Lane:
     def __init__(self, lanes: "Lanes", fence: Fence) -> None:
         self.fence = fence
         self.turn = anyio.Lock(fast_acquire=True)
         self.changed = Signal()
-        self.queues = {(route, bulk): KeyQueue() for bulk in (False, True) for route in lanes.plan.routes}
+        self.queues = {(route, cause): KeyQueue() for cause in Cause for route in lanes.plan.routes}
         self._lanes = lanes
         self._health = lanes.health
         self._writer = lanes.writer
@@ -47,22 +58,23 @@ class Lane:
         while True:
             await self.changed.until(lambda: any(self.queues.values()))
             async with self.turn:
-                route, bulk = self._next_queue()
-                queue = self.queues[route, bulk]
+                route, cause = self._next_queue()
+                queue = self.queues[route, cause]
                 units = queue.take(self._writer.batch_size(route, self._size))
                 self.changed.notify()
-                await self._reconcile(route, units, bulk)
+                await self._reconcile(route, units, cause)
             queue.finish_taken()
             self.changed.notify()
 
-    def _next_queue(self) -> tuple[Route, bool]:
-        bulk_is_due = self._live_turns >= _LIVE_TURNS
-        route, bulk = min((key for key, queue in self.queues.items() if queue), key=lambda key: key[1] != bulk_is_due)
-        self._live_turns = 0 if bulk else self._live_turns + 1
-        self.queues[route, bulk] = self.queues.pop((route, bulk))  # To the back, so that routes take turns.
-        return route, bulk
+    def _next_queue(self) -> tuple[Route, Cause]:
+        live_is_due = self._live_turns < _LIVE_TURNS
+        waiting = (key for key, queue in self.queues.items() if queue)
+        route, cause = min(waiting, key=lambda key: (key[1] is Cause.LIVE) != live_is_due)
+        self._live_turns = self._live_turns + 1 if cause is Cause.LIVE else 0
+        self.queues[route, cause] = self.queues.pop((route, cause))  # To the back, so that routes take turns.
+        return route, cause
 
-    async def _reconcile(self, route: Route, units: Sequence[Key], bulk: bool) -> None:
+    async def _reconcile(self, route: Route, units: Sequence[Key], cause: Cause) -> None:
         """Returns once each unit is written, parked, or left to an errand that holds the queue's tickets."""
         pending = collections.deque([units])
         suspects: set[Key] = set()
@@ -72,7 +84,7 @@ class Lane:
             while pending:
                 some = pending.popleft()
                 try:
-                    await self._writer.reconcile(route, some, self.fence, bulk=bulk)
+                    await self._writer.reconcile(route, some, self.fence, sparing=cause is Cause.CHECK)
                 except TransientError as error:
                     # One conflict is bad luck. After a second, fewer keys have a better chance.
                     split = error.status in TIME_OUTS or (error.status == "ABORTED" and some is aborted)
@@ -84,8 +96,10 @@ class Lane:
                 except TooManyRows as many:
                     large = some[0] if len(some) == 1 else many.unit
                     if large is not None and large in some:
-                        job = functools.partial(self._reconcile_in_slices, route, large, bulk)
-                        self._lanes.errands.add((route, large), route.main_table, job, self.queues[route, bulk].tickets)
+                        job = functools.partial(self._reconcile_in_slices, route, large, cause)
+                        self._lanes.errands.add(
+                            (route, large), route.main_table, job, self.queues[route, cause].tickets
+                        )
                         pending.extend(chunks([unit for unit in some if unit != large], len(some)))
                     else:
                         too_big = True
@@ -107,7 +121,7 @@ class Lane:
         else:
             self._size = min(self._lanes.batch_size, self._size + self._size // 8 + 1)
 
-    async def _reconcile_in_slices(self, route: Route, unit: Key, bulk: bool) -> None:
+    async def _reconcile_in_slices(self, route: Route, unit: Key, cause: Cause) -> None:
         parking, cursor = self._lanes.parking, None
         times_parked = parking.times_parked
         while True:
@@ -115,7 +129,13 @@ class Lane:
                 # An earlier slice may have been blocked, or another unit may have taken one of this unit's rows.
                 unpark = not self._lanes.plan.rows_can_block_each_other or parking.times_parked == times_parked
                 attempt = functools.partial(
-                    self._writer.reconcile_slice, route, unit, cursor, self.fence, unpark=unpark, bulk=bulk
+                    self._writer.reconcile_slice,
+                    route,
+                    unit,
+                    cursor,
+                    self.fence,
+                    unpark=unpark,
+                    sparing=cause is Cause.CHECK,
                 )
                 try:
                     cursor = await self._health.retry(attempt, self._lanes.plan.name)
@@ -175,27 +195,29 @@ class Lanes:
             for lane in self._lanes:
                 group.start_soon(lane.run)
 
-    async def submit(self, route: Route, units: Sequence[Key], ticket: Ticket, *, bulk: bool = False) -> None:
-        """Queues the units, waiting for room. `ticket` is held until they are reconciled. Live ones go first."""
+    async def submit(self, route: Route, units: Sequence[Key], ticket: Ticket, cause: Cause = Cause.LIVE) -> None:
+        """Queues the units, waiting for room. `ticket` is held until they are reconciled."""
+        if cause is Cause.CHECK and not self.plan.partner_checks[route]:
+            cause = Cause.BULK  # There is nothing to spare, and in one queue equal keys are merged.
         await self.errands.room(self._room)
         for some in chunks(units, self._room * len(self._lanes)):
             await self._dealer_changed.until(lambda: self._next_dealer is None)
             dealer = self._dealer
             for lane, hand in zip(self._lanes, dealer.deal(route, some), strict=False):
-                queue = lane.queues[route, bulk]
+                queue = lane.queues[route, cause]
                 if hand and queue.load >= self._room:
                     start = anyio.current_time()
                     await lane.changed.until(lambda: queue.load < self._room)  # noqa: B023
                     self._waits.observe((anyio.current_time() - start) * 1000)
                 if hand and (self._next_dealer or self._dealer) is not dealer:
-                    await self.submit(route, hand, ticket, bulk=bulk)
+                    await self.submit(route, hand, ticket, cause)
                 elif hand:
                     queue.put(hand, ticket)
                     lane.changed.notify()
 
-    async def reconcile(self, route: Route, units: Sequence[Key], *, bulk: bool = False) -> None:
+    async def reconcile(self, route: Route, units: Sequence[Key], cause: Cause = Cause.LIVE) -> None:
         ticket = Ticket()
-        await self.submit(route, units, ticket, bulk=bulk)
+        await self.submit(route, units, ticket, cause)
         await ticket.finish()
 
     async def check_fence(self, ticket: Ticket) -> None:

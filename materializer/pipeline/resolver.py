@@ -9,6 +9,7 @@ from materializer.database import Key, RecordDecoder, Records, Rows
 from materializer.errors import DatabaseError
 from materializer.pipeline.context import Context
 from materializer.pipeline.health import Health
+from materializer.pipeline.lanes import Cause
 from materializer.pipeline.meters import Meter
 from materializer.pipeline.queues import Errands
 from materializer.pipeline.reading import fetch, is_too_much, numbered, page, project
@@ -39,6 +40,21 @@ class Walker:
     def may_join(self, key: Key) -> bool:
         return all(key[at] == value for at, value in self.walk.constants)
 
+    async def hinting(self, keys: Sequence[Key]) -> Sequence[Key]:
+        """Of these keys of changed rows, those to follow.
+
+        With SKIP_DELETES, following a partner that has been deleted since would cost the view that partner's values.
+        """
+        walk = self.walk
+        keys = [key for key in keys if self.may_join(key)] if walk.constants else keys
+        if walk.is_main or not self.view.plan.partner_checks[walk.route]:
+            return keys
+        read, present = self.meter.timed("select", self.view.reader.sources), list[Key]()
+        for some in chunks(list(dict.fromkeys(keys)), self.batch_size):
+            look_up = functools.partial(fetch, read, walk.present, some)
+            present += (await self.health.retry(look_up, self.view.name)).tuples()
+        return present
+
     async def follow_keys(self, keys: Sequence[Key], ticket: Ticket, *, bulk: bool = False) -> None:
         """Reconciles what the rows with these keys are joined to now."""
         walk = self.walk
@@ -57,7 +73,7 @@ class Walker:
 
     async def _follow(self, steps: tuple[Step, ...], values: Sequence[Key], ticket: Ticket, bulk: bool) -> None:
         if not steps:
-            return await self.view.lanes.submit(self.walk.route, values, ticket, bulk=bulk)
+            return await self.view.lanes.submit(self.walk.route, values, ticket, Cause.BULK if bulk else Cause.LIVE)
         step, read = steps[0], self.meter.timed("select", self.view.reader.sources)
         pending = list(chunks(values, self.batch_size))
 
@@ -153,8 +169,7 @@ class Resolver:
                 await view.lanes.check_fence(ticket)
         for walker in self.walkers:
             hints = records.without_deletes() if walker.view.plan.keeps_rows else records
-            walk, keys = walker.walk, hints.keys
-            joining = [key for key in keys if walker.may_join(key)] if walk.constants else keys
+            walk, joining = walker.walk, await walker.hinting(hints.keys)
             if not joining:
                 continue
             if walk.columns is None:
@@ -167,7 +182,8 @@ class Resolver:
                     await walker.view.scanner.sweep(reason, lazy=True)
                 if not mode.has_new_image:
                     await walker.follow_keys(list(dict.fromkeys(joining)), ticket)
-                rows = [key + image for key, image in self.images(hints) if image and walker.may_join(key)]
+                followed = set(joining)
+                rows = [key + image for key, image in self.images(hints) if image and key in followed]
                 await walker.follow_values(project(rows, self.table.key + self.columns, walk.columns), ticket)
 
     @staticmethod

@@ -12,7 +12,7 @@ import anyio
 
 from materializer.database import Key
 from materializer.pipeline.blocking import waits_for_another_row
-from materializer.pipeline.lanes import Lanes
+from materializer.pipeline.lanes import Cause, Lanes
 from materializer.pipeline.scanner import Scanner
 from materializer.pipeline.tasks import task_group
 from materializer.planning.routes import Route
@@ -90,7 +90,7 @@ class Retries:
         """Tries the keys that were parked with a chosen error, and returns their number."""
         count = 0
         async for route, units in self._parked(is_chosen):
-            await self._lanes.reconcile(route, units, bulk=True)
+            await self._lanes.reconcile(route, units, Cause.BULK)
             count += len(units)
         return count
 
@@ -101,7 +101,7 @@ class Retries:
                 while units:
                     some, units = units[:size], units[size:]
                     times_parked = self._parking.times_parked
-                    await self._lanes.reconcile(route, some, bulk=True)
+                    await self._lanes.reconcile(route, some, Cause.BULK)
                     if self._parking.times_parked == times_parked:
                         size = min(size * 2, _PAGE)
                     elif stop_at_a_failure:

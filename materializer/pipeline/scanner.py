@@ -16,7 +16,7 @@ from materializer.pipeline.context import Context
 from materializer.pipeline.extension import Governor
 from materializer.pipeline.extra_rows import ExtraRowSearch, SearchStep
 from materializer.pipeline.fences import Fence
-from materializer.pipeline.lanes import Lanes
+from materializer.pipeline.lanes import Cause, Lanes
 from materializer.pipeline.leftovers import Leftovers
 from materializer.pipeline.positions import Positions
 from materializer.pipeline.reading import may_be_a_rows_fault, page, project
@@ -229,7 +229,7 @@ class Scanner:
         route, member, pager = self._stages[scan.stage]
         size, metrics = pace.page_size(_PAGE), self._context.metrics
         keys, cursor = await self._health.retry(lambda: page(self._view.sources, pager, cursor, size), self._name)
-        await self._lanes.reconcile(route, project(keys, pager.columns, member.claim.unit), bulk=True)
+        await self._lanes.reconcile(route, project(keys, pager.columns, member.claim.unit), Cause.CHECK)
         labels = (self._health.name, self._name, member.part.part.alias)
         metrics.scanned.labels(*labels).inc(len(keys))
         metrics.scan_delay.labels(*labels).inc(await pace.spend(len(keys)) * 1000)
@@ -266,6 +266,8 @@ class Scanner:
 
         verified = {"verified": Verified(time.time(), fingerprint(plan.view), plan.target.identity)}
         await self._update(finished, **(verified if scan.whole else {}))
+        if not self.state.waiting:
+            self._lanes.writer.redefined = frozenset()
         self._health.log(logging.INFO, f"the scan has finished, after {scan.done} rows", self._name)
 
     async def _mirror(self, scan: Scan | None) -> None:

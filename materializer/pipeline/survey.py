@@ -25,7 +25,6 @@ from materializer.pipeline.reading import (
 )
 from materializer.pipeline.tasks import chunks
 from materializer.planning.ownership import Ownership
-from materializer.planning.partners import LostPartners
 from materializer.planning.plan import ViewPlan
 from materializer.planning.routes import MOST_ROWS, Route
 from materializer.planning.slices import Slices
@@ -183,16 +182,6 @@ async def _survey_page(
     stored, stored_end = await page(view.table, pager, None, size + size // 4 + 1, values, until=end)
     keys, owned = view.keys_of(rows), project(stored, pager.columns, view.plan.target.key)
     return Survey(rows, stale_keys(owned, keys), keys), stored_end or end
-
-
-async def lost_partners(view: ViewReader, route: Route, units: Sequence[Key]) -> dict[Key, LostPartners]:
-    """By view key. It is empty unless the view keeps its rows."""
-    width = len(view.plan.key_positions)
-    return {
-        row[:width]: check.lost(row[width:])
-        for check in view.plan.partner_checks[route]
-        for row in (await fetch(view.sources, check.query, units)).tuples()
-    }
 
 
 async def locate(view: ViewReader, route: Route, units: Sequence[Key]) -> Sequence[Key]:

@@ -18,7 +18,7 @@ from materializer.pipeline.dealing import Dealer
 from materializer.pipeline.fences import LEFTOVERS, RECORDS, Fence, Replan, take_over
 from materializer.pipeline.givers import find_units
 from materializer.pipeline.health import Health
-from materializer.pipeline.lanes import Lanes
+from materializer.pipeline.lanes import Cause, Lanes
 from materializer.pipeline.leftovers import Leftovers
 from materializer.pipeline.parking import ParkedTable, Parking
 from materializer.pipeline.positions import Positions
@@ -116,6 +116,8 @@ class RunningView:
             health.log(logging.WARNING, f"adopted as it is, and never verified: {advice}", plan.name)
 
         view = cls(context, health, reader, fences, scans, mirror, lane_room(context, choice.handler))
+        if plan.keeps_rows:
+            view.writer.redefined = await adoption.redefined(row, record, plan)
         if row.asked:
             await view.scanner.take_requests()
         await view._prepare()
@@ -183,7 +185,7 @@ class RunningView:
         """Makes these view keys right. The lanes do the writing, so no newer change is overwritten."""
         for route in self.plan.routes:
             units = await self._health.retry(lambda: find_units(self.reader, route, keys), self.name)  # noqa: B023
-            await self.lanes.reconcile(route, list(units), bulk=True)
+            await self.lanes.reconcile(route, list(units), Cause.CHECK)
         await self.leftovers.remove(keys)
 
     async def _follow_shards(self) -> None:

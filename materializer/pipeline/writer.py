@@ -1,6 +1,5 @@
 """Reconciling: read what some units give and own, then make the view agree, behind a fence."""
 
-import collections
 import contextlib
 import itertools
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from materializer.pipeline.context import Context
 from materializer.pipeline.fences import Fence
 from materializer.pipeline.givers import rows_giving
 from materializer.pipeline.health import Health
+from materializer.pipeline.kept_values import sparing_lost_partners
 from materializer.pipeline.meters import Meter
 from materializer.pipeline.parking import Parking
 from materializer.pipeline.reading import fetch
@@ -21,7 +21,6 @@ from materializer.pipeline.survey import (
     Survey,
     TooManyRows,
     ViewReader,
-    lost_partners,
     smaller_batches,
     stale_keys,
     survey,
@@ -43,14 +42,14 @@ Send = Callable[[Sequence[Query], Mapping[str, object]], Awaitable[object]]
 class Work:
     """What a lane asks to have reconciled.
 
-    `finished` are the units that may then leave the parked keys. `bulk` work stands for no one change, as a scan's.
-    A `careful` attempt follows one that a unique index refused.
+    `finished` are the units that may then leave the parked keys. `sparing` work stands for no change, as a scan's,
+    and so keeps the values of deleted partners. A `careful` attempt follows one that a unique index refused.
     """
 
     route: Route
     units: Sequence[Key]
     finished: Sequence[Key]
-    bulk: bool
+    sparing: bool
     careful: bool = False
 
 
@@ -70,10 +69,12 @@ class Writer:
     """The writer of one view. Each call is one attempt, made while the lane does nothing else.
 
     A view key is taken out of `watched` before it is written. `keys_freed` grows whenever a blocked row may go on.
+    `redefined` are the columns in which nothing is spared until the scan for a new definition has ended.
     """
 
     def __init__(self, context: Context, health: Health, view: ViewReader, parking: Parking) -> None:
         self.watched: set[Key] = set()
+        self.redefined: frozenset[str] = frozenset()
         self.keys_freed = 0
         self.freed = Signal()
         self._context = context
@@ -101,7 +102,7 @@ class Writer:
         self.keys_freed += 1
         self.freed.notify()
 
-    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence, *, bulk: bool = False) -> None:
+    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence, *, sparing: bool = False) -> None:
         async def attempt(work: Work) -> None:
             await fence.settle()
             found = await self._survey(route, lambda view: survey(view, route, units))
@@ -109,10 +110,10 @@ class Writer:
 
         with self._meters[route].step(len(units)):
             async with self._room_for_rows(self._view.batch_size(route.rows).is_wide(len(units))):
-                await self._minding_unique_indexes(attempt, Work(route, units, units, bulk))
+                await self._minding_unique_indexes(attempt, Work(route, units, units, sparing))
 
     async def reconcile_slice(
-        self, route: Route, unit: Key, cursor: Key | None, fence: Fence, *, unpark: bool, bulk: bool = False
+        self, route: Route, unit: Key, cursor: Key | None, fence: Fence, *, unpark: bool, sparing: bool = False
     ) -> Key | None:
         """Reconciles the next range of one unit's view keys, and returns where it ends."""
         end: Key | None = None
@@ -129,7 +130,7 @@ class Writer:
             self._note_written(work, await self._write(self._readers[route], work, found, self._sender(route, fence)))
 
         async with self._room_for_rows(wide=True):
-            await self._minding_unique_indexes(attempt, Work(route, [unit], [], bulk))
+            await self._minding_unique_indexes(attempt, Work(route, [unit], [], sparing))
         return end
 
     async def probe(self, route: Route, fence: Fence) -> None:
@@ -212,29 +213,15 @@ class Writer:
             rows = rows.take(last.values())  # YDB does not say which of two rows with one key wins.
         blocked = Blocked()
         # Where no row tells its unit, the index refuses the batch again, and the lane splits it.
-        if work.careful and (units := units_of_rows(view, route, rows, work.units)):
+        if work.careful and (units := await units_of_rows(view, route, rows, work.units)):
             blocked = await blocked_rows(view, rows, found.stale)
             rows = rows.take(at for at, key in enumerate(view.keys_of(rows)) if key not in blocked.reasons)
             parked |= {units[key]: reason for key, reason in blocked.reasons.items()}
         updates: Mapping[frozenset[str], Rows] = {}
-        if work.bulk and self._plan.partner_checks[route]:
-            rows, updates = await self._sparing_lost_partners(view, work, rows)
+        if work.sparing:
+            rows, updates = await sparing_lost_partners(view, route, work.units, rows, self.redefined)
         mended = [unit for unit in self._parking.among(route, work.finished) if unit not in parked]
         return Changes(found.stale, rows, updates, blocked, parked, mended)
-
-    async def _sparing_lost_partners(
-        self, view: ViewReader, work: Work, rows: Rows
-    ) -> tuple[Rows, dict[frozenset[str], Rows]]:
-        """The rows to write whole, and the others by the columns in which they keep a deleted partner's values."""
-        lost = await lost_partners(view, work.route, work.units)
-        keys = view.keys_of(rows)
-        stored = set((await fetch(view.table, self._plan.stored_keys, [key for key in keys if key in lost])).tuples())
-        places: dict[frozenset[str], list[int]] = collections.defaultdict(list)
-        for at, key in enumerate(keys):
-            places[lost[key].columns if key in stored else frozenset()].append(at)
-        whole = rows.take(places.pop(frozenset(), []))
-        others = len(self._plan.columns) - len(self._plan.key_positions)
-        return whole, {kept: rows.take(each) for kept, each in places.items() if len(kept) < others}
 
     def _writes(self, changes: Changes, *, deletes_first: bool) -> Iterator[tuple[list[Query], dict[str, object]]]:
         """The statements of each transaction, and their values."""

@@ -3,14 +3,14 @@
 The query gives NULL for those, while the view keeps what it had. So a scan leaves them alone, and so does `verify`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
 
-from materializer.language.syntax import ColumnRef, Expression, JoinKind, Opaque
+from materializer.language.syntax import ColumnRef, Expression, JoinKind, Opaque, View
 from materializer.planning.access import KeyedQuery, Nulls, column_of
-from materializer.planning.binding import BoundPart
+from materializer.planning.binding import BoundPart, Join
 from materializer.planning.routes import Member, Route
 from materializer.planning.schema import Column, Table
 from materializer.planning.yql import Query, quote
@@ -18,17 +18,28 @@ from materializer.planning.yql import Query, quote
 
 @attrs.frozen
 class LostPartners:
-    """What one row has lost. It `may_be_absent` from the view if the query gives it only since that loss."""
+    """What one row has lost.
+
+    Attributes:
+        columns: The non-key columns that keep their stored values.
+        key_columns: The key columns that come from those partners.
+        links: The columns that name those partners. A stored row with other values there never had them.
+        filtered: Whether WHERE looks at them, so that the query may give the row only since the loss.
+        is_stand_in: Whether the row is in the query only in place of stored ones, which have the partners' keys.
+    """
 
     columns: frozenset[str]
-    may_be_absent: bool
+    key_columns: frozenset[str]
+    links: frozenset[str]
+    filtered: bool
+    is_stand_in: bool = False
 
 
 class PartnerCheck:
     """For one part. By unit, `query` gives the view keys that lack a partner, each followed by its flags."""
 
     def __init__(self, member: Member, unit: Sequence[Column], target: Table, columns: Sequence[Column]) -> None:
-        self._part = part = member.part
+        self._part = part = _joined_by_keys_alone(member.part)
         self._key = target.key
         self._written = [column.name for column in columns]
         self._joins = {alias: join for alias, join in part.joins.items() if join.source.kind is JoinKind.LEFT}
@@ -50,6 +61,12 @@ class PartnerCheck:
             return f"SELECT {', '.join(names)} FROM (\n{flagged}\n)\nWHERE {any_lost};"
 
         self.query = KeyedQuery([column.type for column in unit], body)
+        self.links = self._naming(self._joins)
+
+    def _naming(self, aliases: Iterable[str]) -> frozenset[str]:
+        cells = {cell for alias in aliases for _, cell in self._joins[alias].links}
+        outputs = self._part.outputs.items()
+        return frozenset(name for name, e in outputs if isinstance(e, ColumnRef) and (e.alias, e.column) in cells)
 
     def lost(self, flags: Sequence[Any]) -> LostPartners:
         """A partner is lost if the row still names it, or if it was reached through one that is lost."""
@@ -59,8 +76,34 @@ class PartnerCheck:
                 gone.add(alias)
         part = self._part
         columns = {name for name in self._written if _reads_any(part, part.outputs.get(name), gone)}
-        shapes_the_row = _reads_any(part, part.part.where, gone) or not columns.isdisjoint(self._key)
-        return LostPartners(frozenset(columns.difference(self._key)), shapes_the_row)
+        return LostPartners(
+            columns=frozenset(columns.difference(self._key)),
+            key_columns=frozenset(columns.intersection(self._key)),
+            links=self._naming(gone) - columns,
+            filtered=_reads_any(part, part.part.where, gone),
+        )
+
+
+def _joined_by_keys_alone(part: BoundPart) -> BoundPart:
+    """A partner that is there under its key, and only fails a further constant of ON, has not been deleted."""
+
+    def by_key(join: Join) -> Join:
+        if join.source.kind is not JoinKind.LEFT or not set(join.columns) >= set(join.table.key):
+            return join
+        return attrs.evolve(join, constants=tuple(each for each in join.constants if each[0] in join.table.key))
+
+    return attrs.evolve(part, joins={alias: by_key(join) for alias, join in part.joins.items()})
+
+
+def redefined_outputs(old: View, new: View) -> frozenset[str]:
+    """The columns whose stored values are those of an earlier definition, and so are not worth keeping."""
+    earlier = {part.alias: part for part in old.parts}
+    names: set[str] = set()
+    for part in new.parts:
+        before = earlier.get(part.alias)
+        same = before.outputs if before and before.sources == part.sources else ()
+        names.update(output.name for output in part.outputs if output not in same)
+    return frozenset(names)
 
 
 def _reads_any(part: BoundPart, expression: Expression | None, aliases: set[str]) -> bool:

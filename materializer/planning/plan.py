@@ -47,7 +47,7 @@ class ViewPlan:
         )
 
         self.keeps_rows = view.skip_deletes
-        self.unique_indexes = plan_unique_indexes(target, self.columns, may_delete=not self.keeps_rows)
+        self.unique_indexes = plan_unique_indexes(target, self.columns, self.routes, may_delete=not self.keeps_rows)
         self.partner_checks = {
             route: plan_partner_checks(route, target, self.columns) if self.keeps_rows else () for route in self.routes
         }
@@ -57,6 +57,9 @@ class ViewPlan:
         self.delete = Query(f"DELETE FROM {table} ON SELECT * FROM AS_TABLE($stale);", {"stale": target.key_columns})
         self.stored_rows = lookup(target, target.key, names)
         self.stored_keys = lookup(target, target.key, target.key)
+        links = {name for checks in self.partner_checks.values() for check in checks for name in check.links}
+        self.link_columns = tuple(name for name in names if name in links or name in target.key)
+        self.stored_links = lookup(target, target.key, self.link_columns)
 
     @property
     def needs_search(self) -> bool:

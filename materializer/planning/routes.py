@@ -65,9 +65,9 @@ class Route:
             and all(join.is_unique_on(join.columns) for join in first.part.joins.values() if join.source.on)
         )
         limit = "" if self.at_most_one_row else f"\nLIMIT {MOST_ROWS + 1}"
-        self.rows = self._query(columns, limit)
-        self.all_rows = self._query(columns)
-        self.keys = self._query(target.key_columns)
+        self.rows = self.query(columns, limit)
+        self.all_rows = self.query(columns)
+        self.keys = self.query(target.key_columns)
         self.present = [
             lookup(member.part.main.table, member.claim.unit, member.claim.unit) for member in members if self.unit
         ]
@@ -117,7 +117,7 @@ class Route:
 
     def row_pages(self, nulls: Nulls) -> Pager:
         """Pages of the rows that the units in `$keys` give, in the order of the view's key."""
-        query = self._query(self._columns, separator="\nUNION ALL\n").variant(nulls)
+        query = self.query(self._columns, separator="\nUNION ALL\n").variant(nulls)
         return Pager.over(query, self._target.key_columns, [column.name for column in self._columns])
 
     def owned_pages(self, nulls: Nulls) -> Pager:
@@ -157,7 +157,9 @@ class Route:
             unit.append(value)
         return tuple(unit)
 
-    def _query(self, columns: Sequence[Column], tail: str = "", separator: str = ";\n") -> KeyedQuery:
+    def query(self, columns: Sequence[Column], tail: str = "", separator: str = ";\n") -> KeyedQuery:
+        """These columns of the view rows that some units give."""
+
         def body(nulls: Nulls) -> str:
             selects = (m.part.select(m.part.values_yql(columns), m.claim.unit, nulls) + tail for m in self.members)
             return separator.join(selects) + ";"

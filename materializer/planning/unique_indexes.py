@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from materializer.planning.access import KeyedQuery, lookup
+from materializer.planning.routes import Route
 from materializer.planning.schema import Column, Table
 from materializer.planning.yql import Query, quote
 
@@ -19,14 +20,17 @@ Key = tuple[Any, ...]
 
 @attrs.frozen(eq=False)
 class UniqueIndex:
-    """One unique index over columns that the view writes, which are at `positions` in a view row.
+    """One unique index. Its columns are at `positions` in a view row, or None if the view does not write them.
 
+    For units, `given` has the rows of each route, cut down to the key and to these columns, at `given_positions`.
     `by_value` and `by_key` give view keys, each followed by its value. `vacate` takes view keys in `parameter`;
     it is None if a row could give up its value only together with data that nothing would bring back.
     """
 
     name: str
-    positions: tuple[int, ...]
+    positions: tuple[int | None, ...]
+    given: Mapping[Route, KeyedQuery]
+    given_positions: tuple[int | None, ...]
     by_value: KeyedQuery
     by_key: KeyedQuery
     value_positions: tuple[int, ...]
@@ -34,33 +38,44 @@ class UniqueIndex:
     vacate: Query | None
 
 
-def plan_unique_indexes(target: Table, written: Sequence[Column], *, may_delete: bool) -> tuple[UniqueIndex, ...]:
+def plan_unique_indexes(
+    target: Table, written: Sequence[Column], routes: Sequence[Route], *, may_delete: bool
+) -> tuple[UniqueIndex, ...]:
     names = [column.name for column in written]
     planned = []
     for number, index in enumerate(target.indexes):
-        if index.unique and set(names) >= set(index.columns) and not set(index.columns) >= set(target.key):
+        if index.unique and not set(names).isdisjoint(index.columns) and not set(index.columns) >= set(target.key):
             selected = list(dict.fromkeys([*target.key, *index.columns]))
+            ours = [name for name in selected if name in names]
             parameter = f"vacate{number}"
             is_all_ours = len(written) == len(target.columns)
             planned.append(
                 UniqueIndex(
                     name=index.name,
-                    positions=tuple(map(names.index, index.columns)),
+                    positions=_positions(index.columns, names),
+                    given={route: route.query(target.select(tuple(ours))) for route in routes},
+                    given_positions=_positions(index.columns, ours),
                     by_value=lookup(target, index.columns, selected),
                     by_key=lookup(target, target.key, selected),
                     value_positions=tuple(map(selected.index, index.columns)),
                     parameter=parameter,
-                    vacate=_vacate(target, index.columns, parameter, may_delete=may_delete and is_all_ours),
+                    vacate=_vacate(
+                        target, tuple(ours[len(target.key) :]), parameter, may_delete=may_delete and is_all_ours
+                    ),
                 )
             )
     return tuple(planned)
+
+
+def _positions(names: Sequence[str], among: Sequence[str]) -> tuple[int | None, ...]:
+    return tuple(among.index(name) if name in among else None for name in names)
 
 
 def _vacate(target: Table, indexed: tuple[str, ...], parameter: str, *, may_delete: bool) -> Query | None:
     """A unique index lets in any number of NULLs. Only where no column takes one is the row deleted."""
     table, keys, parameters = quote(target.path), ", ".join(map(quote, target.key)), {parameter: target.key_columns}
     for column in target.select(indexed):
-        if column.type.optional and column.name not in target.key:
+        if column.type.optional:
             null = f"CAST(NULL AS {column.type}) AS {quote(column.name)}"
             return Query(f"UPDATE {table} ON SELECT {keys}, {null} FROM AS_TABLE(${parameter});", parameters)
     return Query(f"DELETE FROM {table} ON SELECT * FROM AS_TABLE(${parameter});", parameters) if may_delete else None

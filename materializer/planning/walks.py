@@ -1,5 +1,6 @@
 """Walks: how a change in a table finds the units that it may affect, parent by parent."""
 
+import functools
 from collections.abc import Iterator
 
 import attrs
@@ -65,6 +66,11 @@ class Walk:
     @property
     def table(self) -> Table:
         return self.part.joins[self.alias].table
+
+    @functools.cached_property
+    def present(self) -> KeyedQuery:
+        """Of some keys of the table, those that it has."""
+        return lookup(self.table, self.table.key, self.table.key)
 
     @property
     def is_main(self) -> bool:

@@ -114,6 +114,27 @@ async def test_a_real_duplicate_is_parked_and_both_rows_stay(world, mode):
         await world.assert_converges(engine)
 
 
+@BOTH_MODES
+async def test_values_rotate_under_an_index_with_a_column_that_the_view_does_not_write(world, mode):
+    await world.sql(TABLE, unique_view(more="own Int64 DEFAULT 1,").replace("ON (n)", "ON (own, n)"))
+    await world.fill("t", 24, id="n", n="n")
+    async with world.running(PLAIN, mode) as engine:
+        await world.sql("UPDATE t SET n = (n + 1) % 24")
+        assert (await engine.caught_up()).ok
+        await world.assert_converges(engine)
+        assert set(await world.rows("v", "own")) == {(1,)}
+
+
+async def test_duplicates_are_retried_together_although_no_view_key_tells_its_main_key(world):
+    await world.sql(TABLE, unique_view().replace("id Int64", "id Text"))
+    await world.fill("t", 150, id="n", n="0")
+    async with world.running(PLAIN.replace("t.id AS", "#[ 'u'u || CAST(t.id AS Utf8) ]# AS")) as engine:
+        world.server.queries.clear()
+        await world.sql("UPSERT INTO t (id, n) VALUES (500, 500)")
+        assert len((await engine.caught_up()).parked) == 149
+        assert len(world.server.queries.matching("/local/t`")) < 149
+
+
 def test_a_value_goes_to_its_holder_or_else_to_the_first_that_wants_it():
     wanted = {("a",): (1,), ("b",): (2,), ("c",): (2,), ("d",): (3,), ("e",): (None,), ("f",): (None,)}
     assert blockers(wanted, {(1,): ("z",), (3,): ("d",)}) == {("a",): ("z",), ("c",): ("b",)}

@@ -114,7 +114,7 @@ async def test_a_running_owner_and_a_rebuild_move_to_that_feed_too(world):
     await world.fill("items", 20, id="n", order_id="n % 10")
     orders = "SELECT o.id AS id, o.status AS status FROM orders AS o"
     async with world.running(script(w=ITEMS, v=orders)):
-        engine = world.engine(script(w=ITEMS, v=WITH_ITEMS))
+        engine = world.engine(script(w=ITEMS, v=WITH_ITEMS), {"view.v.key": "id, item"})
         await engine.rebuild("v")
         await world.sql("UPSERT INTO items (id, order_id) VALUES (1, 5)")
         await world.assert_converges(engine)

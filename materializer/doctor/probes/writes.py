@@ -77,7 +77,7 @@ async def _unique_index(scratch: Scratch) -> str:
         if not is_lacking(error):
             raise
         raise Skipped(f"This server has no unique indexes: {error}") from None
-    indexes = plan_unique_indexes(table, table.columns, may_delete=False)
+    indexes = plan_unique_indexes(table, table.columns, (), may_delete=False)
     if not indexes or not indexes[0].vacate:
         raise Failed("The server does not describe the index as unique")
     await scratch.upsert(table, (1, "a"), (2, "b"))

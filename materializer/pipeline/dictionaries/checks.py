@@ -84,7 +84,7 @@ class DictionaryCheck:
         used, walk = self._used[walker], walker.walk
         nameless = (None,) * len(walk.table.key)  # An entry leaves NULLs out, so this new row's may list nothing.
         relevant = [c.key for c in changes if c.columns is None or c.key == nameless or not used.isdisjoint(c.columns)]
-        keys = [key for key in dict.fromkeys(relevant) if key is not None and walker.may_join(key)]
+        keys = await walker.hinting([key for key in dict.fromkeys(relevant) if key is not None])
         if None in relevant or (keys and not walk.resolves_keys_cheaply):
             return False
         with Meter(self._context.metrics, self._health, walker.view.name, walk.part.part.alias, "filter", "").step(

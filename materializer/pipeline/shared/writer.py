@@ -48,17 +48,17 @@ class SharedWriter(Writer):
             self._queries[route, nulls, locators] = reconciling(self._view.plan, route, nulls, locators)
         return self._queries[route, nulls, locators]
 
-    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence, *, bulk: bool = False) -> None:
+    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence, *, sparing: bool = False) -> None:
         async def attempt(work: Work) -> None:
             # These need a look at the rows between reading and writing.
-            if work.careful or route.holders or (bulk and self._plan.partner_checks[route]):
+            if work.careful or route.holders or sparing:
                 assert isinstance(fence, Generation)
                 await self._reconcile_on_the_client(work, fence)
             else:
                 await self._reconcile_on_the_server(route, units, fence)
 
         with self._meters[route].step(len(units)):
-            await self._minding_unique_indexes(attempt, Work(route, units, units, bulk))
+            await self._minding_unique_indexes(attempt, Work(route, units, units, sparing))
 
     async def _reconcile_on_the_client(self, work: Work, generation: Generation) -> None:
         """As a lane does, but with the reads and the writes in one transaction."""
