@@ -99,6 +99,7 @@ class Parking:
     def __init__(self, table: ParkedTable, routes: Sequence[Route]) -> None:
         self.table = table
         self.times_parked = 0
+        self.times_mended = 0
         self._routes = {route.name: route for route in routes}
         self._known: dict[Route, set[Key]] = {route: set() for route in routes}
         self.overflowed = False
@@ -114,7 +115,8 @@ class Parking:
             if not self.overflowed:
                 self._known[route].add(unit)
 
-    def forget(self, route: Route, units: Iterable[Key]) -> None:
+    def forget(self, route: Route, units: Sequence[Key]) -> None:
+        self.times_mended += bool(units)
         self._known[route].difference_update(units)
 
     def among(self, route: Route, units: Sequence[Key]) -> list[Key]:

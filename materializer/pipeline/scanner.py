@@ -72,13 +72,16 @@ class Scanner:
         self._positions = positions
         self._saving = anyio.Lock()
         self._hurried = 0
+        self._futile_until_mended: int | None = None  # `times_mended`, while a sweep is owed only for a failed search.
         self._stages = [(r, m, Pager.of(m.part.main.table)) for r in view.plan.routes for m in r.members]
 
     async def sweep(self, reason: str, *, lazy: bool = False) -> None:
         """Returns once a pass that has read nothing yet is stored."""
         if self.forward:
             return await self.forward(reason, lazy)
-        return await self._update(lambda state: state.asking(reason, lazy=lazy))
+        await self._update(lambda state: state.asking(reason, lazy=lazy))
+        self._futile_until_mended = None
+        return None
 
     async def take_requests(self) -> None:
         """Stores the sweeps that other processes have asked for."""
@@ -121,7 +124,10 @@ class Scanner:
         return bool(self.state.waiting)
 
     async def finish_waiting(self) -> None:
-        """Makes the stored scans due, and waits for them."""
+        """Makes the stored scans due, and waits for them. A search that would only fail again is left to its period."""
+        is_futile = self._futile_until_mended == self._lanes.parking.times_mended and not self._context.settings.shared
+        if is_futile and not self.state.running and self.state.pending and self.state.pending.lazy:
+            return
         number = self._hurried = self.state.issued
         self.changed.notify()
         await self.changed.until(lambda: all(scan.number > number for scan in self.state.waiting))
@@ -237,6 +243,7 @@ class Scanner:
 
     async def _view_keys(self, scan: Scan, search: ExtraRowSearch, cursor: Key | None, pace: Pace) -> SearchStep:
         step: SearchStep | None = None
+        times_mended = self._lanes.parking.times_mended
         with self._health.trouble(self._name) as trouble:
             while True:
                 try:
@@ -247,13 +254,18 @@ class Scanner:
                     if not may_be_a_rows_fault(error):
                         raise
                     if await self._health.retry(lambda: self._lanes.parking.table.page("", 1), self._name):
-                        return await self._skip_leftovers(scan, error)
+                        return await self._skip_leftovers(scan, error, times_mended)
                     await trouble.pause(error)
 
-    async def _skip_leftovers(self, scan: Scan, error: DatabaseError) -> SearchStep:
+    async def _skip_leftovers(self, scan: Scan, error: DatabaseError, times_mended: int) -> SearchStep:
         """One bad source row fails any pass over the query. It is parked and reported, and the rest must flow on."""
         self._health.log(logging.WARNING, f"cannot look for leftover rows: {error}", self._name, repeats="leftovers")
-        await self.sweep("the last scan could not look for leftover rows", lazy=True)
+
+        def asking(state: Scans) -> Scans:
+            self._futile_until_mended = None if state.pending else times_mended
+            return state.asking("the last scan could not look for leftover rows", lazy=True)
+
+        await self._update(asking)
         await self._change_running(scan.number, whole=False)
         return SearchStep(0, (), None, finished=True)
 

@@ -160,6 +160,19 @@ async def test_a_wait_does_not_pay_for_parked_keys(world):
             assert await engine.retry_parked("v") == []
 
 
+async def test_nor_does_it_repeat_a_search_for_leftovers_that_they_fail(world):
+    await world.sql(TABLE, "CREATE TABLE v (n Int64, PRIMARY KEY (n))")
+    await world.fill("t", 40, id="n")
+    async with world.running(FAILING.replace("t.id AS id, ", "")) as engine:
+        await world.sql("UPSERT INTO v (n) VALUES (99)")
+        await engine.scan("v")
+        world.server.queries.clear()
+        assert len((await engine.caught_up()).parked) == 40
+        assert len(world.server.queries.matching("/local/t`")) < 30
+        await world.sql("UPDATE t SET n = id")
+        await world.assert_converges(engine)
+
+
 def parked_id(id):
     return hashlib.sha256(f"default\n[{id}]".encode()).hexdigest()[:32]
 
