@@ -119,7 +119,7 @@ async def run_trial(name: str, side: str, size: int, settings: dict[str, object]
         pool = await stack.enter_async_context(ydb.aio.QuerySessionPool(driver))
         rig = Rig(url, driver, pool, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         await workload.load(rig, size)
-        await rig.engine(workload.definitions).setup()
+        await rig.engine(workload.definitions, {"job.feed.mode": "NEW_AND_OLD_IMAGES", **settings}).setup()
         await workload.prefill(rig)
         async with peer("contender", side, url, name, json.dumps(settings), profile) as contender:
             await contender.line()

@@ -107,7 +107,7 @@ async def _reconcile(view: ScratchView, route: Route, shape: Shape) -> None:
         units += project(await _all_pages(view.reader.sources, pager, {}), pager.columns, member.claim.unit)
     units = list(dict.fromkeys(units))
     if not shape.sliced:
-        await view.writer.reconcile(route, units, view.fence, sparing=True)
+        await view.writer.reconcile(route, units, view.fence, sparing=view.plan.keeps_rows)
         return
     for unit in units:
         cursor = None
