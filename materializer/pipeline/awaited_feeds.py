@@ -1,4 +1,4 @@
-"""The feeds that this process's waits are waiting on, so that a time-out can name those that deliver nothing."""
+"""The feeds that this process's waits are waiting on, so that a time-out can name them."""
 
 import contextlib
 from collections.abc import Iterator
@@ -36,3 +36,8 @@ class AwaitedFeeds:
         now = anyio.current_time()
         newest_first = reversed(self._waits)
         return {w.feed: now - w.since for w in newest_first if now - w.since > w.usual_seconds + _SLACK_SECONDS}
+
+    def between_barriers(self) -> dict[str, float]:
+        """The feeds whose next barrier is awaited and is not late, each with its interval."""
+        overdue = self.overdue()
+        return {w.feed: w.usual_seconds for w in self._waits if w.usual_seconds and w.feed not in overdue}

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from materializer.database import Partition, Topic
-from materializer.errors import counted
 from materializer.language.syntax import Input
+from materializer.planning.feeds import can_count_partitions, check_partitions
 from materializer.planning.findings import Finding, finding
-from materializer.planning.schema import Feed, Table
+from materializer.planning.schema import Feed, FeedMode, Table
 
 _DEFAULT_WRITE_LIMIT = 1 << 20
 _SLACK_SECONDS = 3
-_SHARDS_PER_PARTITION = 8
 NEAR_THE_LIMIT = 0.5
 """The share of a partition's write limit, averaged over a minute, at which a burst may already exceed it."""
 
@@ -47,15 +46,23 @@ def near_the_limit(name: str, load: float) -> str | None:
     )
 
 
+def more_room(item: Input, table: Table) -> str:
+    """Advice, with only the settings that would do something for this table and feed."""
+    prefix = f"input.{item.table}.feed"
+    ways = [
+        f"raise {prefix}.partitions" if can_count_partitions(table) else "let the table split into more shards",
+        f"set {prefix}.auto_partitioning",
+    ]
+    if (feed := table.feed(item.feed)) and feed.mode is not FeedMode.KEYS_ONLY:
+        ways.append(f"set {prefix}.mode = KEYS_ONLY, unless `setup --dry-run` then warns that a view needs images")
+    return f"{', or '.join(ways)}; then name a new feed in INPUT, run `setup`, restart, and drop {item.feed}"
+
+
 def check_limits(item: Input, table: Table, topic: Topic, now: float) -> Iterator[Finding]:
-    name = f"{item.table}/{item.feed}"
-    fix = "name a new feed in INPUT and run `setup`, with job.feed.partitions or job.feed.auto_partitioning"
-    if warning := near_the_limit(name, write_load(topic, now)):
-        yield finding("feed-near-limit", item.position, warning, fix)
-    partitions = sum(partition.active for partition in topic.partitions)
-    if not topic.splits_itself and (table.shards or 1) >= _SHARDS_PER_PARTITION * partitions:
-        message = (
-            f"the table {item.table} has grown to {table.shards} shards, and its feed {item.feed} has"
-            f" {counted(partitions, 'partition')}; beyond 1 MiB/s in one, YDB refuses the application's own writes"
-        )
-        yield finding("feed-few-partitions", item.position, message, fix)
+    if warning := near_the_limit(f"{item.table}/{item.feed}", write_load(topic, now)):
+        yield finding("feed-near-limit", item.position, warning, more_room(item, table))
+    if not topic.splits_itself:
+        partitions = sum(partition.active for partition in topic.partitions)
+        # A new feed gets a partition for each shard, unless a setting says otherwise.
+        fix = f"name a new feed in INPUT, run `setup` with no partition count set, restart, and drop {item.feed}"
+        yield from check_partitions(item, table, partitions, fix)

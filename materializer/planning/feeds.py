@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 import attrs
 
 from materializer.config import FeedSettings, WantedMode
+from materializer.errors import counted
 from materializer.language.syntax import Input
 from materializer.planning import ddl
 from materializer.planning.findings import Finding, finding, suggestion
@@ -17,6 +18,7 @@ from materializer.planning.schema import FeedMode, Table
 
 MOST_FEEDS = 5
 _LEAST_PARTITIONS = 4
+_SHARDS_PER_PARTITION = 8
 _BARRIER_WRITES_PER_SECOND = 1000
 _LONGEST_BARRIER_SECONDS = 30
 """Half of the default time-out of a wait, which takes up to one interval."""
@@ -64,7 +66,7 @@ def image_feed(item: Input, table: Table) -> Input | None:
 
 
 def image_feed_ddl(item: Input, table: Table, consumer: str, needs: FeedNeeds) -> list[str]:
-    """What gives old images to an input whose keys-only feed `setup` has made. The Java tool's lack timestamps."""
+    """What gives old images to an input whose feed is keys-only with timestamps. The Java tool's lack timestamps."""
     named, stand_in = table.feed(item.feed), image_feed(item, table)
     if not (named and stand_in and named.mode is FeedMode.KEYS_ONLY and named.timestamps):
         return []
@@ -81,8 +83,11 @@ def better_feed(item: Input, table: Table, consumer: str, needs: FeedNeeds) -> s
     """Advice. A feed cannot be altered, and adding the new one first leaves no gap."""
     name = f"{item.feed}_2"
     # The settings that made the present feed lack something must not make this one lack it too.
+    interval = needs.settings.barrier_seconds or 0
     settings = attrs.evolve(
-        needs.settings, mode=WantedMode.AUTO, barrier_seconds=needs.settings.barrier_seconds or None
+        needs.settings,
+        mode=WantedMode.AUTO,
+        barrier_seconds=interval if 0 < interval <= _LONGEST_BARRIER_SECONDS else None,
     )
     options = design_feed(table, attrs.evolve(needs, settings=settings))
     statements = [ddl.add_feed(table.path, name, options), ddl.add_consumer(table.path, name, consumer)]
@@ -103,13 +108,7 @@ def check_feed(
         message = f"table {item.table} has no changefeed {item.feed}.{similar}"
         add_feed = ddl.add_feed(table.path, item.feed, design_feed(table, needs))
         yield finding("missing-feed", item.position, message, ddl=[add_feed, add_consumer])
-        if needs.settings.partitions and not can_count_partitions(table):
-            message = (
-                f"{topic} gets one partition for each shard of its table, and not the configured"
-                f" {needs.settings.partitions}: YDB takes a count only if the key starts with a Uint32 or a Uint64"
-            )
-            fix = "split the table before `setup`, or set job.feed.auto_partitioning"
-            yield finding("unused-feed-setting", item.position, message, fix)
+        yield from check_new_feed(item, table, needs)
     elif feed.format != "JSON" or feed.state == "DISABLED":
         message = f"changefeed {topic} is {'disabled' if feed.format == 'JSON' else f'{feed.format}, not JSON'}"
         yield finding("feed-unusable", item.position, message, better_feed(item, table, consumer, needs))
@@ -117,6 +116,60 @@ def check_feed(
         if consumer not in consumers:
             message = f"changefeed {topic} has no consumer {consumer}.{suggestion(consumer, consumers)}"
             yield finding("missing-consumer", item.position, message, ddl=[add_consumer])
+        fix = better_feed(item, table, consumer, needs)
         if not feed.barrier_seconds:
             message = f"changefeed {topic} has no barriers, so caught_up() and verify rely on a grace period"
-            yield finding("feed-without-barriers", item.position, message, better_feed(item, table, consumer, needs))
+            yield finding("feed-without-barriers", item.position, message, fix)
+        yield from _check_barrier_interval(item, feed.barrier_seconds, fix)
+        yield from _check_batch_images(item, feed.mode, fix)
+
+
+def setting_advice(item: Input, setting: str) -> str:
+    """The fix for a feed that is still to be made."""
+    return f"set input.{item.table}.feed.{setting} before `setup`, since a feed cannot be altered"
+
+
+def check_new_feed(item: Input, table: Table, needs: FeedNeeds) -> Iterator[Finding]:
+    """What the settings would get wrong in the feed that `setup` is to make."""
+    options = design_feed(table, needs)
+    if needs.settings.partitions and not can_count_partitions(table):
+        message = (
+            f"{item.table}/{item.feed} gets one partition for each shard of its table, and not the configured"
+            f" {needs.settings.partitions}: YDB takes a count only if the key starts with a Uint32 or a Uint64"
+        )
+        fix = "split the table before `setup`, or set job.feed.auto_partitioning"
+        yield finding("unused-feed-setting", item.position, message, fix)
+    if options.partitions and not options.auto_partitioning:
+        fix = setting_advice(item, f"partitions = {table.shards}")
+        yield from check_partitions(item, table, options.partitions, fix)
+    fix = setting_advice(item, f"barrier_seconds = {_LONGEST_BARRIER_SECONDS} or less")
+    yield from _check_barrier_interval(item, options.barrier_seconds, fix)
+    yield from _check_batch_images(item, options.mode, setting_advice(item, "mode = AUTO"))
+
+
+def check_partitions(item: Input, table: Table, partitions: int, fix: str) -> Iterator[Finding]:
+    """For a feed that does not split itself."""
+    if (table.shards or 1) >= _SHARDS_PER_PARTITION * partitions:
+        message = (
+            f"the table {item.table} has {table.shards} shards, and its feed {item.feed} only"
+            f" {counted(partitions, 'partition')}; beyond 1 MiB/s in one, YDB refuses the application's own writes"
+        )
+        yield finding("feed-few-partitions", item.position, message, fix)
+
+
+def _check_barrier_interval(item: Input, seconds: float, fix: str) -> Iterator[Finding]:
+    if seconds > _LONGEST_BARRIER_SECONDS:
+        message = (
+            f"changefeed {item.table}/{item.feed} gets a barrier only every {seconds:g} s, and caught_up(), verify and"
+            " rebuilds wait for the next one; caught_up() times out after 60 s by default"
+        )
+        yield finding("feed-rare-barriers", item.position, message, fix)
+
+
+def _check_batch_images(item: Input, mode: FeedMode, fix: str) -> Iterator[Finding]:
+    if item.batch and not (mode.has_old_image and mode.has_new_image):
+        message = (
+            f"as {mode.name}, changefeed {item.table}/{item.feed} does not tell which columns have changed,"
+            " so an update of a column that no view uses costs a refresh too"
+        )
+        yield finding("batch-without-images", item.position, message, fix)

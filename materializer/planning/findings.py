@@ -53,6 +53,7 @@ COSTS = (
     "definition-pending",
     "feed-few-partitions",
     "feed-near-limit",
+    "feed-rare-barriers",
     "feed-without-old-images",
     "join-on-constants",
     "loose-conversion",
@@ -65,7 +66,7 @@ COSTS = (
     "unused-input",
     "unused-view-setting",
 )
-NOTES = ("batch-sweep", "feed-without-barriers", "partial-key", "parts-overlap")
+NOTES = ("batch-sweep", "batch-without-images", "feed-without-barriers", "partial-key", "parts-overlap")
 NOT_CHECKED = "not-checked"
 
 SEVERITIES: dict[str, Literal["error", "warning", "note"]] = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from materializer.config import FeedSettings, sanitise
 from materializer.language.syntax import Definitions, Handler, Input, View
-from materializer.planning.feeds import FeedNeeds, better_feed, image_feed_ddl
+from materializer.planning import feeds
 from materializer.planning.findings import Finding, finding, listed, of_view
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
@@ -119,11 +119,10 @@ def check_walks(
     """How each watched table's changes find their rows. `inputs` are by absolute path, and `settings` by name."""
     for walk in plan.walks:
         if item := inputs.get(walk.table.path):
-            yield from of_view(plan.name, _check_walk(handler, plan, walk, item, FeedNeeds(settings(item.table))))
+            yield from of_view(plan.name, _check_walk(handler, plan, walk, item, feeds.FeedNeeds(settings(item.table))))
 
 
-def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, needs: FeedNeeds) -> Iterator[Finding]:
-    feed = walk.table.feed(item.feed)
+def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, needs: feeds.FeedNeeds) -> Iterator[Finding]:
     position = walk.part.joins[walk.alias].source.position
     if walk.columns is None:
         message = f"no column links {walk.alias} to the main table, so a change in it rescans all of {plan.name}"
@@ -135,12 +134,28 @@ def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, needs
         for step in walk.steps:
             purpose = f"finding the rows that a change in {item.table} affects"
             yield from check_index(walk.part.joins[step.alias].source, step.access, step.by, purpose)
-        if walk.image_columns and feed and not feed.mode.has_old_image:
-            message = (
-                f"changefeed {item.table}/{item.feed} is {feed.mode.name} and lacks the old values of"
-                f" {listed(walk.image_columns)}, so {plan.name} is right only after a rescan, which runs at most once"
-                " in job.dict.scan.seconds"
-            )
-            fix = better_feed(item, walk.table, handler.consumer, needs)
-            statements = image_feed_ddl(item, walk.table, handler.consumer, needs)
-            yield finding("feed-without-old-images", item.position, message, fix, ddl=statements)
+        if walk.image_columns:
+            yield from _check_old_images(handler, plan, walk, item, needs)
+
+
+def _check_old_images(
+    handler: Handler, plan: ViewPlan, walk: Walk, item: Input, needs: feeds.FeedNeeds
+) -> Iterator[Finding]:
+    table = walk.table
+    feed = table.feed(item.feed)
+    mode = feed.mode if feed else feeds.design_feed(table, needs).mode
+    if mode.has_old_image:
+        return
+    message = (
+        f"changefeed {item.table}/{item.feed} is {'' if feed else 'set to be '}{mode.name} and lacks the old values of"
+        f" {listed(walk.image_columns)}, so {plan.name} is right only after a rescan, which runs at most once"
+        " in job.dict.scan.seconds"
+    )
+    if feed is None:
+        yield finding("feed-without-old-images", item.position, message, feeds.setting_advice(item, "mode = AUTO"))
+        return
+    fix = feeds.better_feed(item, table, handler.consumer, needs)
+    statements = feeds.image_feed_ddl(item, table, handler.consumer, needs)
+    yield finding("feed-without-old-images", item.position, message, fix, ddl=statements)
+    if statements and (stand_in := feeds.image_feed(item, table)) and not table.feed(stand_in.feed):
+        yield from feeds.check_new_feed(stand_in, table, needs)

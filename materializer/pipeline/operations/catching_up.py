@@ -43,10 +43,12 @@ class CaughtUp:
 async def time_limit(crew: Crew, seconds: float | None, goal: str) -> AsyncIterator[None]:
     """On running out, the error says what holds the handlers back."""
     overdue: dict[str, float] = {}
+    intervals: dict[str, float] = {}
 
     async def run_out() -> None:
         await anyio.sleep(math.inf if seconds is None else seconds)
         overdue.update(crew.context.awaited_feeds.overdue())  # Now, before the waits unwind.
+        intervals.update(crew.context.awaited_feeds.between_barriers())
         scope.cancel()
 
     with anyio.CancelScope() as scope:
@@ -63,6 +65,10 @@ async def time_limit(crew: Crew, seconds: float | None, goal: str) -> AsyncItera
                 if name not in handlers
             ]
         causes = causes or [f" Handler {job.name} is {job.health.state}." for job in crew.jobs]
+        causes += [
+            f" The wait is for a barrier of the feed {feed}, which gets one every {interval:g} s."
+            for feed, interval in intervals.items()
+        ]
         raise WaitTimeoutError(f"{goal} within {seconds:g} s.{''.join(causes)}")
 
 

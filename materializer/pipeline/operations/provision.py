@@ -15,6 +15,7 @@ from materializer.pipeline.choice import log_warnings, note_doubts, stored_form
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import create_missing, ensure_control_tables, missing_control_tables, missing_tables
 from materializer.pipeline.inspection import Inspection, inspect
+from materializer.pipeline.operations.validation import unused_feed_settings
 from materializer.pipeline.readership import inputs_not_read
 from materializer.pipeline.reading import briefly
 from materializer.pipeline.records import Wanted, view_store
@@ -25,6 +26,13 @@ from materializer.planning.yql import quote
 log = logging.getLogger("materializer")
 
 _FEED_CODES = ("missing-feed", "missing-consumer")
+_UNFIT_FEED_CODES = (
+    "batch-without-images",
+    "feed-few-partitions",
+    "feed-rare-barriers",
+    "feed-without-old-images",
+    "unused-feed-setting",
+)
 _MAY_LOSE_ROWS = ("parts-overlap",)
 
 _Step = tuple[str | None, str]
@@ -86,6 +94,7 @@ async def setup(context: Context, *, dry_run: bool, feeds_only: bool) -> list[st
         if not dry_run and not feeds_only:
             await note_doubts(context, inspection)
         steps = planned_steps(inspection, feeds_only=feeds_only)
+        _warn_of_new_feeds(context, inspection)
         if applying:
             await _before_changing_views(context, inspection)
         return steps
@@ -102,6 +111,19 @@ async def setup(context: Context, *, dry_run: bool, feeds_only: bool) -> list[st
         await _ask_for_adoption(context, definitions)
     log_warnings(context, "setup", await inputs_not_read(context, definitions))
     return done
+
+
+def _warn_of_new_feeds(context: Context, inspection: Inspection) -> None:
+    """A feed cannot be altered, so settings that are ignored or unfit are named before it is made."""
+    findings = inspection.findings
+    inputs = {found.problem.position for found in findings if any(" ADD CHANGEFEED " in each for each in found.ddl)}
+    unfit = [
+        found
+        for found in findings
+        if found.problem.position in inputs and found.problem.code in _UNFIT_FEED_CODES and not found.ddl
+    ]
+    unused = unused_feed_settings(context, inspection.definitions)
+    log_warnings(context, "setup", (*unused, *unfit), also=_UNFIT_FEED_CODES)
 
 
 async def _await_index_builds(context: Context, inspection: Inspection) -> bool:

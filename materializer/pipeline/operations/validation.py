@@ -7,6 +7,7 @@ import attrs
 
 from materializer.config import tables_with_feed_settings
 from materializer.errors import ConfigError, DefinitionError, Problem, counted
+from materializer.language.syntax import Definitions
 from materializer.pipeline.choice import inspect_for_mode, is_replaced, pending_problem
 from materializer.pipeline.context import Context
 from materializer.pipeline.feed_flow import check_limits
@@ -101,6 +102,14 @@ def _check_feed_limits(context: Context, inspection: Inspection) -> Iterator[Fin
             yield from check_limits(item, inspection.tables[context.db.path(item.table)], topic, time.time())
 
 
+def unused_feed_settings(context: Context, definitions: Definitions) -> Iterator[Finding]:
+    inputs = {item.table for handler in definitions.handlers.values() for item in handler.inputs}
+    for name in tables_with_feed_settings(context.config):
+        if name not in inputs:
+            message = f"there are settings for the feed of {name}, which no INPUT names.{suggestion(name, inputs)}"
+            yield Finding(Problem("unused-feed-setting", "warning", None, message))
+
+
 async def validate(context: Context) -> Report:
     try:
         definitions = await context.definitions(needed=None)
@@ -117,11 +126,7 @@ async def validate(context: Context) -> Report:
         if name not in definitions.views:
             message = f"there are settings for view {name}, which is not defined.{suggestion(name, definitions.views)}"
             problems.append(Problem("unused-view-setting", "warning", None, message, view=name))
-    inputs = {item.table for handler in definitions.handlers.values() for item in handler.inputs}
-    for name in tables_with_feed_settings(context.config):
-        if name not in inputs:
-            message = f"there are settings for the feed of {name}, which no INPUT names.{suggestion(name, inputs)}"
-            problems.append(Problem("unused-feed-setting", "warning", None, message))
+    problems += [found.problem for found in unused_feed_settings(context, definitions)]
     for name in context.config.handlers:
         if name not in definitions.handlers and not name.lower().startswith("ydbmv$"):
             message = f"job.handlers names {name}, which is not defined.{suggestion(name, definitions.handlers)}"
