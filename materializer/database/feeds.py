@@ -17,6 +17,7 @@ from materializer.database.batches import Batch, Cursor, compressed_chunks, deco
 from materializer.database.describe import describe_topic
 from materializer.database.failures import TransientError, check, connection_lost, reworded, timed_out
 from materializer.database.tasks import attempt, finish
+from materializer.database.rights import needing
 from materializer.database.transport import Stream, Transport
 from materializer.errors import DatabaseError
 
@@ -310,7 +311,8 @@ async def read_feed(
         try:
             if (answer := await stream.receive(until=deadline)) is None:
                 raise timed_out(f"YDB did not answer within {timeout:.3g} s")
-            check(answer)
+            with needing("select_row"):
+                check(answer)
         except DatabaseError as error:
             reader = f" as consumer `{consumer}`" if consumer else ""
             raise reworded(error, f"Cannot read `{topic}`{reader}: {error}") from None

@@ -14,6 +14,7 @@ import anyio
 
 from materializer.database.coordination import Attachment, CoordinationSession
 from materializer.database.failures import Backoff, TransientError, check, reworded, timed_out
+from materializer.database.rights import needing
 from materializer.database.tasks import finish
 from materializer.database.transport import Transport
 from materializer.errors import DatabaseError
@@ -67,7 +68,8 @@ class _Keeper:
 
     async def run(self) -> None:
         try:
-            await self._keep_attached()
+            with needing("update_row"):
+                await self._keep_attached()
         except Exception as error:
             self.error = error
         finally:
@@ -174,12 +176,13 @@ async def hold_lock(
 async def lock_owner(transport: Transport, path: str, name: str, timeout: float) -> str | None:
     deadline = asyncio.get_running_loop().time() + timeout
     try:
-        async with CoordinationSession(transport, path, seconds=5).attach(timeout) as attachment:
-            attachment.send(describe_semaphore={"req_id": 1, "name": lock_name(name), "include_owners": True})
-            result = await attachment.expect("describe_semaphore_result", deadline)
-            with contextlib.suppress(TransientError):
-                await attachment.stop_session(deadline)
-        check(result)
+        with needing(f"select_row on `{path}`"):
+            async with CoordinationSession(transport, path, seconds=5).attach(timeout) as attachment:
+                attachment.send(describe_semaphore={"req_id": 1, "name": lock_name(name), "include_owners": True})
+                result = await attachment.expect("describe_semaphore_result", deadline)
+                with contextlib.suppress(TransientError):
+                    await attachment.stop_session(deadline)
+            check(result)
     except DatabaseError as error:
         if error.status in ("NOT_FOUND", "SCHEME_ERROR"):  # No such semaphore; no such node.
             return None

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from materializer.database import lean, sdk
 from materializer.database.failures import TransientError, check, connection_lost
 from materializer.database.parameters import bind
+from materializer.database.rights import needing, right_for_ddl
 from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
 from materializer.database.sdk import ydb_query_pb2
 from materializer.database.sessions import Session, SessionPool
@@ -179,7 +180,8 @@ async def run_alone(conversation: Conversation, mode: Mode, query: Query, values
 
 async def run_ddl(conversation: Conversation, text: str, timeout: float) -> None:
     try:
-        await conversation.execute(_request(Query(text), NO_VALUES), timeout, writes=True)
+        with needing(right_for_ddl(text)):
+            await conversation.execute(_request(Query(text), NO_VALUES), timeout, writes=True)
     finally:
         conversation.release()
 

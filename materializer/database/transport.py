@@ -10,6 +10,7 @@ import grpc
 from google.protobuf.message import Message
 
 from materializer.database.failures import check, connection_lost, from_grpc, timed_out
+from materializer.database.rights import RIGHTS_OF_METHODS, needing
 from materializer.database.tasks import attempt, finish
 from materializer.errors import DatabaseError
 
@@ -70,7 +71,8 @@ class Route:
         operation = (await self.unary(service, method, request, timeout)).operation
         if not operation.ready and not operation.status:
             raise timed_out(f"YDB left {method} unfinished")
-        check(operation)
+        with needing(RIGHTS_OF_METHODS.get(method)):
+            check(operation)
         operation.result.Unpack(result)
         return result
 

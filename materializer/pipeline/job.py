@@ -66,6 +66,7 @@ class Job:
         self._attempt = anyio.CancelScope()
         self._sharing = anyio.CancelScope()
         self.is_sharing = False
+        self.refusal: str | None = None  # Why its last attempt to become the owner failed.
         self._failure: Exception | None = None
         self._views: set[str] = set()
         self._guests: set[anyio.CancelScope] = set()
@@ -128,10 +129,12 @@ class Job:
                 try:
                     async with lock(data=context.lock_data, timeout=settings.coordination_timeout):
                         backoff.reset()
+                        self.refusal = None
                         await self._own()
                 except LockLost as error:
                     health.enter(State.STANDBY, error)
                 except Exception as error:
+                    self.refusal = str(error)
                     health.enter(State.STANDBY, _expected(error))
                     await backoff.wait(error)
                     context.prepared.clear()

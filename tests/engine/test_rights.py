@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from materializer import Config, DatabaseError, Materializer, MaterializerError
+from materializer import Config, DatabaseError, Materializer, MaterializerError, WaitTimeoutError
 from materializer.database import open_database
 from materializer.pipeline.tasks import hosted
 from materializer.planning.yql import Query
@@ -108,3 +108,36 @@ async def test_a_rebuild_that_lacks_a_right_is_refused_before_any_copying(site):
         with pytest.raises(MaterializerError, match="UNAUTHORIZED"):
             await engine.rebuild("v")
         assert not site.server.queries.matching("UPSERT INTO `/local/v_new")
+
+
+async def test_a_refused_lock_is_named_by_status_and_by_a_time_out(site):
+    await site.run("REVOKE UPDATE ROW ON `/local/mv` FROM views")
+    async with site.engine().running() as engine:
+        status = await handler_status(engine, lambda status: status.last_error)
+        assert re.search("Cannot take the lock `h` on `/local/mv/coordination`.*update_row", status.detail)
+        with pytest.raises(WaitTimeoutError, match=r"Cannot take the lock.*update_row"):
+            await engine.caught_up(timeout=0.5)
+        await site.run("GRANT UPDATE ROW ON `/local/mv` TO views")
+        await engine.caught_up()
+        assert (await engine.status()).handlers["h"].cause is None
+
+
+async def test_a_refusal_names_the_right_that_its_request_takes(site):
+    async def read_feed(db):
+        async with db.read_feed("orders", "feed", "h"):
+            pass
+
+    await site.run("REVOKE SELECT ROW ON `/local` FROM views")
+    async with hosted(open_database(Site.config(site.server, "views").connection)) as db:
+        for right, request in (
+            ("create_table", lambda: db.ddl("CREATE TABLE t (id Int64, PRIMARY KEY (id))")),
+            ("alter_schema", lambda: db.ddl("ALTER TABLE orders ADD COLUMN note Text")),
+            ("create_directory", lambda: db.make_folder("other")),
+            ("select_row", lambda: read_feed(db)),
+            ("select_row", lambda: db.lock_owner("mv/coordination", "h")),
+        ):
+            with pytest.raises(DatabaseError, match=f"takes the right {right}"):
+                await request()
+        await site.run("REVOKE DESCRIBE SCHEMA ON `/local` FROM views")
+        with pytest.raises(DatabaseError, match=r"/local/orders.*takes the right describe_schema"):
+            await db.describe_table("orders")

@@ -253,6 +253,9 @@ async def _handler(
     if silent:
         cause, detail = Cause.NO_OWNER, f"no owner that works: {owner} has not reported for {row.report_age:.0f} s"
     last = report or row.report
+    if job and job.refusal and cause is Cause.NO_OWNER and owner is None:
+        detail = f"no owner, and this process cannot become it: {job.refusal}"
+        last = job.reporter.current()
     return HandlerStatus(
         name=name,
         state=report.state if report else "unknown" if owner is not None else "paused" if row.paused else "stopped",
