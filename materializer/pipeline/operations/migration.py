@@ -2,11 +2,13 @@
 
 import functools
 import logging
+from collections.abc import Iterator
 
 import attrs
 
 from materializer.errors import Problem, counted
 from materializer.language import fingerprint
+from materializer.language.syntax import Definitions
 from materializer.pipeline.adoption import is_empty
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import read_if_present
@@ -72,6 +74,7 @@ async def check_migration(context: Context) -> Migration:
                 for name, each in definitions.handlers.items()
             )
             views.append(await _view(context, inspection, plan, store, interrupted))
+    outstanding += _unknown_to_the_java_tool(definitions, inspection)
     outstanding += await _sweeps_in_history(context, inspection, positions)
     handlers = await Registry(context).read()
     for name, row in handlers.items():
@@ -109,6 +112,22 @@ async def _outstanding(context: Context, store: ViewStore, view: str, configured
             f"view {view} was not built from this definition: `materializer setup`, then `materializer scan {view}`"
         )
     return found
+
+
+def _unknown_to_the_java_tool(definitions: Definitions, inspection: Inspection) -> Iterator[str]:
+    for name, handler in definitions.handlers.items():
+        for named, read in zip(handler.inputs, inspection.definitions.handlers[name].inputs, strict=True):
+            if read.feed != named.feed:
+                yield (
+                    f"handler {name} reads {read.table}/{read.feed} in place of {named.feed}, which the Java tool"
+                    f" would not: name {read.feed} in its INPUT"
+                )
+    for view in definitions.views.values():
+        if view.skip_deletes:
+            yield (
+                f"view {view.name} has SKIP_DELETES, which the Java tool 1.15 cannot read: go back to a later release,"
+                " or take the option off, which deletes the kept rows"
+            )
 
 
 async def _sweeps_in_history(
