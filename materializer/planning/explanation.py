@@ -76,6 +76,8 @@ def _facts(plan: ViewPlan, route: Route, member: Member, job: JobSettings) -> It
         yield f"lanes: {job.lanes}{' in each process' * job.shared}, chosen by {listed(claim.unit)}"
     if job.shared:
         yield "shared mode: each batch is one serializable transaction, which keeps order in place of the lanes"
+    if plan.keeps_rows:
+        yield "SKIP_DELETES: deletes in the sources are ignored, and no row is deleted from the view"
     if others := [each.part.part.alias for each in route.members if each is not member]:
         yield f"reconciled together with {', '.join(others)}"
 
