@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from materializer.config import Config, JobSettings
 from materializer.database import Database, Driver, Logins, open_database
+from materializer.errors import DefinitionError
 from materializer.language import parse
 from materializer.language.syntax import Definitions
 from materializer.metrics import Metrics
@@ -93,6 +94,10 @@ class Context:
         if self._statements:
             return await self._statements.read(needed)
         return await anyio.to_thread.run_sync(lambda: self._parse(*self.config.read_definitions()))
+
+    async def broken_modules(self) -> dict[str, DefinitionError]:
+        """The modules that `definitions` leaves out, by name, which is also that of their handler."""
+        return await self._statements.broken_modules() if self._statements else {}
 
 
 async def parse_file(config: Config) -> Definitions:

@@ -31,12 +31,19 @@ class StatementTable:
 
     async def read(self, needed: Collection[str] | None) -> Definitions:
         """A module with errors is left out unless it is among the `needed`. None stands for all."""
-        modules, errors = await anyio.to_thread.run_sync(self._parse, await self._statements(), self._name)
+        modules, errors = await self._modules()
         if problems := [
             each for name, error in errors.items() if needed is None or name in needed for each in error.problems
         ]:
             raise DefinitionError(problems)
         return _merged(modules)
+
+    async def broken_modules(self) -> dict[str, DefinitionError]:
+        _, errors = await self._modules()
+        return errors
+
+    async def _modules(self) -> tuple[list[Definitions], dict[str, DefinitionError]]:
+        return await anyio.to_thread.run_sync(self._parse, await self._statements(), self._name)
 
     async def _statements(self) -> tuple[Statement, ...]:
         db = self._db

@@ -9,7 +9,7 @@ import anyio
 import attrs
 
 from materializer.database import retrying
-from materializer.errors import ConfigError, DatabaseError
+from materializer.errors import ConfigError, DatabaseError, DefinitionError
 from materializer.language.syntax import Definitions, Input, View
 from materializer.pipeline.context import Context
 from materializer.pipeline.dictionaries.logger import DICTIONARY_JOB, batch_inputs
@@ -173,7 +173,28 @@ async def _read(crew: Crew, lag: bool, heard: _Patience) -> HandlersStatus:
     definitions, rows = await heard(crew.definitions()), await heard(Registry(crew.context).read())
     names = [*definitions.handlers, *[DICTIONARY_JOB] * bool(batch_inputs(definitions))]
     found = await gather(_handler(crew, definitions, name, rows.get(name, HandlerRow()), lag, heard) for name in names)
-    return HandlersStatus(dict(zip(names, found, strict=True)))
+    handlers = dict(zip(names, found, strict=True))
+    for name, error in (await heard(_broken_modules(crew.context))).items():
+        known = handlers.get(name) or await _handler(
+            crew, definitions, name, rows.get(name, HandlerRow()), False, heard
+        )
+        handlers[name] = _with_broken_module(known, error)
+    return HandlersStatus(handlers)
+
+
+async def _broken_modules(context: Context) -> dict[str, DefinitionError]:
+    try:
+        return await context.broken_modules()
+    except (ConfigError, DefinitionError):  # Jobs that run here keep their definitions, whatever becomes of the table.
+        return {}
+
+
+def _with_broken_module(handler: HandlerStatus, error: DefinitionError) -> HandlerStatus:
+    problem = error.problems[0]
+    fault = f"its module has an error, so no process can start it: {problem.position}: {problem.message}"
+    if handler.owner is None and handler.here is None and handler.cause is Cause.NO_OWNER:
+        return attrs.evolve(handler, detail=f"no owner: {fault}")
+    return attrs.evolve(handler, detail=f"{handler.detail}; {fault}" if handler.detail else fault)
 
 
 async def _input(context: Context, item: Input, consumer: str, heard: _Patience) -> InputStatus:
