@@ -16,8 +16,8 @@ from materializer.database import lean, sdk
 from materializer.database.batches import Batch, Cursor, compressed_chunks, decompress
 from materializer.database.describe import describe_topic
 from materializer.database.failures import TransientError, check, connection_lost, reworded, timed_out
-from materializer.database.tasks import attempt, finish
 from materializer.database.rights import needing
+from materializer.database.tasks import attempt, finish
 from materializer.database.transport import Stream, Transport
 from materializer.errors import DatabaseError
 

@@ -19,12 +19,14 @@ _EXAMPLES = 3
 class Probe:
     """One thing to try. `run` returns what it saw, or raises. After a passing error of the server it is run again.
 
-    `meaning` says what a failure means for the user, and what to do.
+    `meaning` says what a failure means for the user, and what to do. If the probe that it `needs` fails, this one is
+    skipped, since it could only fail for the same reason and give the wrong advice.
     """
 
     name: str
     run: Callable[[Scratch], Awaitable[str]]
     meaning: str
+    needs: "Probe | None" = None
 
 
 class Failed(Exception):

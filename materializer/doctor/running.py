@@ -28,8 +28,22 @@ async def run_probes(scratch: Scratch, probes: Sequence[Probe]) -> list[ProbeRes
     limits = scratch.limits
     slots = anyio.Semaphore(limits.at_once)
     deadline = anyio.current_time() + limits.run_seconds
+    ended = {probe: anyio.Event() for probe in probes}
+    results: dict[Probe, ProbeResult] = {}
 
     async def run(probe: Probe) -> ProbeResult:
+        results[probe] = await skipped(probe) or await tried(probe)
+        ended[probe].set()
+        return results[probe]
+
+    async def skipped(probe: Probe) -> ProbeResult | None:
+        if probe.needs and probe.needs in ended:
+            await ended[probe.needs].wait()
+            if results[probe.needs].outcome is Outcome.FAILED:
+                return ProbeResult(probe.name, Outcome.SKIPPED, f"It needs `{probe.needs.name}`, which has failed")
+        return None
+
+    async def tried(probe: Probe) -> ProbeResult:
         async with slots:
             seconds = min(limits.probe_seconds, deadline - anyio.current_time())
             if seconds <= 0:

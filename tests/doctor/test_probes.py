@@ -125,6 +125,11 @@ def lost_partners_are_not_found(server, monkeypatch):
     rewrite_queries(monkeypatch, r"WHERE \(sys_absent0", "WHERE (false AND sys_absent0")
 
 
+@breaks("feed delivery", "Feeds deliver nothing", by_waiting=True)
+def feeds_deliver_nothing(server, monkeypatch):
+    monkeypatch.setattr(Partition, "append", lambda *_: None)
+
+
 @breaks("types: times", "the Timestamp .* became")
 def the_feed_drops_microseconds(server, monkeypatch):
     instant = records._instant
@@ -263,6 +268,13 @@ async def test_every_shape_and_type_notices_writes_that_go_astray(world, monkeyp
     found = await results(world.config(), *names)
     assert [name for name in names if found[name].outcome != "failed"] == []
     assert all("Wrong rows in the view" in found[shape.name].detail for shape in SHAPES)
+
+
+async def test_feeds_that_deliver_nothing_are_one_failure(world, monkeypatch):
+    feeds_deliver_nothing(world.server, monkeypatch)
+    found = await results(world.config(), *(name for name in BY_NAME if not name.startswith("query: ")), wait_seconds=3)
+    assert [name for name, result in found.items() if result.outcome == "failed"] == ["feed delivery"]
+    assert (found["types: text"].outcome, found["swap"].outcome) == ("skipped", "passed")
 
 
 async def test_every_shape_notices_a_scan(world, monkeypatch):

@@ -1,10 +1,22 @@
 """The probes, in the order of the report. To add one, put it in its module's `PROBES`; for a query, see `shapes`."""
 
-from materializer.doctor.probes import clocks, column_types, feeds, handler, locks, queries, readers, swap, writes
+from materializer.doctor.probes import (
+    clocks,
+    column_types,
+    delivery,
+    feeds,
+    handler,
+    locks,
+    queries,
+    readers,
+    swap,
+    writes,
+)
 
 PROBES = (
     *writes.PROBES,
     *queries.PROBES,
+    *delivery.PROBES,
     *column_types.PROBES,
     *feeds.PROBES,
     *clocks.PROBES,

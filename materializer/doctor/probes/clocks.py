@@ -7,6 +7,7 @@ from materializer.config import FeedSettings
 from materializer.database import record_timestamp
 from materializer.doctor.feed_tables import FEED, ONE_PARTITION, FeedTable, messages_of, new_feed_table
 from materializer.doctor.probe import Failed, Probe, expect, waiting
+from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch, upsert_into
 from materializer.doctor.views import new_fence
 from materializer.pipeline.barriers import mark_now, offsets_past
@@ -87,24 +88,28 @@ PROBES = (
     Probe(
         "barriers",
         _barriers,
-        "`caught_up()`, `verify` and rebuilds would time out. Check that the server's feeds deliver; if only"
-        " barriers are missing, set job.feed.barrier_seconds = 0, and waits then rely on a grace period.",
+        "`caught_up()`, `verify` and rebuilds would time out."
+        " Set job.feed.barrier_seconds = 0, and waits then rely on a grace period.",
+        needs=DELIVERY,
     ),
     Probe(
         "stalled feeds",
         _write_times,
         "`status` would call a sound feed stalled. Views stay right: go by the lag that it shows instead.",
+        needs=DELIVERY,
     ),
     Probe(
         "marker",
         _marker,
         "`caught_up()` could return before a change is in the views, or never. Use `sync_rows()` to read your own"
         " writes, and check the health of the database's coordinators.",
+        needs=DELIVERY,
     ),
     Probe(
         "visibility",
         _visibility,
         "A view's row could stay outdated until its next change. Set job.sampler.rate, or run `verify --repair`"
         " regularly, and check the health of the database's coordinators and mediators.",
+        needs=DELIVERY,
     ),
 )

@@ -12,6 +12,7 @@ from materializer.database import Key, RecordDecoder, Records, from_python
 from materializer.database.values import RANGES
 from materializer.doctor.feed_tables import ONE_PARTITION, FeedTable, add_feed, messages_of
 from materializer.doctor.probe import Failed, Probe, Skipped, expect, is_lacking, waiting
+from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import open_view, reconcile
 from materializer.errors import DatabaseError
@@ -152,6 +153,7 @@ PROBES = tuple(
         functools.partial(_try_types, group),
         "A change of a row with such a value could be missed, or written wrongly."
         " Keep the type out of the tables that views read, or upgrade YDB.",
+        needs=DELIVERY,
     )
     for group in TYPE_GROUPS
 )

@@ -6,6 +6,7 @@ from materializer.config import FeedSettings, feed_settings, tables_with_feed_se
 from materializer.doctor.feed_tables import CONSUMER, FEED, ONE_PARTITION, new_feed_table
 from materializer.doctor.probe import Failed, Probe, Skipped, Warned, expect, is_lacking, waiting
 from materializer.doctor.probes.clocks import await_barriers
+from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
 from materializer.pipeline.feed_flow import write_load
@@ -70,11 +71,13 @@ PROBES = (
         "feed auto-partitioning",
         _auto_partitioning,
         "`setup` could not make a feed that splits itself and has barriers. Turn job.feed.auto_partitioning off.",
+        needs=DELIVERY,
     ),
     Probe(
         "feed statistics",
         _statistics,
         "`check` and `status` cannot warn before a full feed makes YDB refuse the application's writes."
         " Watch the feeds' write rates in YDB's own monitoring.",
+        needs=DELIVERY,
     ),
 )

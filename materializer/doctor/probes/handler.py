@@ -2,6 +2,7 @@
 
 from materializer.config import Config
 from materializer.doctor.probe import DO_NOT_RELY, Probe, expect_rows
+from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.probes.writes import create_control_tables
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import parsed, set_up
@@ -44,5 +45,10 @@ async def _handler(scratch: Scratch) -> str:
 
 
 PROBES = (
-    Probe("handler", _handler, f"Views would not be kept up to date. See to any other failure first. {DO_NOT_RELY}"),
+    Probe(
+        "handler",
+        _handler,
+        f"Views would not be kept up to date. See to any other failure first. {DO_NOT_RELY}",
+        needs=DELIVERY,
+    ),
 )

@@ -7,6 +7,7 @@ import anyio
 from materializer.database import Partition
 from materializer.doctor.feed_tables import CONSUMER, FEED, ONE_PARTITION, FeedTable, new_feed_table
 from materializer.doctor.probe import DO_NOT_RELY, Probe, expect, waiting
+from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
 from materializer.pipeline.tasks import polling
@@ -77,10 +78,16 @@ async def _frozen_reader(scratch: Scratch) -> str:
 
 
 PROBES = (
-    Probe("eviction", _eviction, f"After a takeover, the former owner could make changes be skipped. {DO_NOT_RELY}"),
+    Probe(
+        "eviction",
+        _eviction,
+        f"After a takeover, the former owner could make changes be skipped. {DO_NOT_RELY}",
+        needs=DELIVERY,
+    ),
     Probe(
         "frozen reader",
         _frozen_reader,
         "While a former owner hangs, its views would stand still. Have hung processes killed, as by `run --health`.",
+        needs=DELIVERY,
     ),
 )
