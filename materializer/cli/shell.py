@@ -111,7 +111,8 @@ def print_json(value: Any) -> None:
     def plain(item: Any) -> Any:
         if attrs.has(type(item)):
             extra = {"ok": item.ok} if hasattr(item, "ok") else {}
-            return extra | {field.name: plain(getattr(item, field.name)) for field in attrs.fields(type(item))}
+            names = [field.name for field in attrs.fields(type(item)) if not field.name.startswith("_")]
+            return extra | {name: plain(getattr(item, name)) for name in names}
         match item:
             case dict():
                 return {name: plain(each) for name, each in item.items()}

@@ -12,7 +12,7 @@ from materializer.pipeline.health import log
 from materializer.pipeline.inspection import Design, Inspection, inspect
 from materializer.pipeline.records import StoredDefinition, ViewRow, view_store
 from materializer.pipeline.stored_scripts import parse_stored, stored_script
-from materializer.planning.findings import Finding, finding, suggestion
+from materializer.planning.findings import Finding, finding, of_view, suggestion
 from materializer.planning.handler_checks import tables_read
 from materializer.planning.transactions import check_shared
 
@@ -193,6 +193,18 @@ def pending_problem(view: View, misfits: list[Problem], *, pinned: bool = False)
     fix = "adopt it with `materializer setup` or `materializer rebuild start`"
     fix = "wait for the rebuild, or cancel it" if pinned else fix
     return attrs.evolve(finding("definition-pending", view.position, message, fix).problem, view=view.name)
+
+
+async def check_kept_rows(view: View, row: ViewRow) -> list[Finding]:
+    """A warning if the view's table was built with SKIP_DELETES, and this definition is without."""
+    if view.skip_deletes or row.record is None or row.record.definition.fingerprint == fingerprint(view):
+        return []
+    built_from, _ = await _candidate(row.record.definition)
+    if not built_from.skip_deletes:
+        return []
+    message = f"{view.name} was built with SKIP_DELETES and this definition lacks it, so its scan deletes the kept rows"
+    fix = "put OPTIONS SKIP_DELETES 'true' back, or copy the rows first"
+    return list(of_view(view.name, [finding("skip-deletes-removed", view.position, message, fix)]))
 
 
 def log_warnings(context: Context, subject: str, findings: Iterable[Finding], also: Collection[str] = ()) -> None:

@@ -61,6 +61,7 @@ COSTS = (
     "missing-view-index",
     "null-into-not-null",
     "overlap-needs-scan",
+    "skip-deletes-removed",
     "table-scan",
     "unused-feed-setting",
     "unused-input",

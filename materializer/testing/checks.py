@@ -42,12 +42,14 @@ async def check(
         strict: Make errors of the warnings under which a view may stay wrong.
         ignore: The codes of warnings and notes to leave out.
     """
+    views = None
     try:
         async with _rehearsal(config, schema) as rehearsal:
+            views = tuple((await rehearsal.context.definitions()).views)
             problems = rehearsal.with_own((await validate(rehearsal.context)).problems)
     except DefinitionError as error:
         problems = error.problems
-    return report_of(problems).judged(strict=strict, ignore=ignore)
+    return report_of(problems, views).judged(strict=strict, ignore=ignore)
 
 
 async def explain(config: ConfigOrFile, view: str, *, schema: Paths, style: Style = "tree") -> str:

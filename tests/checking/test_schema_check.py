@@ -94,6 +94,8 @@ async def test_the_options_work_against_a_database_too(world, cli, project):
     assert report.ok and report.complete
     assert not report.judged(strict=True).ok
     assert report.judged(strict=True, ignore="unused-view").problems == ()
+    with pytest.raises(ConfigError, match="there is no view absent"):
+        report.judged(ignore="unused-view:absent")
 
     arguments = ("check", "--strict", "--url", world.url, "--definitions", "views.sql")
     assert await cli(*arguments) == (1, f"{report.judged(strict=True)}\n", "")

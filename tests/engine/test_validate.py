@@ -2,6 +2,7 @@
 
 import pytest
 
+from materializer import ConfigError
 from materializer.language import parse
 from materializer.planning.feeds import check_feed
 from materializer.planning.schema import Feed, FeedMode, Table
@@ -166,6 +167,8 @@ async def test_a_warning_is_waived_for_one_view(world):
     [left] = report.judged(strict=True, ignore="duplicate-key:v").problems
     assert (left.code, left.view, left.severity) == ("duplicate-key", "w", "error")
     assert report.judged(strict=True, ignore=["duplicate-key:v", "duplicate-key:w"]).ok
+    with pytest.raises(ConfigError, match=r"there is no view vv\. Did you mean v"):
+        report.judged(strict=True).judged(ignore="duplicate-key:vv")
 
 
 @pytest.mark.parametrize("world_options", [{"expire_rows": True}])

@@ -11,7 +11,7 @@ from materializer.errors import DatabaseError, DefinitionError
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions
 from materializer.pipeline.adoption import is_empty
-from materializer.pipeline.choice import log_warnings, note_doubts, stored_form
+from materializer.pipeline.choice import check_kept_rows, log_warnings, note_doubts, stored_form
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import create_missing, ensure_control_tables, missing_control_tables, missing_tables
 from materializer.pipeline.inspection import Inspection, inspect
@@ -100,6 +100,8 @@ async def setup(context: Context, *, dry_run: bool, feeds_only: bool) -> list[st
         return steps
 
     steps = await missing()
+    if not feeds_only:
+        await _warn_of_kept_rows(context, definitions)
     if dry_run:
         return shown(steps if feeds_only else await control_steps(context, definitions) + steps)
     if feeds_only:
@@ -124,6 +126,12 @@ def _warn_of_new_feeds(context: Context, inspection: Inspection) -> None:
     ]
     unused = unused_feed_settings(context, inspection.definitions)
     log_warnings(context, "setup", (*unused, *unfit), also=_UNFIT_FEED_CODES)
+
+
+async def _warn_of_kept_rows(context: Context, definitions: Definitions) -> None:
+    for view in definitions.views.values():
+        row = await (await view_store(context, view.name, view.destination)).read()
+        log_warnings(context, "setup", await check_kept_rows(view, row))
 
 
 async def _await_index_builds(context: Context, inspection: Inspection) -> bool:

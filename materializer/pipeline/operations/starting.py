@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from materializer.errors import ConfigError, DatabaseError, DefinitionError, Problem
 from materializer.language.syntax import Definitions
-from materializer.pipeline.choice import choose, handler_named, log_warnings, note_doubts
+from materializer.pipeline.choice import check_kept_rows, choose, handler_named, log_warnings, note_doubts
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import ensure_control_tables
 from materializer.pipeline.dictionaries.logger import DICTIONARY_JOB
@@ -39,6 +39,9 @@ async def _errors(context: Context, definitions: Definitions, name: str) -> Sequ
     if not choice.errors:
         rivals = await rival_readers(context, definitions, [choice.handler])
         log_warnings(context, f"handler {name}", (*choice.inspection.findings, *rivals))
+        for view, row in choice.rows.items():
+            chosen = choice.inspection.definitions.views[view]
+            log_warnings(context, f"handler {name}", await check_kept_rows(chosen, row))
     return choice.errors
 
 

@@ -8,7 +8,7 @@ import attrs
 from materializer.config import tables_with_feed_settings
 from materializer.errors import ConfigError, DefinitionError, Problem, counted
 from materializer.language.syntax import Definitions
-from materializer.pipeline.choice import inspect_for_mode, is_replaced, pending_problem
+from materializer.pipeline.choice import check_kept_rows, inspect_for_mode, is_replaced, pending_problem
 from materializer.pipeline.context import Context
 from materializer.pipeline.feed_flow import check_limits
 from materializer.pipeline.inspection import Inspection
@@ -32,6 +32,8 @@ class Report:
 
     problems: tuple[Problem, ...]
     complete: bool = True
+    # The defined views. It is None if the definitions did not parse.
+    _views: tuple[str, ...] | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -45,13 +47,15 @@ class Report:
             ignore: The warnings and notes to leave out, each as `CODE`, or as `CODE:VIEW` for one view.
         """
         waived = waivers(ignore)
+        if self._views is not None:
+            _check_waived_views(waived, self._views)
         kept = _in_order(
             attrs.evolve(each, severity="error") if strict and each.code in BROKEN_PROMISES else each
             for each in self.problems
             if waived.isdisjoint([each.code, *([f"{each.code}:{each.view}"] if each.view else [])])
         )
         hides_a_refusal = any(each.code == "bad-migration" and each.code in waived for each in self.problems)
-        return Report(kept, self.complete and not hides_a_refusal)
+        return attrs.evolve(self, problems=kept, complete=self.complete and not hides_a_refusal)
 
     def annotations(self) -> list[str]:
         """Lines that GitHub Actions, once they are printed, shows beside the code."""
@@ -65,9 +69,9 @@ class Report:
         return "\n".join([*map(str, self.problems), ", ".join(counts)])
 
 
-def report_of(problems: Iterable[Problem]) -> Report:
+def report_of(problems: Iterable[Problem], views: tuple[str, ...] | None) -> Report:
     ordered = _in_order(problems)
-    return Report(ordered, all(each.code != NOT_CHECKED for each in ordered))
+    return Report(ordered, all(each.code != NOT_CHECKED for each in ordered), views=views)
 
 
 def waivers(ignore: str | Iterable[str]) -> frozenset[str]:
@@ -77,6 +81,14 @@ def waivers(ignore: str | Iterable[str]) -> frozenset[str]:
             raise ConfigError(f"{code} cannot be ignored: it is an error, and would stop the handler")
         raise ConfigError(f"No warning or note has the code {code}.{suggestion(code, _WAIVABLE)}")
     return given
+
+
+def _check_waived_views(waived: Iterable[str], views: tuple[str, ...]) -> None:
+    for waiver in sorted(waived):
+        _, colon, view = waiver.partition(":")
+        if colon and view not in views:
+            known = f" The views are: {', '.join(views) or 'none'}."
+            raise ConfigError(f"Cannot ignore {waiver}: there is no view {view}.{suggestion(view, views) or known}")
 
 
 def _in_order(problems: Iterable[Problem]) -> tuple[Problem, ...]:
@@ -120,7 +132,9 @@ async def validate(context: Context) -> Report:
     problems += [found.problem for found in await rival_readers(context, definitions, [*definitions.handlers.values()])]
     problems += [found.problem for found in await inputs_not_read(context, definitions)]
     for view in definitions.views.values():
-        if is_replaced(view, await (await view_store(context, view.name, view.destination)).read()):
+        row = await (await view_store(context, view.name, view.destination)).read()
+        problems += [found.problem for found in await check_kept_rows(view, row)]
+        if is_replaced(view, row):
             problems.append(pending_problem(view, []))
     for name in context.config.configured_views:
         if name not in definitions.views:
@@ -131,4 +145,4 @@ async def validate(context: Context) -> Report:
         if name not in definitions.handlers and not name.lower().startswith("ydbmv$"):
             message = f"job.handlers names {name}, which is not defined.{suggestion(name, definitions.handlers)}"
             problems.append(Problem("unknown-handler", "warning", None, message, "correct it, or `run` will refuse"))
-    return report_of(problems)
+    return report_of(problems, tuple(definitions.views))
