@@ -159,7 +159,11 @@ async def open_world(*, local=False, **server_options):
         url = urlsplit(server.url if server else REAL_URL)
         assert url.hostname in ("127.0.0.1", "localhost"), "tests drop every table, so YDB_TEST_URL must be on loopback"
         driver = ydb.aio.Driver(
-            endpoint=f"{url.scheme}://{url.netloc}", database=url.path, credentials=ydb.AnonymousCredentials()
+            endpoint=f"{url.scheme}://{url.netloc}",
+            database=url.path,
+            credentials=ydb.AnonymousCredentials(),
+            # Ports are reused, and a shared pool would pass on an earlier test's pause before it reconnects there.
+            channel_options=[("grpc.use_local_subchannel_pool", 1)],
         )
         await stack.enter_async_context(driver)
         await driver.wait(30)  # Not fail_fast: on a loaded machine the SDK's first attempt can fail.
