@@ -74,7 +74,7 @@ class Database:
 
     async def list_tables(self, folder: str, *, timeout: float = 30) -> list[str]:
         """The last segments of their names, sorted. Empty if the folder is absent or may not be read."""
-        return await layout.list_tables(self._transport, folder, timeout)
+        return await scheme.list_tables(self._transport, folder, timeout)
 
     async def describe_path(self, name: str, *, timeout: float = 30) -> scheme.PathEntry | None:
         """None if there is no such path."""

@@ -8,7 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from materializer.database import sdk, times
-from materializer.database.describe import ABSENT, TABLE_KINDS, enum_name, fetch_description
+from materializer.database.describe import enum_name, fetch_description
 from materializer.database.rows import Rows
 from materializer.database.sdk import ydb_scheme_pb2, ydb_table_pb2, ydb_value_pb2
 from materializer.database.transport import Transport
@@ -39,19 +39,6 @@ class Layout:
     """Those of kinds that the SDK does not know, such as vector and full-text ones."""
     unknown: tuple[str, ...]
     """In words, the other settings that the table has and that we cannot give to another."""
-
-
-async def list_tables(transport: Transport, folder: str, timeout: float) -> list[str]:
-    request = ydb_scheme_pb2.ListDirectoryRequest(path=transport.path(folder).rstrip("/"))
-    try:
-        listing = await transport.operation(
-            sdk.SchemeServiceStub, "ListDirectory", request, ydb_scheme_pb2.ListDirectoryResult(), timeout
-        )
-    except DatabaseError as error:
-        if error.status in (*ABSENT, "UNAUTHORIZED"):
-            return []
-        raise
-    return sorted(child.name for child in listing.children if child.type in TABLE_KINDS)
 
 
 async def shard_bounds(transport: Transport, name: str, timeout: float) -> list[Key]:

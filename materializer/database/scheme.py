@@ -60,7 +60,7 @@ async def describe_path(transport: Transport, name: str, timeout: float) -> Path
 
 
 async def list_folder(transport: Transport, name: str, timeout: float) -> dict[str, PathKind] | None:
-    path = transport.path(name)
+    path = transport.path(name).rstrip("/")
     request = ydb_scheme_pb2.ListDirectoryRequest(path=path)
     try:
         listing = await transport.operation(
@@ -71,6 +71,16 @@ async def list_folder(transport: Transport, name: str, timeout: float) -> dict[s
             return None
         raise
     return {f"{path}/{child.name}": _KINDS.get(child.type, PathKind.OTHER) for child in listing.children}
+
+
+async def list_tables(transport: Transport, folder: str, timeout: float) -> list[str]:
+    try:
+        entries = await list_folder(transport, folder, timeout) or {}
+    except DatabaseError as error:
+        if error.status == "UNAUTHORIZED":
+            return []
+        raise
+    return sorted(path.rpartition("/")[2] for path, kind in entries.items() if kind is PathKind.TABLE)
 
 
 async def make_folder(transport: Transport, name: str, timeout: float) -> None:

@@ -49,6 +49,7 @@ class Fence:
         self._values = {"fence_subject": subject, "fence_lane": lane, "fence_token": token}
         self._epoch = 0
         self._in_doubt = False
+        self._look = Query(f"SELECT lane FROM {table} WHERE {_OURS};", _PARAMETERS)
         self._guarded: dict[tuple[str, ...], Query] = {}
 
     async def settle(self) -> None:
@@ -61,8 +62,7 @@ class Fence:
 
     async def confirm(self, transaction: Transaction | None = None) -> None:
         """One attempt to see that nobody has taken over. A `transaction` then fails if one does before it commits."""
-        look = Query(f"SELECT lane FROM {self._table} WHERE {_OURS};", _PARAMETERS)
-        [rows] = await (transaction or self._db).read(look, {**self._values, "fence_epoch": self._epoch})
+        [rows] = await (transaction or self._db).read(self._look, {**self._values, "fence_epoch": self._epoch})
         if not len(rows):
             raise self._fenced()
 

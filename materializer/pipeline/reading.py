@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from operator import itemgetter
 from typing import TypeVar
 
-from materializer.database import Database, Key, ResultTooLarge, Rows, TransientError, retrying
+from materializer.database import Database, Key, ResultTooLarge, Rows, Transaction, TransientError, retrying
 from materializer.errors import DatabaseError
 from materializer.pipeline.batch_size import BatchSize
 from materializer.pipeline.tasks import halves
@@ -34,8 +34,8 @@ async def briefly(call: Callable[[], Awaitable[T]]) -> T:
     return await retrying(call, seconds=10)
 
 
-def reader(db: Database, seconds: float) -> Read:
-    return lambda query, values: db.read(query, values, timeout=seconds)
+def reader(source: Database | Transaction, seconds: float) -> Read:
+    return lambda query, values: source.read(query, values, timeout=seconds)
 
 
 def may_be_a_rows_fault(error: DatabaseError) -> bool:

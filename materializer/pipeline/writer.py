@@ -16,7 +16,7 @@ from materializer.pipeline.health import Health
 from materializer.pipeline.kept_values import sparing_lost_partners
 from materializer.pipeline.meters import Meter
 from materializer.pipeline.parking import Parking
-from materializer.pipeline.reading import fetch
+from materializer.pipeline.reading import fetch, reader
 from materializer.pipeline.survey import (
     Survey,
     TooManyRows,
@@ -174,10 +174,7 @@ class Writer:
         if not route.contested:
             return await look(self._readers[route])
         async with self._context.db.snapshot() as snapshot:
-
-            async def read(query: Query, values: Mapping[str, object]) -> list[Rows]:
-                return await snapshot.read(query, values, timeout=self._context.settings.query_seconds)
-
+            read = reader(snapshot, self._context.settings.query_seconds)
             sources = self._meters[route].timed("select", read)
             view = attrs.evolve(self._readers[route], sources=sources, in_transaction=True)
             found = await look(view)

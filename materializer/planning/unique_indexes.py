@@ -6,16 +6,13 @@ other, so the blocked row first *vacates* its own outdated values.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import attrs
 
 from materializer.planning.access import KeyedQuery, lookup
-from materializer.planning.routes import Route
+from materializer.planning.routes import Key, Route
 from materializer.planning.schema import Column, Table
 from materializer.planning.yql import Query, quote
-
-Key = tuple[Any, ...]
 
 
 @attrs.frozen(eq=False)

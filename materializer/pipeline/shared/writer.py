@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from materializer.database import Key, Rows, TransientError
+from materializer.database import Key, TransientError
 from materializer.errors import DatabaseError
 from materializer.pipeline.context import Context
 from materializer.pipeline.control import TEXT
@@ -13,7 +13,7 @@ from materializer.pipeline.fences import Fence
 from materializer.pipeline.givers import not_given
 from materializer.pipeline.health import Health
 from materializer.pipeline.parking import Parking
-from materializer.pipeline.reading import nulls_of, without_nulls
+from materializer.pipeline.reading import nulls_of, reader, without_nulls
 from materializer.pipeline.shared.generation import Generation
 from materializer.pipeline.survey import TooManyRows, ViewReader, locate, survey
 from materializer.pipeline.tasks import halves
@@ -65,9 +65,7 @@ class SharedWriter(Writer):
         route, seconds = work.route, self._context.settings.query_seconds
         is_wide = self._view.batch_size(route.rows).is_wide(len(work.units))
         async with self._room_for_rows(is_wide), self._context.db.transaction() as transaction:
-
-            async def read(query: Query, values: Mapping[str, object]) -> list[Rows]:
-                return await transaction.read(query, values, timeout=seconds)
+            read = reader(transaction, seconds)
 
             async def send(statements: Sequence[Query], values: Mapping[str, object]) -> None:
                 for statement in statements:
@@ -158,10 +156,7 @@ class SharedLeftovers:
     async def _remove(self, keys: Sequence[Key]) -> None:
         async with self._context.db.transaction() as transaction:
             await self._generation.confirm(transaction)
-
-            async def read(query: Query, values: Mapping[str, object]) -> list[Rows]:
-                return await transaction.read(query, values, timeout=self._context.settings.query_seconds)
-
+            read = reader(transaction, self._context.settings.query_seconds)
             within = attrs.evolve(self._view, sources=read, table=read, in_transaction=True)
             await transaction.commit(
                 self._view.plan.delete, {"stale": await not_given(within, keys, trust_holders=True)}
