@@ -13,11 +13,11 @@ from materializer.errors import (
     Problem,
     WaitTimeoutError,
 )
-from materializer.pipeline.operations.catching_up import CaughtUp
-from materializer.pipeline.operations.validation import Report
-from materializer.pipeline.operations.verification import Verification
-from materializer.pipeline.rebuilds import RebuildStatus
-from materializer.rebuild.ordering import RebuildPlan
+from materializer.operations.validate import Report
+from materializer.operations.verify import Verification
+from materializer.operations.wait import CaughtUp
+from materializer.rebuild.preparation import RebuildPlan
+from materializer.store.rebuild_status import RebuildStatus
 
 __all__ = [
     "CaughtUp",

@@ -12,32 +12,24 @@ from materializer.cluster.calls import ClusterCalls
 from materializer.cluster.status import Status, with_cluster
 from materializer.config import Config
 from materializer.database import Driver
+from materializer.definitions.choice import handler_named
 from materializer.doctor import DoctorReport, examine
 from materializer.errors import ConfigError
 from materializer.language.syntax import Definitions
 from materializer.metrics import Metrics
-from materializer.pipeline.choice import handler_named
-from materializer.pipeline.context import parse_file
-from materializer.pipeline.operations import (
-    catching_up,
-    controls,
-    listing,
-    migration,
-    provision,
-    validation,
-    verification,
-)
-from materializer.pipeline.operations.catching_up import CaughtUp, time_limit
-from materializer.pipeline.operations.connection import SharedConnection
-from materializer.pipeline.operations.explaining import ExplainCalls
-from materializer.pipeline.operations.starting import running_jobs
-from materializer.pipeline.operations.status import ScanStatus, read_status
-from materializer.pipeline.parking import ParkedKey
-from materializer.pipeline.requests import Action, Request
-from materializer.pipeline.tasks import hosted
+from materializer.operations import controls, generate, java_migration, setup, validate, verify, wait
+from materializer.operations.connection import SharedConnection
+from materializer.operations.explain import ExplainCalls
+from materializer.operations.run import running_jobs
+from materializer.operations.status import ScanStatus, read_status
+from materializer.operations.wait import CaughtUp, time_limit
 from materializer.rebuild.calls import RebuildCalls
 from materializer.rebuild.owner import Rebuilder
 from materializer.replica.calls import ReplicaCalls
+from materializer.store.context import parse_file
+from materializer.store.parked import ParkedKey
+from materializer.store.requests import Action, Request
+from materializer.tasks import hosted
 
 log = logging.getLogger("materializer")
 
@@ -83,25 +75,25 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
         async with self._connected() as crew:
             return await crew.context.definitions(needed=None)
 
-    async def validate(self) -> validation.Report:
+    async def validate(self) -> validate.Report:
         """Checks the definitions against the database, and changes nothing."""
         async with self._connected() as crew:
-            return await validation.validate(crew.context)
+            return await validate.validate(crew.context)
 
-    async def generate(self, *, style: listing.Style = "full") -> str:
+    async def generate(self, *, style: generate.Style = "full") -> str:
         """The DDL that `setup` would run and the queries that will run; or the Java tool's SQL or SQL_DEBUG listing."""
         async with self._connected() as crew:
-            return await listing.generate(crew.context, style)
+            return await generate.generate(crew.context, style)
 
     async def setup(self, *, dry_run: bool = False, feeds_only: bool = False) -> list[str]:
         """Creates what is missing, has changed definitions adopted, and returns the statements."""
         async with self._connected() as crew:
-            return await provision.setup(crew.context, dry_run=dry_run, feeds_only=feeds_only)
+            return await setup.setup(crew.context, dry_run=dry_run, feeds_only=feeds_only)
 
-    async def check_migration(self) -> migration.Migration:
+    async def check_migration(self) -> java_migration.Migration:
         """What a move from the Java tool would cost, and what stands in the way of a move back. It changes nothing."""
         async with self._connected() as crew:
-            return await migration.check_migration(crew.context)
+            return await java_migration.check_migration(crew.context)
 
     async def doctor(self) -> DoctorReport:
         """Tries on the server all that the guarantees rest on, in a scratch folder, and judges this user's rights.
@@ -135,14 +127,14 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
             names = own or self._names(handlers)
             chosen = [handler_named(definitions, name) for name in names if not name.lower().startswith("ydbmv$")]
             views = [view for handler in chosen or definitions.handlers.values() for view in handler.views]
-            return await catching_up.catch_up(crew, definitions, views)
+            return await wait.catch_up(crew, definitions, views)
 
     async def sync_rows(self, table: str, keys: Iterable[object], *, timeout: float | None = 60) -> CaughtUp:
         """Waits until the views reflect the rows of `table` that have these keys, which are tuples."""
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
             raise ConfigError(f"sync_rows takes a list of keys, such as [({keys!r},)]")
         async with self._connected() as crew, time_limit(crew, timeout, f"The rows of {table} did not reach the views"):
-            return await catching_up.sync_rows(crew, await crew.patient_definitions(), table, list(keys))
+            return await wait.sync_rows(crew, await crew.patient_definitions(), table, list(keys))
 
     async def status(self) -> Status:
         """Each handler's owner, lag and its cause, the state of its views, and the cluster's runners and jobs."""
@@ -161,7 +153,7 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
         restart: bool = False,
         timeout: float | None = 600,
         progress: Callable[[int, int], object] | None = None,
-    ) -> verification.Verification:
+    ) -> verify.Verification:
         """Compares a view with its query. An interrupted run with the same options is resumed, unless `restart`.
 
         Args:
@@ -176,9 +168,9 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
             progress: Called with the keys read, and their estimated total.
         """
         controls.check_rate(rate)
-        options = verification.Options(repair, rate, sample, start, end, restart, timeout, progress)
+        options = verify.Options(repair, rate, sample, start, end, restart, timeout, progress)
         async with self._connected() as crew:
-            return await verification.verify(crew, view, options)
+            return await verify.verify(crew, view, options)
 
     async def scan(
         self,

@@ -14,9 +14,9 @@ from materializer import Config, ConfigError, DefinitionError, Materializer, Rep
 from materializer.cli import shell
 from materializer.cli.shell import duration, print_json, with_config
 from materializer.errors import counted
-from materializer.pipeline.operations.explaining import Style
-from materializer.pipeline.operations.migration import Migration
-from materializer.pipeline.operations.validation import waivers
+from materializer.operations.explain import Style
+from materializer.operations.java_migration import Migration
+from materializer.operations.validate import waivers
 
 
 class _TakesPaths(click.Command):

@@ -18,7 +18,7 @@ from materializer.cli.shell import execute, start_logging
 from materializer.cli.shop import DEFINITIONS, VIEW_COLUMNS, Shop
 from materializer.cli.tables import plain_table
 from materializer.database import Key, open_database
-from materializer.pipeline.tasks import background
+from materializer.tasks import background
 
 _TRADE_SECONDS = 0.03
 _LOOK_SECONDS = 0.01

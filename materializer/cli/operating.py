@@ -16,7 +16,7 @@ from materializer.cli.jobs import render_cluster
 from materializer.cli.rebuilding import described
 from materializer.cli.shell import duration, print_json, with_config
 from materializer.cli.tables import plain_table, wide_console
-from materializer.pipeline.operations.status import HandlerStatus, ViewStatus
+from materializer.operations.status import HandlerStatus, ViewStatus
 
 PARKED_LISTED = 1000
 """The most keys of a view that `Materializer.parked` and `retry_parked` give by default."""

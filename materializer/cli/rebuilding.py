@@ -10,8 +10,8 @@ from materializer import Config, Materializer, MaterializerError
 from materializer.cli.progress import progress_bar
 from materializer.cli.shell import duration, with_config
 from materializer.errors import counted
-from materializer.pipeline.rebuilds import RebuildStatus
-from materializer.pipeline.tasks import gather
+from materializer.store.rebuild_status import RebuildStatus
+from materializer.tasks import gather
 
 _VIEWS = click.argument("views", nargs=-1, required=True, metavar="VIEW...")
 _RATE = click.option("--rate", type=click.IntRange(1), metavar="N", help="Rows a second.")

@@ -2,7 +2,7 @@
 
 import random
 
-from materializer.database import Database, Key, retrying
+from materializer.database import Database, Key, retry
 from materializer.planning.schema import Column, Type
 from materializer.planning.yql import Query
 
@@ -60,7 +60,7 @@ class Shop:
             case 2 | 3:
                 cancelled = dice.choice(list(self._rows["orders"]))
                 query = Query("DELETE FROM orders WHERE id = $id;", {"id": _ID.type})
-                await retrying(lambda: self._db.write(query, {"id": cancelled}))
+                await retry(lambda: self._db.write(query, {"id": cancelled}))
                 del self._rows["orders"][cancelled]
                 self.changes += 1
         await self._order(5)
@@ -73,7 +73,7 @@ class Shop:
 
     async def _put(self, table: str, rows: list[Key]) -> None:
         query = Query(f"UPSERT INTO {table} SELECT * FROM AS_TABLE($rows);", {"rows": _TABLES[table]})
-        await retrying(lambda: self._db.write(query, {"rows": rows}))
+        await retry(lambda: self._db.write(query, {"rows": rows}))
         self._rows[table] |= {row[0]: row for row in rows}
         self.changes += len(rows)
 
@@ -85,7 +85,5 @@ class Shop:
         }
 
     async def view_rows(self, tail: str = "") -> list[Key]:
-        [rows] = await retrying(
-            lambda: self._db.read(Query(f"SELECT {', '.join(VIEW_COLUMNS)} FROM order_list {tail};"))
-        )
+        [rows] = await retry(lambda: self._db.read(Query(f"SELECT {', '.join(VIEW_COLUMNS)} FROM order_list {tail};")))
         return rows.tuples()

@@ -13,17 +13,16 @@ from materializer.cluster.state import Kind, Stage, is_dictionary
 from materializer.cluster.status import Cluster, JobStatus, read_cluster, read_snapshot
 from materializer.cluster.tables import Tables, prepare
 from materializer.config import JobSettings
-from materializer.database import retrying
+from materializer.database import BRIEFLY, retry
+from materializer.definitions.choice import choose, handler_named
+from materializer.dictionaries.logger import DICTIONARY_JOB
 from materializer.errors import ConfigError, DefinitionError, MaterializerError, WaitTimeoutError
-from materializer.pipeline.choice import choose, handler_named
-from materializer.pipeline.context import Context
-from materializer.pipeline.dictionaries.logger import DICTIONARY_JOB
-from materializer.pipeline.operations.connection import Calls
-from materializer.pipeline.operations.crew import Crew
-from materializer.pipeline.reading import briefly
-from materializer.pipeline.rebuilds import read_rebuild
-from materializer.pipeline.tasks import background, hosted, polling
+from materializer.jobs.local_jobs import Crew
+from materializer.operations.connection import Calls
 from materializer.planning.findings import suggestion
+from materializer.store.context import Context
+from materializer.store.rebuild_status import read_rebuild
+from materializer.tasks import background, hosted, polling
 
 _RING_SECONDS = 2
 
@@ -83,21 +82,21 @@ class ClusterCalls(Calls):
             if not is_dictionary(name) and (self.config.has_definitions or name.lower().startswith("ydbmv$")):
                 handler_named(await context.definitions(needed=[name]), name)
             await prepare(context)
-            stored = await briefly(Tables(context).jobs)
+            stored = await retry(Tables(context).jobs, BRIEFLY)
             name = _spelling(name, stored)
             text = _edited(name, stored.get(name), settings, copies)
             if (merged := job_json.job_settings(context.settings, name, text)).shared and not is_dictionary(name):
                 is_change = not context.settings.shared and job_json.copies_asked(name, stored.get(name)) == 1
                 await _check_shareable(crew, name, merged, is_change)
             since = (await read_snapshot(context)).last_number
-            await briefly(lambda: Tables(context).set_job(name, text, True))
+            await retry(lambda: Tables(context).set_job(name, text, True), BRIEFLY)
             return await _outcome(context, name, wait, timeout, since)
 
     async def stop_job(self, name: str, *, wait: bool = True, timeout: float | None = 60) -> JobStatus:
         """Sets `should_run` to false, and waits until the job has stopped. Its settings stay."""
         async with self._connected() as crew:
             job = await _known(crew.context, name)
-            await briefly(lambda: Tables(crew.context).set_job(job.name, job.settings, False))
+            await retry(lambda: Tables(crew.context).set_job(job.name, job.settings, False), BRIEFLY)
             return await _outcome(crew.context, job.name, wait, timeout)
 
     async def remove_job(self, name: str, *, wait: bool = True, timeout: float | None = 60) -> JobStatus:
@@ -106,19 +105,19 @@ class ClusterCalls(Calls):
             job = await _known(crew.context, name)
             if is_dictionary(name) and (users := (await read_snapshot(crew.context)).dictionary_users):
                 raise ConfigError(f"{name} would run without its row: the BATCH inputs of {_listed(users)} need it")
-            await briefly(lambda: Tables(crew.context).remove_job(job.name))
+            await retry(lambda: Tables(crew.context).remove_job(job.name), BRIEFLY)
             return await _outcome(crew.context, job.name, wait, timeout)
 
     async def _own_handlers(self, crew: Crew, known: Collection[str]) -> list[str] | None:
         """Those that this object runs, if any. A runner answers for all the cluster's, since its share may change."""
         if crew.cluster_jobs is None:
             return [job.name for job in crew.jobs if not job.visiting and not is_dictionary(job.name)] or None
-        wanted = await retrying(crew.cluster_jobs)
+        wanted = await retry(crew.cluster_jobs)
         return wanted and ([name for name in wanted if name in known] or None)
 
 
 async def _wanted_handlers(context: Context) -> list[str]:
-    return [name for name in await briefly(Tables(context).wanted) if not is_dictionary(name)]
+    return [name for name in await retry(Tables(context).wanted, BRIEFLY) if not is_dictionary(name)]
 
 
 def _spelling(name: str, known: Iterable[str]) -> str:

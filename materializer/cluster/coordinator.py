@@ -13,7 +13,7 @@ from materializer.cluster.tables import Outdated, Tables, prepare
 from materializer.database import Backoff, TransientError, lock_name
 from materializer.database.switchboard import Switchboard
 from materializer.errors import MaterializerError
-from materializer.pipeline.context import Context
+from materializer.store.context import Context
 
 _LEAST_COMMAND_SECONDS = 60
 

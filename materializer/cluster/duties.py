@@ -13,16 +13,15 @@ from materializer.cluster import settings
 from materializer.cluster.journal import Journal
 from materializer.cluster.state import Command, Kind, Placed, is_dictionary
 from materializer.cluster.tables import Tables
-from materializer.database import retrying
+from materializer.database import BRIEFLY, RetryPolicy, retry
+from materializer.definitions.choice import handler_named
+from materializer.dictionaries.logger import DICTIONARY_JOB
 from materializer.errors import ConfigError, MaterializerError
-from materializer.pipeline.choice import handler_named
-from materializer.pipeline.dictionaries.logger import DICTIONARY_JOB
-from materializer.pipeline.health import State
-from materializer.pipeline.job import Job
-from materializer.pipeline.operations.crew import Crew
-from materializer.pipeline.reading import briefly
-from materializer.pipeline.registry import lock_owner
-from materializer.pipeline.requests import Action, Request
+from materializer.health import State
+from materializer.jobs.job import Job
+from materializer.jobs.local_jobs import Crew
+from materializer.store.handlers import lock_owner
+from materializer.store.requests import Action, Request
 
 _REQUEST_SECONDS = 30
 
@@ -120,7 +119,7 @@ class Duties:
         if is_dictionary(name):
             name = DICTIONARY_JOB
         elif any(item.batch for item in handler_named(definitions, name).inputs):
-            for other, limits in (await briefly(self._tables.jobs)).items():
+            for other, limits in (await retry(self._tables.jobs, BRIEFLY)).items():
                 with contextlib.suppress(ConfigError):  # Bad ones fail the dictionary job alone.
                     own = settings.with_dictionary_limits(own, limits) if is_dictionary(other) else own
         context = context.with_settings(own)
@@ -137,7 +136,7 @@ class Duties:
         if not job.owns and own.shared:
             return  # It shares the work whenever the owner has any: a paused one has none.
         if not job.owns:
-            holder = await retrying(lambda: lock_owner(job.context, job.name), seconds=1)
+            holder = await retry(lambda: lock_owner(job.context, job.name), RetryPolicy(seconds=1))
             if not job.owns:
                 raise MaterializerError(f"Its lock is held by {holder}" if holder else health.last_error or "No lock")
         settled = (State.RUNNING, State.PAUSED, State.BLOCKED)

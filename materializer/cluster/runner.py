@@ -18,13 +18,12 @@ from materializer.cluster.duties import Duties
 from materializer.cluster.journal import Journal
 from materializer.cluster.state import BELL, OUR_MARK, presence
 from materializer.cluster.tables import Tables, prepare
-from materializer.database import Backoff, lock_name
+from materializer.database import BRIEFLY, Backoff, lock_name, retry
 from materializer.database.switchboard import Switchboard
 from materializer.errors import MaterializerError
-from materializer.pipeline.context import Context
-from materializer.pipeline.operations.crew import Crew
-from materializer.pipeline.reading import briefly
-from materializer.pipeline.tasks import Signal, background, task_group
+from materializer.jobs.local_jobs import Crew
+from materializer.store.context import Context
+from materializer.tasks import Signal, background, task_group
 
 _HAND_OVER_SECONDS = 1.5
 
@@ -53,7 +52,7 @@ class Runner:
         """What no retry would mend is raised before the block: a script that does not parse, or unusable tables."""
         await self._crew.context.definitions()
         await prepare(self._crew.context)
-        await briefly(self._tables.snapshot)
+        await retry(self._tables.snapshot, BRIEFLY)
         try:
             async with background(self._board.run, self._stay):
                 with anyio.move_on_after(self._crew.context.settings.coordination_timeout):
@@ -80,7 +79,7 @@ class Runner:
     async def _serve(self, backoff: Backoff) -> None:
         timeout = self._timing.runner_timeout_ms / 1000
         with anyio.move_on_after(timeout) as lease:
-            await briefly(lambda: self._tables.register(self.id, self._identity))
+            await retry(lambda: self._tables.register(self.id, self._identity), BRIEFLY)
             self._journal.joined()
             self._board.ring()
             async with task_group() as tasks:
@@ -120,11 +119,11 @@ class Runner:
 
     async def _hand_over(self, jobs: Collection[str]) -> None:
         """Its locks are free by now. It stays until the others have its jobs, if there are others."""
-        await briefly(lambda: self._tables.unregister(self.id))
+        await retry(lambda: self._tables.unregister(self.id), BRIEFLY)
         self._journal.info("it has left the cluster")
         while jobs:
             await anyio.sleep(0.1)
-            snapshot = await briefly(self._tables.snapshot)
+            snapshot = await retry(self._tables.snapshot, BRIEFLY)
             wanted = {name for name, job in snapshot.all_jobs().items() if job.should_run and name in jobs}
             if not snapshot.runners or wanted <= {row.job for row in snapshot.placed}:
                 return

@@ -13,12 +13,12 @@ from materializer.cluster.placement import failures, live_runners
 from materializer.cluster.state import COORDINATOR, JobRow, Kind, Snapshot, is_dictionary, presence
 from materializer.cluster.tables import Tables
 from materializer.config import ClusterSettings
+from materializer.database import BRIEFLY, retry
 from materializer.errors import DatabaseError
-from materializer.pipeline.context import Context
-from materializer.pipeline.operations.status import HandlersStatus
-from materializer.pipeline.reading import briefly
-from materializer.pipeline.registry import lock_owner
-from materializer.pipeline.tasks import gather
+from materializer.operations.status import HandlersStatus
+from materializer.store.context import Context
+from materializer.store.handlers import lock_owner
+from materializer.tasks import gather
 
 _PATIENCE_SECONDS = 10
 
@@ -131,18 +131,18 @@ def describe(snapshot: Snapshot, live: Collection[str], timing: ClusterSettings)
 async def read_snapshot(context: Context) -> Snapshot:
     """It is empty if nothing has been set up for JOB mode."""
     try:
-        return await briefly(Tables(context).snapshot)
+        return await retry(Tables(context).snapshot, BRIEFLY)
     except DatabaseError as error:
         if error.status != "SCHEME_ERROR":
             raise
     names = context.config.cluster
     tables = (names.jobs_table, names.scans_table, names.runners_table, names.runner_jobs_table, names.commands_table)
-    missing = [name for name in tables if not await briefly(functools.partial(context.db.describe_table, name))]
+    missing = [name for name in tables if not await retry(functools.partial(context.db.describe_table, name), BRIEFLY)]
     if len(missing) == len(tables):
         return Snapshot()
     if missing:
         raise DatabaseError(f"JOB mode lacks {', '.join(missing)}: run `materializer setup`", "SCHEME_ERROR")
-    return await briefly(lambda: Tables(context).snapshot(handlers=False))
+    return await retry(lambda: Tables(context).snapshot(handlers=False), BRIEFLY)
 
 
 async def read_cluster(context: Context) -> Cluster:

@@ -9,13 +9,13 @@ import attrs
 from materializer.cluster.placement import KEPT_COMMANDS, Plan
 from materializer.cluster.state import COORDINATOR, Command, JobRow, Kind, Placed, RunnerRow, ScanRow, Snapshot, Stage
 from materializer.database import Key
+from materializer.dictionaries.logger import DICTIONARY_JOB
 from materializer.errors import DatabaseError
-from materializer.pipeline.context import Context
-from materializer.pipeline.control import BOOL, COUNT, TEXT, ensure_control_tables
-from materializer.pipeline.dictionaries.logger import DICTIONARY_JOB
-from materializer.pipeline.operations.provision import ensure_job_tables
+from materializer.operations.setup import ensure_job_tables
 from materializer.planning.schema import Column, Type
 from materializer.planning.yql import Query, quote
+from materializer.store.context import Context
+from materializer.store.schema import BOOL, COUNT, TEXT, ensure_control_tables
 
 _NOTE, _JSON = Type("Utf8", optional=True), Type("JsonDocument", optional=True)
 _NOW = "CurrentUtcTimestamp()"

@@ -4,7 +4,7 @@ from materializer.database.batches import Batch
 from materializer.database.client import DDL_SECONDS, Database
 from materializer.database.connect import open_database
 from materializer.database.describe import Partition, Topic
-from materializer.database.failures import Backoff, TransientError, retrying
+from materializer.database.failures import TransientError
 from materializer.database.feeds import FeedSession
 from materializer.database.java_keys import java_key_from_json, java_key_to_json
 from materializer.database.key_json import key_from_json, key_to_json
@@ -13,6 +13,7 @@ from materializer.database.locks import LockBusy, LockLost, lock_name
 from materializer.database.logins import Logins
 from materializer.database.queries import Transaction
 from materializer.database.records import RecordDecoder, Records, record_timestamp
+from materializer.database.retries import BRIEFLY, Backoff, RetryPolicy, retry
 from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
 from materializer.database.sdk import Driver
 from materializer.database.showing import key_text, shown, value_text
@@ -20,6 +21,7 @@ from materializer.database.values import Key, from_python, to_python
 from materializer.errors import DatabaseError
 
 __all__ = [
+    "BRIEFLY",
     "DDL_SECONDS",
     "RESULT_BYTES",
     "Backoff",
@@ -37,6 +39,7 @@ __all__ = [
     "RecordDecoder",
     "Records",
     "ResultTooLarge",
+    "RetryPolicy",
     "Rows",
     "Topic",
     "Transaction",
@@ -50,7 +53,7 @@ __all__ = [
     "lock_name",
     "open_database",
     "record_timestamp",
-    "retrying",
+    "retry",
     "shown",
     "to_python",
     "value_text",

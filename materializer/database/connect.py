@@ -12,9 +12,10 @@ from materializer.config import ConnectionSettings
 from materializer.database.auth import choose_credentials
 from materializer.database.client import Database
 from materializer.database.discovery import Dialer, DiscoveryRouter, Keepalive
-from materializer.database.failures import Backoff, TransientError
+from materializer.database.failures import TransientError
 from materializer.database.host_router import HostRouter
 from materializer.database.logins import Logins
+from materializer.database.retries import Backoff
 from materializer.database.sdk import Driver
 from materializer.database.sessions import SessionPool
 from materializer.database.tasks import attempt, finish

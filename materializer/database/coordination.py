@@ -9,7 +9,8 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 
 from materializer.database import sdk
-from materializer.database.failures import Backoff, check, connection_lost, timed_out
+from materializer.database.failures import check, connection_lost, timed_out
+from materializer.database.retries import Backoff
 from materializer.database.sdk import ydb_coordination_pb2, ydb_scheme_pb2
 from materializer.database.transport import Stream, Transport
 from materializer.errors import DatabaseError

@@ -15,7 +15,8 @@ import grpc
 
 from materializer.database import sdk
 from materializer.database.credentials import Credentials
-from materializer.database.failures import Backoff, TransientError
+from materializer.database.failures import TransientError
+from materializer.database.retries import Backoff
 from materializer.database.tasks import attempt
 from materializer.database.transport import TOKEN_HEADER, Node, Route
 from materializer.errors import DatabaseError

@@ -1,17 +1,13 @@
-"""Which failures are worth another try, and the loop that makes it."""
+"""From the server's and gRPC's answers to our errors, which tell what is worth another try."""
 
-import random
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-import anyio
 import grpc
 
 from materializer.database.sdk import ydb_status_codes_pb2
 from materializer.errors import DatabaseError
-
-T = TypeVar("T")
 
 _SUCCESS = ydb_status_codes_pb2.StatusIds.SUCCESS
 _STATUS_NAMES = {number: name for name, number in ydb_status_codes_pb2.StatusIds.StatusCode.items()}
@@ -88,47 +84,3 @@ def from_grpc(error: grpc.aio.AioRpcError) -> DatabaseError:
         case grpc.StatusCode.RESOURCE_EXHAUSTED:
             return TransientError(f"OVERLOADED: {details}", "OVERLOADED", outcome_unknown=True)
     return connection_lost(_GRPC_PREAMBLE.sub("", details))
-
-
-class Backoff:
-    """Pauses that double from 20 ms to 3 s, each shortened at random so that clients drift apart."""
-
-    _FIRST, _FIRST_WHEN_OVERLOADED, _LONGEST = 0.02, 0.4, 3.0
-
-    def __init__(self) -> None:
-        self._ceiling = self._FIRST
-
-    def reset(self) -> None:
-        self._ceiling = self._FIRST
-
-    def next_pause(self, error: BaseException | None = None) -> float:
-        if isinstance(error, DatabaseError) and error.status == "OVERLOADED":
-            self._ceiling = max(self._ceiling, self._FIRST_WHEN_OVERLOADED)
-        pause = random.uniform(self._ceiling / 2, self._ceiling)
-        self._ceiling = min(self._ceiling * 2, self._LONGEST)
-        return pause
-
-    async def wait(self, error: BaseException | None = None) -> None:
-        await anyio.sleep(self.next_pause(error))
-
-
-async def retrying(
-    call: Callable[[], Awaitable[T]],
-    *,
-    on_error: Callable[[TransientError], object] | None = None,
-    seconds: float | None = None,
-) -> T:
-    """Repeat `call` while it raises `TransientError`: for ever, or until `seconds` have passed."""
-    deadline = float("inf") if seconds is None else anyio.current_time() + seconds
-    backoff = Backoff()
-    while True:
-        try:
-            return await call()
-        except TransientError as error:
-            if on_error is not None:
-                on_error(error)
-            remaining = deadline - anyio.current_time()
-            if remaining <= 0:
-                raise
-            pause = min(backoff.next_pause(error), remaining)
-        await anyio.sleep(pause)

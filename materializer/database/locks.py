@@ -13,7 +13,8 @@ from collections.abc import AsyncIterator
 import anyio
 
 from materializer.database.coordination import Attachment, CoordinationSession
-from materializer.database.failures import Backoff, TransientError, check, reworded, timed_out
+from materializer.database.failures import TransientError, check, reworded, timed_out
+from materializer.database.retries import Backoff
 from materializer.database.rights import needing
 from materializer.database.tasks import finish
 from materializer.database.transport import Transport

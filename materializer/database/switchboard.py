@@ -14,7 +14,8 @@ from typing import Any
 import anyio
 
 from materializer.database.coordination import Attachment, CoordinationSession
-from materializer.database.failures import Backoff, check, connection_lost, timed_out
+from materializer.database.failures import check, connection_lost, timed_out
+from materializer.database.retries import Backoff
 from materializer.database.transport import Transport
 from materializer.errors import DatabaseError
 

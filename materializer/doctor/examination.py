@@ -8,7 +8,7 @@ import anyio
 import attrs
 
 from materializer.config import Config
-from materializer.database import Database, Driver, open_database
+from materializer.database import BRIEFLY, Database, Driver, open_database, retry
 from materializer.doctor import folders
 from materializer.doctor.limits import Limits
 from materializer.doctor.probe import Probe
@@ -19,11 +19,10 @@ from materializer.doctor.running import failure, run_probes
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError, counted
 from materializer.metrics import Metrics
-from materializer.pipeline.context import Context
-from materializer.pipeline.reading import briefly
-from materializer.pipeline.tasks import background, hosted
 from materializer.planning.yql import Query
 from materializer.rebuild.owner import Rebuilder
+from materializer.store.context import Context
+from materializer.tasks import background, hosted
 
 log = logging.getLogger("materializer.doctor")
 
@@ -124,7 +123,7 @@ async def _clear_up_after(scratch: Scratch, others: Sequence[str]) -> ProbeResul
         try:
             if await folders.is_abandoned(scratch.db, other, scratch.folder, scratch.limits):
                 obstacle = await folders.remove(scratch.db, other, scratch.limits)
-            elif await briefly(lambda: scratch.db.describe_path(other)):  # noqa: B023
+            elif await retry(lambda: scratch.db.describe_path(other), BRIEFLY):  # noqa: B023
                 obstacle = "its run may still be going on"
             else:
                 obstacle = None

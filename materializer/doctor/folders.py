@@ -6,13 +6,12 @@ import secrets
 
 import anyio
 
-from materializer.database import Database, TransientError, retrying
+from materializer.database import BRIEFLY, Database, RetryPolicy, TransientError, retry
 from materializer.database.scheme import PathKind
 from materializer.doctor.limits import Limits
 from materializer.errors import DatabaseError
-from materializer.pipeline.reading import briefly
-from materializer.pipeline.tasks import gather
 from materializer.planning.yql import quote
+from materializer.tasks import gather
 
 _PREFIX = "ydbmv_doctor_"
 _NAME = re.compile(rf"{_PREFIX}[0-9a-f]{{16}}")
@@ -35,7 +34,7 @@ async def existing_folders(db: Database, name: str) -> dict[str, dict[str, PathK
     listings = {}
     for path in upwards(db, name):
         try:
-            listing = await briefly(lambda: db.list_folder(path))  # noqa: B023
+            listing = await retry(lambda: db.list_folder(path), BRIEFLY)  # noqa: B023
         except DatabaseError as error:
             if error.status != "UNAUTHORIZED":
                 raise
@@ -53,8 +52,8 @@ def scratch_folders(listing: dict[str, PathKind]) -> list[str]:
 
 async def is_abandoned(db: Database, other: str, ours: str, limits: Limits) -> bool:
     """Both times are the server's, so that a wrong clock here cannot take a live run's folder away."""
-    old = await briefly(lambda: db.describe_path(other))
-    new = await briefly(lambda: db.describe_path(ours))
+    old = await retry(lambda: db.describe_path(other), BRIEFLY)
+    new = await retry(lambda: db.describe_path(ours), BRIEFLY)
     return bool(old and new and old.created_at and new.created_at - old.created_at > limits.abandoned_seconds)
 
 
@@ -64,7 +63,7 @@ async def remove(db: Database, folder: str, limits: Limits) -> str | None:
     with anyio.move_on_after(limits.removal_seconds):
         while True:
             try:
-                await retrying(lambda: _remove_once(db, folder, limits), seconds=limits.wait_seconds)
+                await retry(lambda: _remove_once(db, folder, limits), RetryPolicy(seconds=limits.wait_seconds))
                 return None
             except DatabaseError as error:
                 obstacle = str(error)

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import anyio
 import attrs
 
-from materializer.database import Database
+from materializer.batches import chunks
+from materializer.database import BRIEFLY, Database, retry
 from materializer.database.scheme import PathEntry, User
 from materializer.doctor.folders import upwards
 from materializer.doctor.limits import Limits
@@ -17,10 +18,9 @@ from materializer.doctor.report import Outcome, ProbeResult
 from materializer.doctor.running import failure
 from materializer.errors import DatabaseError, MaterializerError, counted
 from materializer.language.syntax import Definitions
-from materializer.pipeline.context import Context
-from materializer.pipeline.control import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
-from materializer.pipeline.reading import briefly
-from materializer.pipeline.tasks import chunks, gather
+from materializer.store.context import Context
+from materializer.store.schema import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
+from materializer.tasks import gather
 
 _PATHS_NAMED = 4
 
@@ -72,7 +72,7 @@ def _not_judged(why: str) -> ProbeResult:
 async def _judge(context: Context, definitions: Definitions | None, limits: Limits) -> list[ProbeResult]:
     places = list(dict.fromkeys(_places(context, definitions)))
     databases = {place.destination: await context.database(place.destination) for place in places}
-    users = {destination: await briefly(db.current_user) for destination, db in databases.items()}
+    users = {destination: await retry(db.current_user, BRIEFLY) for destination, db in databases.items()}
     standings: list[_Standing] = []
     for some in chunks(places, limits.at_once):
         standings += await gather(_standing(databases[p.destination], users[p.destination], p) for p in some)
@@ -106,7 +106,7 @@ async def _standing(db: Database, user: User | None, place: _Place) -> _Standing
         return _Standing(place.role, paths[0], ALL_RIGHTS)
     for path in paths:
         try:
-            entry = await briefly(functools.partial(db.describe_path, path))
+            entry = await retry(functools.partial(db.describe_path, path), BRIEFLY)
         except DatabaseError as error:
             if error.status != "UNAUTHORIZED":
                 raise

@@ -10,7 +10,7 @@ from materializer.doctor.probe import Failed, Probe, Skipped, Warned
 from materializer.doctor.report import Outcome, ProbeResult
 from materializer.doctor.scratch import Scratch
 from materializer.errors import MaterializerError
-from materializer.pipeline.tasks import gather
+from materializer.tasks import gather
 
 log = logging.getLogger("materializer.doctor")
 

@@ -12,10 +12,10 @@ from materializer.config import Config
 from materializer.database import Backoff, Key, TransientError
 from materializer.database.tasks import finish
 from materializer.doctor.limits import Limits
-from materializer.pipeline.context import Context
-from materializer.pipeline.control import missing_control_tables
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query, quote
+from materializer.store.context import Context
+from materializer.store.schema import missing_control_tables
 
 T = TypeVar("T")
 

@@ -7,22 +7,22 @@ import attrs
 
 from materializer.config import ViewSettings
 from materializer.database import Key, Rows
+from materializer.definitions.inspection import Inspection, inspect
 from materializer.doctor.probe import Failed
 from materializer.doctor.scratch import Scratch
+from materializer.health import Health
 from materializer.language import parse
 from materializer.language.syntax import Definitions
-from materializer.pipeline.fences import Fence, take_over
-from materializer.pipeline.health import Health
-from materializer.pipeline.inspection import Inspection, inspect
-from materializer.pipeline.operations.provision import planned_steps
-from materializer.pipeline.parking import ParkedTable, Parking
-from materializer.pipeline.shared.generation import Generation, take_handler
-from materializer.pipeline.shared.writer import SharedWriter
-from materializer.pipeline.survey import ViewReader
-from materializer.pipeline.writer import Writer
+from materializer.operations.setup import planned_steps
 from materializer.planning.plan import ViewPlan
-from materializer.planning.proposal import propose_table
+from materializer.planning.table_design import propose_table
 from materializer.planning.yql import Query
+from materializer.store.fences import Fence, take_over
+from materializer.store.generations import Generation, take_handler
+from materializer.store.parked import ParkedTable, Parking
+from materializer.view_kinds.joined.diff import ViewReader
+from materializer.views.shared_writer import SharedWriter
+from materializer.views.writer import Writer
 
 
 @attrs.frozen

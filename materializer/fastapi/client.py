@@ -13,10 +13,10 @@ import msgspec
 
 from materializer.errors import ConfigError
 from materializer.fastapi import events
-from materializer.pipeline.tasks import background
 from materializer.replica import Replica, ReplicaError
 from materializer.replica.keeping import Intake, Interrupted, Keeper
 from materializer.replica.shapes import MAX_ROWS, Shape, Wanted
+from materializer.tasks import background
 
 Row = TypeVar("Row")
 

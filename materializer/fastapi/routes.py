@@ -12,7 +12,7 @@ from materializer.engine import Materializer
 from materializer.errors import ConfigError, MaterializerError
 from materializer.fastapi.reports import metrics_text, status_report
 from materializer.fastapi.streams import stream
-from materializer.pipeline.operations.connection import metrics_of
+from materializer.operations.connection import metrics_of
 from materializer.replica import Replica
 from materializer.replica.replica import open_keeper
 from materializer.replica.updates import check_seconds

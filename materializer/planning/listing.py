@@ -6,7 +6,7 @@ from materializer.config import ViewSettings
 from materializer.planning import ddl
 from materializer.planning.binding import BoundPart
 from materializer.planning.plan import ViewPlan
-from materializer.planning.proposal import table_options
+from materializer.planning.table_design import table_options
 from materializer.planning.yql import quote
 
 _RULE = "-" * 55

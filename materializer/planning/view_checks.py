@@ -12,9 +12,9 @@ from materializer.planning.filters import proved_by
 from materializer.planning.findings import Finding, finding, listed, suggestion
 from materializer.planning.ownership import Ownership, unpinned_aliases
 from materializer.planning.plan import ViewPlan
-from materializer.planning.proposal import propose_columns
 from materializer.planning.routes import Member, Route
 from materializer.planning.schema import Index, Table, Type
+from materializer.planning.table_design import propose_columns
 from materializer.planning.yql import quote
 
 _RESERVED_ALIASES = ("sys_keys", "sys_const")

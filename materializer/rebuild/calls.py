@@ -1,11 +1,11 @@
 """The methods of `Materializer` for rebuilds."""
 
 from materializer.errors import ConfigError
-from materializer.pipeline.operations.connection import Calls
-from materializer.pipeline.rebuilds import RebuildStatus
-from materializer.rebuild.commands import Commands, Progress, wishes
-from materializer.rebuild.ordering import RebuildPlan
+from materializer.operations.connection import Calls
+from materializer.operations.rebuild import Commands, Progress, wishes
+from materializer.rebuild.preparation import RebuildPlan
 from materializer.rebuild.state import Phase
+from materializer.store.rebuild_status import RebuildStatus
 
 
 class RebuildCalls(Calls):

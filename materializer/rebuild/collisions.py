@@ -4,12 +4,12 @@ import collections
 import functools
 from collections.abc import Collection, Sequence
 
-from materializer.database import Key
-from materializer.pipeline.extra_rows import KeyBalance, bucket_of
-from materializer.pipeline.given_keys import Given, GivenKeys
-from materializer.pipeline.reading import briefly, fetch
-from materializer.pipeline.survey import ViewReader
-from materializer.pipeline.tasks import chunks
+from materializer.batches import chunks
+from materializer.database import BRIEFLY, Key, retry
+from materializer.database.paging import fetch
+from materializer.view_kinds.given_keys import Given, GivenKeys
+from materializer.view_kinds.joined.diff import ViewReader
+from materializer.views.extra_row_search import KeyBalance, bucket_of
 
 _BUCKETS_AT_ONCE = 2000
 
@@ -18,7 +18,7 @@ async def colliding_keys(view: ViewReader, most: int) -> list[Key]:
     """The view's table must be filled. It holds such a key once, so the key's bucket does not balance."""
     balance = KeyBalance(view)
     while not balance.finished:
-        await briefly(balance.count_next_page)
+        await retry(balance.count_next_page, BRIEFLY)
     for buckets in chunks(balance.unequal_buckets(), _BUCKETS_AT_ONCE):
         if found := await _colliding_in(view, set(buckets), most):
             return found
@@ -37,7 +37,7 @@ async def _colliding_in(view: ViewReader, buckets: Collection[int], most: int) -
             first_seen[given.key] = given
             if earlier is None:
                 continue
-            if await briefly(functools.partial(_is_given_twice, view, [earlier, given])):
+            if await retry(functools.partial(_is_given_twice, view, [earlier, given]), BRIEFLY):
                 found.append(given.key)
                 if len(found) == most:
                     return found

@@ -4,21 +4,21 @@ import collections
 
 import anyio
 
+from materializer.jobs.extension import Additions, Shadow
+from materializer.jobs.handler import RunningHandler
+from materializer.jobs.job import Job
 from materializer.language.syntax import View
-from materializer.pipeline.extension import Additions, Shadow
-from materializer.pipeline.fences import Restart
-from materializer.pipeline.handler import RunningHandler
-from materializer.pipeline.job import Job
-from materializer.pipeline.rebuilds import CHANGING_TABLES
-from materializer.pipeline.records import ViewStore
-from materializer.pipeline.tasks import Signal, task_group
-from materializer.rebuild import swapping
-from materializer.rebuild.building import Builder
-from materializer.rebuild.journal import Journal
+from materializer.rebuild import swap
+from materializer.rebuild.blocked_rollback import roll_back_if_blocked
+from materializer.rebuild.phases import Builder
 from materializer.rebuild.progress import Progress
-from materializer.rebuild.rescue import roll_back_if_blocked
+from materializer.rebuild.run import Journal
 from materializer.rebuild.state import SHADOWED, Phase, Rebuild
 from materializer.rebuild.store import Store
+from materializer.store.fences import Restart
+from materializer.store.rebuild_status import CHANGING_TABLES
+from materializer.store.views import ViewStore
+from materializer.tasks import Signal, task_group
 
 _IDLE_SECONDS, _ACTIVE_SECONDS = 30, 1
 
@@ -34,9 +34,9 @@ async def _share_doubt(journal: Journal) -> None:
 
 async def _change_tables(journal: Journal) -> None:
     if journal.rebuild.phase is Phase.SWAPPING:
-        await swapping.swap(journal)
+        await swap.swap(journal)
     if journal.rebuild.phase is Phase.CLEANING:
-        await swapping.clear_up(journal)
+        await swap.clear_up(journal)
 
 
 class Rebuilder:

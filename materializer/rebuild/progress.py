@@ -5,10 +5,10 @@ import time
 
 from prometheus_client import Gauge
 
-from materializer.pipeline.job import Job
+from materializer.jobs.job import Job
 from materializer.rebuild import schedule
-from materializer.rebuild.building import Builder
-from materializer.rebuild.journal import Journal
+from materializer.rebuild.phases import Builder
+from materializer.rebuild.run import Journal
 from materializer.rebuild.state import Phase
 
 

@@ -4,8 +4,8 @@ import enum
 
 import attrs
 
-from materializer.pipeline.records import StoredDefinition
-from materializer.pipeline.verifier import Tally
+from materializer.store.views import StoredDefinition
+from materializer.verify.verifier import Tally
 
 ATTRIBUTE = "ydbmv.rebuild"
 """On a shadow table, the identifier of its rebuild. On the view's table it shows that the swap has landed."""

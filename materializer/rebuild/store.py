@@ -4,14 +4,13 @@ from collections.abc import Callable
 
 import attrs
 
-from materializer.database import Database, Rows
-from materializer.pipeline.context import Context
-from materializer.pipeline.control import BOOL, COUNT, TEXT, read_if_present
-from materializer.pipeline.reading import briefly
-from materializer.pipeline.records import from_json, to_json
+from materializer.database import BRIEFLY, Database, Rows, retry
 from materializer.planning.schema import Type
 from materializer.planning.yql import Query
 from materializer.rebuild.state import SHADOWED, Control, Phase, Rebuild
+from materializer.store.context import Context
+from materializer.store.schema import BOOL, COUNT, TEXT, read_if_present
+from materializer.store.views import from_json, to_json
 
 Write = tuple[Query, dict[str, object]]
 
@@ -78,7 +77,7 @@ class Store:
                 await transaction.commit(*self.setting(path, **fields))
             return new
 
-        return await briefly(attempt)
+        return await retry(attempt, BRIEFLY)
 
 
 def state_fields(rebuild: Rebuild) -> dict[str, object]:

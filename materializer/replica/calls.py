@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, TypeVar, overload
 
+from materializer.database import BRIEFLY, retry
 from materializer.errors import ConfigError, DatabaseError
-from materializer.pipeline.operations.connection import Calls
-from materializer.pipeline.operations.provision import shown
-from materializer.pipeline.reading import briefly
+from materializer.operations.connection import Calls
+from materializer.operations.setup import shown
 from materializer.planning.schema import Table
 from materializer.replica.following import TableKeeper
 from materializer.replica.keeping import Keeper
@@ -87,15 +87,15 @@ class ReplicaCalls(Calls):
             db, view = await locate(crew.context, name)
 
             async def missing() -> list[str]:
-                if dry_run and view and not await briefly(lambda: db.describe_table(name)):
+                if dry_run and view and not await retry(lambda: db.describe_table(name), BRIEFLY):
                     return [feed_ddl(Table(db.path(name), (), (), proposed=True))]
-                table = await briefly(lambda: describe(db, name))
+                table = await retry(lambda: describe(db, name), BRIEFLY)
                 return [] if suitable_feeds(table) else [feed_ddl(table)]
 
             statements = await missing()
             if statements and not dry_run:
                 try:
-                    await briefly(lambda: db.ddl(statements[0]))
+                    await retry(lambda: db.ddl(statements[0]), BRIEFLY)
                 except DatabaseError as error:
                     if await missing():
                         raise DatabaseError(f"{error}\nThe statement was:\n{statements[0]}", error.status) from None

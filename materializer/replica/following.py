@@ -12,18 +12,19 @@ from collections.abc import Callable, Sequence, Set
 
 import anyio
 
+from materializer.batches import chunks
 from materializer.database import Database, FeedSession, Key, RecordDecoder, Topic, TransientError
 from materializer.errors import ConfigError, DatabaseError
-from materializer.pipeline.barriers import mark_now, offsets_past
-from materializer.pipeline.context import Context
-from materializer.pipeline.operations.catching_up import wire_keys
-from materializer.pipeline.rebuilds import CHANGING_TABLES, read_rebuild
-from materializer.pipeline.tasks import background, chunks
+from materializer.feeds.barriers import mark_now, offsets_past
+from materializer.operations.wait import wire_keys
 from materializer.planning.schema import Feed, Table
 from materializer.replica import keeping
 from materializer.replica.keeping import Intake, Keeper
 from materializer.replica.shapes import Wanted
 from materializer.replica.tables import PAGE, TableReader, describe, no_feed, suitable_feeds
+from materializer.store.context import Context
+from materializer.store.rebuild_status import CHANGING_TABLES, read_rebuild
+from materializer.tasks import background
 
 _WAITING_KEYS = 5000
 _LOOKUP_KEYS = 1000

@@ -11,12 +11,13 @@ from typing import NoReturn
 import anyio
 import anyio.lowlevel
 
+from materializer.batches import chunks
 from materializer.database import Backoff, Key, TransientError
 from materializer.errors import MaterializerError
-from materializer.pipeline.tasks import Signal, background, chunks
 from materializer.replica.shapes import Shape, Stored, Wanted
 from materializer.replica.storage import Storage
 from materializer.replica.updates import Clock, ReplicaError
+from materializer.tasks import Signal, background
 
 log = logging.getLogger("materializer.replica")
 

@@ -9,8 +9,8 @@ import anyio
 import anyio.lowlevel
 import attrs
 
+from materializer.batches import chunks
 from materializer.errors import ConfigError, WaitTimeoutError
-from materializer.pipeline.tasks import chunks, hosted
 from materializer.replica import keeping
 from materializer.replica.changes import Change, Changes
 from materializer.replica.hub import Hub
@@ -18,6 +18,7 @@ from materializer.replica.keeping import Keeper, Unfit
 from materializer.replica.shapes import Stored
 from materializer.replica.updates import Clock, Delta, Entity, NotLoadedError, ReplicaError
 from materializer.replica.values import key_value
+from materializer.tasks import hosted
 
 Row = TypeVar("Row")
 Default = TypeVar("Default")

@@ -5,11 +5,10 @@ import functools
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from materializer.database import Database, Key, Rows, from_python
+from materializer.database import BRIEFLY, Database, Key, Rows, from_python, retry
+from materializer.database.paging import fetch, page_rows, reader
 from materializer.errors import ConfigError
 from materializer.language.syntax import View
-from materializer.pipeline.context import Context
-from materializer.pipeline.reading import briefly, fetch, page_rows, reader
 from materializer.planning import ddl
 from materializer.planning.access import Filter, Pager, lookup
 from materializer.planning.findings import suggestion
@@ -18,6 +17,7 @@ from materializer.replica.keeping import Unfit
 from materializer.replica.shapes import Names, Shape, Stored, Wanted
 from materializer.replica.updates import ReplicaError
 from materializer.replica.values import python_value
+from materializer.store.context import Context
 
 PAGE = 2000
 
@@ -97,8 +97,8 @@ class TableReader:
     async def pages(self, shape: Shape) -> AsyncIterator[dict[Key, Stored]]:
         cursor = None
         while True:
-            rows, cursor = await briefly(
-                functools.partial(page_rows, self._read, self._pager, cursor, PAGE, self._values)
+            rows, cursor = await retry(
+                functools.partial(page_rows, self._read, self._pager, cursor, PAGE, self._values), BRIEFLY
             )
             yield self._decode(rows, shape)
             if cursor is None:
@@ -106,7 +106,7 @@ class TableReader:
 
     async def look_up(self, keys: Sequence[Key], shape: Shape) -> tuple[dict[Key, Stored], list[Key]]:
         """The rows that have these wire-level keys, and the keys that have no row."""
-        found = self._decode(await briefly(lambda: fetch(self._read, self._lookup, keys)), shape)
+        found = self._decode(await retry(lambda: fetch(self._read, self._lookup, keys), BRIEFLY), shape)
         asked, types = [], [column.type for column in self.table.key_columns]
         for key in keys:
             with contextlib.suppress(ValueError):  # A key that Python cannot hold was never stored.

@@ -12,14 +12,14 @@ import attrs
 
 from materializer.config import Config
 from materializer.database import TransientError, open_database
+from materializer.definitions.inspection import inspect
 from materializer.errors import ConfigError, DatabaseError, DefinitionError, Problem
 from materializer.language.syntax import Definitions
 from materializer.localdb import LocalServer
-from materializer.pipeline.context import Context, parse_file
-from materializer.pipeline.inspection import inspect
-from materializer.pipeline.operations.explaining import Style, explain_view
-from materializer.pipeline.operations.validation import Report, report_of, validate
-from materializer.pipeline.tasks import background
+from materializer.operations.explain import Style, explain_view
+from materializer.operations.validate import Report, report_of, validate
+from materializer.store.context import Context, parse_file
+from materializer.tasks import background
 from materializer.testing.doubts import Doubt, Doubts
 from materializer.testing.files import Paths, find_migrations
 from materializer.testing.migrations import Migrator

@@ -9,13 +9,13 @@ from anyio.abc import TaskGroup
 from materializer.config import Config
 from materializer.database import Database, Rows, Topic, TransientError
 from materializer.database.queries import NO_VALUES, Values
+from materializer.definitions.inspection import NotChecked
 from materializer.errors import DatabaseError
 from materializer.metrics import Metrics
-from materializer.pipeline.context import Context
-from materializer.pipeline.inspection import NotChecked
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query
 from materializer.rebuild.owner import Rebuilder
+from materializer.store.context import Context
 from materializer.testing.doubts import Doubts
 from materializer.testing.refusals import Kind, Refusal, refusal_of, respellings
 from materializer.testing.tokens import Tokens, name_of, text_of, tokens_of

@@ -1,6 +1,6 @@
 import anyio
 
-from materializer.pipeline.operations import status
+from materializer.operations import status
 from tests.cli.shop import DEFINITIONS, create_sources
 
 

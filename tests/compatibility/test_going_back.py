@@ -1,6 +1,6 @@
 """What `check --migration` lists because the Java tool 1.15 does not know of it."""
 
-from tests.engine.shop import ORDERS, TABLES, WITH_ITEMS
+from tests.shop import ORDERS, TABLES, WITH_ITEMS
 from tests.world import script
 
 

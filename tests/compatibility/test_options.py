@@ -6,8 +6,8 @@ import pytest
 
 from materializer import ConfigError, DefinitionError
 from materializer.language import fingerprint, parse, render_view
-from materializer.pipeline.stored_scripts import parse_stored, stored_script
-from tests.engine.shop import JOINED, ORDERS, WITH_ITEMS, stock
+from materializer.store.scripts import parse_stored, stored_script
+from tests.shop import JOINED, ORDERS, WITH_ITEMS, stock
 from tests.world import script
 
 BOTH_MODES = pytest.mark.parametrize("mode", [{}, {"job.shared": True}], ids=["exclusive", "shared"])

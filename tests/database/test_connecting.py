@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from materializer.config import AuthMode, Config
-from materializer.database import DatabaseError, TransientError, connect, discovery, open_database, retrying, sdk
+from materializer.database import DatabaseError, TransientError, connect, discovery, open_database, sdk
+from materializer.database.retries import RetryPolicy, retry
 from materializer.localdb import LocalServer, Tls
 from materializer.localdb.services.discovery import DiscoveryService
 from materializer.planning.yql import Query
@@ -98,7 +99,7 @@ async def test_a_refused_connection_is_one_clear_error(server, capfd, caplog):
 @pytest.mark.skipif("GRPC_VERBOSITY" in os.environ, reason="gRPC's log was asked for")
 async def test_a_server_that_stops_under_a_client_adds_nothing_to_the_tests_output(server, db, capfd):
     await server.restart()
-    await retrying(lambda: db.read(ONE), seconds=30)
+    await retry(lambda: db.read(ONE), RetryPolicy(seconds=30))
     assert capfd.readouterr().err == ""
 
 
@@ -128,7 +129,7 @@ async def test_one_dead_node_does_not_keep_us_from_connecting(listed, server):
     with closed_port() as holder:
         listed += [holder.getsockname()[1], server.port]
         async with open_database(settings_for(server)) as db:
-            assert await retrying(lambda: db.describe_topic("t", "f"), seconds=5) is None
+            assert await retry(lambda: db.describe_topic("t", "f"), RetryPolicy(seconds=5)) is None
 
 
 async def test_calls_are_spread_over_the_nodes_and_leave_one_that_has_gone(listed, server, open_channels):
@@ -142,7 +143,7 @@ async def test_calls_are_spread_over_the_nodes_and_leave_one_that_has_gone(liste
             listed.remove(second.port)
             await second.stop()
             for _ in range(6):
-                await retrying(lambda: db.describe_topic("t", "f"), seconds=5)
+                await retry(lambda: db.describe_topic("t", "f"), RetryPolicy(seconds=5))
             assert [fault.hits for fault in calls] == [9, 3]
 
 
@@ -210,7 +211,7 @@ async def test_a_connection_that_goes_silent_is_replaced(listed, server):
             with pytest.raises(TransientError) as caught:
                 await db.read(ONE, timeout=30)
             assert caught.value.status == "CONNECTION_LOST"
-            [rows] = await retrying(lambda: db.read(ONE), seconds=30)
+            [rows] = await retry(lambda: db.read(ONE), RetryPolicy(seconds=30))
             assert rows.tuples() == [(1,)]
 
 
@@ -249,7 +250,7 @@ async def test_a_closed_database_refuses_calls_for_good(server):
         pass
     with pytest.raises(DatabaseError, match="has been closed"):
         async with asyncio.timeout(10):
-            await retrying(lambda: db.describe_topic("t", "f"))
+            await retry(lambda: db.describe_topic("t", "f"))
 
 
 @pytest.mark.parametrize("server_options", [{"tls": TLS, "users": {"ann": "secret"}}])

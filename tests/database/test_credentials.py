@@ -15,9 +15,10 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from materializer import Config, Materializer, MaterializerError
 from materializer.config import AuthMode
-from materializer.database import DatabaseError, TransientError, cloud_tokens, credentials, open_database, retrying
+from materializer.database import DatabaseError, TransientError, cloud_tokens, credentials, open_database
 from materializer.database.credentials import Grant, RenewedToken
 from materializer.database.logins import Logins, counts_as_wrong_password
+from materializer.database.retries import RetryPolicy, retry
 from materializer.localdb import LocalServer
 from materializer.localdb.topics.reading import read_sessions
 from materializer.planning.yql import Query
@@ -89,7 +90,7 @@ async def test_no_login_or_a_wrong_one_is_a_lasting_error(server, password):
 async def test_a_changed_password_is_sent_once_and_locks_nobody_out(server):
     async def fails(db):
         with pytest.raises(DatabaseError, match=r"Invalid password.*not sent again.*ydb\.auth\.password") as caught:
-            await retrying(lambda: db.read(Query("SELECT 1 AS one")), seconds=30)
+            await retry(lambda: db.read(Query("SELECT 1 AS one")), RetryPolicy(seconds=30))
         assert (isinstance(caught.value, TransientError), caught.value.status) == (False, "UNAUTHENTICATED")
 
     async with open_database(static(server)) as db:
@@ -232,7 +233,9 @@ async def test_a_token_that_is_refused_in_mid_run_is_replaced_by_one_login(serve
         logins = count_calls(server, "Login")
         server.faults.expire_tokens()
         errors = []
-        calls = [retrying(lambda: db.describe_topic("t", "f"), on_error=errors.append, seconds=5) for _ in range(5)]
+        calls = [
+            retry(lambda: db.describe_topic("t", "f"), RetryPolicy(seconds=5), on_error=errors.append) for _ in range(5)
+        ]
         assert await asyncio.gather(*calls) == [None] * 5
     assert {(error.status, error.outcome_unknown) for error in errors} == {("UNAUTHENTICATED", False)}
     assert logins.hits == 1
@@ -243,7 +246,7 @@ async def test_calls_go_on_when_tokens_expire_sooner_than_we_assume(server):
     logins = count_calls(server, "Login")
     async with open_database(static(server)) as db, asyncio.timeout(10):
         while logins.hits < 2:
-            assert await retrying(lambda: db.describe_topic("t", "f")) is None
+            assert await retry(lambda: db.describe_topic("t", "f")) is None
 
 
 async def test_an_open_read_session_is_given_the_new_token(server):
@@ -252,7 +255,7 @@ async def test_an_open_read_session_is_given_the_new_token(server):
         [reader] = read_sessions(topic)
         old = reader._token
         server.faults.expire_tokens()
-        await retrying(lambda: db.describe_topic("t", "f"), seconds=5)
+        await retry(lambda: db.describe_topic("t", "f"), RetryPolicy(seconds=5))
         await until(lambda: reader._token != old)
         publish(topic, [1])
         assert numbers(await take(session, 1)) == [1]
@@ -267,7 +270,7 @@ async def test_queries_and_a_lock_outlive_their_token(server):
             server.faults.drop_coordination_streams()
             await until(lambda: resumed.hits)
             server.faults.expire_tokens()
-            assert len(await retrying(lambda: db.read(Query("SELECT 1 AS one")), seconds=5)) == 1
+            assert len(await retry(lambda: db.read(Query("SELECT 1 AS one")), RetryPolicy(seconds=5))) == 1
             assert await db.lock_owner(NODE, "h") == "us"
 
 
@@ -322,7 +325,7 @@ async def test_secrets_are_in_no_log_message_or_repr(server, caplog, capfd):
 async def test_the_metadata_service_is_asked_again_when_its_token_is_refused(server, cloud):
     async with open_database(settings_for(server, auth_mode=AuthMode.METADATA)) as db:
         server.faults.expire_tokens()
-        await retrying(lambda: db.describe_topic("t", "f"), seconds=5)
+        await retry(lambda: db.describe_topic("t", "f"), RetryPolicy(seconds=5))
     assert [(path, headers["Metadata-Flavor"]) for path, headers, _ in cloud.requests] == [("/metadata", "Google")] * 2
 
 

@@ -7,7 +7,8 @@ import anyio
 import pytest
 import ydb
 
-from materializer.database import DatabaseError, TransientError, host_router, open_database, retrying
+from materializer.database import DatabaseError, TransientError, host_router, open_database
+from materializer.database.retries import RetryPolicy, retry
 from materializer.planning.yql import Query
 from tests.database.support import NODE, count_calls, make_feed, numbers, take
 from tests.localdb.wire import publish
@@ -82,7 +83,7 @@ async def test_its_failed_call_costs_us_a_retry_and_no_lock(server, driver, db):
             for broken in query, anext(session):
                 with pytest.raises(TransientError):
                     await broken
-        assert len(await retrying(lambda: db.read(ONE), seconds=10)) == 1
+        assert len(await retry(lambda: db.read(ONE), RetryPolicy(seconds=10))) == 1
         await until(lambda: resumed.hits)
         assert await db.lock_owner(NODE, "h") == "us"
     publish(topic, [1])
@@ -92,7 +93,7 @@ async def test_its_failed_call_costs_us_a_retry_and_no_lock(server, driver, db):
 
 async def test_work_goes_on_after_a_restart(server, db):
     await server.restart()
-    assert len(await retrying(lambda: db.read(ONE), seconds=20)) == 1
+    assert len(await retry(lambda: db.read(ONE), RetryPolicy(seconds=20))) == 1
 
 
 async def test_its_debug_log_shows_none_of_our_requests(db, caplog):
@@ -105,7 +106,7 @@ async def test_a_driver_that_was_stopped_is_a_lasting_error(driver, db):
     await driver.stop()
     with pytest.raises(DatabaseError, match="application's driver cannot be used"):
         async with asyncio.timeout(10):
-            await retrying(lambda: db.read(ONE))
+            await retry(lambda: db.read(ONE))
 
 
 async def test_a_driver_that_has_lost_its_only_channel_for_good_is_a_transient_error(server, monkeypatch):

@@ -6,7 +6,8 @@ import time
 import anyio
 import pytest
 
-from materializer.database import DatabaseError, LockBusy, LockLost, TransientError, lock_name, open_database, retrying
+from materializer.database import DatabaseError, LockBusy, LockLost, TransientError, lock_name, open_database
+from materializer.database.retries import retry
 from materializer.localdb.coordination.stream import SessionStream
 from tests.database.support import NODE, count_calls, make_table, our_tasks, settings_for
 from tests.world import until
@@ -211,7 +212,7 @@ async def test_an_error_in_the_body_comes_out_as_it_is(db, node):
 async def test_a_missing_node_is_an_error_after_one_try(server, db):
     streams = count_calls(server, "Session")
     with pytest.raises(DatabaseError, match="Cannot take the lock `h` on `/local/mv/locks`"):
-        await retrying(lambda: hold(db, "me", []))
+        await retry(lambda: hold(db, "me", []))
     assert streams.hits == 1
     assert await db.lock_owner(NODE, "h") is None
 

@@ -7,7 +7,8 @@ import logging
 import anyio
 import pytest
 
-from materializer.database import Backoff, DatabaseError, Rows, TransientError, open_database, retrying, sdk
+from materializer.database import Backoff, DatabaseError, Rows, TransientError, open_database, sdk
+from materializer.database.retries import RetryPolicy, retry
 from materializer.localdb.services.query import QueryService
 from materializer.localdb.status import Status, YdbError
 from materializer.planning.schema import Column, Type
@@ -191,7 +192,7 @@ async def test_a_session_that_cannot_be_opened_takes_no_place_in_the_pool(server
         server.faults.fail_queries("", "BAD_SESSION")
         server.faults.fail_calls(method, "UNAVAILABLE", times=2)
         errors = []
-        [rows] = await retrying(lambda: db.read(ONE, timeout=5), on_error=errors.append, seconds=5)
+        [rows] = await retry(lambda: db.read(ONE, timeout=5), RetryPolicy(seconds=5), on_error=errors.append)
     assert ([error.status for error in errors], len(rows)) == (["BAD_SESSION", "UNAVAILABLE", "UNAVAILABLE"], 1)
 
 
@@ -229,7 +230,7 @@ async def test_work_goes_on_after_a_restart(server, db, table):
         await server.start()
         with pytest.raises(TransientError):
             await transaction.commit(upsert(table), {"rows": [(2, "b")]})
-    await retrying(lambda: db.write(upsert(table), ROW), seconds=10)
+    await retry(lambda: db.write(upsert(table), ROW), RetryPolicy(seconds=10))
     assert await rows_of(db, table) == [(1, "a")]
 
 
@@ -244,7 +245,7 @@ async def test_no_row_is_logged(db, table, caplog):
 async def test_retrying_gives_up_at_its_deadline_and_at_once_on_a_lasting_error(server, db):
     for status, tries in ("ABORTED", range(2, 10)), ("GENERIC_ERROR", [1]):
         with server.faults.fail_queries("", status, times=None) as fault, pytest.raises(DatabaseError, match=status):
-            await retrying(lambda: db.read(ONE), seconds=0.15)
+            await retry(lambda: db.read(ONE), RetryPolicy(seconds=0.15))
         assert fault.hits in tries
 
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from materializer import Config, ConfigError, Materializer
-from tests.engine.shop import ORDERS, VIEW_WRITE, becomes, set_status, stock
+from tests.shop import ORDERS, VIEW_WRITE, becomes, set_status, stock
 
 
 def our_tasks():

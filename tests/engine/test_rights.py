@@ -8,10 +8,10 @@ import pytest
 
 from materializer import Config, DatabaseError, Materializer, MaterializerError, WaitTimeoutError
 from materializer.database import open_database
-from materializer.pipeline.tasks import hosted
 from materializer.planning.yql import Query
+from materializer.tasks import hosted
 from materializer.testing import LocalServer
-from tests.engine.shop import ORDERS, TABLES, handler_status
+from tests.shop import ORDERS, TABLES, handler_status
 from tests.world import FAST_SERVER
 
 PAGE = (Path(__file__).parents[2] / "docs/requirements.md").read_text()

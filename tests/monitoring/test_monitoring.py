@@ -15,7 +15,7 @@ import prometheus_client
 import pytest
 import yaml
 
-from tests.engine.shop import JOINED, set_status, stock
+from tests.shop import JOINED, set_status, stock
 from tests.world import script, until
 
 ROOT = Path(__file__).parents[2]

@@ -6,8 +6,8 @@ import ydb
 from materializer import ConfigError
 from materializer.localdb.protos import table_pb
 from materializer.localdb.services.table import TableService
-from tests.engine.shop import JOINED, ORDERS, stock
 from tests.rebuild.test_rebuilding import WIDER, tables
+from tests.shop import JOINED, ORDERS, stock
 from tests.world import script
 
 DEFAULTS = {

@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from tests.engine.shop import JOINED, ORDERS, VIEW_WRITE, set_status, stock
 from tests.rebuild import traps
 from tests.rebuild.test_rebuilding import tables
 from tests.rebuild.traps import POINTS
+from tests.shop import JOINED, ORDERS, VIEW_WRITE, set_status, stock
 from tests.world import script, until
 
 NEW = script(v=JOINED.replace("SELECT", "SELECT o.code AS code,"))

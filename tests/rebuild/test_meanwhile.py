@@ -5,9 +5,9 @@ from prometheus_client import CollectorRegistry
 
 from materializer import MaterializerError
 from tests.cluster.support import SETTINGS
-from tests.engine.shop import WITH_ITEMS, handler_status, set_status, stock
 from tests.rebuild.test_rebuilding import tables
 from tests.rebuild.test_scheduling import reaches
+from tests.shop import WITH_ITEMS, handler_status, set_status, stock
 from tests.world import script, until
 
 AGE = "UPDATE `mv/rebuilds` SET updated_at = Timestamp('2020-01-01T00:00:00Z')"

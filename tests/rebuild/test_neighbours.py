@@ -3,8 +3,8 @@
 import pytest
 
 from materializer import ConfigError, MaterializerError
-from tests.engine.shop import JOINED, ORDERS, stock
 from tests.rebuild.test_rebuilding import tables
+from tests.shop import JOINED, ORDERS, stock
 from tests.world import script, until
 
 WITH_CODE = JOINED.replace("SELECT", "SELECT o.code AS code,")

@@ -4,7 +4,7 @@ import pytest
 import ydb
 
 from materializer import ConfigError, MaterializerError
-from tests.engine.shop import JOINED, ORDERS, WITH_ITEMS, set_status, stock
+from tests.shop import JOINED, ORDERS, WITH_ITEMS, set_status, stock
 from tests.world import open_world, script
 
 WIDER = script(v=JOINED.replace("SELECT", "SELECT o.code AS code,") + " WHERE #[ o.id != 3 ]#")

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry
 from materializer import ConfigError, MaterializerError
 from materializer.rebuild import schedule
 from materializer.rebuild.state import Control, Phase
-from tests.engine.shop import JOINED, ORDERS, handler_status, set_status, stock
 from tests.rebuild.test_rebuilding import WIDER, tables
+from tests.shop import JOINED, ORDERS, handler_status, set_status, stock
 from tests.world import command, script, spawned, until
 
 

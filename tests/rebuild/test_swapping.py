@@ -6,12 +6,12 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from materializer import ConfigError
-from materializer.pipeline.operations import catching_up
-from materializer.rebuild import carrying
+from materializer.operations import wait
+from materializer.rebuild import live_table
 from tests.cluster.support import POLLING
-from tests.engine.shop import ORDERS, stock
 from tests.rebuild.test_meanwhile import CODED, NEW, OLD
 from tests.rebuild.test_scheduling import reaches
+from tests.shop import ORDERS, stock
 from tests.world import open_world, script, until
 
 
@@ -53,14 +53,14 @@ async def test_a_replica_that_is_entered_waits_for_the_feeds(world):
 
 
 async def test_a_key_that_is_parked_at_the_last_moment_passes_to_the_view(world, monkeypatch):
-    async def copy_settings(*arguments, real=carrying.copy_settings):
+    async def copy_settings(*arguments, real=live_table.copy_settings):
         await world.sql("UPDATE orders SET code = NULL WHERE id = 1")
         await until(lambda: world.sql("SELECT id FROM `mv/parked`"))
         world.faults.delay_queries("FROM AS_TABLE($park)", 60, times=None)  # Or a retry would write the row anew.
         await real(*arguments)
 
     await stock(world)
-    monkeypatch.setattr(carrying, "copy_settings", copy_settings)
+    monkeypatch.setattr(live_table, "copy_settings", copy_settings)
     async with world.running(OLD):
         await world.engine(script(v=CODED.replace("o.code", "#[ Unwrap(o.code) ]#"))).rebuild("v", hold=True)
     await world.engine().swap_rebuild("v")
@@ -70,14 +70,14 @@ async def test_a_key_that_is_parked_at_the_last_moment_passes_to_the_view(world,
 async def test_a_wait_that_spans_the_swap_covers_the_new_input(world, monkeypatch):
     waited, swapped = [], asyncio.Event()
 
-    async def consumers_pass_now(context, inputs, real=catching_up.consumers_pass_now):
+    async def consumers_pass_now(context, inputs, real=wait.consumers_pass_now):
         waited.append(sorted(item.table for item, _ in inputs))
         await swapped.wait()
         await real(context, inputs)
 
     await stock(world)
     async with world.running(OLD) as owner:
-        monkeypatch.setattr(catching_up, "consumers_pass_now", consumers_pass_now)
+        monkeypatch.setattr(wait, "consumers_pass_now", consumers_pass_now)
         waiting = asyncio.create_task(owner.caught_up())
         await until(lambda: waited)
         await world.engine(ORDERS).rebuild("v")

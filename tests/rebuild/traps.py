@@ -6,7 +6,7 @@ import sys
 
 from materializer.cli import main
 from materializer.database import Database
-from materializer.rebuild.journal import Journal
+from materializer.rebuild.run import Journal
 
 POINTS = [
     f"{side}-{step}"

@@ -9,8 +9,8 @@ import pytest
 from materializer import WaitTimeoutError
 from materializer.database import Database
 from materializer.replica import following, keeping, tables
-from tests.engine.shop import JOINED, ORDERS, set_status, stock
 from tests.replica.support import BARRIERS, FEED, PAGES, READS, becomes_its_table, create, put, table_rows
+from tests.shop import JOINED, ORDERS, set_status, stock
 from tests.world import open_world, script, until
 
 

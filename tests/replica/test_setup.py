@@ -1,7 +1,7 @@
 """`setup --replica`."""
 
 from tests.cli.conftest import cli  # noqa: F401
-from tests.engine.shop import ORDERS, stock
+from tests.shop import ORDERS, stock
 
 
 async def test_setup_adds_a_feed_once(world, cli, tmp_path):  # noqa: F811

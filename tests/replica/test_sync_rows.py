@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from materializer import ConfigError, WaitTimeoutError
-from tests.engine.shop import JOINED, ORDERS, VIEW_WRITE, WITH_ITEMS, set_status, status_of, stock
+from tests.shop import JOINED, ORDERS, VIEW_WRITE, WITH_ITEMS, set_status, status_of, stock
 from tests.world import script
 
 

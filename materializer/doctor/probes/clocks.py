@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator
 
 from materializer.config import FeedSettings
 from materializer.database import record_timestamp
+from materializer.database.paging import fetch, reader
 from materializer.doctor.feed_tables import FEED, ONE_PARTITION, FeedTable, messages_of, new_feed_table
 from materializer.doctor.probe import Failed, Probe, expect, waiting
 from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch, upsert_into
 from materializer.doctor.views import new_fence
-from materializer.pipeline.barriers import mark_now, offsets_past
-from materializer.pipeline.reading import fetch, reader
-from materializer.pipeline.tasks import polling, task_group
+from materializer.feeds.barriers import mark_now, offsets_past
 from materializer.planning.access import lookup
+from materializer.tasks import polling, task_group
 
 _MARKERS = 5
 _WRITES = 20

@@ -9,9 +9,9 @@ from materializer.doctor.probes.clocks import await_barriers
 from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
-from materializer.pipeline.feed_flow import write_load
-from materializer.pipeline.tasks import polling
+from materializer.feeds.flow import write_load
 from materializer.planning.schema import FeedMode
+from materializer.tasks import polling
 
 
 async def _options(scratch: Scratch) -> str:

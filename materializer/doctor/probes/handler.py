@@ -6,11 +6,11 @@ from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.probes.writes import create_control_tables
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import parsed, set_up
-from materializer.pipeline.context import Context
-from materializer.pipeline.operations.catching_up import catch_up, time_limit
-from materializer.pipeline.operations.crew import Crew
-from materializer.pipeline.operations.starting import running_jobs
-from materializer.pipeline.tasks import background
+from materializer.jobs.local_jobs import Crew
+from materializer.operations.run import running_jobs
+from materializer.operations.wait import catch_up, time_limit
+from materializer.store.context import Context
+from materializer.tasks import background
 
 
 async def _handler(scratch: Scratch) -> str:

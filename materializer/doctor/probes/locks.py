@@ -5,7 +5,7 @@ import anyio
 from materializer.database import LockBusy
 from materializer.doctor.probe import Failed, Probe, expect, waiting
 from materializer.doctor.scratch import Scratch
-from materializer.pipeline.tasks import task_group
+from materializer.tasks import task_group
 
 
 async def _locks(scratch: Scratch) -> str:

@@ -4,13 +4,12 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from materializer.database import Key
+from materializer.database.paging import Read, fetch, numbered, page, project
 from materializer.doctor.probe import Failed, Probe, expect, expect_rows
 from materializer.doctor.probes.shapes import SHAPES, SOURCES, Shape
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import ScratchView, open_view
 from materializer.errors import DatabaseError
-from materializer.pipeline.givers import orphans
-from materializer.pipeline.reading import Read, fetch, numbered, page, project
 from materializer.planning.access import Pager
 from materializer.planning.query_plans import scanned_tables
 from materializer.planning.routes import Route
@@ -18,6 +17,7 @@ from materializer.planning.schema import Table
 from materializer.planning.transactions import reconciling
 from materializer.planning.walks import Walk
 from materializer.planning.yql import Query, quote
+from materializer.view_kinds.view_keys import orphans
 
 _PAGE = 2
 _SCANS = (

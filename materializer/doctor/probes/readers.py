@@ -10,7 +10,7 @@ from materializer.doctor.probe import DO_NOT_RELY, Probe, expect, waiting
 from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
-from materializer.pipeline.tasks import polling
+from materializer.tasks import polling
 
 _RECORDS = 3
 

@@ -9,7 +9,7 @@ from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
 from materializer.planning.yql import quote
 from materializer.rebuild.state import ATTRIBUTE
-from materializer.rebuild.swapping import saved_feeds
+from materializer.rebuild.swap import saved_feeds
 
 
 async def _layout(scratch: Scratch, path: str) -> Layout:

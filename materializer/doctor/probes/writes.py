@@ -5,12 +5,12 @@ from materializer.doctor.probe import DO_NOT_RELY, Failed, Probe, Skipped, expec
 from materializer.doctor.scratch import Scratch, upsert_into
 from materializer.doctor.views import new_fence, new_generation
 from materializer.errors import DatabaseError
-from materializer.pipeline.blocking import is_unique_conflict
-from materializer.pipeline.control import CONTROL_TABLES, missing_control_tables
-from materializer.pipeline.fences import Fenced
 from materializer.planning.access import lookup
 from materializer.planning.unique_indexes import plan_unique_indexes
 from materializer.planning.yql import Query, quote
+from materializer.store.fences import Fenced
+from materializer.store.schema import CONTROL_TABLES, missing_control_tables
+from materializer.views.blocking import is_unique_conflict
 
 _NOTES = "id Int64 NOT NULL, note Utf8, PRIMARY KEY (id)"
 

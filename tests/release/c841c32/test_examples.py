@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from materializer.fastapi import http_replica
-from tests.web.support import serving
+from tests.fastapi.support import serving
 from tests.world import command
 
 EXAMPLES = Path(__file__).with_name("examples")

@@ -1,0 +1,1 @@
+"""Changefeeds: reading them, measuring their lag, and waiting until a consumer has passed the present."""

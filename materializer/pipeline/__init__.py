@@ -1,1 +1,0 @@
-"""One running handler: readers, resolver, lanes, scans and verification."""

@@ -1,0 +1,101 @@
+"""Requests to a job's owner, from any process, through the table `requests`. Each is safe to serve twice."""
+
+import contextlib
+import enum
+import secrets
+
+import anyio
+import attrs
+
+from materializer.database import retry
+from materializer.errors import DatabaseError
+from materializer.planning.yql import Query
+from materializer.store.context import Context
+from materializer.store.schema import TEXT
+from materializer.store.views import from_json, to_json
+from materializer.tasks import polling
+
+_RENEW_SECONDS = 10
+
+
+class Action(enum.StrEnum):
+    SETTLE = "settle"
+    START_SCAN = "start_scan"
+    STOP_SCAN = "stop_scan"
+    SET_SCAN_RATE = "set_scan_rate"
+    RETRY_PARKED = "retry_parked"
+    REPAIR = "repair"
+    REFRESH = "refresh"
+    PAUSE = "pause"
+    RESUME = "resume"
+
+
+@attrs.frozen
+class Request:
+    """Without `views` it concerns all of the handler's. `keys` are view keys in JSON."""
+
+    action: Action
+    views: tuple[str, ...] = ()
+    rate: int | None = None
+    join: bool = False
+    keys: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Reply:
+    value: int = 0
+    error: str | None = None
+
+
+class Mailbox:
+    """A request lapses soon after its sender stops renewing it."""
+
+    def __init__(self, context: Context, job: str) -> None:
+        self._db = context.db
+        self._job = job
+        table, one = context.control_table(context.db, "requests"), {"handler": TEXT, "id": TEXT}
+        handlers, mine = context.control_table(context.db, "handlers"), "handler = $handler AND id = $id"
+        self._post = Query(
+            f"UPSERT INTO {table} (handler, id, body, expires_at)"
+            " VALUES ($handler, $id, $text, CurrentUtcTimestamp() + Interval('PT30S'));",
+            {**one, "text": TEXT},
+        )
+        self._reply = Query(f"SELECT reply FROM {table} WHERE {mine};", one)
+        self._withdraw = Query(f"DELETE FROM {table} WHERE {mine};", one)
+        self._answer = Query(f"UPDATE {table} SET reply = $text WHERE {mine};", {**one, "text": TEXT})
+        self._poll = Query(
+            f"SELECT id, body, reply, expires_at < CurrentUtcTimestamp() AS lapsed FROM {table}"
+            f" WHERE handler = $handler;\nSELECT paused FROM {handlers} WHERE handler = $handler;",
+            {"handler": TEXT},
+        )
+
+    async def ask(self, request: Request) -> Reply:
+        """Waits for as long as it takes."""
+        values = {"handler": self._job, "id": secrets.token_hex(12), "text": to_json(request)}
+        renew_at = 0.0
+        try:
+            async for _ in polling():
+                if anyio.current_time() >= renew_at:
+                    await retry(lambda: self._db.write(self._post, values))
+                    renew_at = anyio.current_time() + _RENEW_SECONDS
+                [rows] = await retry(lambda: self._db.read(self._reply, values))
+                if replies := [text for (text,) in rows.tuples() if text]:
+                    break
+            return from_json(replies[0], Reply)
+        finally:
+            with anyio.move_on_after(1, shield=True), contextlib.suppress(DatabaseError):
+                await self._db.write(self._withdraw, values)
+
+    async def poll(self) -> tuple[dict[str, str], bool]:
+        """One attempt: the unanswered requests, by identifier, and whether the job is to be paused."""
+        requests, flags = await self._db.read(self._poll, {"handler": self._job})
+        waiting = {}
+        for name, body, reply, lapsed in requests.tuples():
+            if lapsed:
+                await self._db.write(self._withdraw, {"handler": self._job, "id": name})
+            elif body and not reply:
+                waiting[name] = body
+        return waiting, any(paused for (paused,) in flags.tuples())
+
+    async def answer(self, name: str, reply: Reply) -> None:
+        await self._db.write(self._answer, {"handler": self._job, "id": name, "text": to_json(reply)})

@@ -1,0 +1,35 @@
+"""The tuning of plans, jobs and commands."""
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class PlanLimits:
+    """The numbers of rows beyond which work is done in pages. They are written into the planned queries."""
+
+    most_rows: int = 20_000
+    """A batch that gives or owns more view rows is split, and a single unit's rows are then read in slices."""
+    fan_out: int = 4000
+    """A look-up for a hint that finds more rows is paged, out of the way of other changes."""
+
+
+@attrs.frozen(kw_only=True)
+class JobIntervals:
+    """How often a job's owner does what no change prompts, in seconds."""
+
+    report: float = 2
+    measure_lag: float = 5
+    check_schema: float = 15
+    check_dictionary_feeds: float = 5
+    trim_history: float = 60
+
+
+@attrs.frozen(kw_only=True)
+class CommandIntervals:
+    """The periods and time limits of operations, in seconds."""
+
+    save_verify: float = 1
+    resume_verify: float = 24 * 3600
+    """A `verify` that was interrupted longer ago starts afresh."""
+    status_silence: float = 3
+    """After this long with no answer, `status` in a process that runs jobs gives what that process knows."""

@@ -1,0 +1,55 @@
+"""Examples of wrong rows: as a run stores them, and as users get them."""
+
+from typing import Any
+
+import attrs
+
+from materializer.database import key_from_json, key_text, shown, value_text
+from materializer.verify.comparison import Comparer
+
+_LONGEST_DETAIL = 400
+
+
+@attrs.frozen
+class Example:
+    """Keys and rows are JSON. One that failed has a unit of `route` for its key, and an `error`."""
+
+    kind: str
+    key: str
+    stored: str | None = None
+    given: str | None = None
+    route: str | None = None
+    error: str | None = None
+
+
+@attrs.frozen
+class Difference:
+    """`kind` is missing, stale or extra; or failed, with the main key and `error` of an uncomputable row."""
+
+    kind: str
+    key: tuple[Any, ...]
+    stored: dict[str, Any] | None = None
+    expected: dict[str, Any] | None = None
+    error: str | None = None
+
+    def __str__(self) -> str:
+        stored, expected = self.stored or {}, self.expected or {}
+        if stored and expected:
+            changed = (name for name in stored if repr(stored[name]) != repr(expected[name]))  # NaN equals itself.
+            parts = [f"{name} is {value_text(stored[name])}, not {value_text(expected[name])}" for name in changed]
+        else:
+            parts = [f"{name} is {value_text(value)}" for name, value in (stored or expected).items()]
+        return f"{self.kind} {key_text(self.key)}: {(self.error or '; '.join(parts))[:_LONGEST_DETAIL]}"
+
+
+def difference(comparer: Comparer, example: Example) -> Difference:
+    columns, key = comparer.columns, key_from_json(example.key)
+
+    def row(text: str | None) -> dict[str, Any] | None:
+        values = shown(columns, key_from_json(text)) if text else ()
+        return {column.name: value for column, value in zip(columns, values, strict=False)} or None
+
+    for route in comparer.view.plan.routes:
+        if route.name == example.route:
+            return Difference(example.kind, shown(route.unit, key), error=example.error)
+    return Difference(example.kind, shown(columns, key), row(example.stored), row(example.given))

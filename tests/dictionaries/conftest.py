@@ -1,0 +1,1 @@
+from tests.compatibility.conftest import world_options  # noqa: F401
