@@ -20,9 +20,17 @@ class Tls:
     private_key: bytes = attrs.field(repr=False)
 
 
+@attrs.define(kw_only=True)
+class Limits:
+    """The sizes that `LocalServer` has no argument for. They are read at each use, so a test may set them any time."""
+
+    result_part_bytes: int = 4_000_000  # the most that one part of a query's result holds, unless it is a single row
+    feed_bytes_per_second: int = 2**20  # what a feed's partition says that it takes, and with `feed_quota` does take
+
+
 @attrs.frozen(kw_only=True)
 class Options:
-    """The arguments of `LocalServer`, which documents them."""
+    """The arguments of `LocalServer`, which documents them, and its limits."""
 
     port: int = attrs.field(default=0, validator=[validators.ge(0), validators.le(65535)])
     data: Path | None = None
@@ -39,6 +47,7 @@ class Options:
     admins: Collection[str] = ()
     feed_quota: bool = False
     expire_rows: bool = False
+    limits: Limits = attrs.field(factory=Limits, eq=False)
 
     def __attrs_post_init__(self) -> None:
         if self.check_rights and not self.users:

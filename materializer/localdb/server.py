@@ -227,7 +227,7 @@ class LocalServer:
         router.add(protos.discovery_v1, DiscoveryService(self.port, ssl=self.options.tls is not None))
         router.add(protos.auth_v1, AuthService(state.access))
         sessions = Sessions(state.catalog.transactions)
-        router.add(protos.query_v1, QueryService(state.runner, sessions, state.faults))
+        router.add(protos.query_v1, QueryService(state.runner, sessions, state.faults, self.options.limits))
         router.add(protos.table_v1, TableService(state.catalog, state.runner, sessions))
         router.add(protos.scheme_v1, SchemeService(state.catalog))
         router.add(protos.topic_v1, TopicService(state.broker, state.namespace, state.access, state.disk))

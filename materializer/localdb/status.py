@@ -77,6 +77,16 @@ def unsupported(name: str) -> YdbError:
     return YdbError(Status.UNSUPPORTED, f"The local server does not implement {name}")
 
 
+def invalid(message: str) -> YdbError:
+    """The error for a query or a type that YDB refuses too. What it may well accept is `unsupported`."""
+    return YdbError(Status.GENERIC_ERROR, message)
+
+
+def terminated(reason: str) -> YdbError:
+    """The error for a query that stopped itself while running."""
+    return YdbError(Status.PRECONDITION_FAILED, f"Terminate was called, reason: {reason}")
+
+
 def success(reply_type: type[Reply], result: Message | None = None) -> Reply:
     """Make a good reply from an operation's result, from a reply with no status yet, or from nothing."""
     reply: Any = result if isinstance(result, reply_type) else reply_type()

@@ -321,8 +321,8 @@ async def test_auto_partitioning_must_work_for_one_who_has_turned_it_on(world, k
     assert found["feed auto-partitioning"].outcome == "failed"
 
 
-async def test_a_write_limit_that_is_not_told_is_a_warning(world, monkeypatch):
-    monkeypatch.setattr(describe.quota, "BYTES_PER_SECOND", 0)
+async def test_a_write_limit_that_is_not_told_is_a_warning(world):
+    world.server.options.limits.feed_bytes_per_second = 0
     assert (await results(world.config(), "feed statistics"))["feed statistics"].outcome == "warning"
 
 

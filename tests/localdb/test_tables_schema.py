@@ -3,7 +3,7 @@
 import pytest
 import ydb
 
-from materializer.localdb.yql import wire
+from materializer.localdb.values import wire
 from tests.localdb.client import Client, refused
 
 

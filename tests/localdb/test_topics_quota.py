@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from materializer.localdb.options import Limits
 from materializer.localdb.protos import topic_pb
 from materializer.localdb.topics.quota import WriteQuota
 from tests.localdb.client import refused
@@ -34,7 +35,7 @@ async def write_rows(db, count):
 
 
 def test_the_quota_allows_a_burst_and_then_a_steady_rate():
-    quota = WriteQuota()
+    quota = WriteQuota(Limits())
     assert [quota.take(MIB // 2, 100) for _ in range(5)] == [0, 0, 0, 0.5, 1]
     assert [quota.take(MIB, 1000) for _ in range(3)] == [0, 0, 1]
 

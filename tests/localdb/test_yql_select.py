@@ -3,7 +3,7 @@
 import pytest
 import pytest_asyncio
 
-from materializer.localdb.yql import wire
+from materializer.localdb.values import wire
 from tests.localdb.client import Client, refused
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -5,7 +5,7 @@ import pytest
 from materializer.database import batch_size, queries
 from materializer.database import rows as rows_module
 from tests.shop import WITH_ITEMS, stock
-from tests.world import script
+from tests.world import REAL_URL, script
 
 LIMIT = 100_000
 WIDE = "DECLARE $text AS Utf8; UPDATE {} SET {} = CAST(id AS Utf8) || $text"
@@ -13,7 +13,7 @@ PLAIN = script(v="SELECT o.id AS id, o.code AS code FROM orders AS o")
 
 
 @pytest.fixture
-def results(monkeypatch):
+def results(world, monkeypatch):
     """With limits a hundredth of the real ones. It gives the size of each result that the engine has held."""
     sizes = []
     extend = rows_module.Rows.extend
@@ -26,7 +26,8 @@ def results(monkeypatch):
     monkeypatch.setattr(queries, "RESULT_BYTES", LIMIT)
     monkeypatch.setattr(batch_size, "_TARGET_BYTES", LIMIT // 2)
     monkeypatch.setattr(rows_module.Rows, "extend", noting)
-    monkeypatch.setattr("materializer.localdb.services.query._PART_BYTES", LIMIT // 2)
+    if not REAL_URL:
+        world.server.options.limits.result_part_bytes = LIMIT // 2
     return sizes
 
 

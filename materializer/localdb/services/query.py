@@ -4,28 +4,28 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
 
 from materializer.localdb.faults import CallFaults, Request
-from materializer.localdb.options import NODE_ID
+from materializer.localdb.options import NODE_ID, Limits
 from materializer.localdb.protos import query_pb, value_pb
 from materializer.localdb.rpc import Call
 from materializer.localdb.status import Status, YdbError, unsupported
 from materializer.localdb.tables.sessions import Session, Sessions
-from materializer.localdb.yql import wire
+from materializer.localdb.values import wire
+from materializer.localdb.values.types import Row
 from materializer.localdb.yql.runner import Outcome, Result, Runner
-from materializer.localdb.yql.types import Row
 
 Part = query_pb.ExecuteQueryResponsePart
 
 _PART_ROWS = 1000
-_PART_BYTES = 4_000_000
 _TEXT_KINDS = ("String", "Utf8", "Json", "Yson")
 _MAX_ROW_BYTES = 50 * 2**20
 
 
 class QueryService:
-    def __init__(self, runner: Runner, sessions: Sessions, faults: CallFaults) -> None:
+    def __init__(self, runner: Runner, sessions: Sessions, faults: CallFaults, limits: Limits) -> None:
         self._runner = runner
         self._sessions = sessions
         self._faults = faults
+        self._limits = limits
 
     async def create_session(
         self, request: query_pb.CreateSessionRequest, call: Call
@@ -77,7 +77,7 @@ class QueryService:
             except YdbError as error:
                 refusal = error
             # As in YDB, rows may come before an error, so only a clean end proves a commit.
-            for part in _all_parts(tuple(outcome.results), request):
+            for part in _all_parts(tuple(outcome.results), request, self._limits.result_part_bytes):
                 yield part
                 await asyncio.sleep(0)
             if refusal:
@@ -120,33 +120,33 @@ def _check_options(request: query_pb.ExecuteQueryRequest) -> None:
         raise unsupported("results in the Arrow format")
 
 
-def _all_parts(results: Sequence[Result], request: query_pb.ExecuteQueryRequest) -> Iterator[Part]:
+def _all_parts(results: Sequence[Result], request: query_pb.ExecuteQueryRequest, max_bytes: int) -> Iterator[Part]:
     columns_once = request.schema_inclusion_mode == query_pb.SCHEMA_INCLUSION_MODE_FIRST_ONLY
     for index, result in enumerate(results):
-        for number, part in enumerate(_parts(result)):
+        for number, part in enumerate(_parts(result, max_bytes)):
             part.result_set_index = index
             if number and columns_once:
                 part.result_set.ClearField("columns")
             yield part
 
 
-def _parts(result: Result) -> Iterator[Part]:
+def _parts(result: Result, max_bytes: int) -> Iterator[Part]:
     """Even two rows come in two parts, so that a client that reads only the first is caught."""
     size = min(_PART_ROWS, (len(result.rows) + 1) // 2) or 1
     for start in range(0, len(result.rows) or 1, size):
-        yield from _small_parts(result, result.rows[start : start + size])
+        yield from _small_parts(result, result.rows[start : start + size], max_bytes)
 
 
-def _small_parts(result: Result, rows: Sequence[Row]) -> Iterator[Part]:
+def _small_parts(result: Result, rows: Sequence[Row], max_bytes: int) -> Iterator[Part]:
     part = Part()
     # Encoding a thousand wide rows only to learn that they are too many would take gigabytes.
     size = _text_length(result, rows)
-    if size <= _PART_BYTES or len(rows) == 1:
+    if size <= max_bytes or len(rows) == 1:
         wire.write_rows(part.result_set, result.names, result.types, rows)
         size = part.ByteSize()
-    if size > _PART_BYTES and len(rows) > 1:
-        yield from _small_parts(result, rows[: len(rows) // 2])
-        yield from _small_parts(result, rows[len(rows) // 2 :])
+    if size > max_bytes and len(rows) > 1:
+        yield from _small_parts(result, rows[: len(rows) // 2], max_bytes)
+        yield from _small_parts(result, rows[len(rows) // 2 :], max_bytes)
     elif size > _MAX_ROW_BYTES:
         raise YdbError(Status.PRECONDITION_FAILED, f"Query result size limit exceeded. ({size} > {_MAX_ROW_BYTES})")
     else:

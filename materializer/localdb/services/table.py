@@ -6,13 +6,12 @@ from collections import Counter
 from materializer.localdb.protos import table_pb
 from materializer.localdb.rights import Right
 from materializer.localdb.rpc import Call
-from materializer.localdb.status import unsupported
+from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.tables import bulk
 from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.sessions import Sessions
 from materializer.localdb.tables.table import Table
-from materializer.localdb.yql import wire
-from materializer.localdb.yql.errors import invalid
+from materializer.localdb.values import wire
 from materializer.localdb.yql.runner import Outcome, Runner
 
 _MAX_RESULT_ROWS = 1000

@@ -3,9 +3,9 @@
 from materializer.localdb.protos import value_pb
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.changes import Action, Batch
-from materializer.localdb.tables.keys import picker
 from materializer.localdb.tables.table import Table
-from materializer.localdb.yql import wire
+from materializer.localdb.values import wire
+from materializer.localdb.values.keys import picker
 
 
 def batch_of(table: Table, value: value_pb.TypedValue) -> Batch:

@@ -10,12 +10,13 @@ from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables import definition
 from materializer.localdb.tables.columns import Column
 from materializer.localdb.tables.definition import Description
-from materializer.localdb.tables.keys import Row, picker
 from materializer.localdb.tables.store import Store
 from materializer.localdb.tables.table import Table
 from materializer.localdb.tables.transaction import Transactions
 from materializer.localdb.topics.broker import Broker
 from materializer.localdb.topics.topic import check_retention
+from materializer.localdb.values.keys import picker
+from materializer.localdb.values.types import Row
 
 _SPACE = "tables"
 _FIXED_PARTITIONS = (

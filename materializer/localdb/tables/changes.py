@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from materializer.localdb.tables.keys import Key, Row, picker
+from materializer.localdb.values.keys import Key, picker
+from materializer.localdb.values.types import Row
 
 
 class Action(enum.Enum):

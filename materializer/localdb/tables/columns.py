@@ -8,9 +8,8 @@ import attrs
 import msgspec
 
 from materializer.localdb.protos import table_pb
-from materializer.localdb.tables.keys import Row
-from materializer.localdb.yql import types, wire
-from materializer.localdb.yql.types import Type
+from materializer.localdb.values import types, wire
+from materializer.localdb.values.types import Row, Type
 
 # MessagePack has no numbers this long, so they are stored as text.
 _PARSERS = {"Decimal": int, "DyNumber": decimal.Decimal}

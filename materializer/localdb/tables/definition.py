@@ -6,7 +6,7 @@ from typing import Any
 
 from materializer.localdb.protos import common_pb, table_pb, value_pb
 from materializer.localdb.status import Status, YdbError, unsupported
-from materializer.localdb.yql import types, wire
+from materializer.localdb.values import types, wire
 
 Description = table_pb.DescribeTableResult
 

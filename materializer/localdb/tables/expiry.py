@@ -9,9 +9,10 @@ from materializer.localdb.protos import table_pb
 from materializer.localdb.status import YdbError
 from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.changes import Action, Batch
-from materializer.localdb.tables.keys import EVERYTHING, Row
 from materializer.localdb.tables.table import Table
-from materializer.localdb.yql import types
+from materializer.localdb.values import types
+from materializer.localdb.values.keys import EVERYTHING
+from materializer.localdb.values.types import Row
 
 _ROUND_SECONDS = 0.1  # YDB's rounds are an hour apart, for which no test can wait
 _NANOSECONDS = {

@@ -13,8 +13,9 @@ from materializer.localdb.clock import VirtualTimestamp
 from materializer.localdb.protos import table_pb
 from materializer.localdb.tables.changes import Action, Batch, Change
 from materializer.localdb.tables.columns import Column
-from materializer.localdb.tables.keys import Row, picker
-from materializer.localdb.yql import casts, documents, temporal, types
+from materializer.localdb.values import documents, temporal, text_forms, types
+from materializer.localdb.values.keys import picker
+from materializer.localdb.values.types import Row
 
 _Mode = table_pb.ChangefeedMode
 _WITH_NEW_IMAGE = (_Mode.MODE_NEW_IMAGE, _Mode.MODE_NEW_AND_OLD_IMAGES)
@@ -37,7 +38,7 @@ def _converter(of: types.Type) -> Callable[[Any], Any] | None:
     if of.kind in types.DATES - types.WIDE_TIMES:
         return partial(_instant, types.MICROSECONDS[of.kind])
     if of.kind in ("Decimal", "DyNumber", "Uuid"):
-        return casts.text_formatter(of)
+        return text_forms.text_formatter(of)
     if of.kind in types.DOCUMENTS:
         return partial(_embedded, documents.read_yson if of.kind == "Yson" else json.loads)
     if of.kind == "String":

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sortedcontainers import SortedList
 
-from materializer.localdb.tables.keys import Key, Range, Row, key_picker, picker
+from materializer.localdb.values.keys import Key, Range, key_picker, picker
+from materializer.localdb.values.types import Row
 
 
 class Ordering:

@@ -14,12 +14,13 @@ from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.changes import Batch, Change
 from materializer.localdb.tables.columns import Column, RowCodec
 from materializer.localdb.tables.definition import is_building
-from materializer.localdb.tables.keys import Key, Row, picker
 from materializer.localdb.tables.records import RecordWriter
 from materializer.localdb.tables.store import Ordering, Store
 from materializer.localdb.topics.quota import MAX_WAITING_BYTES, MAX_WAITING_RECORDS
 from materializer.localdb.topics.topic import Topic
-from materializer.localdb.yql import wire
+from materializer.localdb.values import wire
+from materializer.localdb.values.keys import Key, picker
+from materializer.localdb.values.types import Row
 
 
 class Commit(NamedTuple):

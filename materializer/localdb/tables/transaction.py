@@ -12,10 +12,10 @@ from materializer.localdb.rights import NO_RIGHTS, Right
 from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.changes import Action, Batch
-from materializer.localdb.tables.keys import LEAST, Range
 from materializer.localdb.tables.table import Table
 from materializer.localdb.tables.view import TableView
-from materializer.localdb.yql import types
+from materializer.localdb.values import types
+from materializer.localdb.values.keys import LEAST, Range
 
 _MAX_KEY_BYTES = 2**20
 _MAX_CELL_BYTES = 16 * 2**20

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from materializer.localdb.tables.changes import Batch
-from materializer.localdb.tables.keys import Key, Range, Row
 from materializer.localdb.tables.store import Ordering, Store
 from materializer.localdb.tables.table import Table
+from materializer.localdb.values.keys import Key, Range
+from materializer.localdb.values.types import Row
 
 
 class Locks:

@@ -21,7 +21,7 @@ def describe_topic(
     result = topic_pb.DescribeTopicResult(consumers=map(_consumer, topic.consumers.values()))
     result.self.CopyFrom(entry)
     result.retention_period.FromTimedelta(timedelta(seconds=topic.settings.retention))
-    result.partition_write_speed_bytes_per_second = quota.BYTES_PER_SECOND
+    result.partition_write_speed_bytes_per_second = topic.write_bytes_per_second
     result.partition_write_burst_bytes = quota.BURST_BYTES
     result.partitioning_settings.CopyFrom(_partitioning(topic))
     for partition in topic.partitions:

@@ -102,6 +102,10 @@ class Topic:
         return self.entry.path
 
     @property
+    def write_bytes_per_second(self) -> int:
+        return self._options.limits.feed_bytes_per_second
+
+    @property
     def consumers(self) -> dict[str, Consumer]:
         return self.settings.consumers
 
@@ -272,7 +276,7 @@ class Topic:
     def _open(self, layout: Layout) -> Partition:
         lateness = random.Random(f"{self._options.seed} {self.path} {layout.id}").uniform(1, 1.5)
         space = f"records/{self.entry.id}/{layout.id}"
-        quota = WriteQuota() if self._options.feed_quota else None
+        quota = WriteQuota(self._options.limits) if self._options.feed_quota else None
         return Partition(layout, self._disk, space, self._options.cdc_delay * lateness, quota, self.wake_readers)
 
     def _barrier_milliseconds(self) -> int | None:

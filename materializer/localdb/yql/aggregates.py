@@ -6,12 +6,13 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
-from materializer.localdb.yql import coercion, comparison, numbers, types
+from materializer.localdb.status import invalid
+from materializer.localdb.values import numbers, types
+from materializer.localdb.values.types import Type
+from materializer.localdb.yql import coercion, comparison
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, emit, literal, strict
-from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.functions.registry import normalized
-from materializer.localdb.yql.types import Type
 
 
 class Aggregate(NamedTuple):

@@ -4,10 +4,11 @@ import functools
 import re
 from collections.abc import Sequence
 
-from materializer.localdb.yql import casts, coercion, numbers, types
+from materializer.localdb.status import invalid, terminated, unsupported
+from materializer.localdb.values import numbers, types
+from materializer.localdb.values.types import DATES, INTEGERS, INTERVALS, MICROSECONDS, NUMBERS, Type
+from materializer.localdb.yql import casts, coercion
 from materializer.localdb.yql.code import Code, call, literal, placeholders, strict
-from materializer.localdb.yql.errors import invalid, terminated, unsupported
-from materializer.localdb.yql.types import DATES, INTEGERS, INTERVALS, MICROSECONDS, NUMBERS, Type
 
 BIT_OPERATORS = ("&", "|", "^", "<<", ">>")
 

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import attrs
 from lark import Token, Transformer, v_args
 
-from materializer.localdb.yql import lexer, types
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values import types
+from materializer.localdb.values.types import Type
+from materializer.localdb.yql import lexer
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.builder_schema import SchemaRules
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.syntax import Expression, Operation
-from materializer.localdb.yql.types import Type
 
 _NULL = s.Literal(None, types.NULL)
 _OPERATOR_SYNONYMS = {"==": "=", "<>": "!="}

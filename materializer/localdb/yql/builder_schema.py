@@ -5,11 +5,12 @@ from typing import Any
 import attrs
 from lark import Token, Transformer, v_args
 
-from materializer.localdb.yql import lexer, types
+from materializer.localdb.status import invalid
+from materializer.localdb.values import types
+from materializer.localdb.values.types import Type
+from materializer.localdb.yql import lexer
 from materializer.localdb.yql import syntax as s
-from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.syntax import Clause, SchemeChange
-from materializer.localdb.yql.types import Type
 
 _SERIALS = {
     "smallserial": "Int16",

@@ -1,84 +1,21 @@
 """Explicit CAST. Which pairs exist and which may fail follows YDB's table in `public/udf/udf_data_type.cpp`."""
 
 import math
-import re
-import uuid
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from materializer.localdb.yql import documents, numbers, temporal, types
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values import documents, numbers, text_forms, types
+from materializer.localdb.values.types import DATES, FLOATS, INTEGERS, INTERVALS, MICROSECONDS, NUMBERS, STRINGS, Type
 from materializer.localdb.yql.code import Code, call, element, emit, fresh_name, literal, pack, strict
-from materializer.localdb.yql.errors import invalid, unsupported
-from materializer.localdb.yql.types import DATES, FLOATS, INTEGERS, INTERVALS, MICROSECONDS, NUMBERS, STRINGS, Type
 
-_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _DECIMAL_DIGITS = {8: 3, 16: 5, 32: 10, 64: 20}
 _TIMES = DATES | INTERVALS
-
-
-def decode(data: bytes) -> str | None:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return None
-
-
-def format_uuid(value: bytes) -> str:
-    return str(uuid.UUID(bytes_le=value))
 
 
 def integer_digits(of: Type) -> int:
     """How many decimal digits a Decimal or integer type may have before the point."""
     return of.precision - of.scale if of.kind == "Decimal" else _DECIMAL_DIGITS[types.INTEGER_BITS[of.kind]]
-
-
-def text_parser(target: Type) -> Callable[[str], Any]:
-    """A function from text to a value of a simple type, or None."""
-    kind = target.kind
-    if kind in INTEGERS:
-        return lambda text: temporal.within(numbers.parse_integer(text), kind)
-    if kind in DATES:
-        return partial(temporal.parse_date, kind=kind)
-    if kind in INTERVALS:
-        return partial(temporal.parse_interval, kind=kind)
-    parsers: dict[str, Callable[[str], Any]] = {
-        "Bool": lambda text: {"true": True, "false": False}.get(text.lower()),
-        "Float": lambda text: None if (number := numbers.parse_double(text)) is None else numbers.to_float32(number),
-        "Double": numbers.parse_double,
-        "Decimal": partial(numbers.parse_decimal, target=target),
-        "DyNumber": numbers.parse_dynumber,
-        "String": str.encode,
-        "Utf8": str,
-        "Json": documents.valid_json,
-        "JsonDocument": documents.to_json_document,
-        "Yson": lambda text: documents.valid_yson(text.encode()),
-        "Uuid": lambda text: uuid.UUID(text).bytes_le if _UUID.fullmatch(text) else None,
-    }
-    return parsers[kind]
-
-
-def parse_bytes(data: bytes, target: Type) -> Any:
-    if target.kind in ("String", "Yson"):
-        return data if target.kind == "String" else documents.valid_yson(data)
-    text = decode(data)
-    return None if text is None else text_parser(target)(text)
-
-
-def text_formatter(source: Type) -> Callable[[Any], str]:
-    if source.kind in DATES:
-        return partial(temporal.format_date, kind=source.kind)
-    if source.kind in INTERVALS:
-        return temporal.format_interval
-    formatters: dict[str, Callable[[Any], str]] = {
-        "Bool": lambda value: "true" if value else "false",
-        "Float": numbers.format_float,
-        "Double": numbers.format_double,
-        "Decimal": partial(numbers.format_decimal, scale=source.scale),
-        "DyNumber": numbers.format_dynumber,
-        "Uuid": format_uuid,
-    }
-    return formatters.get(source.kind, str)
 
 
 def wrap(code: Code, target: Type) -> Code:
@@ -148,13 +85,13 @@ def _cast_present(code: Code, target: Type) -> Code | None:
     if to in STRINGS and source != "String":
         if source == "Yson":
             return code.typed(target.optional_if(code.type.nullable)) if to == "String" else None
-        text = call(text_formatter(code.type), types.UTF8, code)
+        text = call(text_forms.text_formatter(code.type), types.UTF8, code)
         return text if to == "Utf8" else strict("{}.encode()", target, text)
     if source == "String" and to == "Yson":
         return call(documents.valid_yson, target.optional, code)
     if source in STRINGS:
-        text = code if source == "Utf8" else call(decode, types.UTF8.optional, code)
-        return call(text_parser(target), target.optional, text)
+        text = code if source == "Utf8" else call(text_forms.decode, types.UTF8.optional, code)
+        return call(text_forms.text_parser(target), target.optional, text)
     if (source, to) == ("Json", "JsonDocument"):
         return call(documents.to_json_document, target, code)
     if source == "Yson" and to in NUMBERS | {"Bool"}:

@@ -11,9 +11,9 @@ from typing import Any
 
 import attrs
 
-from materializer.localdb.yql import types
-from materializer.localdb.yql.errors import unsupported
-from materializer.localdb.yql.types import Row, Type
+from materializer.localdb.status import unsupported
+from materializer.localdb.values import types
+from materializer.localdb.values.types import Row, Type
 
 ROW = frozenset({"r"})
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from materializer.localdb.yql import casts, types
+from materializer.localdb.status import invalid
+from materializer.localdb.values import text_forms, types
+from materializer.localdb.values.types import DATES, INTEGER_BITS, INTEGERS, NUMBERS, STRINGS, Type
+from materializer.localdb.yql import casts
 from materializer.localdb.yql.code import Code, literal
-from materializer.localdb.yql.errors import invalid
-from materializer.localdb.yql.types import DATES, INTEGER_BITS, INTEGERS, NUMBERS, STRINGS, Type
 
 
 def try_convert(code: Code, target: Type) -> Code | None:
@@ -38,7 +39,7 @@ def _convert_literal(code: Code, target: Type) -> Code | None:
     if source in INTEGERS and to in INTEGERS and types.BOUNDS[to][0] <= code.value <= types.BOUNDS[to][1]:
         return literal(code.value, target)
     if source in STRINGS and to in ("String", "Utf8", "Json", "Yson"):
-        value = casts.parse_bytes(code.value if source == "String" else code.value.encode(), target)
+        value = text_forms.parse_bytes(code.value if source == "String" else code.value.encode(), target)
         return None if value is None else literal(value, target)
     return None
 

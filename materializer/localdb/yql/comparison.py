@@ -4,11 +4,12 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from materializer.localdb.tables.keys import LEAST
-from materializer.localdb.yql import casts, coercion, numbers, types
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values import numbers, types
+from materializer.localdb.values.keys import LEAST
+from materializer.localdb.values.types import BOOL, DATES, INTEGERS, MICROSECONDS, NUMBERS, STRINGS, Row, Type
+from materializer.localdb.yql import casts, coercion
 from materializer.localdb.yql.code import Code, call, element, emit, fresh_name, literal, pack, placeholders, strict
-from materializer.localdb.yql.errors import invalid, unsupported
-from materializer.localdb.yql.types import BOOL, DATES, INTEGERS, MICROSECONDS, NUMBERS, STRINGS, Row, Type
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

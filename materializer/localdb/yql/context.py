@@ -6,15 +6,14 @@ import attrs
 
 from materializer.localdb.namespace import absolute
 from materializer.localdb.protos import value_pb
-from materializer.localdb.status import Status, YdbError
+from materializer.localdb.status import Status, YdbError, invalid
 from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.table import Table
+from materializer.localdb.values import wire
+from materializer.localdb.values.types import Type
 from materializer.localdb.yql import syntax as s
-from materializer.localdb.yql import wire
 from materializer.localdb.yql.code import Code, emit
-from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.execution import Relation
-from materializer.localdb.yql.types import Type
 
 _CANNOT_FIND_TABLE = 2003
 

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from materializer.localdb.protos import scheme_pb, table_pb
-from materializer.localdb.status import Status, YdbError
+from materializer.localdb.status import Status, YdbError, invalid, unsupported
 from materializer.localdb.tables import permissions
-from materializer.localdb.yql import ddl_settings, ddl_topics, types, wire
+from materializer.localdb.values import types, wire
+from materializer.localdb.yql import ddl_settings, ddl_topics
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.context import Context
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.expressions import constant_value
 
 

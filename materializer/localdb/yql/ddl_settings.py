@@ -4,11 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from materializer.localdb.protos import common_pb, table_pb
-from materializer.localdb.status import Status, YdbError
+from materializer.localdb.status import Status, YdbError, invalid, unsupported
+from materializer.localdb.values import types, wire
 from materializer.localdb.yql import syntax as s
-from materializer.localdb.yql import types, wire
 from materializer.localdb.yql.context import Context
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.expressions import constant_value
 
 _PARTITIONING_FLAGS = {

@@ -3,12 +3,12 @@
 import attrs
 
 from materializer.localdb.protos import table_pb, topic_pb
+from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.topics.topic import Consumer
+from materializer.localdb.values import types
 from materializer.localdb.yql import syntax as s
-from materializer.localdb.yql import types
 from materializer.localdb.yql.context import Context
 from materializer.localdb.yql.ddl_settings import choice, positive, seconds, text
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.expressions import compile_expression, constant_value
 
 _MODES = ("KEYS_ONLY", "UPDATES", "NEW_IMAGE", "OLD_IMAGE", "NEW_AND_OLD_IMAGES")

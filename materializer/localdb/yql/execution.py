@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 
 from materializer.localdb.tables.transaction import Transaction
+from materializer.localdb.values.types import Row, Type
 from materializer.localdb.yql import explain
 from materializer.localdb.yql.code import Code
-from materializer.localdb.yql.types import Row, Type
 
 Value = TypeVar("Value")
 

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from materializer.localdb.status import Status, YdbError
-from materializer.localdb.yql import arithmetic, casts, coercion, comparison, types
+from materializer.localdb.status import Status, YdbError, invalid, unsupported
+from materializer.localdb.values import types
+from materializer.localdb.values.types import BOOL, Type
+from materializer.localdb.yql import arithmetic, casts, coercion, comparison
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.aggregates import is_aggregate
 from materializer.localdb.yql.code import Code, call, column, element, emit, evaluator, literal, mapper, pack, strict
 from materializer.localdb.yql.context import Context, Named, Scope
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.execution import Execution, Relation
 from materializer.localdb.yql.functions import core, json_queries, library, yson_module
 from materializer.localdb.yql.functions.registry import Argument, Function, normalized
-from materializer.localdb.yql.types import BOOL, Type
 
 
 def compile_expression(node: s.Expression, context: Context) -> Code:

@@ -4,15 +4,15 @@ from collections import defaultdict
 
 import attrs
 
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values.types import Row
 from materializer.localdb.yql import comparison
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.aggregates import aggregate, is_aggregate
 from materializer.localdb.yql.code import column, mapper, pack
 from materializer.localdb.yql.context import Context, Field, Scope
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.execution import Execution, Producer
 from materializer.localdb.yql.expressions import compile_expression
-from materializer.localdb.yql.types import Row
 
 
 def aggregate_calls(select: s.Select) -> list[s.Call]:

@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import attrs
 
+from materializer.localdb.status import invalid
 from materializer.localdb.tables.table import Table
-from materializer.localdb.yql import comparison, explain, materialization, pushdown, types
+from materializer.localdb.values import types
+from materializer.localdb.values.types import Row, Type
+from materializer.localdb.yql import comparison, explain, materialization, pushdown
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, mapper, strict
 from materializer.localdb.yql.context import Context, Field, Scope
-from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.execution import Execution, Planned, Producer, Relation
 from materializer.localdb.yql.expressions import compile_expression
 from materializer.localdb.yql.reading import JoinedSource, used_positions
 from materializer.localdb.yql.scans import JoinedValue, Lookup, TableRead
 from materializer.localdb.yql.sources import Input, plan_input, plan_joined_input
-from materializer.localdb.yql.types import Row, Type
 
 _PADS_LEFT = ("RIGHT", "FULL", "EXCLUSION")
 _PADS_RIGHT = ("LEFT", "FULL", "EXCLUSION")

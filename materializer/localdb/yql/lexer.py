@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from materializer.localdb.yql import numbers, types
-from materializer.localdb.yql.errors import invalid, unsupported
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values import numbers, types
+from materializer.localdb.values.escapes import unescape
 from materializer.localdb.yql.syntax import Literal
 
 _TOKEN = re.compile(
@@ -19,8 +20,6 @@ _TOKEN = re.compile(
     |(?P<mark><\||\|>|\|\||<<|>>|<=|>=|<>|!=|==|\?\?|::|->|.)""",
     re.VERBOSE | re.DOTALL,
 )
-_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-3][0-7]{2}|.)", re.DOTALL)
-_SIMPLE_ESCAPES = dict(zip(b"abfnrtv0", b"\a\b\f\n\r\t\v\0", strict=True))
 _INTEGER = re.compile(r"(0x[0-9a-f]+|0o[0-7]+|0b[01]+|[0-9]+)(u?[lst]?|p[a-z]?)")
 _SUFFIX_BITS = {"l": 64, "s": 16, "t": 8}
 
@@ -35,26 +34,6 @@ def scan(text: str) -> Iterator[Lexeme]:
     for match in _TOKEN.finditer(text):
         if match.lastgroup and match.lastgroup != "space":
             yield Lexeme(match.lastgroup, match.group(), match.start())
-
-
-def _unescape_one(match: re.Match[bytes]) -> bytes:
-    escape = match.group(1)
-    if len(escape) == 1:
-        if escape in b"xuU":
-            raise invalid("Failed to parse string literal: invalid escape sequence")
-        return bytes([_SIMPLE_ESCAPES.get(escape[0], escape[0])])
-    if escape[:1] == b"x":
-        return bytes([int(escape[1:], 16)])
-    if escape[:1].isdigit():
-        return bytes([int(escape, 8)])
-    try:
-        return chr(int(escape[1:], 16)).encode()
-    except ValueError:
-        raise invalid("Failed to parse string literal: invalid Unicode escape") from None
-
-
-def unescape(data: bytes) -> bytes:
-    return _ESCAPE.sub(_unescape_one, data)
 
 
 def unquote_name(text: str) -> str:

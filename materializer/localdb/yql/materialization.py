@@ -5,9 +5,9 @@ from operator import itemgetter
 from typing import Any
 
 from materializer.localdb.status import Status, YdbError
-from materializer.localdb.yql import types
+from materializer.localdb.values import types
+from materializer.localdb.values.types import Row, Type
 from materializer.localdb.yql.execution import Execution, Producer
-from materializer.localdb.yql.types import Row, Type
 
 _WIDTHS = {kind: bits // 8 for kind, bits in types.INTEGER_BITS.items()} | {
     "Bool": 1,

@@ -9,10 +9,9 @@ from importlib import resources
 
 from lark import Lark, Token, UnexpectedInput
 
-from materializer.localdb.status import YdbError
+from materializer.localdb.status import YdbError, invalid, unsupported
 from materializer.localdb.yql import lacking, lexer
 from materializer.localdb.yql.builder import TreeBuilder
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.lexer import Lexeme
 from materializer.localdb.yql.syntax import Statement
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 
 from materializer.localdb.protos import value_pb
+from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.tables.catalog import Catalog
-from materializer.localdb.yql import ddl, explain, parser, types
+from materializer.localdb.values import types
+from materializer.localdb.yql import ddl, explain, parser
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.context import Compilation, Context, Named
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.execution import Relation
 from materializer.localdb.yql.expressions import constant_value
 from materializer.localdb.yql.select import plan_query

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from materializer.localdb.status import invalid
+from materializer.localdb.values import types
 from materializer.localdb.yql import syntax as s
-from materializer.localdb.yql import types
 from materializer.localdb.yql.code import Code, mapper, pack
 from materializer.localdb.yql.context import Context, Field
-from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.execution import Producer
 from materializer.localdb.yql.expressions import compile_expression
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import attrs
 
+from materializer.localdb.values import types
 from materializer.localdb.yql import syntax as s
-from materializer.localdb.yql import types
 from materializer.localdb.yql.code import Code
 from materializer.localdb.yql.context import Context, Field, Scope
 from materializer.localdb.yql.expressions import compile_condition

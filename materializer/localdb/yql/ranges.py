@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from materializer.localdb.tables.keys import EVERYTHING, GREATEST, LEAST, Range, merge
-from materializer.localdb.yql import bounds, comparison, types
+from materializer.localdb.values import types
+from materializer.localdb.values.keys import EVERYTHING, GREATEST, LEAST, Range, merge
+from materializer.localdb.yql import bounds, comparison
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.bounds import Bound, Kind, Shape
 from materializer.localdb.yql.code import Code, column, element, evaluator, literal, mapper, pack

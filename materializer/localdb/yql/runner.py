@@ -10,16 +10,16 @@ from materializer.localdb.faults import CallFaults
 from materializer.localdb.options import DATABASE, Options
 from materializer.localdb.protos import query_stats_pb, value_pb
 from materializer.localdb.rights import restricted_user
-from materializer.localdb.status import Status, YdbError
+from materializer.localdb.status import Status, YdbError, invalid
 from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.sessions import Enlisted
 from materializer.localdb.tables.transaction import Mode, Transaction
-from materializer.localdb.yql import parser, wire
-from materializer.localdb.yql.errors import invalid
+from materializer.localdb.values import wire
+from materializer.localdb.values.types import Row, Type
+from materializer.localdb.yql import parser
 from materializer.localdb.yql.execution import Execution, Usage
 from materializer.localdb.yql.log import QueryLog
 from materializer.localdb.yql.program import Program, compile_program
-from materializer.localdb.yql.types import Row, Type
 
 Parameters = Mapping[str, value_pb.TypedValue]
 

@@ -5,16 +5,17 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from materializer.localdb.status import Status, YdbError
-from materializer.localdb.tables.keys import Key
 from materializer.localdb.tables.store import Ordering
 from materializer.localdb.tables.table import Table
-from materializer.localdb.yql import explain, ranges, types
+from materializer.localdb.values import types
+from materializer.localdb.values.keys import Key
+from materializer.localdb.values.types import BOOL, Row, Type
+from materializer.localdb.yql import explain, ranges
 from materializer.localdb.yql.bounds import KeyBounds
 from materializer.localdb.yql.code import BatchFunction, Code, mapper, strict
 from materializer.localdb.yql.context import Compilation
 from materializer.localdb.yql.execution import Execution, Planned
 from materializer.localdb.yql.pushdown import Term
-from materializer.localdb.yql.types import BOOL, Row, Type
 
 Lookup = Callable[[Sequence[Row], Execution], list[Row]]
 

@@ -6,16 +6,17 @@ from typing import Any
 
 import attrs
 
-from materializer.localdb.yql import bounds, coercion, comparison, explain, grouping, projection, types
+from materializer.localdb.status import invalid
+from materializer.localdb.values import types
+from materializer.localdb.values.types import Row
+from materializer.localdb.yql import bounds, coercion, comparison, explain, grouping, projection
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, column, evaluator, literal, mapper, selector
 from materializer.localdb.yql.context import Context, Scope
-from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.execution import Execution, Planned, Producer, Relation
 from materializer.localdb.yql.expressions import compile_condition, compile_expression
 from materializer.localdb.yql.joins import FromClause
 from materializer.localdb.yql.scans import TableRead
-from materializer.localdb.yql.types import Row
 
 SortKeys = Sequence[tuple[Code, bool]]
 Window = Callable[[Execution], slice]

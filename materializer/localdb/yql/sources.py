@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
+from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.tables.table import Table
-from materializer.localdb.yql import coercion, projection, types
+from materializer.localdb.values import types
+from materializer.localdb.yql import coercion, projection
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, column, evaluator, pack
 from materializer.localdb.yql.context import Context, Field, Scope
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.execution import Relation
 from materializer.localdb.yql.expressions import compile_expression, constant_value
 from materializer.localdb.yql.functions.registry import normalized

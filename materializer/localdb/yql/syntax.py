@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from materializer.localdb.yql.types import Type
+from materializer.localdb.values.types import Type
 
 
 class Expression:

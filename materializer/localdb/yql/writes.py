@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from materializer.localdb.status import Status, YdbError
+from materializer.localdb.status import Status, YdbError, invalid
 from materializer.localdb.tables.changes import Action, Batch
 from materializer.localdb.tables.columns import Column
 from materializer.localdb.tables.table import Table
 from materializer.localdb.tables.transaction import conflict
-from materializer.localdb.yql import coercion, explain, projection, types
+from materializer.localdb.values import types
+from materializer.localdb.values.types import Row
+from materializer.localdb.yql import coercion, explain, projection
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, column, emit, literal
 from materializer.localdb.yql.context import Context, Scope
-from materializer.localdb.yql.errors import invalid
 from materializer.localdb.yql.execution import Execution, Producer, Relation
 from materializer.localdb.yql.sources import Input, plan_values, table_named
-from materializer.localdb.yql.types import Row
 
 _ACTIONS = {"REPLACE": Action.RESET, "DELETE": Action.ERASE}
 

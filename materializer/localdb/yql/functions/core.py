@@ -8,12 +8,13 @@ from typing import Any
 
 import attrs
 
-from materializer.localdb.yql import arithmetic, casts, coercion, comparison, numbers, types
+from materializer.localdb.status import invalid, terminated
+from materializer.localdb.values import numbers, text_forms, types
+from materializer.localdb.values.types import BOOL, STRING, UINT32, Type
+from materializer.localdb.yql import arithmetic, coercion, comparison
 from materializer.localdb.yql.code import ROW, Code, call, emit, literal, pack, placeholders, strict
-from materializer.localdb.yql.errors import invalid, terminated
 from materializer.localdb.yql.execution import Execution
 from materializer.localdb.yql.functions.registry import Function, Module, passing_null
-from materializer.localdb.yql.types import BOOL, STRING, UINT32, Type
 
 FUNCTIONS = Module()
 _ABSENT = literal(None, types.NULL)
@@ -235,7 +236,7 @@ def typed_literal(of: Type, text: Code, /) -> Code:
     if not text.is_literal or text.type.kind not in types.STRINGS:
         raise invalid(f"{of.kind} takes a string literal")
     data = text.value if isinstance(text.value, bytes) else text.value.encode()
-    value = casts.parse_bytes(data, of)
+    value = text_forms.parse_bytes(data, of)
     overflows = of.kind == "Decimal" and value and abs(value) == numbers.DECIMAL_INF and b"inf" not in data.lower()
     if value is None or overflows:
         raise invalid(f"Invalid value {data.decode(errors='replace')!r} for type {of}")

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from materializer.localdb.yql import coercion, numbers, temporal, types
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values import numbers, temporal, types
+from materializer.localdb.values.temporal import Moment, split
+from materializer.localdb.values.types import DAY, INT32, INT64, INTERVAL, SECOND, UINT8, UINT16, UINT32, UINT64, Type
+from materializer.localdb.yql import coercion
 from materializer.localdb.yql.code import Code, call, strict
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.functions.registry import Function, Module
-from materializer.localdb.yql.temporal import Moment, split
-from materializer.localdb.yql.types import DAY, INT32, INT64, INTERVAL, SECOND, UINT8, UINT16, UINT32, UINT64, Type
 
 FUNCTIONS = Module()
 

@@ -5,11 +5,11 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from materializer.localdb.yql import types
+from materializer.localdb.status import unsupported
+from materializer.localdb.values import types
+from materializer.localdb.values.types import STRING, UINT32, UINT64, Type
 from materializer.localdb.yql.code import Code
-from materializer.localdb.yql.errors import unsupported
 from materializer.localdb.yql.functions.registry import Module
-from materializer.localdb.yql.types import STRING, UINT32, UINT64, Type
 
 FUNCTIONS = Module()
 

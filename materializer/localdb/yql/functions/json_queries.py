@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from materializer.localdb.yql import casts, coercion, documents, numbers, temporal, types
+from materializer.localdb.status import invalid, terminated, unsupported
+from materializer.localdb.values import documents, numbers, temporal, types
+from materializer.localdb.values.types import Type
+from materializer.localdb.yql import casts, coercion
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, call, emit, literal
-from materializer.localdb.yql.errors import invalid, terminated, unsupported
-from materializer.localdb.yql.types import Type
+from materializer.localdb.yql.functions.json_path import compile_path
 
 _EMPTY, _ERROR = object(), object()
 
@@ -19,7 +21,7 @@ def query(node: s.JsonQuery, document: Code, on_empty: Code | None, on_error: Co
     ).optional
     if node.returning and result.kind not in types.NUMBERS | types.STRINGS | types.DATES | {"Bool"}:
         raise unsupported(f"JSON_VALUE returning {node.returning}")
-    find = documents.compile_path(node.path)
+    find = compile_path(node.path)
 
     def evaluate(text: str) -> Any:
         try:

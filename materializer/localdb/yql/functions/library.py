@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from materializer.localdb.yql import types
-from materializer.localdb.yql.errors import invalid, unsupported
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values import types
 from materializer.localdb.yql.functions import core, dates, digests, lists, maths, strings, yson_module
 from materializer.localdb.yql.functions.registry import Function, normalized
 

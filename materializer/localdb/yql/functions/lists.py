@@ -6,11 +6,12 @@ from typing import Any
 
 import attrs
 
-from materializer.localdb.yql import coercion, comparison, types
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values import types
+from materializer.localdb.values.types import BOOL, UINT64, Type
+from materializer.localdb.yql import coercion, comparison
 from materializer.localdb.yql.code import Code, call, emit, literal, strict
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.functions.registry import Function, Module, item_variable, passing_null
-from materializer.localdb.yql.types import BOOL, UINT64, Type
 
 FUNCTIONS = Module()
 _NO_SEPARATOR = literal(b"", types.STRING)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from materializer.localdb.yql import numbers
+from materializer.localdb.values import numbers
+from materializer.localdb.values.types import BOOL, DOUBLE, INT32, INT64
 from materializer.localdb.yql.code import literal
 from materializer.localdb.yql.functions.registry import Module
-from materializer.localdb.yql.types import BOOL, DOUBLE, INT32, INT64
 
 FUNCTIONS = Module()
 

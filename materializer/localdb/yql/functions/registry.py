@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import attrs
 
+from materializer.localdb.status import invalid
+from materializer.localdb.values.types import BOOL, Type
 from materializer.localdb.yql import coercion
 from materializer.localdb.yql.code import Code, fresh_name, literal, placeholders, strict
-from materializer.localdb.yql.errors import invalid
-from materializer.localdb.yql.types import BOOL, Type
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from materializer.localdb.yql import casts, coercion, types
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.values import text_forms, types
+from materializer.localdb.values.types import BOOL, INT64, STRING, UINT64, UTF8, Type
+from materializer.localdb.yql import coercion
 from materializer.localdb.yql.code import Code, call, literal
-from materializer.localdb.yql.errors import invalid, unsupported
 from materializer.localdb.yql.functions import core
 from materializer.localdb.yql.functions.registry import Module
-from materializer.localdb.yql.types import BOOL, INT64, STRING, UINT64, UTF8, Type
 
 FUNCTIONS = Module()
 _udf = FUNCTIONS.udf
@@ -98,7 +99,7 @@ _udf("Unicode::ToLower", partial(_each_character, str.lower), UTF8, UTF8)
 _udf("Unicode::ToUpper", partial(_each_character, str.upper), UTF8, UTF8)
 _udf("Unicode::GetLength", len, UINT64, UTF8)
 _udf("Unicode::Reverse", lambda text: text[::-1], UTF8, UTF8)
-_udf("Unicode::IsUtf", lambda data: data is not None and casts.decode(data) is not None, BOOL, STRING.optional)
+_udf("Unicode::IsUtf", lambda data: data is not None and text_forms.decode(data) is not None, BOOL, STRING.optional)
 _udf("Unicode::Substring", core.substring, UTF8, UTF8, UINT64.optional, UINT64.optional)
 _udf("Unicode::Find", core.find, UINT64.optional, UTF8, UTF8, UINT64.optional)
 _udf("Unicode::RFind", core.find_last, UINT64.optional, UTF8, UTF8, UINT64.optional)

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from materializer.localdb.status import YdbError
-from materializer.localdb.yql import coercion, documents, numbers, types, yson
+from materializer.localdb.status import YdbError, invalid, terminated, unsupported
+from materializer.localdb.values import documents, numbers, types, yson
+from materializer.localdb.values.types import BOOL, JSON, STRING, Type
+from materializer.localdb.values.yson import Node
+from materializer.localdb.yql import coercion
 from materializer.localdb.yql.code import Code, call, emit, literal
-from materializer.localdb.yql.errors import invalid, terminated, unsupported
 from materializer.localdb.yql.functions import yson_values
 from materializer.localdb.yql.functions.registry import Function, Module, passing_null
 from materializer.localdb.yql.functions.yson_values import NODE, Options
-from materializer.localdb.yql.types import BOOL, JSON, STRING, Type
-from materializer.localdb.yql.yson import Node
 
 FUNCTIONS = Module()
 DOCUMENT_KINDS = ("Json", "Yson", NODE.kind)

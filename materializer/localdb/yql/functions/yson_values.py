@@ -4,10 +4,10 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from materializer.localdb.yql import casts, numbers, temporal, types, yson
-from materializer.localdb.yql.errors import terminated, unsupported
-from materializer.localdb.yql.types import Type
-from materializer.localdb.yql.yson import ENTITY, Node, Unsigned
+from materializer.localdb.status import terminated, unsupported
+from materializer.localdb.values import numbers, temporal, text_forms, types, yson
+from materializer.localdb.values.types import Type
+from materializer.localdb.values.yson import ENTITY, Node, Unsigned
 
 NODE = Type("Resource<'Yson2.Node'>")
 
@@ -144,7 +144,7 @@ def _exact(node: Node, of: Type) -> Any:
         case bytes() if of.kind == "Bool":
             value = {b"true": True, b"false": False}.get(node)
         case bytes() if of.kind in types.STRINGS:
-            value = casts.parse_bytes(node, of)
+            value = text_forms.parse_bytes(node, of)
     return _MISMATCH if value is None else value
 
 
@@ -156,7 +156,7 @@ def _forced(node: Node, of: Type) -> Any:
         text = _text(node)
         return text if of.kind == "Utf8" else text.encode()
     if isinstance(node, bytes):
-        number = casts.parse_bytes(node, of) or 0
+        number = text_forms.parse_bytes(node, of) or 0
     else:
         number = node if isinstance(node, int | float) else 0
     if of.kind in types.FLOATS:

@@ -6,9 +6,9 @@ from typing import Any
 
 from materializer.localdb.protos import value_pb
 from materializer.localdb.status import Status, YdbError, unsupported
-from materializer.localdb.tables.keys import picker
-from materializer.localdb.yql import documents, numbers, types
-from materializer.localdb.yql.types import Row, Type
+from materializer.localdb.values import documents, numbers, types
+from materializer.localdb.values.keys import picker
+from materializer.localdb.values.types import Row, Type
 
 Reader = Callable[[value_pb.Value], Any]
 Writer = Callable[[value_pb.Value, Any], None]

@@ -6,7 +6,7 @@ import struct
 from decimal import ROUND_HALF_EVEN, Context, Decimal
 from fractions import Fraction
 
-from materializer.localdb.yql.types import Type
+from materializer.localdb.values.types import Type
 
 # As on the wire, whatever the precision.
 DECIMAL_INF = 10**35

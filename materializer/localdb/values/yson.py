@@ -18,7 +18,8 @@ from typing import Any
 
 import attrs
 
-from materializer.localdb.yql import lexer, numbers, types
+from materializer.localdb.values import numbers, types
+from materializer.localdb.values.escapes import unescape
 
 Node = Any
 ENTITY = object()
@@ -105,7 +106,7 @@ class _Reader:
         if token in _WORDS:
             return _WORDS[token]
         if token.startswith(b'"'):
-            return lexer.unescape(token[1:-1])
+            return unescape(token[1:-1])
         if token[:1].isalpha() or token.startswith(b"_"):
             return token
         text = token.decode()

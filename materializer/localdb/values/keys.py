@@ -4,8 +4,9 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from materializer.localdb.values.types import Row
+
 Key = tuple[Any, ...]
-Row = tuple[Any, ...]
 
 
 class _Least:

@@ -4,7 +4,7 @@ import datetime
 import re
 from typing import NamedTuple
 
-from materializer.localdb.yql.types import BOUNDS, DAY, MICROSECONDS, SECOND
+from materializer.localdb.values.types import BOUNDS, DAY, MICROSECONDS, SECOND
 
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 _DAYS_IN_400_YEARS = 146_097

@@ -1,60 +1,18 @@
-"""JSON and YSON documents, and JsonPath's accessors."""
+"""JsonPath, as far as its accessors go."""
 
 import json
-import math
 import re
 from collections.abc import Callable
 from typing import Any
 
-from materializer.localdb.yql import lexer, numbers, yson
-from materializer.localdb.yql.errors import invalid, unsupported
+from materializer.localdb.status import invalid, unsupported
+from materializer.localdb.yql import lexer
 
 _PATH_STEP = re.compile(
     r"""\s*(?:\.\s*(?:(?P<member>[A-Za-z_]\w*+)(?!\s*\()|(?P<quoted>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|(?P<members>\*))
     |\[\s*(?:(?P<index>[0-9]+|last)|(?P<elements>\*))\s*\])\s*""",
     re.VERBOSE,
 )
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
-
-
-def valid_json(text: str) -> str | None:
-    try:
-        json.loads(text, parse_constant=_refuse_constant)
-    except (ValueError, RecursionError):
-        return None
-    return text
-
-
-def to_json_document(text: str) -> str | None:
-    """A JsonDocument keeps neither formatting nor member order, and holds every number as a Double."""
-    return None if valid_json(text) is None else write_json(json.loads(text, parse_int=float))
-
-
-def write_json(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{write_json(name)}:{write_json(value[name])}" for name in sorted(value)) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(write_json, value)) + "]"
-    if isinstance(value, float):
-        return numbers.format_double(value) if math.isfinite(value) else f'"{value}"'
-    text = json.dumps(value, ensure_ascii=False)
-    return text if text.isprintable() else json.dumps(value)
-
-
-def read_yson(data: bytes) -> Any:
-    """A YSON document as a value for `json.dumps`."""
-    return yson.to_json(yson.read(data))
-
-
-def valid_yson(data: bytes) -> bytes | None:
-    try:
-        yson.read(data)
-    except (ValueError, RecursionError):
-        return None
-    return data
 
 
 def compile_path(path: str) -> Callable[[str], list[Any]]:

@@ -18,7 +18,7 @@ from typing import Any
 
 import attrs
 
-from materializer.localdb.yql.errors import invalid, unsupported
+from materializer.localdb.status import invalid, unsupported
 
 Row = tuple[Any, ...]
 
