@@ -49,8 +49,13 @@ def _decode(data: bytes, path: Path, encoding: str = "UTF-8") -> str:
     return text
 
 
+def decode_text(data: bytes, path: Path) -> str:
+    """The text of a file in UTF-8, or in the encoding of its byte order mark. `path` is for error messages."""
+    return _decode(data, path)
+
+
 def read_definitions_file(path: Path) -> str:
-    return _decode(_read_bytes(path, "definitions", MAX_DEFINITIONS_BYTES), path)
+    return decode_text(_read_bytes(path, "definitions", MAX_DEFINITIONS_BYTES), path)
 
 
 def read_config_file(path: Path) -> list[Entry]:

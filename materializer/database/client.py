@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 
+import attrs
 from google.protobuf.empty_pb2 import Empty
 
 from materializer.database import coordination, describe, feeds, layout, locks, queries, scheme, sdk
@@ -14,6 +15,7 @@ from materializer.database.transport import Transport
 from materializer.database.values import Key
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query
+from materializer.tuning import DatabaseTuning
 
 DDL_SECONDS = 24 * 3600
 """The time-out for DDL that may build an index, which happens within its statement."""
@@ -22,11 +24,12 @@ DDL_SECONDS = 24 * 3600
 class Database:
     """Each call is one attempt that takes at most `timeout` seconds. Names are relative to the database."""
 
-    def __init__(self, transport: Transport, pool: SessionPool, url: str) -> None:
+    def __init__(self, transport: Transport, pool: SessionPool, url: str, tuning: DatabaseTuning) -> None:
         self._transport = transport
         self._pool = pool
         self.name = transport.database
         self.url = url
+        self.tuning = tuning
 
     def __repr__(self) -> str:
         return f"<Database {self.url}>"
@@ -57,7 +60,7 @@ class Database:
         return queries.open_transaction(self._conversation(), "serializable_read_write")
 
     def _conversation(self) -> Conversation:
-        return Conversation(self._transport, self._pool)
+        return Conversation(self._transport, self._pool, self.tuning.result_bytes)
 
     async def describe_table(self, name: str, *, stats: bool = False, timeout: float = 30) -> Table | None:
         """None if there is no such table. The result's `path` is `name` as given."""
@@ -140,7 +143,7 @@ class Database:
         *,
         offsets: Mapping[int, int] | None = None,
         credit: int = feeds.DEFAULT_CREDIT,
-        probe_seconds: float = 5,
+        probe_seconds: float | None = None,
         timeout: float = 30,
     ) -> AbstractAsyncContextManager[feeds.FeedSession]:
         """One read session: any break raises, and the caller opens another.
@@ -148,8 +151,12 @@ class Database:
         Without a consumer, `offsets` says where to start in each partition, and nothing is committed;
         a split into partitions that it does not name is a break too, after the parent's last batch.
         `credit` bounds the bytes read ahead; `timeout` bounds the handshake.
+        `probe_seconds` overrides the tuning's `feed_probe_seconds`.
         """
-        return feeds.read_feed(self._transport, f"{table}/{feed}", consumer, offsets, credit, probe_seconds, timeout)
+        tuning = self.tuning
+        if probe_seconds is not None:
+            tuning = attrs.evolve(tuning, feed_probe_seconds=probe_seconds)
+        return feeds.read_feed(self._transport, f"{table}/{feed}", consumer, offsets, credit, tuning, timeout)
 
     async def ensure_coordination_node(self, path: str, *, timeout: float = 30) -> None:
         await coordination.ensure_node(self._transport, self.path(path), timeout)

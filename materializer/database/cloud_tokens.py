@@ -13,15 +13,12 @@ import aiohttp
 from materializer.database.credentials import Grant, is_header_safe, refusal
 from materializer.database.failures import TransientError
 
-METADATA_URL = "http://169.254.169.254/computeMetadata/v1/instance/service-accounts/default/token"
-IAM_URL = "https://iam.api.cloud.yandex.net/iam/v1/tokens"
-
 _REQUEST_SECONDS = 3
 
 
-async def fetch_metadata_token() -> Grant:
+async def fetch_metadata_token(url: str) -> Grant:
     service = "The cloud metadata service"
-    reply = await _request(service, "GET", METADATA_URL, headers={"Metadata-Flavor": "Google"})
+    reply = await _request(service, "GET", url, headers={"Metadata-Flavor": "Google"})
     try:
         return _grant(reply["access_token"], float(reply["expires_in"]))
     except (KeyError, TypeError, ValueError):
@@ -52,9 +49,9 @@ class ServiceAccountKey:
         scheme = padding.PSS(padding.MGF1(hashes.SHA256()), hashes.SHA256.digest_size)
         self._sign: Callable[[bytes], bytes] = lambda data: key.sign(data, scheme, hashes.SHA256())
 
-    async def fetch_token(self) -> Grant:
+    async def fetch_token(self, url: str) -> Grant:
         service = "The cloud token service"
-        reply = await _request(service, "POST", IAM_URL, json={"jwt": self._signed_request()})
+        reply = await _request(service, "POST", url, json={"jwt": self._signed_request(url)})
         try:
             return _grant(
                 reply["iamToken"], datetime.datetime.fromisoformat(reply["expiresAt"]).timestamp() - time.time()
@@ -62,10 +59,10 @@ class ServiceAccountKey:
         except (KeyError, TypeError, ValueError):
             raise refusal(f"{service} gave no token for the service account key") from None
 
-    def _signed_request(self) -> str:
+    def _signed_request(self, url: str) -> str:
         now = int(time.time())
         header = {"typ": "JWT", "alg": "PS256", "kid": self._key_id}
-        claims = {"iss": self._account, "aud": IAM_URL, "iat": now, "exp": now + 3600}
+        claims = {"iss": self._account, "aud": url, "iat": now, "exp": now + 3600}
         signed = b".".join(_base64(json.dumps(part).encode()) for part in (header, claims))
         return (signed + b"." + _base64(self._sign(signed))).decode()
 

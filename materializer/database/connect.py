@@ -11,7 +11,7 @@ import anyio.to_thread
 from materializer.config import ConnectionSettings
 from materializer.database.auth import choose_credentials
 from materializer.database.client import Database
-from materializer.database.discovery import Dialer, DiscoveryRouter, Keepalive
+from materializer.database.discovery import Dialer, DiscoveryRouter
 from materializer.database.failures import TransientError
 from materializer.database.host_router import HostRouter
 from materializer.database.logins import Logins
@@ -21,10 +21,10 @@ from materializer.database.sessions import SessionPool
 from materializer.database.tasks import attempt, finish
 from materializer.database.transport import Router, Transport
 from materializer.errors import DatabaseError
+from materializer.tuning import DatabaseTuning
 
-_CONNECT_SECONDS = 4
 _DEFAULT_POOL_SIZE = 32
-_DEFAULT_KEEPALIVE = Keepalive()
+_DEFAULT_TUNING = DatabaseTuning()
 _CHECK_ADDRESS = "Check that YDB is running, and the host, port and scheme (grpc or grpcs) in ydb.url"
 
 
@@ -34,23 +34,23 @@ async def open_database(
     *,
     driver: Driver | None = None,
     logins: Logins | None = None,
-    keepalive: Keepalive = _DEFAULT_KEEPALIVE,
+    tuning: DatabaseTuning = _DEFAULT_TUNING,
 ) -> AsyncIterator[Database]:
     """With the host's `driver`, its channels and credentials are used, and it is left running.
 
     A caller that may connect again passes the same `logins` each time.
     """
-    deadline = asyncio.get_running_loop().time() + _CONNECT_SECONDS
+    deadline = asyncio.get_running_loop().time() + tuning.connect_seconds
     pool_size = settings.pool_size if settings else _DEFAULT_POOL_SIZE
     async with contextlib.AsyncExitStack() as stack:
         router: Router
         tries = 1
         if driver is not None:
-            router = host = HostRouter(driver)
+            router = host = HostRouter(driver, tuning)
             url, name = host.url, host.database
             advice = "Check that YDB is running, and the settings of the driver that was passed in"
         elif settings is not None:
-            router = own = await stack.enter_async_context(_discovered(settings, logins or Logins(), keepalive))
+            router = own = await stack.enter_async_context(_discovered(settings, logins or Logins(), tuning))
             url, name, tries = settings.url, settings.database, len(own.addresses)
             advice = (
                 f"The server names its nodes as {', '.join(own.addresses[:3])}: "
@@ -66,7 +66,7 @@ async def open_database(
             await _open_first_session(pool, tries, deadline)
         except DatabaseError as error:
             raise _explained(error, url, advice) from None
-        yield Database(transport, pool, url)
+        yield Database(transport, pool, url, tuning)
 
 
 async def _open_first_session(pool: SessionPool, tries: int, deadline: float) -> None:
@@ -88,21 +88,21 @@ async def _open_first_session(pool: SessionPool, tries: int, deadline: float) ->
 
 @contextlib.asynccontextmanager
 async def _discovered(
-    settings: ConnectionSettings, logins: Logins, keepalive: Keepalive
+    settings: ConnectionSettings, logins: Logins, tuning: DatabaseTuning
 ) -> AsyncIterator[DiscoveryRouter]:
     certificates = None
     if settings.ca_file:
         certificates = await anyio.to_thread.run_sync(_read_certificates, Path(settings.ca_file), settings.url)
 
     dialer = Dialer(
-        settings.endpoint, settings.database, secure=settings.secure, certificates=certificates, keepalive=keepalive
+        settings.endpoint, settings.database, secure=settings.secure, certificates=certificates, tuning=tuning
     )
     async with contextlib.AsyncExitStack() as stack:
         try:
-            credentials = await choose_credentials(settings, dialer, logins)
-            router = DiscoveryRouter(dialer, credentials, prefer_local_dc=settings.prefer_local_dc)
+            credentials = await choose_credentials(settings, dialer, logins, tuning)
+            router = DiscoveryRouter(dialer, credentials, tuning, prefer_local_dc=settings.prefer_local_dc)
             stack.push_async_callback(router.close)
-            await attempt(router.discover(_CONNECT_SECONDS), _CONNECT_SECONDS)
+            await attempt(router.discover(tuning.connect_seconds), tuning.connect_seconds)
         except DatabaseError as error:
             raise _explained(error, settings.url, _CHECK_ADDRESS) from None
         stack.push_async_callback(finish, asyncio.create_task(router.keep_fresh()))

@@ -2,18 +2,15 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 import attrs
 
 from materializer.errors import DatabaseError
+from materializer.tuning import DatabaseTuning
 
 log = logging.getLogger("materializer.database")
-
-_LONGEST_USE_SECONDS = 3600
-_RETRY_SECONDS = 10
 
 
 @attrs.frozen
@@ -49,21 +46,22 @@ class FixedToken:
 
 
 class RenewedToken:
-    def __init__(self, fetch: Callable[[], Awaitable[Grant]]) -> None:
+    def __init__(self, fetch: Callable[[], Awaitable[Grant]], tuning: DatabaseTuning) -> None:
         self._fetch = fetch
+        self._tuning = tuning
         self._fetching = asyncio.Lock()
         self._token = ""
         self._renew_at = self._expires_at = float("-inf")
 
     async def token(self) -> str:
-        now = time.monotonic()
+        now = self._tuning.token_clock()
         if now >= self._expires_at:
             async with self._fetching:
-                if time.monotonic() >= self._expires_at:
+                if self._tuning.token_clock() >= self._expires_at:
                     await self._renew()
         elif now >= self._renew_at and not self._fetching.locked():
             # Meanwhile other calls go on with the token that is still good.
-            self._renew_at = now + _RETRY_SECONDS
+            self._renew_at = now + self._tuning.token_retry_seconds
             try:
                 async with self._fetching:
                     await self._renew()
@@ -79,10 +77,10 @@ class RenewedToken:
             self._expires_at = float("-inf")
 
     async def _renew(self) -> None:
-        asked_at = time.monotonic()
+        asked_at = self._tuning.token_clock()
         grant = await self._fetch()
         self._token = grant.token
-        self._renew_at = asked_at + min(grant.seconds / 2, _LONGEST_USE_SECONDS)
+        self._renew_at = asked_at + min(grant.seconds / 2, self._tuning.longest_token_use_seconds)
         self._expires_at = asked_at + grant.seconds * 0.95
 
 

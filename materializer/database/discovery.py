@@ -10,7 +10,6 @@ import logging
 from collections.abc import AsyncIterator
 
 import anyio
-import attrs
 import grpc
 
 from materializer.database import sdk
@@ -20,27 +19,18 @@ from materializer.database.retries import Backoff
 from materializer.database.tasks import attempt
 from materializer.database.transport import TOKEN_HEADER, Node, Route
 from materializer.errors import DatabaseError
+from materializer.tuning import DatabaseTuning
 
 log = logging.getLogger("materializer.database")
 
-_REFRESH_SECONDS = 60
-_SHORTEST_REFRESH_SECONDS = 0.5
 _DISCOVERY_SECONDS = 5
-
-
-@attrs.frozen
-class Keepalive:
-    """How a dead connection is found: a silent one is pinged, and is dropped if no answer comes."""
-
-    silence_seconds: float = 10
-    answer_seconds: float = 6
 
 
 class Dialer:
     """Opens channels to one database, all with the same TLS settings."""
 
     def __init__(
-        self, address: str, database: str, *, secure: bool, certificates: bytes | None, keepalive: Keepalive
+        self, address: str, database: str, *, secure: bool, certificates: bytes | None, tuning: DatabaseTuning
     ) -> None:
         self.database = database
         self.secure = secure or certificates is not None
@@ -55,10 +45,10 @@ class Dialer:
                 ("grpc.initial_reconnect_backoff_ms", 100),
                 ("grpc.max_reconnect_backoff_ms", 1000),
                 ("grpc.use_local_subchannel_pool", 1),
-                ("grpc.keepalive_time_ms", round(keepalive.silence_seconds * 1000)),
-                ("grpc.keepalive_timeout_ms", round(keepalive.answer_seconds * 1000)),
+                ("grpc.keepalive_time_ms", round(tuning.keepalive_silence_seconds * 1000)),
+                ("grpc.keepalive_timeout_ms", round(tuning.keepalive_answer_seconds * 1000)),
                 # Without this, gRPC waits a minute for the answer whatever the keepalive time-out is.
-                ("grpc.http2.ping_timeout_ms", round(keepalive.answer_seconds * 1000)),
+                ("grpc.http2.ping_timeout_ms", round(tuning.keepalive_answer_seconds * 1000)),
             ],
         )
 
@@ -76,7 +66,10 @@ class Dialer:
 
 
 class DiscoveryRouter:
-    def __init__(self, dialer: Dialer, credentials: Credentials, *, prefer_local_dc: bool) -> None:
+    def __init__(
+        self, dialer: Dialer, credentials: Credentials, tuning: DatabaseTuning, *, prefer_local_dc: bool
+    ) -> None:
+        self._tuning = tuning
         self._dialer = dialer
         self._credentials = credentials
         self._prefer_local_dc = prefer_local_dc
@@ -146,11 +139,11 @@ class DiscoveryRouter:
             await node.channel.close(None)
 
     async def keep_fresh(self) -> None:
-        """List the nodes again every minute, and soon after a connection is lost."""
+        """List the nodes again at intervals, and soon after a connection is lost."""
         backoff = Backoff()
         while True:
-            await anyio.sleep(_SHORTEST_REFRESH_SECONDS)
-            with anyio.move_on_after(_REFRESH_SECONDS):
+            await anyio.sleep(self._tuning.shortest_node_refresh_seconds)
+            with anyio.move_on_after(self._tuning.node_refresh_seconds):
                 await self._stale.wait()
             self._stale.clear()
             try:

@@ -20,12 +20,11 @@ from materializer.database.rights import needing
 from materializer.database.tasks import attempt, finish
 from materializer.database.transport import Stream, Transport
 from materializer.errors import DatabaseError
+from materializer.tuning import DatabaseTuning
 
 _FromClient = sdk.ydb_topic_pb2.StreamReadMessage.FromClient
 
 DEFAULT_CREDIT = 2 << 20
-_GRACEFUL_STOP_SECONDS = 2
-_FLUSH_SECONDS = 0.7
 _MESSAGES_IN_TURN = 100
 
 
@@ -39,14 +38,15 @@ class FeedSession:
         topic: str,
         offsets: Mapping[int, int] | None,
         credit: int,
-        probe_seconds: float,
+        tuning: DatabaseTuning,
     ) -> None:
         self._transport = transport
         self._stream = stream
         self._topic = topic
         self._offsets = offsets
         self._full_credit = credit
-        self._probe_seconds = probe_seconds
+        self._probe_seconds = tuning.feed_probe_seconds
+        self._stop_seconds = tuning.partition_stop_seconds
         self._loop = asyncio.get_running_loop()
         self._cursors: dict[int, Cursor] = {}
         self._ready: collections.deque[tuple[Batch, Cursor, int]] = collections.deque()
@@ -238,7 +238,7 @@ class FeedSession:
         if not request.graceful:
             del self._cursors[cursor.session_id]
         elif cursor.stop_by is None:
-            cursor.stop_by = self._loop.time() + _GRACEFUL_STOP_SECONDS
+            cursor.stop_by = self._loop.time() + self._stop_seconds
 
     def _answer_stops(self) -> None:
         for cursor in list(self._cursors.values()):
@@ -295,7 +295,7 @@ async def read_feed(
     consumer: str | None,
     offsets: Mapping[int, int] | None,
     credit: int,
-    probe_seconds: float,
+    tuning: DatabaseTuning,
     timeout: float,
 ) -> AsyncIterator[FeedSession]:
     if bool(consumer) == bool(offsets):
@@ -316,10 +316,10 @@ async def read_feed(
         except DatabaseError as error:
             reader = f" as consumer `{consumer}`" if consumer else ""
             raise reworded(error, f"Cannot read `{topic}`{reader}: {error}") from None
-        session = FeedSession(transport, stream, topic, offsets, credit, probe_seconds)
+        session = FeedSession(transport, stream, topic, offsets, credit, tuning)
         task = asyncio.create_task(session._serve())
         try:
             yield session
         finally:
             session._close()
-            await finish(task, grace=_FLUSH_SECONDS)
+            await finish(task, grace=tuning.feed_flush_seconds)

@@ -8,8 +8,7 @@ from materializer.database import sdk
 from materializer.database.failures import connection_lost
 from materializer.database.transport import Headers, Node, Route
 from materializer.errors import DatabaseError
-
-_CHANNEL_WAIT_SECONDS = 2
+from materializer.tuning import DatabaseTuning
 
 
 class _ChannelLender(Node):
@@ -24,9 +23,9 @@ class _ChannelLender(Node):
 
 
 class HostRouter:
-    def __init__(self, driver: sdk.Driver) -> None:
+    def __init__(self, driver: sdk.Driver, tuning: DatabaseTuning) -> None:
         self._driver = driver
-        self._settings = ydb.BaseRequestSettings().with_timeout(_CHANNEL_WAIT_SECONDS)
+        self._settings = ydb.BaseRequestSettings().with_timeout(tuning.host_channel_seconds)
         config = sdk.config_of(driver)
         self.database = "/" + (config.database or "").strip("/")
         secure = config.secure_channel or config.root_certificates is not None

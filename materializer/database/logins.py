@@ -13,9 +13,9 @@ from materializer.database.discovery import Dialer
 from materializer.database.failures import TransientError
 from materializer.database.tasks import finish
 from materializer.errors import DatabaseError
+from materializer.tuning import DatabaseTuning
 
 _LOGIN_SECONDS = 10
-_GRACE_SECONDS = 1
 # The reply to a login does not say how long its token lasts. One that expires sooner is replaced when refused.
 _ASSUMED_TOKEN_SECONDS = 1800
 # YDB gives these reasons with the status of a wrong password, but without having counted one
@@ -40,13 +40,13 @@ class Logins:
     def __init__(self) -> None:
         self._refusals: dict[tuple[str, str, str], str] = {}
 
-    async def log_in(self, dialer: Dialer, settings: ConnectionSettings) -> Grant:
+    async def log_in(self, dialer: Dialer, settings: ConnectionSettings, tuning: DatabaseTuning) -> Grant:
         """A caller that is cancelled waits a moment for the answer: YDB counts a refusal that nobody hears, too."""
         task = asyncio.create_task(self._try(dialer, settings))
         try:
             await asyncio.wait([task])
         finally:
-            await finish(task, grace=_GRACE_SECONDS)
+            await finish(task, grace=tuning.login_grace_seconds)
         return task.result()
 
     async def _try(self, dialer: Dialer, settings: ConnectionSettings) -> Grant:

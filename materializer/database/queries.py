@@ -10,7 +10,7 @@ from materializer.database import lean, sdk
 from materializer.database.failures import TransientError, check, connection_lost
 from materializer.database.parameters import bind
 from materializer.database.rights import needing, right_for_ddl
-from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
+from materializer.database.rows import ResultTooLarge, Rows
 from materializer.database.sdk import ydb_query_pb2
 from materializer.database.sessions import Session, SessionPool
 from materializer.database.tasks import attempt
@@ -42,9 +42,10 @@ def _request(query: Query, values: Values) -> Any:
 class Conversation:
     """Requests on one session, which is taken from the pool at the first of them."""
 
-    def __init__(self, transport: Transport, pool: SessionPool) -> None:
+    def __init__(self, transport: Transport, pool: SessionPool, result_bytes: int) -> None:
         self._transport = transport
         self._pool = pool
+        self._result_bytes = result_bytes
         self._session: Session | None = None
         self._reusable = True
         self._sent = False
@@ -85,8 +86,8 @@ class Conversation:
                         results.append(Rows((), []))
                     rows = results[part.result_set_index]
                     size += rows.extend(part.result_set)
-                    if bounded and size > RESULT_BYTES and len(rows) > 1:
-                        raise ResultTooLarge(rows)
+                    if bounded and size > self._result_bytes and len(rows) > 1:
+                        raise ResultTooLarge(rows, self._result_bytes)
         if not answered:
             raise connection_lost("the query ended without an answer")
         if request.tx_control.commit_tx:

@@ -13,11 +13,12 @@ from materializer.database.values import Key
 from materializer.database.wire_types import FIELDS, WIDE, type_from_wire
 from materializer.errors import DatabaseError
 from materializer.planning.schema import Column, Type
+from materializer.tuning import DatabaseTuning
 
 _NULL = "null_flag_value"
 
-RESULT_BYTES = 8 << 20
-"""The most that a bounded query may give. A single row may be larger."""
+RESULT_BYTES = DatabaseTuning().result_bytes
+"""The default of the most that a bounded query may give."""
 
 
 class Rows:
@@ -111,8 +112,8 @@ class Rows:
 class ResultTooLarge(DatabaseError):
     """A bounded query's result was given up. `rows` are the first of the result set that was being read."""
 
-    def __init__(self, rows: Rows) -> None:
-        super().__init__(f"TOO_LARGE: the result has more than {RESULT_BYTES >> 20} MiB of rows", "TOO_LARGE")
+    def __init__(self, rows: Rows, limit: int = RESULT_BYTES) -> None:
+        super().__init__(f"TOO_LARGE: the result has more than {limit >> 20} MiB of rows", "TOO_LARGE")
         self.rows = rows
 
 

@@ -1,13 +1,15 @@
 """An empty server for each test, and a database that must leave nothing behind."""
 
 import os
+from urllib.parse import urlsplit
 
 import grpc
 import pytest
 
 from materializer.database import cloud_tokens, open_database
 from materializer.database.discovery import Dialer
-from tests.database.support import closed_port, our_tasks, settings_for
+from materializer.tuning import DatabaseTuning
+from tests.database.support import our_tasks, settings_for
 from tests.given_server import open_server
 
 
@@ -23,10 +25,13 @@ def no_cloud(client_patch):
     """No test may reach a real token service, or use the credentials of whoever runs it."""
     for name in [name for name in os.environ if name.startswith("YDB_")]:
         client_patch.delenv(name)
-    with closed_port() as holder:
-        for name in "METADATA_URL", "IAM_URL":
-            client_patch.setattr(cloud_tokens, name, f"http://127.0.0.1:{holder.getsockname()[1]}/")
-        yield
+    request = cloud_tokens._request
+
+    async def request_on_loopback(service, method, url, **options):
+        assert urlsplit(url).hostname == "127.0.0.1", "give the test a tuning with the URLs of a mock"
+        return await request(service, method, url, **options)
+
+    client_patch.setattr(cloud_tokens, "_request", request_on_loopback)
 
 
 @pytest.fixture
@@ -58,6 +63,11 @@ async def server(server_options, open_channels, needs_local_server):
 
 
 @pytest.fixture
-async def db(server):
-    async with open_database(settings_for(server)) as db:
+def tuning():
+    return DatabaseTuning()
+
+
+@pytest.fixture
+async def db(server, tuning):
+    async with open_database(settings_for(server), tuning=tuning) as db:
         yield db

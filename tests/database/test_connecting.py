@@ -6,22 +6,25 @@ import ipaddress
 import os
 import socket
 
+import attrs
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from materializer.config import AuthMode, Config
-from materializer.database import DatabaseError, TransientError, connect, discovery, open_database, sdk
+from materializer.database import DatabaseError, TransientError, discovery, open_database, sdk
 from materializer.database.retries import RetryPolicy, retry
 from materializer.localdb import LocalServer, Tls
 from materializer.localdb.services.discovery import DiscoveryService
 from materializer.planning.yql import Query
+from materializer.tuning import DatabaseTuning
 from tests.database.proxy import open_proxy
 from tests.database.support import closed_port, count_calls, make_feed, numbers, settings_for, take
 from tests.world import until
 
 ONE = Query("SELECT 1 AS one")
+PROMPT = DatabaseTuning(shortest_node_refresh_seconds=0.01)
 
 
 def self_signed(address="127.0.0.1"):
@@ -40,9 +43,9 @@ def self_signed(address="127.0.0.1"):
 TLS, MISNAMED = self_signed(), self_signed("127.0.0.2")
 
 
-async def refusal(settings):
+async def refusal(settings, **options):
     with pytest.raises(DatabaseError) as caught:
-        async with open_database(settings):
+        async with open_database(settings, **options):
             pass
     message = str(caught.value)
     assert message.startswith(f"Cannot connect to {settings.url}: ") and "\n" not in message
@@ -66,7 +69,6 @@ def listed(monkeypatch):
         return result
 
     monkeypatch.setattr(DiscoveryService, "list_endpoints", list_endpoints)
-    monkeypatch.setattr(discovery, "_SHORTEST_REFRESH_SECONDS", 0.01)
     return nodes
 
 
@@ -103,10 +105,10 @@ async def test_a_server_that_stops_under_a_client_adds_nothing_to_the_tests_outp
     assert capfd.readouterr().err == ""
 
 
-async def test_a_server_that_never_answers_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(connect, "_CONNECT_SECONDS", 0.1)
+async def test_a_server_that_never_answers_is_given_up(server):
+    tuning = DatabaseTuning(connect_seconds=0.1)
     with socket.create_server(("127.0.0.1", 0)) as mute:
-        error = await refusal(settings_for(server, endpoint=f"127.0.0.1:{mute.getsockname()[1]}"))
+        error = await refusal(settings_for(server, endpoint=f"127.0.0.1:{mute.getsockname()[1]}"), tuning=tuning)
     assert isinstance(error, TransientError) and "did not answer" in str(error)
 
 
@@ -128,7 +130,7 @@ async def test_an_empty_list_of_nodes_is_an_error(listed, server):
 async def test_one_dead_node_does_not_keep_us_from_connecting(listed, server):
     with closed_port() as holder:
         listed += [holder.getsockname()[1], server.port]
-        async with open_database(settings_for(server)) as db:
+        async with open_database(settings_for(server), tuning=PROMPT) as db:
             assert await retry(lambda: db.describe_topic("t", "f"), RetryPolicy(seconds=5)) is None
 
 
@@ -136,7 +138,7 @@ async def test_calls_are_spread_over_the_nodes_and_leave_one_that_has_gone(liste
     async with LocalServer() as second:
         listed += [server.port, second.port]
         calls = [count_calls(node, "DescribeTopic") for node in (server, second)]
-        async with open_database(settings_for(server)) as db:
+        async with open_database(settings_for(server), tuning=PROMPT) as db:
             for _ in range(6):
                 await db.describe_topic("t", "f")
             assert [fault.hits for fault in calls] == [3, 3]
@@ -147,12 +149,12 @@ async def test_calls_are_spread_over_the_nodes_and_leave_one_that_has_gone(liste
             assert [fault.hits for fault in calls] == [9, 3]
 
 
-async def test_a_node_that_leaves_the_list_breaks_its_streams_with_an_error(listed, server, monkeypatch):
-    monkeypatch.setattr(discovery, "_REFRESH_SECONDS", 0.01)
+async def test_a_node_that_leaves_the_list_breaks_its_streams_with_an_error(listed, server):
+    tuning = attrs.evolve(PROMPT, node_refresh_seconds=0.01)
     async with LocalServer() as second:
         make_feed(second)
         listed.append(second.port)
-        async with open_database(settings_for(server)) as db, db.read_feed("t", "f", "c") as session:
+        async with open_database(settings_for(server), tuning=tuning) as db, db.read_feed("t", "f", "c") as session:
             listed[:] = [server.port]
             with pytest.raises(TransientError):
                 await take(session, 1)
@@ -203,10 +205,10 @@ async def test_a_stream_has_no_deadline(server, db, monkeypatch):
 
 
 async def test_a_connection_that_goes_silent_is_replaced(listed, server):
-    quick = discovery.Keepalive(silence_seconds=0.2, answer_seconds=1)
+    quick = attrs.evolve(PROMPT, keepalive_silence_seconds=0.2, keepalive_answer_seconds=1)
     async with open_proxy(server.port) as proxy:
         listed.append(proxy.port)
-        async with open_database(settings_for(server), keepalive=quick) as db:
+        async with open_database(settings_for(server), tuning=quick) as db:
             proxy.silence_open_connections()
             with pytest.raises(TransientError) as caught:
                 await db.read(ONE, timeout=30)
@@ -216,8 +218,8 @@ async def test_a_connection_that_goes_silent_is_replaced(listed, server):
 
 
 def test_by_default_a_silent_connection_is_given_less_than_20_seconds():
-    default = discovery.Keepalive()
-    assert default.silence_seconds + default.answer_seconds < 20
+    default = DatabaseTuning()
+    assert default.keepalive_silence_seconds + default.keepalive_answer_seconds < 20
 
 
 @pytest.mark.parametrize("status", ["NOT_FOUND", "BAD_REQUEST", "INTERNAL_ERROR", "BAD_SESSION"])
@@ -233,10 +235,10 @@ async def test_a_session_that_cannot_be_attached_is_replaced(server, status):
         assert len(await db.read(ONE)) == 1
 
 
-async def test_sessions_that_can_never_be_attached_end_the_attempt_to_connect(server, monkeypatch):
-    monkeypatch.setattr(connect, "_CONNECT_SECONDS", 1)
+async def test_sessions_that_can_never_be_attached_end_the_attempt_to_connect(server):
+    tuning = DatabaseTuning(connect_seconds=1)
     server.faults.fail_calls("AttachSession", "NOT_FOUND", times=None)
-    assert isinstance(await refusal(settings_for(server)), TransientError)
+    assert isinstance(await refusal(settings_for(server), tuning=tuning), TransientError)
 
 
 async def test_a_session_that_we_may_not_attach_is_a_lasting_error(server):

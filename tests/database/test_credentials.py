@@ -15,14 +15,15 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from materializer import Config, Materializer, MaterializerError
 from materializer.config import AuthMode
-from materializer.database import DatabaseError, TransientError, cloud_tokens, credentials, open_database
+from materializer.database import DatabaseError, TransientError, open_database
 from materializer.database.credentials import Grant, RenewedToken
 from materializer.database.logins import Logins, counts_as_wrong_password
 from materializer.database.retries import RetryPolicy, retry
 from materializer.localdb import LocalServer
 from materializer.localdb.topics.reading import read_sessions
 from materializer.planning.yql import Query
-from tests.database.support import NODE, count_calls, make_feed, make_table, numbers, settings_for, take
+from materializer.tuning import DatabaseTuning
+from tests.database.support import NODE, closed_port, count_calls, make_feed, make_table, numbers, settings_for, take
 from tests.localdb.wire import publish
 from tests.world import script, until
 
@@ -45,10 +46,13 @@ async def works(settings, **options):
 
 
 class Cloud:
-    """Both token services. `answer` replaces the good reply."""
+    """Both token services. `tuning` leads to them, and `answer` replaces the good reply."""
 
     def __init__(self, server):
-        self.server, self.requests, self.answer = server, [], None
+        self.server = server
+        self.requests = []
+        self.answer = None
+        self.tuning = None
 
     async def handle(self, request):
         self.requests.append((request.path, dict(request.headers), await request.read()))
@@ -62,12 +66,11 @@ class Cloud:
 
 
 @pytest.fixture
-async def cloud(server, monkeypatch):
+async def cloud(server):
     cloud, app = Cloud(server), web.Application()
     app.add_routes([web.get("/metadata", cloud.handle), web.post("/iam", cloud.handle)])
     async with HttpServer(app, host="127.0.0.1") as http:
-        monkeypatch.setattr(cloud_tokens, "METADATA_URL", str(http.make_url("/metadata")))
-        monkeypatch.setattr(cloud_tokens, "IAM_URL", str(http.make_url("/iam")))
+        cloud.tuning = DatabaseTuning(metadata_url=str(http.make_url("/metadata")), iam_url=str(http.make_url("/iam")))
         yield cloud
 
 
@@ -103,10 +106,9 @@ async def test_a_changed_password_is_sent_once_and_locks_nobody_out(server):
     assert await works(static(server, "new"))
 
 
-async def test_an_early_renewal_sends_a_changed_password_once_and_the_token_stays_in_use(server, monkeypatch, caplog):
-    monkeypatch.setattr(credentials, "_LONGEST_USE_SECONDS", 0)
-    monkeypatch.setattr(credentials, "_RETRY_SECONDS", 0)
-    async with open_database(static(server)) as db:
+async def test_an_early_renewal_sends_a_changed_password_once_and_the_token_stays_in_use(server, caplog):
+    tuning = DatabaseTuning(longest_token_use_seconds=0, token_retry_seconds=0)
+    async with open_database(static(server), tuning=tuning) as db:
         logins = count_calls(server, "Login")
         server.faults.change_password("ann", "new")
         for _ in range(3):
@@ -188,11 +190,11 @@ async def test_a_login_that_failed_for_a_passing_reason_is_tried_again(server, s
     assert await works(static(server), logins=logins)
 
 
-async def test_a_refusal_is_remembered_though_its_caller_was_cancelled(server, monkeypatch):
-    monkeypatch.setattr("materializer.database.logins._GRACE_SECONDS", 30)
+async def test_a_refusal_is_remembered_though_its_caller_was_cancelled(server):
+    tuning = DatabaseTuning(login_grace_seconds=30)
     sent = server.faults.delay_calls("Login", 0.1, times=None)
     logins = Logins()
-    opening = asyncio.create_task(works(static(server, "wrong"), logins=logins))
+    opening = asyncio.create_task(works(static(server, "wrong"), logins=logins, tuning=tuning))
     await sent.wait()
     opening.cancel()
     await asyncio.wait([opening])
@@ -283,7 +285,7 @@ async def test_a_login_does_not_block_the_event_loop(server):
         await opening
 
 
-async def test_a_token_is_renewed_early_and_kept_while_renewal_fails(monkeypatch):
+async def test_a_token_is_renewed_early_and_kept_while_renewal_fails():
     class Clock:
         now = 0
         monotonic = classmethod(lambda cls: cls.now)
@@ -295,8 +297,7 @@ async def test_a_token_is_renewed_early_and_kept_while_renewal_fails(monkeypatch
             raise answer
         return answer
 
-    monkeypatch.setattr(credentials, "time", Clock)
-    renewed, seen = RenewedToken(fetch), []
+    renewed, seen = RenewedToken(fetch, DatabaseTuning(token_clock=Clock.monotonic)), []
     for Clock.now in 0, 49, 51, 52, 70:
         seen.append(await renewed.token())
     assert seen == list("aaaab")
@@ -323,14 +324,14 @@ async def test_secrets_are_in_no_log_message_or_repr(server, caplog, capfd):
 
 
 async def test_the_metadata_service_is_asked_again_when_its_token_is_refused(server, cloud):
-    async with open_database(settings_for(server, auth_mode=AuthMode.METADATA)) as db:
+    async with open_database(settings_for(server, auth_mode=AuthMode.METADATA), tuning=cloud.tuning) as db:
         server.faults.expire_tokens()
         await retry(lambda: db.describe_topic("t", "f"), RetryPolicy(seconds=5))
     assert [(path, headers["Metadata-Flavor"]) for path, headers, _ in cloud.requests] == [("/metadata", "Google")] * 2
 
 
 async def test_a_service_account_key_signs_its_request(server, cloud, key_file):
-    assert await works(settings_for(server, auth_mode=AuthMode.SAKEY, sa_key_file=key_file))
+    assert await works(settings_for(server, auth_mode=AuthMode.SAKEY, sa_key_file=key_file), tuning=cloud.tuning)
     [(_, _, body)] = cloud.requests
     jwt = json.loads(body)["jwt"]
     header, claims, signature = (base64.urlsafe_b64decode(part + "==") for part in jwt.split("."))
@@ -338,16 +339,16 @@ async def test_a_service_account_key_signs_its_request(server, cloud, key_file):
     KEY.public_key().verify(signature, jwt.rpartition(".")[0].encode(), scheme, hashes.SHA256())
     assert json.loads(header) == {"typ": "JWT", "alg": "PS256", "kid": "key1"}
     claims = json.loads(claims)
-    assert (claims["iss"], claims["aud"], claims["exp"] - claims["iat"]) == ("account1", cloud_tokens.IAM_URL, 3600)
+    assert (claims["iss"], claims["aud"], claims["exp"] - claims["iat"]) == ("account1", cloud.tuning.iam_url, 3600)
 
 
 @pytest.mark.parametrize("content", [None, "", "[]", '{"id": 1, "service_account_id": 1, "private_key": "s3cret"}'])
-async def test_a_bad_key_file_is_named_and_not_quoted(server, tmp_path, content):
+async def test_a_bad_key_file_is_named_and_not_quoted(server, cloud, tmp_path, content):
     file = tmp_path / "key.json"
     if content is not None:
         file.write_text(content)
     with pytest.raises(DatabaseError, match=r"key\.json") as caught:
-        await works(settings_for(server, auth_mode=AuthMode.SAKEY, sa_key_file=file))
+        await works(settings_for(server, auth_mode=AuthMode.SAKEY, sa_key_file=file), tuning=cloud.tuning)
     assert not isinstance(caught.value, TransientError) and "s3cret" not in str(caught.value)
 
 
@@ -365,26 +366,28 @@ async def test_a_bad_key_file_is_named_and_not_quoted(server, tmp_path, content)
 async def test_a_token_service_that_gives_no_token_is_named(server, cloud, key_file, mode, answer, transient):
     cloud.answer = answer
     with pytest.raises(DatabaseError, match=r"The cloud \w+ service") as caught:
-        await works(settings_for(server, auth_mode=mode, sa_key_file=key_file))
+        await works(settings_for(server, auth_mode=mode, sa_key_file=key_file), tuning=cloud.tuning)
     assert (isinstance(caught.value, TransientError), len(cloud.requests)) == (transient, 1)
 
 
 async def test_a_token_service_that_is_down_is_a_transient_error(server):
-    with pytest.raises(TransientError, match="metadata service cannot be reached"):
-        await works(settings_for(server, auth_mode=AuthMode.METADATA))
+    with closed_port() as holder:
+        tuning = DatabaseTuning(metadata_url=f"http://127.0.0.1:{holder.getsockname()[1]}/")
+        with pytest.raises(TransientError, match="metadata service cannot be reached"):
+            await works(settings_for(server, auth_mode=AuthMode.METADATA), tuning=tuning)
 
 
 async def test_the_environment_is_read_in_the_java_tools_order(server, cloud, key_file, monkeypatch):
     settings = settings_for(server, auth_mode=AuthMode.ENV)
     monkeypatch.setenv("YDB_ACCESS_TOKEN_CREDENTIALS", server.state.access.login("ann", PASSWORD) + "\n")
-    assert await works(settings)
+    assert await works(settings, tuning=cloud.tuning)
     monkeypatch.setenv("YDB_METADATA_CREDENTIALS", "1")
-    assert await works(settings)
+    assert await works(settings, tuning=cloud.tuning)
     monkeypatch.setenv("YDB_SERVICE_ACCOUNT_KEY_FILE_CREDENTIALS", str(key_file))
-    assert await works(settings)
+    assert await works(settings, tuning=cloud.tuning)
     monkeypatch.setenv("YDB_ANONYMOUS_CREDENTIALS", "1")
     with pytest.raises(DatabaseError, match="without user token"):
-        await works(settings)
+        await works(settings, tuning=cloud.tuning)
     assert [path for path, _, _ in cloud.requests] == ["/metadata", "/iam"]
 
 
@@ -392,5 +395,5 @@ async def test_the_environment_is_read_in_the_java_tools_order(server, cloud, ke
 async def test_the_environment_never_falls_back_to_the_metadata_service(server, cloud, monkeypatch, token, words):
     monkeypatch.setenv("YDB_ACCESS_TOKEN_CREDENTIALS", token)
     with pytest.raises(DatabaseError, match=words) as caught:
-        await works(settings_for(server, auth_mode=AuthMode.ENV))
+        await works(settings_for(server, auth_mode=AuthMode.ENV), tuning=cloud.tuning)
     assert cloud.requests == [] and "s3cret" not in str(caught.value)

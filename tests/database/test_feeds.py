@@ -7,9 +7,10 @@ import random
 
 import pytest
 
-from materializer.database import DatabaseError, TransientError, feeds, sdk
+from materializer.database import DatabaseError, TransientError, sdk
 from materializer.database.batches import MAX_MESSAGES, Cursor, compressed_chunks, decompress
 from materializer.localdb.topics.reading import ReadSession, read_sessions
+from materializer.tuning import DatabaseTuning
 from tests.database.support import make_feed, numbers, take
 from tests.localdb.wire import publish
 from tests.world import until
@@ -54,8 +55,8 @@ async def test_nothing_is_committed_beyond_a_batch_that_is_not_done(server, db):
         await until(lambda: committed(topic) == 3)
 
 
-async def test_closing_with_a_hole_does_not_wait_and_the_next_session_starts_at_it(server, db, monkeypatch):
-    monkeypatch.setattr(feeds, "_FLUSH_SECONDS", 3600)
+@pytest.mark.parametrize("tuning", [DatabaseTuning(feed_flush_seconds=3600)])
+async def test_closing_with_a_hole_does_not_wait_and_the_next_session_starts_at_it(server, db):
     topic = make_feed(server)
     async with asyncio.timeout(10), db.read_feed("t", "f", "c") as session:
         first, second, third = await one_by_one(session, topic, range(3))
@@ -202,8 +203,8 @@ async def test_a_graceful_stop_waits_for_the_batches_that_were_handed_out(server
 
 
 @pytest.mark.parametrize("graceful", [False, True])
-async def test_a_batch_of_a_partition_that_was_taken_away_commits_nothing(server, db, monkeypatch, graceful):
-    monkeypatch.setattr(feeds, "_GRACEFUL_STOP_SECONDS", 0.02)
+@pytest.mark.parametrize("tuning", [DatabaseTuning(partition_stop_seconds=0.02)])
+async def test_a_batch_of_a_partition_that_was_taken_away_commits_nothing(server, db, graceful):
     topic = make_feed(server, records=3)
     async with db.read_feed("t", "f", "c") as session:
         [stale] = await take(session, 3)
@@ -319,8 +320,8 @@ async def test_a_description_shows_a_loss_and_a_feed_that_was_made_anew(server, 
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_whatever_befalls_the_stream_only_records_that_are_done_are_committed(server, db, monkeypatch, seed):
-    monkeypatch.setattr(feeds, "_GRACEFUL_STOP_SECONDS", 0.01)
+@pytest.mark.parametrize("tuning", [DatabaseTuning(partition_stop_seconds=0.01)])
+async def test_whatever_befalls_the_stream_only_records_that_are_done_are_committed(server, db, seed):
     dice, topic, finished = random.Random(seed), make_feed(server, partitions=2, records=600), set()
 
     def check_commits():

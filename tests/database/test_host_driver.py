@@ -7,9 +7,10 @@ import anyio
 import pytest
 import ydb
 
-from materializer.database import DatabaseError, TransientError, host_router, open_database
+from materializer.database import DatabaseError, TransientError, open_database
 from materializer.database.retries import RetryPolicy, retry
 from materializer.planning.yql import Query
+from materializer.tuning import DatabaseTuning
 from tests.database.support import NODE, count_calls, make_feed, numbers, take
 from tests.localdb.wire import publish
 from tests.world import until
@@ -109,13 +110,12 @@ async def test_a_driver_that_was_stopped_is_a_lasting_error(driver, db):
             await retry(lambda: db.read(ONE))
 
 
-async def test_a_driver_that_has_lost_its_only_channel_for_good_is_a_transient_error(server, monkeypatch):
+async def test_a_driver_that_has_lost_its_only_channel_for_good_is_a_transient_error(server):
     """Without discovery the SDK never opens another, and raises the built-in TimeoutError."""
-    monkeypatch.setattr(host_router, "_CHANNEL_WAIT_SECONDS", 0.05)
     config = ydb.DriverConfig(server.endpoint, "/local", credentials=ydb.AnonymousCredentials(), disable_discovery=True)
     async with ydb.aio.Driver(config) as driver:
         await driver.wait(5)
-        async with open_database(None, driver=driver) as db:
+        async with open_database(None, driver=driver, tuning=DatabaseTuning(host_channel_seconds=0.05)) as db:
             server.faults.fail_calls("DescribePath", "CONNECTION_LOST", times=2)
             with pytest.raises(TransientError):
                 await db.ensure_coordination_node(NODE)
