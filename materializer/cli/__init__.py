@@ -1,4 +1,4 @@
-"""The command line: a thin shell over `Materializer`."""
+"""The command line: a thin layer over `Materializer`."""
 
 import os
 import sys
@@ -6,25 +6,38 @@ import sys
 import click
 
 from materializer.cli import (
-    checking,
-    definitions,
-    demo,
-    doctor,
-    java_form,
-    jobs,
-    operating,
-    rebuilding,
-    serving,
-    verifying,
+    check_commands,
+    demo_command,
+    doctor_command,
+    handler_commands,
+    java_command,
+    job_commands,
+    rebuild_commands,
+    run_commands,
+    setup_commands,
+    status_command,
+    view_commands,
 )
-from materializer.cli.streams import guarded_output
+from materializer.cli.stdout import guarded_output
 
+_COMMANDS = (
+    *check_commands.COMMANDS,
+    *demo_command.COMMANDS,
+    *doctor_command.COMMANDS,
+    *handler_commands.COMMANDS,
+    *job_commands.COMMANDS,
+    *rebuild_commands.COMMANDS,
+    *run_commands.COMMANDS,
+    *setup_commands.COMMANDS,
+    *status_command.COMMANDS,
+    *view_commands.COMMANDS,
+)
 _CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
-_EPILOG = f"\b\nThe Java tool's form works too:\n  materializer {java_form.USAGE}"
+_EPILOG = f"\b\nThe Java tool's form works too:\n  materializer {java_command.USAGE}"
 
 
-class _Commands(click.Group):
-    """Says where the configuration goes, if it is in another place."""
+class _MainGroup(click.Group):
+    """The group of all commands. If the configuration is named in the wrong place, it says where that goes."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and (flag := args[0].partition("=")[0]) in ("-c", "--config", "--url", "--definitions"):
@@ -34,19 +47,16 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
 
-@click.group(cls=_Commands, context_settings=_CONTEXT, epilog=_EPILOG)
+@click.group(cls=_MainGroup, commands=_COMMANDS, context_settings=_CONTEXT, epilog=_EPILOG)
 @click.version_option(package_name="materializer")
 def materializer() -> None:
     """Materialized views for YDB, kept up to date from change feeds."""
 
 
-for _module in (demo, serving, checking, doctor, definitions, verifying, operating, rebuilding, jobs):
-    for _command in _module.COMMANDS:
-        materializer.add_command(_command)
-
-
 def main() -> None:
     arguments = sys.argv[1:]
-    is_java_form = arguments and arguments[0] not in materializer.commands and java_form.recognises(arguments)
+    command: click.Command = materializer
+    if arguments and arguments[0] not in materializer.commands and java_command.is_java_form(arguments):
+        command = java_command.java_form
     with guarded_output():
-        (java_form.java_form if is_java_form else materializer)(arguments, prog_name="materializer")
+        command(arguments, prog_name="materializer")

@@ -1,6 +1,6 @@
 import pytest
 
-from materializer.cli import materializer, shell
+from materializer.cli import execution, materializer
 from tests.cli.shop import create_sources, write_config
 
 
@@ -9,13 +9,13 @@ def cli(monkeypatch, capsys, tmp_path):
     """Like `command`, but in the test's own event loop, which saves the second that a process takes to start."""
     pending = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(shell, "execute", lambda work, **_: pending.append(work))
-    monkeypatch.setattr(shell, "start_logging", lambda level: None)
+    monkeypatch.setattr(execution, "execute", lambda work, **_: pending.append(work))
+    monkeypatch.setattr(execution, "start_logging", lambda level: None)
 
     async def run(*arguments):
         with pytest.raises(SystemExit) as parsed:
             materializer(list(map(str, arguments)), prog_name="materializer")
-        status = await shell.exit_status(pending.pop()) if pending else parsed.value.code
+        status = await execution.exit_status(pending.pop()) if pending else parsed.value.code
         return status, *capsys.readouterr()
 
     return run

@@ -3,7 +3,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 
-from materializer.cli import materializer, shell
+from materializer.cli import execution, materializer
 from materializer.testing import LocalServer
 from tests.cli.shop import write_config
 from tests.world import command
@@ -120,7 +120,7 @@ async def test_an_unknown_name(cli, shop, name, kind):
 def test_wrong_usage(arguments, message, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "config.toml").touch()
-    monkeypatch.setattr(shell, "start_logging", lambda level: None)
+    monkeypatch.setattr(execution, "start_logging", lambda level: None)
     result = CliRunner().invoke(materializer, arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr

@@ -4,8 +4,8 @@ import re
 import subprocess
 import sys
 
-from materializer.cli import demo
-from materializer.cli.shop import Shop
+from materializer.cli import demo_command
+from materializer.cli.demo_shop import Shop
 from tests.world import command, spawned, until
 
 PLAIN = {"FORCE_COLOR": "", "TTY_COMPATIBLE": ""}
@@ -53,5 +53,5 @@ async def test_sigterm_stops_it(tmp_path):
 async def test_a_wrong_view_fails_it(monkeypatch, capsys):
     expected = Shop.expected_view
     monkeypatch.setattr(Shop, "expected_view", lambda shop: expected(shop) | {(0, "Nobody", "Nothing", 1, 1)})
-    assert await demo._demo(0) == 1
+    assert await demo_command._demo(0) == 1
     assert "differs from its query" in capsys.readouterr().out

@@ -13,8 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 from materializer import Materializer
-from materializer.cli import java_form, progress
-from materializer.cli.streams import guarded_output
+from materializer.cli import java_command
+from materializer.cli.progress import progress_bar
+from materializer.cli.stdout import guarded_output
 
 
 @pytest.mark.parametrize(("mode", "status"), [("CHECK", 130), ("SQL", 130), ("STREAMS", 130), ("LOCAL", 0), ("JOB", 0)])
@@ -27,12 +28,12 @@ async def test_only_a_daemon_succeeds_by_being_stopped(mode, status, monkeypatch
 
     for name in ("parse", "generate", "setup"):
         monkeypatch.setattr(Materializer, name, stopped)
-    monkeypatch.setattr(java_form, "run_daemon", stopped)
-    monkeypatch.setattr(java_form, "start_logging", lambda level: None)
+    monkeypatch.setattr(java_command, "run_daemon", stopped)
+    monkeypatch.setattr(java_command, "start_logging", lambda level: None)
     monkeypatch.setattr(asyncio.SelectorEventLoop, "add_signal_handler", lambda _, n, call: handlers.update({n: call}))
     (tmp_path / "config.xml").write_text("<properties/>")
     arguments = [str(tmp_path / "config.xml"), mode]
-    assert (await asyncio.to_thread(CliRunner().invoke, java_form.java_form, arguments)).exit_code == status
+    assert (await asyncio.to_thread(CliRunner().invoke, java_command.java_form, arguments)).exit_code == status
 
 
 def test_a_pipe_gets_utf_8_in_any_locale(monkeypatch):
@@ -50,10 +51,9 @@ def test_a_full_disk_is_one_message():
     assert (done.returncode, done.stderr) == (1, b"error: cannot write the output: No space left on device\n")
 
 
-def test_short_work_prints_no_progress_off_a_terminal(monkeypatch, capsys):
+def test_short_work_prints_no_progress_off_a_terminal(capsys):
     now = 100
-    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: now}))
-    with progress.progress_bar("Scanning v") as show:
+    with progress_bar("Scanning v", clock=lambda: now) as bar:
         for now, done in [(100, 1), (102, 2), (103, 3), (110, 4)]:  # noqa: B007
-            show(done, 4, 1.0)
+            bar.show(done, 4, 1.0)
     assert capsys.readouterr().err == "Scanning v: 2 of about 4 rows, ETA 1.0 s\n"

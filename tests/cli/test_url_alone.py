@@ -55,7 +55,8 @@ async def test_a_dropped_view_hides_no_other_and_its_handler_can_be_retired(cli,
 
 async def test_a_view_in_a_destination_hides_neither_the_lag_nor_the_other_views(cli, world):
     await create_sources(world)
-    definitions, url = script(v=QUERY, w=QUERY).replace("`w` AS", "`w` DESTINATION far AS"), ("--url", world.url)
+    definitions = script(v=QUERY, w=QUERY).replace("`w` AS", "`w` DESTINATION far AS")
+    url = ("--url", world.url)
     async with open_world(local=True) as far, world.running(definitions, {"far.ydb.url": far.url}):
         handler = json.loads((await cli("status", "--json", *url))[1])["handlers"]["h"]
         assert handler["state"] == "running" and handler["lag_seconds"] is not None

@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from materializer.cli import operating, verifying
 from tests.cli.shop import DEFINITIONS, write_config
 from tests.world import spawned, until
 
@@ -47,7 +46,8 @@ async def test_scan_shows_progress_and_resumes_after_a_kill(cli, shop, world, tm
         scan = (await engine.status()).views["v"].scan
         return scan.done if scan else 0
 
-    server, engine = world.server, world.engine(DEFINITIONS)
+    server = world.server
+    engine = world.engine(DEFINITIONS)
     await world.fill("orders", 500, id="n", customer_id="1")
     await engine.setup()
     write_config(tmp_path, world.url, "job.scan.rate = 50")
@@ -63,15 +63,14 @@ async def test_scan_shows_progress_and_resumes_after_a_kill(cli, shop, world, tm
     assert await world.rows("v", "id, name") == sorted([(0, "Passed"), *((n, "Ada") for n in range(1, 500))], key=repr)
 
 
-async def test_a_list_of_parked_keys_that_is_cut_short_says_so(cli, shop, world, monkeypatch):
-    for module in (operating, verifying):
-        monkeypatch.setattr(module, "PARKED_LISTED", 3)
+async def test_a_list_of_parked_keys_that_is_cut_short_says_so(cli, shop, world):
+    await world.fill("orders", 1001, id="n", customer_id="1")
     await world.sql("CREATE TABLE v (id Int64 NOT NULL, name Int64, PRIMARY KEY (id))")
     await cli("setup", *shop)
     status, out, _ = await cli("scan", "v", *shop)
-    assert status == 1 and "left at least 3 keys parked" in out
+    assert status == 1 and "left at least 1,000 keys parked" in out
     status, out, err = await cli("parked", *shop)
-    assert (status, out.count("\nv [")) == (1, 2) and "at most 3 keys are listed" in err
+    assert (status, out.count("\nv [")) == (1, 999) and "at most 1,000 keys are listed" in err
 
 
 async def test_verify_with_no_view_in_a_handler_prints_an_empty_list(cli, shop, tmp_path):

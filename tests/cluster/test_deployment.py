@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from materializer import Config, Materializer
-from materializer.cli.serving import run
+from materializer.cli.run_commands import run
 
 ROOT = Path(__file__).parent.parent.parent
 

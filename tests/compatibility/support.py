@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape
 
 from click.testing import CliRunner
 
-from materializer.cli import checking, java_form
+from materializer.cli import check_commands, java_command
 
 TABLES = (
     "CREATE TABLE orders (id Int32 NOT NULL, customer Int32, total Int32, PRIMARY KEY (id),"
@@ -88,8 +88,8 @@ async def _invoke(monkeypatch, command, arguments):
 
 async def java_mode(monkeypatch, file, mode):
     """The status, standard output and standard error."""
-    return await _invoke(monkeypatch, java_form.java_form, [file, mode])
+    return await _invoke(monkeypatch, java_command.java_form, [file, mode])
 
 
 async def check_migration(monkeypatch, file):
-    return await _invoke(monkeypatch, checking.check, ["--migration", "-c", file])
+    return await _invoke(monkeypatch, check_commands.check, ["--migration", "-c", file])

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from materializer.cli.serving import daemon_engine
+from materializer.cli.daemon import daemon_engine
 from materializer.metrics import Metrics
 from tests.compatibility.support import QUERY, TABLES
 from tests.world import script, until

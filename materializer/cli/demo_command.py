@@ -1,4 +1,4 @@
-"""`materializer demo`: a view kept up to date on the local server, before the user's eyes."""
+"""The command that shows a view being kept up to date on the local server: demo."""
 
 import collections
 import contextlib
@@ -13,49 +13,61 @@ from rich.live import Live
 from rich.text import Text
 
 from materializer import Config, Materializer
-from materializer.cli import shell
-from materializer.cli.shell import execute, start_logging
-from materializer.cli.shop import DEFINITIONS, VIEW_COLUMNS, Shop
-from materializer.cli.tables import plain_table
+from materializer.cli.demo_shop import DEFINITIONS, VIEW_COLUMNS, Shop
+from materializer.cli.execution import execute, start_logging
+from materializer.cli.formatting import plain_table
+from materializer.cli.options import parse_seconds
 from materializer.database import Key, open_database
 from materializer.tasks import background
 
-_TRADE_SECONDS = 0.03
-_LOOK_SECONDS = 0.01
+_WRITE_SECONDS = 0.03
+_READ_SECONDS = 0.01
+_REDRAW_SECONDS = 0.2
+_LINE_SECONDS = 0.9
 
 
 class _Display:
-    """Delay is the time from an order's commit until a reader finds it in the view."""
+    """The display of the shop's rate of changes, the view's newest rows, and its delay.
+
+    Delay is the time from an order's commit until a reader finds it in the view.
+    """
 
     def __init__(self, shop: Shop) -> None:
         self._shop = shop
-        self._written: collections.deque[tuple[int, float]] = collections.deque()
+        self._awaited: collections.deque[tuple[int, float]] = collections.deque()  # Orders, with their commit times.
         self._delays: collections.deque[float] = collections.deque(maxlen=50)
         self._newest: list[Key] = []
 
-    async def trade_until(self, deadline: float) -> None:
+    async def write_until(self, deadline: float) -> None:
         while time.monotonic() < deadline:
             await self._shop.trade()
-            self._written.append((self._shop.last_order, time.monotonic()))
-            await anyio.sleep(_TRADE_SECONDS)
+            self._awaited.append((self._shop.last_order, time.monotonic()))
+            await anyio.sleep(_WRITE_SECONDS)
 
-    async def look(self) -> None:
+    async def keep_reading(self) -> None:
         while True:
             self._newest = await self._shop.view_rows("ORDER BY id DESC LIMIT 5")
-            while self._newest and self._written and self._written[0][0] <= self._newest[0][0]:
-                self._delays.append(time.monotonic() - self._written.popleft()[1])
-            await anyio.sleep(_LOOK_SECONDS)
+            if self._newest:
+                self._record_delays(newest_order=self._newest[0][0])
+            await anyio.sleep(_READ_SECONDS)
 
-    async def show(self) -> None:
-        console, start, before = Console(highlight=False), time.monotonic(), self._shop.changes
+    def _record_delays(self, newest_order: int) -> None:
+        while self._awaited and self._awaited[0][0] <= newest_order:
+            _, committed_at = self._awaited.popleft()
+            self._delays.append(time.monotonic() - committed_at)
+
+    async def keep_showing(self) -> None:
+        console = Console(highlight=False)
+        started_at = time.monotonic()
+        changes_before = self._shop.changes
         with Live(console=console, auto_refresh=False) if console.is_terminal else contextlib.nullcontext() as live:
             while True:
-                await anyio.sleep(0.2 if live else 0.9)
-                rate = (self._shop.changes - before) / (time.monotonic() - start)
+                await anyio.sleep(_REDRAW_SECONDS if live else _LINE_SECONDS)
+                rate = (self._shop.changes - changes_before) / (time.monotonic() - started_at)
                 delay = f"{statistics.median(self._delays) * 1000:.0f} ms" if self._delays else "unknown"
                 line = f"{rate:.0f} changes/s, delay {delay}"
                 if live:
-                    table = plain_table(list(VIEW_COLUMNS), [list(row) for row in self._newest])
+                    table = plain_table(VIEW_COLUMNS, self._newest)
                     live.update(Group(Text(line, style="bold"), table), refresh=True)
                 else:
                     click.echo(f"{line}, newest row {self._newest[0] if self._newest else None}")
@@ -67,17 +79,19 @@ async def _demo(seconds: float) -> int:
     async with LocalServer() as server:
         config = Config(url=server.url, definitions=DEFINITIONS)
         async with open_database(config.connection) as db:
-            shop, engine = Shop(db), Materializer(config)
+            shop = Shop(db)
+            engine = Materializer(config)
             await shop.create()
             click.echo(f"A shop on a local server, {server.url}, with this view:\n{DEFINITIONS}")
             await engine.setup()
             async with engine.running():
                 await engine.caught_up()
                 display = _Display(shop)
-                async with background(display.look, display.show):
-                    await display.trade_until(time.monotonic() + seconds)
+                async with background(display.keep_reading, display.keep_showing):
+                    await display.write_until(time.monotonic() + seconds)
                 await engine.caught_up()
-                result, rows = await engine.verify("order_list"), await shop.view_rows()
+                result = await engine.verify("order_list")
+                rows = await shop.view_rows()
     if not result.ok or set(rows) != shop.expected_view():
         click.echo(f"The view differs from its query in {len(set(rows) ^ shop.expected_view())} rows.")
         return 1
@@ -87,7 +101,7 @@ async def _demo(seconds: float) -> int:
 
 @click.command()
 @click.option(
-    "--seconds", type=shell.seconds, metavar="N", default=10, show_default=True, help="How long to keep writing."
+    "--seconds", type=parse_seconds, metavar="N", default=10, show_default=True, help="How long to keep writing."
 )
 def demo(seconds: float) -> None:
     """Watch a view follow a small shop, on a local server.

@@ -1,4 +1,4 @@
-"""`materializer CONFIG.xml MODE`, as the Java tool is called."""
+"""The command in the Java tool's form: `materializer CONFIG.xml MODE`."""
 
 import logging
 import os
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import click
 
 from materializer import Config, DefinitionError, Materializer, Report
-from materializer.cli.health import HEALTH_VARIABLE
-from materializer.cli.serving import run_daemon
-from materializer.cli.shell import execute, start_logging
+from materializer.cli.daemon import run_daemon
+from materializer.cli.execution import execute, start_logging
+from materializer.cli.health_server import HEALTH_VARIABLE
 from materializer.language.syntax import Definitions
 
 log = logging.getLogger("materializer")
@@ -18,10 +18,13 @@ _MODES = ("CHECK", "SQL", "SQL_DEBUG", "STREAMS", "LOCAL", "JOB")
 USAGE = f"CONFIG.xml {'|'.join(_MODES)}"
 
 
-def recognises(arguments: Sequence[str]) -> bool:
+def is_java_form(arguments: Sequence[str]) -> bool:
+    """Whether the arguments start with a file, or are two of which the second is a mode."""
     first = arguments[0]
+    if first.startswith("-"):
+        return False
     is_file = first.lower().endswith((".xml", ".toml")) or os.path.isfile(first)
-    return not first.startswith("-") and (is_file or (len(arguments) == 2 and arguments[1].upper() in _MODES))
+    return is_file or (len(arguments) == 2 and arguments[1].upper() in _MODES)
 
 
 @click.command(options_metavar="")
@@ -41,7 +44,7 @@ def java_form(file: str, mode: str) -> None:
             case "SQL" | "SQL_DEBUG":
                 click.echo(await Materializer(config).generate(style="SQL" if mode == "SQL" else "SQL_DEBUG"), nl=False)
             case "STREAMS":
-                await _streams(Materializer(config))
+                await _set_up_feeds(Materializer(config))
             case _:
                 await run_daemon(config, os.environ.get(HEALTH_VARIABLE), cluster=mode == "JOB")
         return 0
@@ -52,26 +55,34 @@ def java_form(file: str, mode: str) -> None:
 
 async def _check(engine: Materializer) -> int:
     try:
-        definitions, report = await engine.parse(), await engine.validate()
+        definitions = await engine.parse()
+        report = await engine.validate()
     except DefinitionError as error:
-        definitions, report = Definitions({}, {}), Report(error.problems)
+        definitions = Definitions({}, {})
+        report = Report(error.problems)
+    _print_report(definitions, report)
+    return 0 if report.ok else 1
+
+
+def _print_report(definitions: Definitions, report: Report) -> None:
+    """Prints the report in the Java tool's layout, which has no notes."""
     inputs = [item for handler in definitions.handlers.values() for item in handler.inputs]
-    batch, errors = sum(item.batch for item in inputs), sum(each.severity == "error" for each in report.problems)
+    batch = [item for item in inputs if item.batch]
     shown = [problem for problem in report.problems if problem.severity != "note"]
+    errors = [problem for problem in shown if problem.severity == "error"]
     click.echo(f"Begin context status: {'VALID' if report.ok else 'INVALID'}")
     click.echo(f"  Roots:    {len(definitions.views)} views(s) and {len(definitions.handlers)} handler(s).")
-    click.echo(f"  Inputs:   {len(inputs) - batch} streaming, {batch} batch.")
-    click.echo(f"  Messages: {errors} errors, {len(shown) - errors} warnings.")
+    click.echo(f"  Inputs:   {len(inputs) - len(batch)} streaming, {len(batch)} batch.")
+    click.echo(f"  Messages: {len(errors)} errors, {len(shown) - len(errors)} warnings.")
     for problem in shown:
         # The Java tool counts columns from 0.
         place = f" at position [{problem.position.line}:{problem.position.column - 1}]" if problem.position else ""
         fix = f" Fix: {' '.join(problem.fix.split())}" if problem.fix else ""
         click.echo(f"\t{problem.severity.upper()}: {problem.message}{place} [{problem.code}]{fix}")
     click.echo("End context status")
-    return not report.ok
 
 
-async def _streams(engine: Materializer) -> None:
+async def _set_up_feeds(engine: Materializer) -> None:
     create = engine.config.job.streams_create
     statements = await engine.setup(dry_run=not create, feeds_only=True)
     click.echo("\n".join(statements) or "-- Every feed and consumer exists.")

@@ -21,7 +21,9 @@ CREATE ASYNC HANDLER shop PROCESS order_list,
 """
 VIEW_COLUMNS = ("id", "customer", "product", "quantity", "total")
 
-_ID, _NUMBER, _TEXT = Column("id", Type("Int64")), Type("Int64", optional=True), Type("Utf8", optional=True)
+_ID = Column("id", Type("Int64"))
+_NUMBER = Type("Int64", optional=True)
+_TEXT = Type("Utf8", optional=True)
 _TABLES = {
     "customers": (_ID, Column("name", _TEXT)),
     "products": (_ID, Column("title", _TEXT), Column("price", _NUMBER)),
@@ -32,6 +34,8 @@ _CUSTOMERS = 40
 
 
 class Shop:
+    """The demo's source tables, with a copy in memory of every row written to them."""
+
     def __init__(self, db: Database) -> None:
         self.changes = 0
         self.last_order = 0
@@ -43,42 +47,47 @@ class Shop:
         for name, columns in _TABLES.items():
             body = ", ".join(f"{c.name} {c.type.name}{'' if c.type.optional else ' NOT NULL'}" for c in columns)
             await self._db.ddl(f"CREATE TABLE {name} ({body}, PRIMARY KEY (id));")
-        await self._put("customers", [(number, f"Customer {number}") for number in range(_CUSTOMERS)])
-        await self._put("products", [(number, title, 10 + number) for number, title in enumerate(_PRODUCTS)])
-        await self._order(200)
+        await self._upsert("customers", [(number, f"Customer {number}") for number in range(_CUSTOMERS)])
+        await self._upsert("products", [(number, title, 10 + number) for number, title in enumerate(_PRODUCTS)])
+        await self._add_orders(200)
 
     async def trade(self) -> None:
-        """New orders, and now and then a change that many rows of the view depend on."""
-        dice = self._random
-        match dice.randrange(12):
+        """Writes new orders, and now and then a change that many rows of the view depend on."""
+        match self._random.randrange(12):
             case 0:
-                number = dice.randrange(len(_PRODUCTS))
-                await self._put("products", [(number, _PRODUCTS[number], dice.randint(5, 99))])
+                number = self._random.randrange(len(_PRODUCTS))
+                await self._upsert("products", [(number, _PRODUCTS[number], self._random.randint(5, 99))])
             case 1:
-                number = dice.randrange(_CUSTOMERS)
-                await self._put("customers", [(number, f"Customer {number}{dice.choice(('', ' Ltd', ' & Co'))}")])
+                number = self._random.randrange(_CUSTOMERS)
+                suffix = self._random.choice(("", " Ltd", " & Co"))
+                await self._upsert("customers", [(number, f"Customer {number}{suffix}")])
             case 2 | 3:
-                cancelled = dice.choice(list(self._rows["orders"]))
+                cancelled = self._random.choice(list(self._rows["orders"]))
                 query = Query("DELETE FROM orders WHERE id = $id;", {"id": _ID.type})
                 await retry(lambda: self._db.write(query, {"id": cancelled}))
                 del self._rows["orders"][cancelled]
                 self.changes += 1
-        await self._order(5)
+        await self._add_orders(5)
 
-    async def _order(self, count: int) -> None:
-        dice, numbers = self._random, range(self.last_order + 1, self.last_order + count + 1)
-        rows = [(n, dice.randrange(_CUSTOMERS), dice.randrange(len(_PRODUCTS)), dice.randint(1, 5)) for n in numbers]
-        await self._put("orders", list(rows))
+    async def _add_orders(self, count: int) -> None:
+        rows: list[Key] = []
+        for number in range(self.last_order + 1, self.last_order + count + 1):
+            customer = self._random.randrange(_CUSTOMERS)
+            product = self._random.randrange(len(_PRODUCTS))
+            quantity = self._random.randint(1, 5)
+            rows.append((number, customer, product, quantity))
+        await self._upsert("orders", rows)
         self.last_order += count
 
-    async def _put(self, table: str, rows: list[Key]) -> None:
+    async def _upsert(self, table: str, rows: list[Key]) -> None:
         query = Query(f"UPSERT INTO {table} SELECT * FROM AS_TABLE($rows);", {"rows": _TABLES[table]})
         await retry(lambda: self._db.write(query, {"rows": rows}))
         self._rows[table] |= {row[0]: row for row in rows}
         self.changes += len(rows)
 
     def expected_view(self) -> set[Key]:
-        customers, products = self._rows["customers"], self._rows["products"]
+        customers = self._rows["customers"]
+        products = self._rows["products"]
         return {
             (number, customers[customer][1], products[product][1], quantity, quantity * products[product][2])
             for number, customer, product, quantity in self._rows["orders"].values()

@@ -14,7 +14,10 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextlib.contextmanager
 def guarded_output() -> Iterator[None]:
-    """Files and pipes get UTF-8, which JSON and YQL must be. A closed pipe is left to click, which exits quietly."""
+    """Sets the encoding of standard output, and turns a full disk into a message.
+
+    Files and pipes get UTF-8, which JSON and YQL must be. A closed pipe is left to click, which exits quietly.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:

@@ -1,4 +1,4 @@
-"""The commands that judge definitions and change nothing.
+"""The commands that examine definitions and change nothing: check and explain.
 
 They import `testing` late, because other commands should not pay for loading the local server.
 """
@@ -11,27 +11,35 @@ from typing import Any
 import click
 
 from materializer import Config, ConfigError, DefinitionError, Materializer, Report
-from materializer.cli import shell
-from materializer.cli.shell import duration, print_json, with_config
+from materializer.cli import execution
+from materializer.cli.formatting import format_duration, print_json
+from materializer.cli.options import AsyncCommand, json_option, with_config
 from materializer.errors import counted
 from materializer.operations.explain import Style
 from materializer.operations.java_migration import Migration
 from materializer.operations.validate import waivers
 
 
-class _TakesPaths(click.Command):
-    """Lets `--schema A B` mean `--schema A --schema B`, which is all that click knows."""
+class _SchemaCommand(click.Command):
+    """A command for which `--schema A B` means `--schema A --schema B`, which is all that click knows."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spread: list[str] = []
         for argument in args:
-            follows_path = spread[-2:-1] == ["--schema"] or "".join(spread[-1:]).startswith("--schema=")
-            spread += ["--schema", argument] if follows_path and not argument.startswith("-") else [argument]
+            if _ends_with_schema_path(spread) and not argument.startswith("-"):
+                spread.append("--schema")
+            spread.append(argument)
         return super().parse_args(ctx, spread)
 
 
-def _with_config_or_schema(command: shell.Command) -> Callable[..., None]:
-    """With `--schema`, the configuration's credentials are not even read."""
+def _ends_with_schema_path(arguments: list[str]) -> bool:
+    if not arguments:
+        return False
+    return arguments[-2:-1] == ["--schema"] or arguments[-1].startswith("--schema=")
+
+
+def _with_config_or_schema(command: AsyncCommand) -> Callable[..., None]:
+    """Like `with_config`, and adds `--schema`, with which the configuration's credentials are not even read."""
     connected = with_config()(command)
 
     @click.option("--schema", multiple=True, metavar="PATH...", help="Migration files or folders; needs no database.")
@@ -46,35 +54,36 @@ def _with_config_or_schema(command: shell.Command) -> Callable[..., None]:
             raise click.UsageError("--migration needs the real database, so it does not go with --schema.")
 
         async def work() -> int | None:
-            config = (Config.load(file, secrets=False) if file else Config()).replace(url, definitions_file=definitions)
+            loaded = Config.load(file, secrets=False) if file else Config()
+            config = loaded.replace(url, definitions_file=definitions)
             for warning in config.warnings:
                 logging.getLogger("materializer").warning("%s", warning)
             return await command(config, **options)
 
-        shell.start_logging(logging.DEBUG if verbose else logging.WARNING)
-        shell.execute(work)
+        execution.start_logging(logging.DEBUG if verbose else logging.WARNING)
+        execution.execute(work)
 
     return body
 
 
-def _waivable(_: click.Context, __: click.Parameter, codes: tuple[str, ...]) -> tuple[str, ...]:
+def _checked_waivers(_: click.Context, __: click.Parameter, codes: tuple[str, ...]) -> tuple[str, ...]:
     try:
         return tuple(waivers(codes))
     except ConfigError as error:
         raise click.BadParameter(str(error)) from None
 
 
-@click.command(cls=_TakesPaths, short_help="Check the definitions against a database or migration files.")
+@click.command(cls=_SchemaCommand, short_help="Check the definitions against a database or migration files.")
 @click.option("--strict", is_flag=True, help="Fail on the warnings under which a view may stay wrong.")
 @click.option(
     "--ignore",
     multiple=True,
     metavar="CODE[:VIEW]",
-    callback=_waivable,
+    callback=_checked_waivers,
     help="Leave out a warning or a note, in every view or in one. May be repeated.",
 )
 @click.option("--migration", is_flag=True, help="Report on a move from the Java tool, or back to it.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--github", is_flag=True, help="Also print annotations for GitHub Actions.")
 @_with_config_or_schema
 async def check(
@@ -92,15 +101,14 @@ async def check(
     if migration:
         if strict or ignore or github:
             raise click.UsageError("--strict, --ignore and --github do not go with --migration.")
-        found = await Materializer(config).check_migration()
-        print_json(found) if as_json else _print_migration(found)
-        return not found.ok
+        return await _check_migration(config, as_json)
     report = (await _report(config, schema)).judged(strict=strict, ignore=ignore)
     if as_json:
         print_json(report)
     else:
-        click.echo("\n".join([*(report.annotations() if github else ()), str(report)]))
-    return not report.ok
+        annotations = report.annotations() if github else ()
+        click.echo("\n".join([*annotations, str(report)]))
+    return 0 if report.ok else 1
 
 
 async def _report(config: Config, schema: tuple[str, ...]) -> Report:
@@ -116,23 +124,33 @@ async def _report(config: Config, schema: tuple[str, ...]) -> Report:
     return await engine.validate()
 
 
-def _print_migration(migration: Migration) -> None:
-    def section(title: str, items: tuple[object, ...], indent: str = "") -> None:
-        click.echo(f"{indent}{title}:{'' if items else ' none'}")
-        for item in items:
-            click.echo(f"{indent}  " + str(item).replace("\n", f"\n{indent}  "))
+async def _check_migration(config: Config, as_json: bool) -> int:
+    migration = await Materializer(config).check_migration()
+    if as_json:
+        print_json(migration)
+    else:
+        _print_migration(migration)
+    return 0 if migration.ok else 1
 
+
+def _print_migration(migration: Migration) -> None:
     for view in migration.views:
         click.echo(f"View {view.name}: about {counted(view.estimated_rows, 'row')}")
-        section(f"Sweeps, of at least {duration(view.sweep_seconds)} each", view.sweeps, "  ")
-        section("Missing indexes", view.missing_indexes, "  ")
-        section("Steps to a better feed", view.feed_steps, "  ")
-    section("Jobs that would stop, since should_run is false", migration.jobs_to_stop)
-    section("Errors", migration.errors)
-    section("To clear before going back to the Java tool", migration.outstanding)
+        _print_section(f"Scans, of at least {format_duration(view.sweep_seconds)} each", view.sweeps, "  ")
+        _print_section("Missing indexes", view.missing_indexes, "  ")
+        _print_section("Steps to a better feed", view.feed_steps, "  ")
+    _print_section("Jobs that would stop, since should_run is false", migration.jobs_to_stop)
+    _print_section("Errors", migration.errors)
+    _print_section("To clear before going back to the Java tool", migration.outstanding)
 
 
-@click.command(cls=_TakesPaths, short_help="Show how a view is maintained.")
+def _print_section(title: str, items: tuple[object, ...], indent: str = "") -> None:
+    click.echo(f"{indent}{title}:{'' if items else ' none'}")
+    for item in items:
+        click.echo(f"{indent}  " + str(item).replace("\n", f"\n{indent}  "))
+
+
+@click.command(cls=_SchemaCommand, short_help="Show how a view is maintained.")
 @click.argument("view")
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart, not a tree.")
 @_with_config_or_schema

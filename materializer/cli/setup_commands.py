@@ -3,7 +3,7 @@
 import click
 
 from materializer import Config, Materializer, MaterializerError
-from materializer.cli.shell import with_config
+from materializer.cli.options import with_config
 
 
 @click.command()
@@ -25,7 +25,9 @@ async def setup(config: Config, dry_run: bool, replicas: tuple[str, ...]) -> Non
     It drops nothing, is safe to repeat, and prints the statements that it ran.
     """
     engine = Materializer(config)
-    statements = await engine.setup(dry_run=dry_run) if config.has_definitions or not replicas else []
+    statements: list[str] = []
+    if config.has_definitions or not replicas:
+        statements += await engine.setup(dry_run=dry_run)
     try:
         for name in dict.fromkeys(replicas):
             statements += await engine.setup_replica(name, dry_run=dry_run)

@@ -1,4 +1,4 @@
-"""The command that tries the user's own server."""
+"""The command that tries the user's own server: doctor."""
 
 import collections
 import sys
@@ -6,12 +6,12 @@ import sys
 import click
 
 from materializer import Config, DoctorReport, Materializer
-from materializer.cli.shell import print_json, with_config
-from materializer.cli.tables import plain_table, wide_console
+from materializer.cli.formatting import plain_table, print_json, wide_console
+from materializer.cli.options import json_option, with_config
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @with_config()
 async def doctor(config: Config, as_json: bool) -> int:
     """Try on your server all that the guarantees rest on.
@@ -30,10 +30,10 @@ async def doctor(config: Config, as_json: bool) -> int:
 
 def _print_table(report: DoctorReport) -> None:
     click.echo(f"Server version: {report.version or 'unknown'}\n")
-    rows: list[list[object]] = [[probe.name, probe.outcome, probe.detail] for probe in report.probes]
+    rows = [[probe.name, probe.outcome, probe.detail] for probe in report.probes]
     wide_console().print(plain_table(["Probe", "Outcome", "Detail"], rows))
     counts = collections.Counter(probe.outcome for probe in report.probes)
     click.echo("\n" + ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
 
 
-COMMANDS = [doctor]
+COMMANDS = (doctor,)

@@ -1,0 +1,59 @@
+"""The forms in which commands print: tables, JSON and durations."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def plain_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    """A table with no borders. Cells are `Text`, so that users' names are never read as markup."""
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in row))
+    return table
+
+
+def wide_console() -> Console:
+    """A console that does not fold what goes to a file or a pipe."""
+    console = Console(highlight=False)
+    return console if console.is_terminal else Console(highlight=False, width=200)
+
+
+def print_json(value: Any) -> None:
+    """Prints a value as JSON. Values that JSON lacks are given as text; bytes in hex."""
+    click.echo(json.dumps(_for_json(value), indent=2, default=str, ensure_ascii=False))
+
+
+def _for_json(value: Any) -> Any:
+    if attrs.has(type(value)):
+        verdict = {"ok": value.ok} if hasattr(value, "ok") else {}
+        names = [field.name for field in attrs.fields(type(value)) if not field.name.startswith("_")]
+        return verdict | {name: _for_json(getattr(value, name)) for name in names}
+    match value:
+        case dict():
+            return {name: _for_json(each) for name, each in value.items()}
+        case list() | tuple():
+            return [_for_json(each) for each in value]
+        case bytes():
+            return f"0x{value.hex()}"
+        case float() if not math.isfinite(value):
+            return str(value)
+    return value
+
+
+def format_duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "unknown"
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s"

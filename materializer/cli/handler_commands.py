@@ -1,0 +1,27 @@
+"""The commands that control a handler: pause and resume."""
+
+import click
+
+from materializer import Config, Materializer
+from materializer.cli.options import with_config
+
+
+@click.command()
+@click.argument("handler")
+@with_config()
+async def pause(config: Config, handler: str) -> None:
+    """Stop a handler's work, wherever it runs and across restarts."""
+    await Materializer(config).pause(handler)
+    click.echo(f"{handler} is paused")
+
+
+@click.command()
+@click.argument("handler")
+@with_config()
+async def resume(config: Config, handler: str) -> None:
+    """Let a paused handler go on."""
+    await Materializer(config).resume(handler)
+    click.echo(f"{handler} is resumed")
+
+
+COMMANDS = (pause, resume)
