@@ -26,7 +26,9 @@ def is_our_database(name: str) -> bool:
 
 
 class Access:
-    """Tokens are JWTs, whose expiry the SDK reads. They are not stored, so like YDB's they stay good over a restart.
+    """The logins and tokens of a server, and the check that admits a call.
+
+    Tokens are JWTs, whose expiry the SDK reads. They are not stored, so like YDB's they stay good over a restart.
 
     YDB answers a bad password with UNAUTHORIZED in the reply, but a bad token or database with the gRPC status
     UNAUTHENTICATED (`ydb/core/grpc_services`: `rpc_login.cpp`, `grpc_request_proxy.cpp`).

@@ -10,12 +10,14 @@ _STORED = struct.Struct(">QQ")
 
 
 class VirtualTimestamp(NamedTuple):
+    """A commit's place in the order of all commits."""
+
     step: int  # close to Unix milliseconds
     txid: int
 
 
 class Clock:
-    """Hands out timestamps that only grow, even over a restart or when the system clock is set back."""
+    """The source of timestamps. They only grow, even over a restart or when the system clock is set back."""
 
     def __init__(self, disk: Disk) -> None:
         self._disk = disk

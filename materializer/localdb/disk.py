@@ -13,8 +13,9 @@ _FORMAT_VERSION = 1
 
 
 class Disk:
-    """Everything is served from memory; its owner writes changes here and reads them back at start.
+    """The SQLite file of a data folder.
 
+    Everything is served from memory; each part of the server writes its changes here and reads them back at start.
     Without a folder, writes do nothing and reads find nothing. A write outside `transaction()` commits by itself.
     """
 

@@ -19,16 +19,16 @@ class Duplex(abc.ABC, Generic[Incoming, Outgoing]):
         self.closed = False
         self._error: Exception | None = None
         self._outbox: deque[Outgoing] = deque()
-        self._unheard: deque[Incoming] = deque()
+        self._inbox: deque[Incoming] = deque()
         self._silences = 0
-        self._stirred = asyncio.Event()
+        self._woken = asyncio.Event()
 
     @abc.abstractmethod
     def handle(self, request: Incoming) -> None:
         """Act on a message from the client. Raising a `YdbError` ends the stream with it."""
 
     @abc.abstractmethod
-    def let_go(self) -> None:
+    def on_close(self) -> None:
         """Give up whatever the stream holds. Called once, as soon as it ends for any reason."""
 
     def produce(self) -> Outgoing | None:
@@ -41,14 +41,14 @@ class Duplex(abc.ABC, Generic[Incoming, Outgoing]):
             self.wake()
 
     def wake(self) -> None:
-        self._stirred.set()
+        self._woken.set()
 
     def close(self, error: Exception | None = None) -> None:
         """End the stream after the messages that are queued."""
         if not self.closed:
             self.closed = True
             self._error = error
-            self.let_go()
+            self.on_close()
             self.wake()
 
     def silence(self) -> None:
@@ -60,18 +60,18 @@ class Duplex(abc.ABC, Generic[Incoming, Outgoing]):
 
     def unsilence(self) -> None:
         self._silences -= 1
-        self._hear()
+        self._handle_inbox()
         self.wake()
 
     async def run(self, requests: AsyncIterator[Incoming]) -> AsyncGenerator[Outgoing, None]:
         listener = asyncio.create_task(self._listen(requests))
         try:
             while True:
-                self._stirred.clear()
+                self._woken.clear()
                 if self._silences:
                     while not self.closed and (reply := self.produce()) is not None:
                         self._outbox.append(reply)
-                    await self._stirred.wait()
+                    await self._woken.wait()
                 elif self._outbox:
                     yield self._outbox.popleft()
                 elif self.closed:
@@ -79,7 +79,7 @@ class Duplex(abc.ABC, Generic[Incoming, Outgoing]):
                 elif (reply := self.produce()) is not None:
                     yield reply
                 else:
-                    await self._stirred.wait()
+                    await self._woken.wait()
         finally:
             self.close()
             listener.cancel()
@@ -90,16 +90,16 @@ class Duplex(abc.ABC, Generic[Incoming, Outgoing]):
     async def _listen(self, requests: AsyncIterator[Incoming]) -> None:
         try:
             async for request in requests:
-                self._unheard.append(request)
-                self._hear()
+                self._inbox.append(request)
+                self._handle_inbox()
         except Exception as error:
             self.close(error)
         else:
             self.close()  # YDB ends a stream whose client has finished writing.
 
-    def _hear(self) -> None:
-        while self._unheard and not self._silences and not self.closed:
+    def _handle_inbox(self) -> None:
+        while self._inbox and not self._silences and not self.closed:
             try:
-                self.handle(self._unheard.popleft())
+                self.handle(self._inbox.popleft())
             except YdbError as error:
                 self.close(error)

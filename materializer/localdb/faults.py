@@ -160,7 +160,7 @@ class CallFaults:
 
         Half of the `undetermined` ones commit. A `late` one gets TIMEOUT and lands within `late_seconds`.
         """
-        dice = random.Random(self._seed if seed is None else seed)
+        rng = random.Random(self._seed if seed is None else seed)
         refusals: Mapping[Status, float] = {
             Status.ABORTED: aborted,
             Status.OVERLOADED: overloaded,
@@ -177,12 +177,12 @@ class CallFaults:
         def choose(request: Request) -> Effect | None:
             if not (is_query(request) or is_commit(request)):
                 return None
-            status = dice.choices(statuses, weights)[0]
+            status = rng.choices(statuses, weights)[0]
             if status is Status.TIMEOUT:
-                late_effect = Effect(status, delay=dice.uniform(0, late_seconds), outlives_client=True)
+                late_effect = Effect(status, delay=rng.uniform(0, late_seconds), outlives_client=True)
                 return late_effect if request.commits else None
             if status is Status.UNDETERMINED:
-                return Effect(status, runs=dice.random() < 0.5) if request.commits else None
+                return Effect(status, runs=rng.random() < 0.5) if request.commits else None
             return None if status is None else Effect(status, runs=False)
 
         return self._add(choose, None)

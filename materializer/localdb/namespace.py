@@ -64,7 +64,7 @@ def parent_of(path: str) -> str:
 
 
 class Namespace:
-    """Knows which paths exist; what they hold is kept elsewhere, by `Entry.id`. Paths may be relative."""
+    """The paths that exist. What they hold is kept elsewhere, by `Entry.id`. A path may be given as relative."""
 
     def __init__(self, disk: Disk, clock: Clock) -> None:
         self._disk = disk
@@ -101,7 +101,10 @@ class Namespace:
             raise access_denied(entry)
 
     def require_to_create(self, path: str, rights: Right) -> None:
-        """The rights are needed on the deepest directory that exists, and none on those that are made on the way."""
+        """Refuse unless the caller has these rights on the deepest directory above the path that exists.
+
+        None are needed on the directories that are made on the way.
+        """
         self.require(self._nearest(parent_of(absolute(path))), rights)
 
     def get_to_describe(self, path: str, kind: Kind | None = None) -> Entry:

@@ -9,6 +9,8 @@ restricted_user: ContextVar[str | None] = ContextVar("restricted_user", default=
 
 
 class Right(enum.Flag):
+    """A set of YDB's access rights."""
+
     SELECT_ROW = enum.auto()
     UPDATE_ROW = enum.auto()
     ERASE_ROW = enum.auto()

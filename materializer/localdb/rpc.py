@@ -1,6 +1,6 @@
 """Routes gRPC calls to service objects, and does what all calls share.
 
-A service is a plain object. The gRPC method `DescribeTable` goes to its `describe_table(request, call)`:
+A service is a plain object. The gRPC method `DescribeTable` goes to its `describe_table(request, caller)`:
 
 - A unary method is a coroutine. It returns the operation's result (`DescribeTableResult`), or the reply itself if
   that has no `operation`, or None. SUCCESS is filled in.
@@ -39,15 +39,15 @@ _TRANSPORT_ERRORS = {
 
 
 @attrs.frozen
-class Call:
-    """Who is calling."""
+class Caller:
+    """The user who makes a call, and the token that came with it."""
 
     user: str  # the owner of whatever the call creates
     token: str = attrs.field(default="", repr=False)
 
 
 class Router:
-    """Serves the methods of the services added to it. `admit` names the caller from a call's headers, or refuses."""
+    """The gRPC handlers of the services added to it. `admit` names the caller from a call's headers, or refuses."""
 
     def __init__(self, faults: CallFaults, admit: Callable[[str, Mapping[str, Any]], str]) -> None:
         self._faults = faults
@@ -73,10 +73,10 @@ class Router:
         def bind(request: Any, context: Any) -> Callable[[], Any]:
             self._track_current_task()
             headers = dict(context.invocation_metadata() or ())
-            call = Call(self._admit(method.name, headers), headers.get("x-ydb-auth-ticket", ""))
+            caller = Caller(self._admit(method.name, headers), headers.get("x-ydb-auth-ticket", ""))
             if implementation is None:
                 raise unsupported(f"{method.containing_service.name}.{method.name}")
-            return functools.partial(implementation, request, call)
+            return functools.partial(implementation, request, caller)
 
         async def unary(request: Message, context: Any) -> Message:
             try:

@@ -31,14 +31,14 @@ from materializer.localdb.services.scheme import SchemeService
 from materializer.localdb.services.table import TableService
 from materializer.localdb.services.topic import TopicService
 from materializer.localdb.shard_clocks import ShardClocks
+from materializer.localdb.state_faults import Faults
 from materializer.localdb.status import StartError
-from materializer.localdb.stream_faults import Faults
 from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.expiry import expire_rows_forever
 from materializer.localdb.tables.sessions import Sessions
 from materializer.localdb.tables.transaction import Transactions
 from materializer.localdb.topics.broker import Broker
-from materializer.localdb.topics.topic import Shared
+from materializer.localdb.topics.topic import TopicContext
 from materializer.localdb.yql.log import QueryLog
 from materializer.localdb.yql.runner import Runner
 
@@ -59,7 +59,7 @@ class State:
         self.clock = Clock(disk)
         self.shard_clocks = ShardClocks(self.clock)
         self.namespace = Namespace(disk, self.clock)
-        self.broker = Broker(Shared(options, disk, self.clock, self.shard_clocks, self.namespace))
+        self.broker = Broker(TopicContext(options, disk, self.clock, self.shard_clocks, self.namespace))
         self.catalog = Catalog(Transactions(disk, self.clock, self.shard_clocks, self.namespace), self.broker)
         self.coordinator = Coordinator(disk, self.namespace)
         self.access = Access(options, disk, self.namespace)
@@ -68,7 +68,7 @@ class State:
 
 
 class LocalServer:
-    """A strict stand-in for YDB on 127.0.0.1, with the database `/local`. Use it with `async with`.
+    """A strict imitation of YDB on 127.0.0.1, with the database `/local`. Use it with `async with`.
 
     Args:
         port: The port to listen on; 0 takes a free one.

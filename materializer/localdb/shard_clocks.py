@@ -34,6 +34,8 @@ class VisibilityDelay:
 
 
 class ShardClocks:
+    """The step that each table has reached, and the faults that hold tables back."""
+
     def __init__(self, clock: Clock) -> None:
         self.lags: list[Lag] = []
         self.delays: list[VisibilityDelay] = []

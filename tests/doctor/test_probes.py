@@ -279,7 +279,9 @@ async def test_feeds_that_deliver_nothing_are_one_failure(world, monkeypatch):
 
 async def test_every_shape_notices_a_scan(world, monkeypatch):
     def scan(path, by, columns, keys, *, joining):
-        return explain.Node("Scan", [keys], "Connection", access=explain.Access(path, "reads", {"type": "FullScan"}))
+        return explain.PlanNode(
+            "Scan", [keys], "Connection", access=explain.TableAccess(path, "reads", {"type": "FullScan"})
+        )
 
     monkeypatch.setattr(explain, "lookup", scan)
     found = await results(world.config(), *(shape.name for shape in SHAPES))

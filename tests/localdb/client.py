@@ -32,6 +32,8 @@ async def drain(transaction, text, *, commit=False):
 
 
 class Client:
+    """A server, with an SDK driver and a session pool that are connected to it."""
+
     def __init__(self, server, driver, pool):
         self.server, self.driver, self.pool = server, driver, pool
 

@@ -3,13 +3,13 @@
 import pytest
 
 from materializer.localdb import Status
-from tests.localdb.wire import NODE, Session, call
+from tests.localdb.wire import NODE, CoordinationSession, call
 
 
 @pytest.fixture
 async def sessions(channel):
     await call(channel, "CreateNode", path=NODE)
-    return [await Session.open(channel) for _ in range(3)]
+    return [await CoordinationSession.open(channel) for _ in range(3)]
 
 
 async def test_a_busy_lock_is_a_success_that_acquired_nothing(sessions):

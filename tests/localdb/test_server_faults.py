@@ -14,7 +14,7 @@ from tests.localdb.wire import NODE, Reader, call, make_feed
 
 
 class Queries:
-    """Stands where the Query service does, and notes which texts ran."""
+    """A double of the Query service, which notes the texts that ran."""
 
     def __init__(self, seed=0):
         self.faults, self.ran = CallFaults(seed), []

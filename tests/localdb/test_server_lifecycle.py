@@ -9,7 +9,7 @@ import pytest
 from materializer.localdb import LocalServer, StartError, Status
 from materializer.localdb.namespace import Kind
 from materializer.localdb.status import YdbError
-from tests.localdb.wire import FEED, NODE, Reader, Session, call, make_feed, publish
+from tests.localdb.wire import FEED, NODE, CoordinationSession, Reader, call, make_feed, publish
 
 WRITER = """
 import asyncio, itertools, sys
@@ -58,7 +58,7 @@ async def test_no_task_or_timer_outlives_a_busy_server():
     async with grpc.aio.insecure_channel(f"127.0.0.1:{server.port}") as channel:
         publish(make_feed(server, barrier_interval=1), range(10))
         await call(channel, "CreateNode", path=NODE)
-        streams = [await Reader.open(channel), await Session.open(channel)]
+        streams = [await Reader.open(channel), await CoordinationSession.open(channel)]
         await server.close()
         assert {await stream.transport_status() for stream in streams} == {grpc.StatusCode.UNAVAILABLE}
     assert asyncio.all_tasks() == tasks
@@ -69,13 +69,13 @@ async def test_no_task_or_timer_outlives_a_busy_server():
 async def test_a_restart_drops_streams_and_keeps_the_port_locks_and_late_records(server, channel):
     topic, port = make_feed(server, partitions=1), server.port
     await call(channel, "CreateNode", path=NODE)
-    session = await Session.open(channel)
+    session = await CoordinationSession.open(channel)
     await session.try_lock()
     publish(topic, range(3))
     await server.restart()
     assert await session.transport_status() == grpc.StatusCode.UNAVAILABLE
     async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
-        assert await (await Session.open(channel, session_id=session.id)).holders() == ([session.id], [])
+        assert await (await CoordinationSession.open(channel, session_id=session.id)).holders() == ([session.id], [])
         reader = await Reader.open(channel)
         await reader.accept()
         assert await reader.offsets(3) == [0, 1, 2]

@@ -7,7 +7,7 @@ import ydb
 from materializer.localdb import LocalServer, Status
 from materializer.localdb.protos import scheme_pb
 from tests.localdb.client import Client, refused
-from tests.localdb.wire import FEED, NODE, Reader, Session, call
+from tests.localdb.wire import FEED, NODE, CoordinationSession, Reader, call
 
 USERS = {"root": "a", "ann": "b"}
 CREATE = "CREATE TABLE `{}` (k Int32, n Int32, PRIMARY KEY (k))"
@@ -168,12 +168,12 @@ async def test_a_lock_is_seen_with_select_row_and_taken_with_update_row(server, 
     headers = ticket(server)
     assert await call(channel, "CreateNode", headers=headers, path=NODE) == Status.UNAUTHORIZED
     assert await call(channel, "CreateNode", headers=ticket(server, "root"), path=NODE) == Status.SUCCESS
-    assert await (await Session.connect(channel, headers=headers)).failure() == Status.UNAUTHORIZED
+    assert await (await CoordinationSession.connect(channel, headers=headers)).failure() == Status.UNAUTHORIZED
 
     await root.run("GRANT SELECT ROW ON locks TO ann")
-    watcher = await Session.open(channel, headers=headers)
+    watcher = await CoordinationSession.open(channel, headers=headers)
     assert (await watcher.try_lock()).status == Status.UNAUTHORIZED
     await root.run("GRANT UPDATE ROW ON locks TO ann")
-    owner = await Session.open(channel, headers=headers)
+    owner = await CoordinationSession.open(channel, headers=headers)
     assert (await owner.try_lock()).acquired
     assert await watcher.holders() == ([owner.id], [])

@@ -69,12 +69,12 @@ async def test_a_lagging_shard_stamps_blind_writes_in_the_past_until_a_snapshot_
 
 
 async def test_under_a_lag_timestamps_never_go_back_nor_fall_behind_a_barrier(server, db):
-    topic, dice = await add_barriers(db), random.Random(1)
+    topic, rng = await add_barriers(db), random.Random(1)
     writes = [WRITE, WRITE, "UPDATE t SET n = 2", f"{WRITE}; UPSERT INTO other (k) VALUES (1)"]
     for _ in range(30):
-        with server.faults.lag_clock(None, dice.choice([0, 0.005, 60])):
+        with server.faults.lag_clock(None, rng.choice([0, 0.005, 60])):
             for _ in range(2):
-                await db.run(dice.choice(writes))
+                await db.run(rng.choice(writes))
                 topic.catch_up()
     latest_change = latest_barrier = [0, 0]
     for record in db.records("t/b"):

@@ -35,14 +35,14 @@ async def test_records_are_late_and_one_key_keeps_its_partition_and_order(server
 
 @pytest.mark.parametrize("server_options", [{"cdc_delay": 0.01, "barrier_interval": 0.005}])
 async def test_no_change_follows_a_barrier_with_a_greater_timestamp(server, channel):
-    topic, dice = make_feed(server, barrier_interval=1), random.Random(2)
+    topic, rng = make_feed(server, barrier_interval=1), random.Random(2)
     reader = await Reader.open(channel)
     watermarks = dict.fromkeys((await reader.accept(3)).values(), (0, 0))
     written, seen, last = 0, 0, (0, 0)
     while written < 60 or seen < written or min(watermarks.values()) <= last:
         if written < 60:
             last = server.state.clock.tick()
-            topic.publish(dice.randbytes(4), json.dumps({"ts": last}).encode())
+            topic.publish(rng.randbytes(4), json.dumps({"ts": last}).encode())
             written += 1
         for session, _, data in await reader.records():
             record = json.loads(data)

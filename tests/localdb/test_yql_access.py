@@ -114,23 +114,23 @@ async def test_statistics_and_the_plan_tell_the_client_what_was_read(db):
     assert [(table["name"], table["reads"][0]["type"]) for table in plan["tables"]] == [("/local/t", "FullScan")]
 
 
-def random_condition(dice, depth):
+def random_condition(rng, depth):
     if depth:
-        left, right = random_condition(dice, depth - 1), random_condition(dice, dice.randrange(depth))
-        return f"({left} {dice.choice(['AND', 'OR'])} {right})"
+        left, right = random_condition(rng, depth - 1), random_condition(rng, rng.randrange(depth))
+        return f"({left} {rng.choice(['AND', 'OR'])} {right})"
     column, symbol, (x, y) = (
-        dice.choice("aabc"),
-        dice.choice(["=", "=", "<", "<=", ">", ">="]),
-        dice.sample(range(9), 2),
+        rng.choice("aabc"),
+        rng.choice(["=", "=", "<", "<=", ">", ">="]),
+        rng.sample(range(9), 2),
     )
-    return dice.choice(
+    return rng.choice(
         [
             f"{column} {symbol} {x}",
             f"{x} {symbol} {column}",
-            f"{column} IS {dice.choice(['', 'NOT'])} NULL",
+            f"{column} IS {rng.choice(['', 'NOT'])} NULL",
             f"{column} IN ({x}, {y})",
             f"(a, b) {symbol} ({x}, {y})",
-            f"(c, a) {symbol} ({x}, {sql(dice.choice(VALUES))})",
+            f"(c, a) {symbol} ({x}, {sql(rng.choice(VALUES))})",
             f"NOT ({column} {symbol} {x})",
             f"{column} != {x}",
             f"{column} NOT BETWEEN {x} AND {y}",
@@ -141,20 +141,20 @@ def random_condition(dice, depth):
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_ranges_lose_no_row_that_sqlite_finds_even_under_uncommitted_writes(db, seed):
-    dice, model = random.Random(seed), sqlite3.connect(":memory:")
+    rng, model = random.Random(seed), sqlite3.connect(":memory:")
     model.execute("CREATE TABLE t (a, b, c)")
     model.executemany("INSERT INTO t VALUES (?, ?, ?)", GRID)
     async with db.transaction() as transaction:
         for step in range(80):
-            condition = random_condition(dice, dice.randrange(3))
+            condition = random_condition(rng, rng.randrange(3))
             if step % 10 == 9:
-                write = dice.choice(["DELETE FROM t WHERE b = 3 AND", f"UPDATE t SET c = {step % 9} WHERE"])
+                write = rng.choice(["DELETE FROM t WHERE b = 3 AND", f"UPDATE t SET c = {step % 9} WHERE"])
                 model.execute(f"{write} {condition}")
                 await drain(transaction, f"{write} {condition}")
                 continue
-            order = dice.choice(["a, b", "a DESC, b DESC", "c, a, b", "b, a DESC"])
-            rest = f"WHERE {condition} ORDER BY {order} LIMIT {dice.choice([3, 200])}"
-            found = await drain(transaction, f"SELECT a, b, c FROM t {dice.choice(['', 'VIEW by_c'])} {rest}")
+            order = rng.choice(["a, b", "a DESC, b DESC", "c, a, b", "b, a DESC"])
+            rest = f"WHERE {condition} ORDER BY {order} LIMIT {rng.choice([3, 200])}"
+            found = await drain(transaction, f"SELECT a, b, c FROM t {rng.choice(['', 'VIEW by_c'])} {rest}")
             assert found == model.execute(f"SELECT a, b, c FROM t {rest}").fetchall(), rest
         await transaction.rollback()
     model.close()

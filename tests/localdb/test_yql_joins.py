@@ -152,7 +152,7 @@ async def test_likely_gives_back_a_condition(db):
 
 @pytest.mark.parametrize("seed", range(2))
 async def test_moved_filters_give_the_rows_that_sqlite_finds(db, seed):
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     model = sqlite3.connect(":memory:")
     model.executescript(f"""
         CREATE TABLE orders (id, customer, note); INSERT INTO orders VALUES {values(ORDERS)};
@@ -161,18 +161,16 @@ async def test_moved_filters_give_the_rows_that_sqlite_finds(db, seed):
     tests = ["= {}", "!= {}", "> {}", "IS NULL", "IS NOT NULL", "IN ({}, {})", "NOT BETWEEN {} AND {}"]
 
     def term():
-        column = dice.choice(["o.id", "o.customer", "l.a", "l.b", "p.id", "p.customer"])
-        return f"{column} {dice.choice(tests).format(*sorted(dice.sample(range(6), 2)))}"
+        column = rng.choice(["o.id", "o.customer", "l.a", "l.b", "p.id", "p.customer"])
+        return f"{column} {rng.choice(tests).format(*sorted(rng.sample(range(6), 2)))}"
 
     for _ in range(100):
-        first, second = dice.choices(["INNER", "INNER", "LEFT"], k=2)
-        lines = dice.choice(["lines", "(SELECT b, a FROM lines WHERE c != 2)"])
-        on = dice.choice(["l.a = o.customer", "l.b = o.id", "l.a = o.customer AND l.b = o.id"])
-        where = " AND ".join(
-            dice.choice([term(), term(), f"({term()} OR {term()})"]) for _ in range(dice.randint(1, 3))
-        )
+        first, second = rng.choices(["INNER", "INNER", "LEFT"], k=2)
+        lines = rng.choice(["lines", "(SELECT b, a FROM lines WHERE c != 2)"])
+        on = rng.choice(["l.a = o.customer", "l.b = o.id", "l.a = o.customer AND l.b = o.id"])
+        where = " AND ".join(rng.choice([term(), term(), f"({term()} OR {term()})"]) for _ in range(rng.randint(1, 3)))
         query = f"""SELECT o.id, l.a, l.b, p.id FROM orders AS o {first} JOIN {lines} AS l ON {on}
-            {second} JOIN orders AS p ON p.id = {dice.choice(["l.a", "o.customer"])} WHERE {where}"""
+            {second} JOIN orders AS p ON p.id = {rng.choice(["l.a", "o.customer"])} WHERE {where}"""
         assert await db.rows(query) == sorted(model.execute(query), key=repr), query
     model.close()
 

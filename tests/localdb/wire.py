@@ -57,6 +57,8 @@ async def describe_consumer(channel, consumer="c"):
 
 
 class Stream:
+    """The client's end of a bidirectional call."""
+
     def __init__(self, channel, name, headers=()):
         method, self._request = _method(name)
         self.call = channel.stream_stream(*method)(metadata=headers)
@@ -82,6 +84,8 @@ class Stream:
 
 
 class Reader(Stream):
+    """A StreamRead call."""
+
     @classmethod
     async def connect(cls, channel, *, path=FEED, consumer="c", partitions=(), headers=(), **members):
         reader = cls(channel, "StreamRead", headers)
@@ -143,8 +147,8 @@ class Reader(Stream):
         return Status(message.status)
 
 
-class Session(Stream):
-    """Answers the first ping only, so a test must end within a third of the session's timeout."""
+class CoordinationSession(Stream):
+    """A coordination session. It answers the first ping only, so a test must end within a third of its timeout."""
 
     @classmethod
     async def connect(cls, channel, *, headers=(), **members):

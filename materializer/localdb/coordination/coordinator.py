@@ -14,7 +14,7 @@ _MIN_GRACE_MILLIS, _MAX_GRACE_MILLIS = 1_000, 30_000
 
 
 class Coordinator:
-    """Creates, finds and drops nodes. A new process on old data is like YDB's change of a node's leader."""
+    """The coordination nodes, by path. A new process on old data is like YDB's change of a node's leader."""
 
     def __init__(self, disk: Disk, namespace: Namespace) -> None:
         self._disk = disk

@@ -10,7 +10,7 @@ from materializer.localdb.coordination.semaphore import UNLIMITED, Semaphore, Sh
 from materializer.localdb.protos import coordination_pb
 from materializer.localdb.status import Status, YdbError
 
-Ask: TypeAlias = coordination_pb.SessionRequest
+SessionRequest: TypeAlias = coordination_pb.SessionRequest
 
 _MAX_SESSION_MILLIS = 30 * 60 * 1000
 _MAX_ACQUIRE_MILLIS = 24 * 3600 * 1000
@@ -20,7 +20,9 @@ _MAX_DATA_BYTES = 1024 * 1024
 
 
 @attrs.define
-class Session:
+class NodeSession:
+    """What is stored about a session of a node, which outlives the stream that opened it."""
+
     id: int
     timeout_millis: int
     protection_key: bytes
@@ -32,13 +34,13 @@ class NodeState:
     """All that is stored about a node."""
 
     config: bytes
-    sessions: dict[int, Session] = attrs.Factory(dict)
+    sessions: dict[int, NodeSession] = attrs.Factory(dict)
     semaphores: dict[str, Semaphore] = attrs.Factory(dict)
     last_session_id: int = 0
     last_order_id: int = 0
 
 
-class Client(Protocol):
+class SessionClient(Protocol):
     """The stream that a session is attached to."""
 
     def wait_ended(self, name: str, outcome: bool | YdbError) -> None:
@@ -50,11 +52,11 @@ class Client(Protocol):
 
 
 class Node:
-    """`save` is called after each change, before any client can have heard of it."""
+    """A coordination node. `save` is called after each change, before any client can have heard of it."""
 
     def __init__(self, state: NodeState, save: Callable[[], None]) -> None:
         self.state = state
-        self.clients: dict[int, Client] = {}
+        self.clients: dict[int, SessionClient] = {}
         self._save = save
         self._timers: dict[tuple[int, str | None], asyncio.TimerHandle] = {}  # by session and awaited semaphore
 
@@ -70,14 +72,14 @@ class Node:
         while self._timers:
             self._timers.popitem()[1].cancel()
 
-    def attach(self, start: Ask.SessionStart, client: Client) -> int:
+    def attach(self, start: SessionRequest.SessionStart, client: SessionClient) -> int:
         """Open or resume a session, and return its id."""
         _require(start.timeout_millis <= _MAX_SESSION_MILLIS, "Session timeout is out of range")
         _require(len(start.description.encode()) <= _MAX_TEXT_BYTES, "Description is too large")
         _require(len(start.protection_key) <= _MAX_KEY_BYTES, "Protection key is too large")
         if not start.session_id:
             self.state.last_session_id += 1
-            session = Session(self.state.last_session_id, start.timeout_millis, start.protection_key, start.seq_no)
+            session = NodeSession(self.state.last_session_id, start.timeout_millis, start.protection_key, start.seq_no)
             self.state.sessions[session.id] = session
         elif start.session_id not in self.state.sessions:
             raise YdbError(Status.SESSION_EXPIRED, "Session does not exist")
@@ -95,7 +97,7 @@ class Node:
         self._save()
         return session.id
 
-    def detach(self, session_id: int, client: Client) -> None:
+    def detach(self, session_id: int, client: SessionClient) -> None:
         if self.clients.get(session_id) is client:
             del self.clients[session_id]
             self._expire_later(self.state.sessions[session_id], 0)
@@ -109,7 +111,7 @@ class Node:
             self.release(session_id, name)
         self._save()
 
-    def acquire(self, session_id: int, request: Ask.AcquireSemaphore) -> bool | None:
+    def acquire(self, session_id: int, request: SessionRequest.AcquireSemaphore) -> bool | None:
         """Whether the session now holds the semaphore; None if it waits in the queue."""
         _require(request.count > 0, "Acquire must have count > 0")
         in_range = request.timeout_millis <= _MAX_ACQUIRE_MILLIS or request.timeout_millis == UNLIMITED
@@ -129,7 +131,7 @@ class Node:
             changed = (owned.count, owned.data) != (request.count, request.data)
             owned.count, owned.data = request.count, request.data
             if changed:
-                self._settle(semaphore, owners_changed=True)
+                self._promote_waiters(semaphore, owners_changed=True)
             return True
         if earlier is None:
             self.state.last_order_id += 1
@@ -137,7 +139,7 @@ class Node:
             self._end_wait(session_id, semaphore, _superseded())
         order_id = self.state.last_order_id if earlier is None else earlier.order_id
         semaphore.waiters[session_id] = Share(order_id, request.count, request.data, request.timeout_millis)
-        self._settle(semaphore)
+        self._promote_waiters(semaphore)
         if session_id in semaphore.owners:
             return True
         if request.timeout_millis == 0:
@@ -155,7 +157,7 @@ class Node:
             self._end_wait(session_id, semaphore, _superseded())
         elif not owned:
             return False
-        self._settle(semaphore, owners_changed=owned)
+        self._promote_waiters(semaphore, owners_changed=owned)
         return True
 
     def find(self, name: str) -> Semaphore:
@@ -163,7 +165,7 @@ class Node:
             raise YdbError(Status.NOT_FOUND, "Semaphore does not exist")
         return self.state.semaphores[name]
 
-    def create(self, request: Ask.CreateSemaphore) -> None:
+    def create(self, request: SessionRequest.CreateSemaphore) -> None:
         _require(request.limit > 0, "Semaphores must have limit > 0")
         _require(len(request.name.encode()) <= _MAX_TEXT_BYTES, "Semaphore name is too long")
         _require(len(request.data) <= _MAX_DATA_BYTES, "Semaphore data is too large")
@@ -174,7 +176,7 @@ class Node:
         self.state.semaphores[request.name] = Semaphore(request.name, request.limit, False, request.data)
         self._save()
 
-    def update(self, request: Ask.UpdateSemaphore) -> None:
+    def update(self, request: SessionRequest.UpdateSemaphore) -> None:
         _require(len(request.data) <= _MAX_DATA_BYTES, "Semaphore data is too large")
         semaphore = self.find(request.name)
         if semaphore.data != request.data:
@@ -182,7 +184,7 @@ class Node:
             self._announce(semaphore, data=True, owners=False)
             self._save()
 
-    def delete(self, request: Ask.DeleteSemaphore) -> None:
+    def delete(self, request: SessionRequest.DeleteSemaphore) -> None:
         semaphore = self.find(request.name)
         if semaphore.ephemeral:
             raise YdbError(Status.PRECONDITION_FAILED, "Cannot delete ephemeral semaphores")
@@ -193,7 +195,7 @@ class Node:
         self._remove(semaphore)
         self._save()
 
-    def _settle(self, semaphore: Semaphore, *, owners_changed: bool = False) -> None:
+    def _promote_waiters(self, semaphore: Semaphore, *, owners_changed: bool = False) -> None:
         promoted = semaphore.promote_waiters()
         for session_id in promoted:
             self._end_wait(session_id, semaphore, True)
@@ -219,7 +221,7 @@ class Node:
     def _give_up(self, session_id: int, semaphore: Semaphore) -> None:
         del semaphore.waiters[session_id]
         self._end_wait(session_id, semaphore, False)
-        self._settle(semaphore)
+        self._promote_waiters(semaphore)
 
     def _give_up_later(self, session_id: int, semaphore: Semaphore) -> None:
         millis = semaphore.waiters[session_id].timeout_millis
@@ -227,7 +229,7 @@ class Node:
             timer = asyncio.get_running_loop().call_later(millis / 1000, self._give_up, session_id, semaphore)
             self._timers[session_id, semaphore.name] = timer
 
-    def _expire_later(self, session: Session, grace_seconds: float) -> None:
+    def _expire_later(self, session: NodeSession, grace_seconds: float) -> None:
         seconds = session.timeout_millis / 1000 + grace_seconds
         self._timers[session.id, None] = asyncio.get_running_loop().call_later(seconds, self.end_session, session.id)
 

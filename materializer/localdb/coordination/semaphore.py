@@ -19,6 +19,8 @@ class Share:
 
 @attrs.define
 class Semaphore:
+    """A semaphore with its owners and its queue. An ephemeral one exists only while it is in use."""
+
     name: str
     limit: int
     ephemeral: bool

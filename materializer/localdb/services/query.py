@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from materializer.localdb.faults import CallFaults, Request
 from materializer.localdb.options import NODE_ID, Limits
 from materializer.localdb.protos import query_pb, value_pb
-from materializer.localdb.rpc import Call
+from materializer.localdb.rpc import Caller
 from materializer.localdb.status import Status, YdbError, unsupported
 from materializer.localdb.tables.sessions import Session, Sessions
 from materializer.localdb.values import wire
@@ -21,6 +21,8 @@ _MAX_ROW_BYTES = 50 * 2**20
 
 
 class QueryService:
+    """The methods of `Ydb.Query.V1.QueryService`: sessions, transactions and queries with streamed results."""
+
     def __init__(self, runner: Runner, sessions: Sessions, faults: CallFaults, limits: Limits) -> None:
         self._runner = runner
         self._sessions = sessions
@@ -28,17 +30,17 @@ class QueryService:
         self._limits = limits
 
     async def create_session(
-        self, request: query_pb.CreateSessionRequest, call: Call
+        self, request: query_pb.CreateSessionRequest, caller: Caller
     ) -> query_pb.CreateSessionResponse:
         return query_pb.CreateSessionResponse(session_id=self._sessions.create().id, node_id=NODE_ID)
 
-    async def delete_session(self, request: query_pb.DeleteSessionRequest, call: Call) -> None:
+    async def delete_session(self, request: query_pb.DeleteSessionRequest, caller: Caller) -> None:
         self._sessions.close(self._sessions.get(request.session_id))
 
     async def attach_session(
-        self, request: query_pb.AttachSessionRequest, call: Call
+        self, request: query_pb.AttachSessionRequest, caller: Caller
     ) -> AsyncGenerator[query_pb.SessionState, None]:
-        """The session and the stream end together."""
+        """Keep a stream open for a session. When either ends, so does the other."""
         session = self._sessions.get(request.session_id)
         try:
             yield query_pb.SessionState()
@@ -47,30 +49,30 @@ class QueryService:
             self._sessions.close(session)
 
     async def begin_transaction(
-        self, request: query_pb.BeginTransactionRequest, call: Call
+        self, request: query_pb.BeginTransactionRequest, caller: Caller
     ) -> query_pb.BeginTransactionResponse:
         with self._sessions.use(request.session_id) as session:
             begun = session.begin(request.tx_settings)
             return query_pb.BeginTransactionResponse(tx_meta=query_pb.TransactionMeta(id=begun.id))
 
-    async def commit_transaction(self, request: query_pb.CommitTransactionRequest, call: Call) -> None:
+    async def commit_transaction(self, request: query_pb.CommitTransactionRequest, caller: Caller) -> None:
         with self._sessions.use(request.session_id) as session:
             transaction = session.take(request.tx_id)
             described = Request("CommitTransaction", "\n".join(transaction.texts), transaction.has_writes)
             await self._faults.apply(described, transaction.commit)
 
-    async def rollback_transaction(self, request: query_pb.RollbackTransactionRequest, call: Call) -> None:
+    async def rollback_transaction(self, request: query_pb.RollbackTransactionRequest, caller: Caller) -> None:
         with self._sessions.use(request.session_id) as session:
             session.take(request.tx_id)
 
-    async def execute_query(self, request: query_pb.ExecuteQueryRequest, call: Call) -> AsyncGenerator[Part, None]:
+    async def execute_query(self, request: query_pb.ExecuteQueryRequest, caller: Caller) -> AsyncGenerator[Part, None]:
         _check_options(request)
         outcome, last, refusal = Outcome(), Part(), None
         with self._sessions.use(request.session_id) as session:
             try:
                 if request.exec_mode == query_pb.EXEC_MODE_EXPLAIN:
                     last.exec_stats.query_plan = await self._explain(request)
-                elif transaction_id := await self._execute(request, session, call.user, outcome):
+                elif transaction_id := await self._execute(request, session, caller.user, outcome):
                     last.tx_meta.id = transaction_id
                 elif request.tx_control.tx_id:
                     last.tx_meta.SetInParent()  # The empty id tells the Java SDK that its transaction has ended.
@@ -96,19 +98,19 @@ class QueryService:
     async def _execute(
         self, request: query_pb.ExecuteQueryRequest, session: Session, user: str, outcome: Outcome
     ) -> str:
-        """Return the transaction's id if it stays open."""
+        """Run a query into `outcome`, and return the transaction's id if it stays open."""
         text, control = request.query_content.text, request.tx_control if request.HasField("tx_control") else None
-        with session.enlist(control) as enlisted:
+        with session.transaction_of(control) as current:
             program = self._runner.prepare(text, request.parameters)
             if program.scheme_changes and control is not None:
                 raise YdbError(Status.PRECONDITION_FAILED, "Scheme operations cannot be executed inside transaction")
-            writes = bool(program.write_verbs or program.scheme_changes) or enlisted.transaction.has_writes
+            writes = bool(program.write_verbs or program.scheme_changes) or current.transaction.has_writes
 
             async def run() -> None:
-                await self._runner.run(text, request.parameters, enlisted, user, outcome)
+                await self._runner.run(text, request.parameters, current, user, outcome)
 
-            await self._faults.apply(Request("ExecuteQuery", text, commits=writes and not enlisted.id), run)
-        return enlisted.id
+            await self._faults.apply(Request("ExecuteQuery", text, commits=writes and not current.id), run)
+        return current.id
 
 
 def _check_options(request: query_pb.ExecuteQueryRequest) -> None:
@@ -131,7 +133,7 @@ def _all_parts(results: Sequence[Result], request: query_pb.ExecuteQueryRequest,
 
 
 def _parts(result: Result, max_bytes: int) -> Iterator[Part]:
-    """Even two rows come in two parts, so that a client that reads only the first is caught."""
+    """A result in parts. Even two rows come in two, so that a client that reads only the first is caught."""
     size = min(_PART_ROWS, (len(result.rows) + 1) // 2) or 1
     for start in range(0, len(result.rows) or 1, size):
         yield from _small_parts(result, result.rows[start : start + size], max_bytes)

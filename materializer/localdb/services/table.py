@@ -5,7 +5,7 @@ from collections import Counter
 
 from materializer.localdb.protos import table_pb
 from materializer.localdb.rights import Right
-from materializer.localdb.rpc import Call
+from materializer.localdb.rpc import Caller
 from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.tables import bulk
 from materializer.localdb.tables.catalog import Catalog
@@ -19,45 +19,51 @@ _DEFAULT_FAMILY = table_pb.ColumnFamily(name="default", compression=table_pb.Col
 
 
 class TableService:
+    """The methods of `Ydb.Table.V1.TableService`: schema calls, BulkUpsert and queries with whole results."""
+
     def __init__(self, catalog: Catalog, runner: Runner, sessions: Sessions) -> None:
         self._catalog = catalog
         self._namespace = catalog.namespace
         self._runner = runner
         self._sessions = sessions
 
-    async def create_session(self, request: table_pb.CreateSessionRequest, call: Call) -> table_pb.CreateSessionResult:
+    async def create_session(
+        self, request: table_pb.CreateSessionRequest, caller: Caller
+    ) -> table_pb.CreateSessionResult:
         return table_pb.CreateSessionResult(session_id=self._sessions.create().id)
 
-    async def delete_session(self, request: table_pb.DeleteSessionRequest, call: Call) -> None:
+    async def delete_session(self, request: table_pb.DeleteSessionRequest, caller: Caller) -> None:
         self._sessions.close(self._sessions.get(request.session_id))
 
-    async def keep_alive(self, request: table_pb.KeepAliveRequest, call: Call) -> table_pb.KeepAliveResult:
+    async def keep_alive(self, request: table_pb.KeepAliveRequest, caller: Caller) -> table_pb.KeepAliveResult:
         busy = self._sessions.get(request.session_id).busy
         return table_pb.KeepAliveResult(session_status="SESSION_STATUS_BUSY" if busy else "SESSION_STATUS_READY")
 
-    async def create_table(self, request: table_pb.CreateTableRequest, call: Call) -> None:
-        """Unlike the statement in the Query service, this accepts a table that exists."""
+    async def create_table(self, request: table_pb.CreateTableRequest, caller: Caller) -> None:
+        """Create a table. Unlike the statement in the Query service, this accepts one that exists."""
         self._namespace.require_to_create(request.path, Right.CREATE_TABLE)
         if self._catalog.find(request.path) is None:
-            self._catalog.create(request, call.user)
+            self._catalog.create(request, caller.user)
 
-    async def alter_table(self, request: table_pb.AlterTableRequest, call: Call) -> None:
-        self._catalog.alter(request, call.user)
+    async def alter_table(self, request: table_pb.AlterTableRequest, caller: Caller) -> None:
+        self._catalog.alter(request, caller.user)
 
-    async def drop_table(self, request: table_pb.DropTableRequest, call: Call) -> None:
+    async def drop_table(self, request: table_pb.DropTableRequest, caller: Caller) -> None:
         self._catalog.drop(request.path)
 
-    async def rename_tables(self, request: table_pb.RenameTablesRequest, call: Call) -> None:
+    async def rename_tables(self, request: table_pb.RenameTablesRequest, caller: Caller) -> None:
         self._catalog.rename(request.tables)
 
-    async def copy_tables(self, request: table_pb.CopyTablesRequest, call: Call) -> None:
-        self._catalog.copy(request.tables, call.user)
+    async def copy_tables(self, request: table_pb.CopyTablesRequest, caller: Caller) -> None:
+        self._catalog.copy(request.tables, caller.user)
 
-    async def copy_table(self, request: table_pb.CopyTableRequest, call: Call) -> None:
+    async def copy_table(self, request: table_pb.CopyTableRequest, caller: Caller) -> None:
         item = table_pb.CopyTableItem(source_path=request.source_path, destination_path=request.destination_path)
-        self._catalog.copy([item], call.user)
+        self._catalog.copy([item], caller.user)
 
-    async def describe_table(self, request: table_pb.DescribeTableRequest, call: Call) -> table_pb.DescribeTableResult:
+    async def describe_table(
+        self, request: table_pb.DescribeTableRequest, caller: Caller
+    ) -> table_pb.DescribeTableResult:
         table = self._catalog.get(self._namespace.get_to_describe(request.path).path)
         result = table_pb.DescribeTableResult()
         result.CopyFrom(table.description)
@@ -70,7 +76,7 @@ class TableService:
             result.table_stats.CopyFrom(_statistics(table, by_partition=request.include_partition_stats))
         return result
 
-    async def bulk_upsert(self, request: table_pb.BulkUpsertRequest, call: Call) -> table_pb.BulkUpsertResult:
+    async def bulk_upsert(self, request: table_pb.BulkUpsertRequest, caller: Caller) -> table_pb.BulkUpsertResult:
         if request.WhichOneof("data_format"):
             raise unsupported("BulkUpsert of Arrow or CSV data")
         table = self._catalog.get(request.table)
@@ -80,30 +86,30 @@ class TableService:
         await transaction.commit()
         return table_pb.BulkUpsertResult()
 
-    async def execute_scheme_query(self, request: table_pb.ExecuteSchemeQueryRequest, call: Call) -> None:
-        with self._sessions.use(request.session_id) as session, session.enlist(None) as enlisted:
+    async def execute_scheme_query(self, request: table_pb.ExecuteSchemeQueryRequest, caller: Caller) -> None:
+        with self._sessions.use(request.session_id) as session, session.transaction_of(None) as current:
             if self._runner.prepare(request.yql_text, {}).steps:
                 raise invalid("Data operations can't be performed in scheme query")
-            await self._runner.run(request.yql_text, {}, enlisted, call.user, Outcome())
+            await self._runner.run(request.yql_text, {}, current, caller.user, Outcome())
 
     async def prepare_data_query(
-        self, request: table_pb.PrepareDataQueryRequest, call: Call
+        self, request: table_pb.PrepareDataQueryRequest, caller: Caller
     ) -> table_pb.PrepareQueryResult:
-        """The id of a prepared query is its text, so there is nothing to keep or to evict."""
+        """Check a query, and give its text as its id, so that there is nothing to keep or to evict."""
         with self._sessions.use(request.session_id):
             declared = self._runner.prepare(request.yql_text, {}).compilation.parameters
         parameter_types = {name: wire.write_type(of) for name, of in declared.items()}
         return table_pb.PrepareQueryResult(query_id=request.yql_text, parameters_types=parameter_types)
 
     async def execute_data_query(
-        self, request: table_pb.ExecuteDataQueryRequest, call: Call
+        self, request: table_pb.ExecuteDataQueryRequest, caller: Caller
     ) -> table_pb.ExecuteQueryResult:
         text, outcome = request.query.yql_text or request.query.id, Outcome()
-        with self._sessions.use(request.session_id) as session, session.enlist(request.tx_control) as enlisted:
+        with self._sessions.use(request.session_id) as session, session.transaction_of(request.tx_control) as current:
             if self._runner.prepare(text, request.parameters).scheme_changes:
                 raise invalid("Scheme operations can't be performed in data query")
-            await self._runner.run(text, request.parameters, enlisted, call.user, outcome)
-        reply = table_pb.ExecuteQueryResult(tx_meta=table_pb.TransactionMeta(id=enlisted.id))
+            await self._runner.run(text, request.parameters, current, caller.user, outcome)
+        reply = table_pb.ExecuteQueryResult(tx_meta=table_pb.TransactionMeta(id=current.id))
         for names, column_types, rows in outcome.results:
             result_set = reply.result_sets.add(truncated=len(rows) > _MAX_RESULT_ROWS)
             wire.write_rows(result_set, names, column_types, rows[:_MAX_RESULT_ROWS])
@@ -112,20 +118,20 @@ class TableService:
         return reply
 
     async def begin_transaction(
-        self, request: table_pb.BeginTransactionRequest, call: Call
+        self, request: table_pb.BeginTransactionRequest, caller: Caller
     ) -> table_pb.BeginTransactionResult:
         with self._sessions.use(request.session_id) as session:
             begun = session.begin(request.tx_settings)
             return table_pb.BeginTransactionResult(tx_meta=table_pb.TransactionMeta(id=begun.id))
 
     async def commit_transaction(
-        self, request: table_pb.CommitTransactionRequest, call: Call
+        self, request: table_pb.CommitTransactionRequest, caller: Caller
     ) -> table_pb.CommitTransactionResult:
         with self._sessions.use(request.session_id) as session:
             await session.take(request.tx_id).commit()
         return table_pb.CommitTransactionResult()
 
-    async def rollback_transaction(self, request: table_pb.RollbackTransactionRequest, call: Call) -> None:
+    async def rollback_transaction(self, request: table_pb.RollbackTransactionRequest, caller: Caller) -> None:
         with self._sessions.use(request.session_id) as session:
             session.take(request.tx_id)
 

@@ -8,7 +8,7 @@ from materializer.localdb.access import Access
 from materializer.localdb.disk import Disk
 from materializer.localdb.namespace import Namespace
 from materializer.localdb.protos import topic_pb
-from materializer.localdb.rpc import Call
+from materializer.localdb.rpc import Caller
 from materializer.localdb.status import Status, YdbError, unsupported
 from materializer.localdb.topics import describe
 from materializer.localdb.topics.broker import Broker
@@ -34,22 +34,26 @@ _FIXED_FOR_FEEDS = {
 
 
 class TopicService:
+    """The methods of `Ydb.Topic.V1.TopicService`: reading, describing, altering and committing."""
+
     def __init__(self, broker: Broker, namespace: Namespace, access: Access, disk: Disk) -> None:
         self._broker = broker
         self._namespace = namespace
         self._access = access
         self._disk = disk
 
-    def stream_read(self, requests: AsyncIterator[FromClient], call: Call) -> AsyncGenerator[FromServer, None]:
-        return ReadSession(self._broker, self._access.user_of, call.token).run(requests)
+    def stream_read(self, requests: AsyncIterator[FromClient], caller: Caller) -> AsyncGenerator[FromServer, None]:
+        return ReadSession(self._broker, self._access.user_of, caller.token).run(requests)
 
-    async def describe_topic(self, request: topic_pb.DescribeTopicRequest, call: Call) -> topic_pb.DescribeTopicResult:
+    async def describe_topic(
+        self, request: topic_pb.DescribeTopicRequest, caller: Caller
+    ) -> topic_pb.DescribeTopicResult:
         topic = self._broker.get_to_describe(request.path)
         topic.catch_up()
         return describe.describe_topic(topic, self._namespace.describe(topic.entry), request)
 
     async def describe_consumer(
-        self, request: topic_pb.DescribeConsumerRequest, call: Call
+        self, request: topic_pb.DescribeConsumerRequest, caller: Caller
     ) -> topic_pb.DescribeConsumerResult:
         topic = self._broker.get_to_describe(request.path)
         topic.catch_up()
@@ -57,7 +61,7 @@ class TopicService:
             raise YdbError(Status.SCHEME_ERROR, f"no consumer '{request.consumer}' in topic")
         return describe.describe_consumer(topic, self._namespace.describe(topic.entry), request)
 
-    async def alter_topic(self, request: topic_pb.AlterTopicRequest, call: Call) -> None:
+    async def alter_topic(self, request: topic_pb.AlterTopicRequest, caller: Caller) -> None:
         topic = self._broker.get_to_describe(request.path)
         for field, _ in request.ListFields():
             if field.name in _FIXED_FOR_FEEDS:
@@ -71,7 +75,7 @@ class TopicService:
             retention=request.set_retention_period.seconds if request.HasField("set_retention_period") else None,
         )
 
-    async def commit_offset(self, request: topic_pb.CommitOffsetRequest, call: Call) -> None:
+    async def commit_offset(self, request: topic_pb.CommitOffsetRequest, caller: Caller) -> None:
         """Set a position, by the rules of YDB's `commit_offset_actor.cpp` and `persqueue/partition.cpp`."""
         topic = self._broker.get(request.path)
         self._broker.require_to_read(topic)

@@ -26,6 +26,8 @@ _FIXED_PARTITIONS = (
 
 
 class Catalog:
+    """The tables of the database, by path, with the operations that create, alter, move and drop them."""
+
     def __init__(self, transactions: Transactions, broker: Broker) -> None:
         self.namespace = transactions.namespace
         self.broker = broker
@@ -87,7 +89,7 @@ class Catalog:
         if not request.alter_attributes:
             _check_unlocked(old)
         if request.add_indexes and self.index_holds:
-            self._begin_endless_build(old, description)
+            self._begin_held_build(old, description)
         for feed in request.add_changefeeds:
             self._check_feed(old, feed)
         reshaped = bool(request.add_columns or request.drop_columns)
@@ -116,7 +118,7 @@ class Catalog:
 
     def rename(self, moves: Sequence[table_pb.RenameTableItem]) -> None:
         """Make the moves in order, as one step."""
-        self._rehearse(moves)
+        self._check_moves(moves)
         with self._disk.transaction():
             for move in moves:
                 if move.replace_destination:
@@ -145,7 +147,7 @@ class Catalog:
                 table.serials.update(source.serials)
                 table.save_all()
 
-    def _begin_endless_build(self, table: Table, description: Description) -> NoReturn:
+    def _begin_held_build(self, table: Table, description: Description) -> NoReturn:
         """Start to build the last index of a description. The statement times out, and the build goes on."""
         description.indexes[-1].status = table_pb.TableIndexDescription.STATUS_BUILDING
         self._install(table.entry, description, table.store)
@@ -200,7 +202,7 @@ class Catalog:
         self.namespace.check_free(path, Kind.TABLE)
         self.namespace.get(parent_of(absolute(path)))
 
-    def _rehearse(self, moves: Sequence[table_pb.RenameTableItem]) -> None:
+    def _check_moves(self, moves: Sequence[table_pb.RenameTableItem]) -> None:
         """Raise what any of the moves would, before the first is made."""
         if not moves:
             raise YdbError(Status.BAD_REQUEST, "No tables to rename")

@@ -10,7 +10,7 @@ from materializer.localdb.values.types import Row
 
 
 class Action(enum.Enum):
-    """The values are what a change record calls them."""
+    """What a write does to a row. The values are the names that a change record uses."""
 
     UPDATE = "update"
     RESET = "reset"
@@ -23,14 +23,17 @@ Change = tuple[Key, Row, Row | None, Row | None]
 
 @attrs.frozen
 class Batch:
-    """Rows as wide as the table. Outside `written` they hold defaults, which count only for a new row."""
+    """The rows that one statement writes to a table.
+
+    They are as wide as the table. Outside `written` they hold defaults, which count only for a new row.
+    """
 
     action: Action
     written: frozenset[int]
     rows: Sequence[Row]
 
     def changes(self, key_of: Callable[[Row], Key], current: Callable[[Key], Row | None]) -> Iterator[Change]:
-        """Each change must be stored before the next is asked for, as a batch may repeat a key."""
+        """The change that each row makes. Store each before asking for the next, as a batch may repeat a key."""
         width = len(self.rows[0])
         erases, partial = self.action is Action.ERASE, self.action is Action.UPDATE and len(self.written) < width
         combine = picker([at if at in self.written else width + at for at in range(width)])

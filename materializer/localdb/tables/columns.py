@@ -53,6 +53,8 @@ class SerialSequence:
 
 @attrs.frozen
 class Column:
+    """One column of a table. A serial one has a `sequence`."""
+
     name: str
     type: Type
     default: Any = None
@@ -75,6 +77,8 @@ class Column:
 
 
 class RowCodec:
+    """The encoding of a table's rows, or of its keys, on disk."""
+
     def __init__(self, columns: Sequence[Column]) -> None:
         self._as_text = [(at, _PARSERS[c.type.kind]) for at, c in enumerate(columns) if c.type.kind in _PARSERS]
 

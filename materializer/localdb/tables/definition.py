@@ -26,7 +26,7 @@ def _bad_request(message: str) -> YdbError:
     return YdbError(Status.BAD_REQUEST, message)
 
 
-def find(items: Iterable[Any], name: str, what: str) -> Any:
+def _named(items: Iterable[Any], name: str, what: str) -> Any:
     found = next((item for item in items if item.name == name), None)
     if found is None:
         raise _refusal(f"{what} '{name}' does not exist")
@@ -80,7 +80,7 @@ def altered(old: Description, request: table_pb.AlterTableRequest) -> Descriptio
     _alter_indexes(table, request)
     _alter_settings(table, request)
     for name in request.drop_changefeeds:
-        table.changefeeds.remove(find(table.changefeeds, name, "Changefeed"))
+        table.changefeeds.remove(_named(table.changefeeds, name, "Changefeed"))
     table.changefeeds.extend(map(_feed, request.add_changefeeds))
     _set_attributes(table, request.alter_attributes)
     _check(table)
@@ -136,7 +136,7 @@ def _alter_columns(table: Description, request: table_pb.AlterTableRequest) -> N
                 Status.PRECONDITION_FAILED,
                 f"Impossible drop column because table has an index with that column: {name}",
             )
-        table.columns.remove(find(table.columns, name, "Column"))
+        table.columns.remove(_named(table.columns, name, "Column"))
     for column in map(_column, request.add_columns):
         if column.HasField("from_sequence"):
             raise _bad_request("Column addition with serial data type is unsupported")
@@ -144,7 +144,7 @@ def _alter_columns(table: Description, request: table_pb.AlterTableRequest) -> N
             raise _bad_request(f"Cannot add not null column without default value: '{column.name}'")
         table.columns.append(column)
     for change in request.alter_columns:
-        column = find(table.columns, change.name, "Column")
+        column = _named(table.columns, change.name, "Column")
         column.family = change.family or column.family
         if change.not_null:
             raise unsupported("SET NOT NULL")
@@ -154,14 +154,14 @@ def _alter_columns(table: Description, request: table_pb.AlterTableRequest) -> N
 
 def _alter_indexes(table: Description, request: table_pb.AlterTableRequest) -> None:
     for name in request.drop_indexes:
-        table.indexes.remove(find(table.indexes, name, "Index"))
+        table.indexes.remove(_named(table.indexes, name, "Index"))
     if any(index.HasField("global_unique_index") for index in request.add_indexes):
         raise _bad_request("Adding a unique index to an existing table is disabled")
     table.indexes.extend(map(_index, request.add_indexes))
     for rename in request.rename_indexes:
         if rename.replace_destination and any(index.name == rename.destination_name for index in table.indexes):
-            table.indexes.remove(find(table.indexes, rename.destination_name, "Index"))
-        find(table.indexes, rename.source_name, "Index").name = rename.destination_name
+            table.indexes.remove(_named(table.indexes, rename.destination_name, "Index"))
+        _named(table.indexes, rename.source_name, "Index").name = rename.destination_name
 
 
 def _alter_settings(table: Description, request: table_pb.AlterTableRequest) -> None:
@@ -181,7 +181,10 @@ def _alter_settings(table: Description, request: table_pb.AlterTableRequest) -> 
 
 
 def _set_partitioning(table: Description, change: table_pb.PartitioningSettings) -> None:
-    """YDB keeps only the size, of which 0 means no splitting by size (`table_settings.cpp`)."""
+    """Apply a change of partitioning.
+
+    YDB keeps only the size, of which 0 means no splitting by size (`table_settings.cpp`).
+    """
     settings, flag = table.partitioning_settings, common_pb.FeatureFlag
     if change.partitioning_by_size == flag.DISABLED and change.partition_size_mb:
         raise _bad_request("Auto partitioning partition size is set while auto partitioning by size is disabled")
@@ -269,7 +272,7 @@ def _check_ttl(ttl: table_pb.TtlSettings, columns: Mapping[str, types.Type]) -> 
 
 
 def _shard_bounds(table: Description, request: table_pb.CreateTableRequest) -> list[value_pb.TypedValue]:
-    key = [wire.read_type(find(table.columns, name, "Column").type).optional for name in table.primary_key]
+    key = [wire.read_type(_named(table.columns, name, "Column").type).optional for name in table.primary_key]
     bounds = []
     if count := request.uniform_partitions:
         if key[0].kind not in ("Uint32", "Uint64"):

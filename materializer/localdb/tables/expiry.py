@@ -33,7 +33,7 @@ async def expire_rows_forever(catalog: Catalog) -> None:
 
 
 async def _expire_rows(catalog: Catalog, table: Table) -> None:
-    """It is an ordinary transaction, so it breaks locks and its feeds get erase records."""
+    """Delete a table's expired rows in an ordinary transaction, which breaks locks and gives feeds erase records."""
     transaction = catalog.transactions.begin()
     rows = transaction.view(table).scan(table.primary, EVERYTHING)
     expired = list(filter(_is_expired(table, time.time_ns()), rows))

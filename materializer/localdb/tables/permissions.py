@@ -46,7 +46,7 @@ def _known(names: Iterable[str]) -> list[str]:
 
 
 def _changed_rights(entry: Entry, new: Mapping[str, Sequence[str]]) -> Right:
-    """Those that anybody gains or loses. A caller can grant and revoke only rights that it has."""
+    """The rights that anybody gains or loses. A caller can grant and revoke only rights that it has."""
     old = entry.permissions
     return granted_by(name for who in {*old, *new} for name in {*old.get(who, ())} ^ {*new.get(who, ())})
 

@@ -47,6 +47,8 @@ def _converter(of: types.Type) -> Callable[[Any], Any] | None:
 
 
 class RecordWriter:
+    """The encoder of one feed's records, in that feed's mode."""
+
     def __init__(self, feed: table_pb.ChangefeedDescription, columns: Sequence[Column], key: Sequence[int]) -> None:
         self._mode = feed.mode
         self._stamped = feed.virtual_timestamps

@@ -14,18 +14,18 @@ from materializer.localdb.tables.transaction import Mode, Transaction, Transacti
 _MAX_SESSIONS = 1000
 _MAX_OPEN_TRANSACTIONS = 10
 
-Settings = query_pb.TransactionSettings | table_pb.TransactionSettings
-Control = query_pb.TransactionControl | table_pb.TransactionControl
+TransactionSettings = query_pb.TransactionSettings | table_pb.TransactionSettings
+TransactionControl = query_pb.TransactionControl | table_pb.TransactionControl
 
 
-class Enlisted(NamedTuple):
+class QueryTransaction(NamedTuple):
     """The transaction that a query runs in. It has an id only if it stays open afterwards."""
 
     transaction: Transaction
     id: str = ""
 
 
-def _mode(settings: Settings) -> Mode:
+def _mode(settings: TransactionSettings) -> Mode:
     name = settings.WhichOneof("tx_mode")
     if name is None:
         raise YdbError(Status.BAD_REQUEST, "Transaction mode is not set")
@@ -36,6 +36,8 @@ def _mode(settings: Settings) -> Mode:
 
 
 class Session:
+    """A session of the Query or Table service. `open` has its open transactions, by id."""
+
     def __init__(self, transactions: Transactions) -> None:
         self.id = f"ydb://session/3?node_id={NODE_ID}&id={secrets.token_hex(12)}"
         self.busy = False
@@ -43,7 +45,7 @@ class Session:
         self.open: dict[str, Transaction] = {}
         self._transactions = transactions
 
-    def begin(self, settings: Settings, *, any_mode: bool = False) -> Enlisted:
+    def begin(self, settings: TransactionSettings, *, any_mode: bool = False) -> QueryTransaction:
         mode = _mode(settings)
         if mode in (Mode.ONLINE, Mode.STALE) and not any_mode:
             raise YdbError(
@@ -51,7 +53,7 @@ class Session:
             )
         if len(self.open) >= _MAX_OPEN_TRANSACTIONS:
             raise YdbError(Status.BAD_SESSION, f"Too many transactions, current active: {len(self.open)}")
-        begun = Enlisted(self._transactions.begin(mode, interactive=True), secrets.token_hex(13))
+        begun = QueryTransaction(self._transactions.begin(mode, interactive=True), secrets.token_hex(13))
         self.open[begun.id] = begun.transaction
         return begun
 
@@ -62,26 +64,28 @@ class Session:
         return self.open.pop(transaction_id)
 
     @contextlib.contextmanager
-    def enlist(self, control: Control | None) -> Iterator[Enlisted]:
+    def transaction_of(self, control: TransactionControl | None) -> Iterator[QueryTransaction]:
         """Find or begin the transaction of a query. An error in the block ends it."""
         if control is None:
-            enlisted = Enlisted(self._transactions.begin())
+            current = QueryTransaction(self._transactions.begin())
         elif control.HasField("tx_id"):
-            enlisted = Enlisted(self.take(control.tx_id), "" if control.commit_tx else control.tx_id)
+            current = QueryTransaction(self.take(control.tx_id), "" if control.commit_tx else control.tx_id)
         elif not control.HasField("begin_tx"):
             raise YdbError(Status.BAD_REQUEST, "wrong TxControl: tx_selector must be set")
         elif control.commit_tx:
-            enlisted = Enlisted(self._transactions.begin(_mode(control.begin_tx)))
+            current = QueryTransaction(self._transactions.begin(_mode(control.begin_tx)))
         else:
             # Of all the ways to open a transaction, only ExecuteQuery does not look at its mode.
-            enlisted = self.begin(control.begin_tx, any_mode=isinstance(control, query_pb.TransactionControl))
-            self.take(enlisted.id)
-        yield enlisted
-        if enlisted.id:
-            self.open[enlisted.id] = enlisted.transaction
+            current = self.begin(control.begin_tx, any_mode=isinstance(control, query_pb.TransactionControl))
+            self.take(current.id)
+        yield current
+        if current.id:
+            self.open[current.id] = current.transaction
 
 
 class Sessions:
+    """The sessions that clients have created since the server last started."""
+
     def __init__(self, transactions: Transactions) -> None:
         self._transactions = transactions
         self._sessions: dict[str, Session] = {}

@@ -24,6 +24,8 @@ class Ordering:
 
 
 class Store:
+    """A set of rows, which can be read by key or scanned in any of its orderings."""
+
     def __init__(self, primary: Ordering, indexes: Iterable[Ordering], rows: Iterable[Row] = ()) -> None:
         self.rows = {primary.entry_of(row): row for row in rows}
         self._keys = SortedList(self.rows)

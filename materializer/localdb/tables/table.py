@@ -24,15 +24,18 @@ from materializer.localdb.values.types import Row
 
 
 class Commit(NamedTuple):
+    """The changes that one batch made to a table, and the version that they gave it."""
+
     version: int
     changes: list[Change]
 
 
 class Table:
-    """Its layout never changes: ALTER makes a new object and retires this one, which aborts those who still use it.
+    """A table under one definition, with its committed rows.
 
-    A version is the `txid` of a tick of the clock. Without `rows`, the rows are read from disk.
-    A store is taken over as it is, so its columns and indexes must be those described.
+    Its layout never changes: ALTER makes a new object and retires this one, which aborts those who still use it. A
+    version is the `txid` of a tick of the clock. Without `rows`, the rows are read from disk. A store is taken over as
+    it is, so its columns and indexes must be those described.
     """
 
     def __init__(
@@ -93,7 +96,7 @@ class Table:
             topic.publish(self._encoded_key(row), writer.scan_record(row, stamp))
 
     def next_serial(self, column: Column) -> int:
-        """Like a sequence, it is not rolled back."""
+        """Take the next value of a serial column. As with a sequence, a rollback does not give it back."""
         assert column.sequence is not None
         value = column.sequence.after(self.serials.get(column.name))
         if value is None:
@@ -120,7 +123,7 @@ class Table:
             self.history.popleft()
 
     def changes_since(self, version: int) -> list[Change]:
-        """Oldest first."""
+        """The changes committed after a version, oldest first."""
         return [change for commit in self.history if commit.version > version for change in commit.changes]
 
     def save_all(self) -> None:

@@ -26,7 +26,7 @@ _SCHEME_MISMATCH = 2028
 
 
 class Mode(enum.Enum):
-    """The values are the fields of `TransactionSettings`."""
+    """A transaction's isolation mode. The values are the fields of `TransactionSettings`."""
 
     SERIALIZABLE = "serializable_read_write"
     SNAPSHOT = "snapshot_read_only"
@@ -39,7 +39,7 @@ def conflict(message: str = "Conflict with existing key.") -> YdbError:
 
 
 class Transactions:
-    """Knows the open transactions only weakly: dropping the last reference to one rolls it back."""
+    """The open transactions. They are held only weakly: dropping the last reference to one rolls it back."""
 
     def __init__(self, disk: Disk, clock: Clock, shard_clocks: ShardClocks, namespace: Namespace) -> None:
         self.namespace = namespace
@@ -49,7 +49,10 @@ class Transactions:
         self.open: weakref.WeakSet[Transaction] = weakref.WeakSet()
 
     def begin(self, mode: Mode = Mode.SERIALIZABLE, *, interactive: bool = False) -> "Transaction":
-        """One that is not interactive must not await before its commit: no old rows are kept for it until then."""
+        """A new transaction.
+
+        One that is not interactive must not await before its commit: no old rows are kept for it until then.
+        """
         transaction = Transaction(self, mode)
         if interactive:
             self.open.add(transaction)
@@ -63,6 +66,8 @@ class Transactions:
 
 
 class Transaction:
+    """One transaction: its snapshot, and what it has read and written in each table."""
+
     def __init__(self, transactions: Transactions, mode: Mode) -> None:
         self.mode = mode
         self.snapshot: int | None = None  # taken by the first statement that touches a table

@@ -25,9 +25,10 @@ class Locks:
 
 
 class TableView:
-    """The table holds only the latest rows. Where this view differs, a key is `_shadowed` and read from `_overlay`.
+    """A table as one transaction sees it.
 
-    The overlay is brought up to date by a read, so a transaction that only writes pays nothing for it.
+    The table holds only the latest rows. Where the transaction sees something else, a key is `_overlaid` and read from
+    `_overlay`. The overlay is brought up to date by a read, so a transaction that only writes pays nothing for it.
     """
 
     def __init__(self, table: Table, snapshot: int, *, locking: bool) -> None:
@@ -36,7 +37,7 @@ class TableView:
         self.snapshot = snapshot
         self.was_read = False
         self._locks = Locks() if locking else None
-        self._shadowed: set[Key] = set()
+        self._overlaid: set[Key] = set()
         self._overlay: Store | None = None
         self._version_seen = snapshot
         self._batches_seen = 0
@@ -56,7 +57,7 @@ class TableView:
         if self._locks:
             self._locks.prefixes[ordering, length].update(prefixes)
         if ordering is self.table.primary and length == len(ordering.positions):
-            return list(filter(None, map(self._row if self._shadowed else self.table.store.rows.get, prefixes)))
+            return list(filter(None, map(self._row if self._overlaid else self.table.store.rows.get, prefixes)))
         return [row for prefix in prefixes for row in self._scan(ordering, Range.of_prefix(prefix), False)]
 
     def is_on_one_shard(self) -> bool:
@@ -74,14 +75,14 @@ class TableView:
         return any(self._locks.cover(row) for _, sent, old, new in changes for row in (old, new or old or sent) if row)
 
     def _row(self, key: Key) -> Row | None:
-        return (self._overlay if self._overlay and key in self._shadowed else self.table.store).rows.get(key)
+        return (self._overlay if self._overlay and key in self._overlaid else self.table.store).rows.get(key)
 
     def _scan(self, ordering: Ordering, bounds: Range, reverse: bool) -> Iterator[Row]:
         latest = self.table.store.scan(ordering, bounds, reverse)
         if self._overlay is None:
             return latest
         key_of = self.table.primary.entry_of
-        unchanged = (row for row in latest if key_of(row) not in self._shadowed)
+        unchanged = (row for row in latest if key_of(row) not in self._overlaid)
         own = self._overlay.scan(ordering, bounds, reverse)
         return iter(heapq.merge(unchanged, own, key=ordering.entry_of, reverse=reverse))
 
@@ -90,16 +91,16 @@ class TableView:
         history = self.table.history
         if history and history[-1].version > self._version_seen:
             for key, _, old, _ in self.table.changes_since(self._version_seen):
-                if key not in self._shadowed:
-                    self._shadow(key, old)
+                if key not in self._overlaid:
+                    self._put_in_overlay(key, old)
             self._version_seen = history[-1].version
         for batch in self.batches[self._batches_seen :]:
             for key, _, _, new in batch.changes(self.table.primary.entry_of, self._row):
-                self._shadow(key, new)
+                self._put_in_overlay(key, new)
         self._batches_seen = len(self.batches)
 
-    def _shadow(self, key: Key, row: Row | None) -> None:
+    def _put_in_overlay(self, key: Key, row: Row | None) -> None:
         if self._overlay is None:
             self._overlay = Store(self.table.primary, self.table.indexes.values())
-        self._shadowed.add(key)
+        self._overlaid.add(key)
         self._overlay.put(key, row)

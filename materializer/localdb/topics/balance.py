@@ -8,7 +8,7 @@ import attrs
 
 @attrs.frozen
 class Claim:
-    """One reader's standing on a topic."""
+    """The partitions of a topic that one reader wants and has."""
 
     wanted: Collection[int]  # the partitions that it named; none means any
     held: Collection[int]  # those that it has and was not asked to give up

@@ -7,30 +7,30 @@ import msgspec
 from materializer.localdb.namespace import DEFAULT_OWNER, Entry, Kind, parent_of
 from materializer.localdb.rights import Right, restricted_user
 from materializer.localdb.status import Status, YdbError
-from materializer.localdb.topics.partition import HASH_SPACE, Layout
+from materializer.localdb.topics.partition import HASH_SPACE, PartitionLayout
 from materializer.localdb.topics.topic import (
     DEFAULT_MAX_PARTITIONS,
     DEFAULT_RETENTION,
     SPACE,
-    Settings,
-    Shared,
     Topic,
+    TopicContext,
+    TopicSettings,
     check_retention,
 )
 
 
 class Broker:
-    """Creates, finds and drops the topics of feeds, and their entries in the namespace. It reloads them at start.
+    """The topics of all feeds, by path. It keeps their entries in the namespace, and reloads them at start.
 
-    On a `Topic`, tables use `publish`, `add_consumer`, `drop_consumer`, `set_retention` and `alter`.
-    Delay, barriers and expiry are the topic's own business.
+    On a `Topic`, tables use `publish`, `add_consumer`, `drop_consumer`, `set_retention` and `alter`. Delay, barriers
+    and expiry are the topic's own business.
     """
 
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
-        self._disk = shared.disk
-        self._namespace = shared.namespace
-        stored = {int(key): msgspec.json.decode(value, type=Settings) for key, value in self._disk.items(SPACE)}
+    def __init__(self, context: TopicContext) -> None:
+        self._context = context
+        self._disk = context.disk
+        self._namespace = context.namespace
+        stored = {int(key): msgspec.json.decode(value, type=TopicSettings) for key, value in self._disk.items(SPACE)}
         self._topics = {entry.id: self._open(entry, stored[entry.id]) for entry in self._namespace.entries(Kind.TOPIC)}
 
     @property
@@ -52,10 +52,10 @@ class Broker:
         """Make the topic `<table>/<feed>`. Times are in seconds; None means the default, which is no barriers."""
         retention = DEFAULT_RETENTION if retention is None else retention
         check_retention(retention)
-        count = partitions or (shards if shards > 1 else self._shared.options.partitions or 1)
+        count = partitions or (shards if shards > 1 else self._context.options.partitions or 1)
         bounds = [HASH_SPACE * index // count for index in range(count + 1)]
-        layouts = [Layout(index, hashes) for index, hashes in enumerate(itertools.pairwise(bounds))]
-        settings = Settings(layouts, retention, barrier_interval, auto_partitioning, shards=shards)
+        layouts = [PartitionLayout(index, hashes) for index, hashes in enumerate(itertools.pairwise(bounds))]
+        settings = TopicSettings(layouts, retention, barrier_interval, auto_partitioning, shards=shards)
         settings.min_partitions = partitions or 1
         settings.max_partitions = max_partitions or max(settings.min_partitions, DEFAULT_MAX_PARTITIONS)
         with self._disk.transaction():
@@ -77,7 +77,7 @@ class Broker:
         return topic
 
     def require_to_read(self, topic: Topic) -> None:
-        """Reading and committing take the same right (`read_init_auth_actor.cpp`)."""
+        """Refuse a caller who may not read a topic. Committing takes the same right (`read_init_auth_actor.cpp`)."""
         if Right.SELECT_ROW not in self._namespace.rights(topic.entry):
             message = f"No ReadTopic permissions for '{topic.path}' for subject '{restricted_user.get()}'"
             raise YdbError(Status.UNAUTHORIZED, message)
@@ -101,5 +101,5 @@ class Broker:
             for partition in topic.partitions:
                 partition.resume()
 
-    def _open(self, entry: Entry, settings: Settings) -> Topic:
-        return Topic(entry, self._namespace.get(parent_of(entry.path)), settings, self._shared)
+    def _open(self, entry: Entry, settings: TopicSettings) -> Topic:
+        return Topic(entry, self._namespace.get(parent_of(entry.path)), settings, self._context)

@@ -22,6 +22,8 @@ def timestamp(seconds: float) -> Timestamp:
 
 @attrs.define(eq=False)
 class Cursor:
+    """One read stream's position in one partition, which YDB calls a partition session."""
+
     id: int
     topic: Topic
     partition: Partition

@@ -65,7 +65,7 @@ def _partitioning(topic: Topic) -> topic_pb.PartitioningSettings:
 
 
 def _bytes_written(partitions: Sequence[Partition]) -> topic_pb.MultipleWindowsStat:
-    """Each member is a sum over its window, not a rate."""
+    """The bytes written in the last minute, hour and day. Each is a sum over its window, not a rate."""
 
     def in_last(seconds: int) -> int:
         return sum(partition.bytes_since(time.time() - seconds) for partition in partitions)

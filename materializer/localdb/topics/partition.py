@@ -21,7 +21,7 @@ _DELIVERY_GRAIN = 0.002  # seconds; records written this close together arrive t
 
 
 @attrs.define
-class Layout:
+class PartitionLayout:
     """What is stored about a partition besides its records."""
 
     id: int
@@ -33,19 +33,23 @@ class Layout:
 
 @attrs.define
 class _Delivery:
+    """The records up to the offset `end`, which arrive together at the monotonic time `due`."""
+
     due: float
     end: int
 
 
 class Partition:
-    """A record gets its offset, and is stored, with its commit; readers see it only once `end` has passed it.
+    """The records of one partition.
+
+    A record gets its offset, and is stored, with its commit; readers see it only once `end` has passed it.
 
     So a barrier can never overtake a change, however late both are, and a crash loses nothing in transit.
     """
 
     def __init__(
         self,
-        layout: Layout,
+        layout: PartitionLayout,
         disk: Disk,
         space: str,
         delay: float,
@@ -121,7 +125,7 @@ class Partition:
         return self.start + bisect.bisect_left(self._write_times, moment, hi=self.end - self.start)
 
     def next_write_time(self, now: float) -> float:
-        """No record that has yet to arrive is older than this."""
+        """A time that no record which has yet to arrive is older than."""
         return min(now, self.write_time(self.end)) if self._in_transit else now
 
     def size_bytes(self) -> int:

@@ -16,7 +16,7 @@ from materializer.localdb.topics.cursor import Cursor, timestamp
 from materializer.localdb.topics.partition import Partition
 from materializer.localdb.topics.topic import Topic
 
-Wire: TypeAlias = topic_pb.StreamReadMessage
+StreamRead: TypeAlias = topic_pb.StreamReadMessage
 FromClient: TypeAlias = topic_pb.StreamReadMessage.FromClient
 FromServer: TypeAlias = topic_pb.StreamReadMessage.FromServer
 
@@ -24,6 +24,8 @@ _MAX_RESPONSE_BYTES = 1 << 20
 
 
 class ReadSession(Duplex[FromClient, FromServer]):
+    """The server's end of a read stream: its topics, its cursors, and the bytes that it may still send."""
+
     def __init__(self, broker: Broker, check_token: Callable[[str], object], token: str) -> None:
         super().__init__()
         self.id = uuid.uuid4().hex
@@ -33,7 +35,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
         self._broker = broker
         self._check_token = check_token
         self._token = token
-        self._topics: dict[Topic, Wire.InitRequest.TopicReadSettings] = {}
+        self._topics: dict[Topic, StreamRead.InitRequest.TopicReadSettings] = {}
         self._understands_splits = False
         self._credit = 0
         self._cursor_ids = itertools.count(1)
@@ -62,7 +64,10 @@ class ReadSession(Duplex[FromClient, FromServer]):
             raise YdbError(Status.BAD_REQUEST, "unsupported request")
 
     def wake(self) -> None:
-        """An evicted stream ends at its next read, which takes both credit and a record. Until then nothing shows."""
+        """Look for something to send, or end the stream if it was evicted.
+
+        An evicted stream ends at its next read, which takes both credit and a record. Until then nothing shows.
+        """
         if self._credit > 0 and any(cursor.evicted and cursor.has_unread() for cursor in self.cursors.values()):
             self.close(YdbError(Status.SESSION_EXPIRED, f"status is not ok: no such session '{self.id}'"))
         super().wake()
@@ -72,7 +77,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
         if self._understands_splits and (done := next((c for c in cursors if not c.ended and c.is_exhausted()), None)):
             done.ended = True
             self._rebalance(done.topic)  # The children's offers are queued, so they follow this message.
-            ending = Wire.EndPartitionSession(
+            ending = StreamRead.EndPartitionSession(
                 partition_session_id=done.id, child_partition_ids=done.partition.layout.children
             )
             return FromServer(end_partition_session=ending)
@@ -89,7 +94,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
         self._credit -= reply.read_response.bytes_size
         return reply
 
-    def let_go(self) -> None:
+    def on_close(self) -> None:
         self.cursors.clear()
         for topic in self._topics:
             topic.detach(self)
@@ -112,12 +117,12 @@ class ReadSession(Duplex[FromClient, FromServer]):
         cursor.stopping = True
         if not graceful:
             del self.cursors[cursor.id]
-        stop = Wire.StopPartitionSessionRequest(
+        stop = StreamRead.StopPartitionSessionRequest(
             partition_session_id=cursor.id, graceful=graceful, committed_offset=cursor.committed
         )
         self.send(FromServer(stop_partition_session_request=stop))
 
-    def _init(self, request: Wire.InitRequest) -> None:
+    def _init(self, request: StreamRead.InitRequest) -> None:
         if self._topics:
             raise YdbError(Status.BAD_REQUEST, "got second init request")
         if request.direct_read:
@@ -128,7 +133,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
         self.consumer, self.reader_name = request.consumer, request.reader_name
         self._understands_splits = request.auto_partitioning_support
         self._topics = topics
-        self.send(FromServer(init_response=Wire.InitResponse(session_id=self.id)))
+        self.send(FromServer(init_response=StreamRead.InitResponse(session_id=self.id)))
         for topic in topics:
             topic.attach(self)
         for topic, settings in topics.items():
@@ -141,7 +146,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
                     self._offer(topic, topic.partitions[partition_id])
             self._rebalance(topic)
 
-    def _find_topics(self, request: Wire.InitRequest) -> dict[Topic, Wire.InitRequest.TopicReadSettings]:
+    def _find_topics(self, request: StreamRead.InitRequest) -> dict[Topic, StreamRead.InitRequest.TopicReadSettings]:
         if not request.topics_read_settings:
             raise YdbError(Status.BAD_REQUEST, "no topics in init request")
         topics = {}
@@ -171,8 +176,8 @@ class ReadSession(Duplex[FromClient, FromServer]):
         max_lag = settings.max_lag.ToMilliseconds() / 1000
         cursor = Cursor(next(self._cursor_ids), topic, partition, committed, read_from, max_lag)
         self.cursors[cursor.id] = cursor
-        offer = Wire.StartPartitionSessionRequest(
-            partition_session=Wire.PartitionSession(
+        offer = StreamRead.StartPartitionSessionRequest(
+            partition_session=StreamRead.PartitionSession(
                 partition_session_id=cursor.id, path=settings.path, partition_id=partition.id
             ),
             committed_offset=committed,
@@ -180,7 +185,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
         )
         self.send(FromServer(start_partition_session_request=offer))
 
-    def _accept(self, answer: Wire.StartPartitionSessionResponse) -> None:
+    def _accept(self, answer: StreamRead.StartPartitionSessionResponse) -> None:
         commit_offset = answer.commit_offset if answer.HasField("commit_offset") else None
         if commit_offset is not None:
             self._need_consumer("can't commit")
@@ -194,7 +199,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
             self._advance_commits(cursor.topic, acknowledge=False)
         self.wake()
 
-    def _commit(self, request: Wire.CommitOffsetRequest) -> None:
+    def _commit(self, request: StreamRead.CommitOffsetRequest) -> None:
         self._need_consumer("can't commit")
         if not request.commit_offsets:
             raise YdbError(Status.BAD_REQUEST, "can't commit without offsets")
@@ -240,7 +245,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
     def _report_status(self, cursor_id: int) -> None:
         cursor = self.cursors.get(cursor_id)
         if cursor is not None and not cursor.stopping:
-            status = Wire.PartitionSessionStatusResponse(
+            status = StreamRead.PartitionSessionStatusResponse(
                 partition_session_id=cursor.id,
                 partition_offsets=_offsets(cursor),
                 committed_offset=cursor.committed,
@@ -259,7 +264,7 @@ class ReadSession(Duplex[FromClient, FromServer]):
             raise YdbError(Status.BAD_REQUEST, f"{refusal} when reading without a consumer")
 
     def _cursors_of(self, topic: Topic) -> dict[int, Cursor]:
-        """By partition id, parents first."""
+        """This stream's cursors in a topic, by partition id, parents first."""
         cursors = sorted(self.cursors.values(), key=lambda cursor: cursor.partition.id)
         return {cursor.partition.id: cursor for cursor in cursors if cursor.topic is topic}
 

@@ -17,7 +17,7 @@ from materializer.localdb.options import Options
 from materializer.localdb.rights import Right
 from materializer.localdb.shard_clocks import ShardClocks
 from materializer.localdb.status import Status, YdbError
-from materializer.localdb.topics.partition import HASH_SPACE, Layout, Partition
+from materializer.localdb.topics.partition import HASH_SPACE, Partition, PartitionLayout
 from materializer.localdb.topics.quota import WriteQuota
 
 SPACE = "topics"
@@ -25,7 +25,7 @@ DEFAULT_RETENTION = 24 * 3600.0
 DEFAULT_MAX_PARTITIONS = 50
 
 _MAX_RETENTION = 30 * 24 * 3600.0
-_HOUSEKEEPING_SECONDS = 1.0
+_CATCH_UP_SECONDS = 1.0
 
 
 @attrs.define
@@ -42,10 +42,10 @@ class Consumer:
 
 
 @attrs.define
-class Settings:
+class TopicSettings:
     """What is stored about a topic besides its records."""
 
-    layouts: list[Layout]
+    layouts: list[PartitionLayout]
     retention: float
     barrier_interval: float | None
     auto_partitioning: bool
@@ -56,7 +56,7 @@ class Settings:
 
 
 @attrs.frozen
-class Shared:
+class TopicContext:
     """The parts of the server that all topics use."""
 
     options: Options
@@ -66,8 +66,8 @@ class Shared:
     namespace: Namespace
 
 
-class Reader(Protocol):
-    """What a topic tells those who read it."""
+class TopicReader(Protocol):
+    """A stream that reads a topic, as the topic sees it."""
 
     def wake(self) -> None:
         """There may be something new to send."""
@@ -77,22 +77,25 @@ class Reader(Protocol):
 
 
 class Topic:
-    """Barriers and expiry run on a timer only while somebody reads. Otherwise the next use catches up on them."""
+    """The topic of one feed.
 
-    def __init__(self, entry: Entry, table: Entry, settings: Settings, shared: Shared) -> None:
+    Barriers and expiry run on a timer only while somebody reads. Otherwise the next use catches up on them.
+    """
+
+    def __init__(self, entry: Entry, table: Entry, settings: TopicSettings, context: TopicContext) -> None:
         self.entry = entry
         self.table = table
         self.settings = settings
         self.dropped = False
         self.barriers_paused = False  # as during an initial scan
         self.barrier_writes = 0  # as YDB makes them: from every shard to every partition, at every interval
-        self.readers: list[Reader] = []
-        self._disk = shared.disk
-        self._clock = shared.clock
-        self._shard_clocks = shared.shard_clocks
-        self._options = shared.options
-        self._namespace = shared.namespace
-        self._last_barrier_step = shared.clock.last.step
+        self.readers: list[TopicReader] = []
+        self._disk = context.disk
+        self._clock = context.clock
+        self._shard_clocks = context.shard_clocks
+        self._options = context.options
+        self._namespace = context.namespace
+        self._last_barrier_step = context.clock.last.step
         self._next_expiry = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self.partitions = [self._open(layout) for layout in settings.layouts]
@@ -199,7 +202,7 @@ class Topic:
         low, high = parent.layout.hashes
         middle = (low + high) // 2
         for hashes in (low, middle), (middle, high):
-            layout = Layout(len(self.partitions), hashes, parents=[parent.id])
+            layout = PartitionLayout(len(self.partitions), hashes, parents=[parent.id])
             parent.layout.children.append(layout.id)
             self.settings.layouts.append(layout)
             self.partitions.append(self._open(layout))
@@ -219,7 +222,7 @@ class Topic:
         self.expire_old_records()
 
     def expire_old_records(self) -> None:
-        self._next_expiry = time.monotonic() + _HOUSEKEEPING_SECONDS
+        self._next_expiry = time.monotonic() + _CATCH_UP_SECONDS
         if self.expire(time.time()):
             self.announce_change()  # A parent that lost its last records no longer holds back its children.
 
@@ -243,12 +246,12 @@ class Topic:
                 self.save()
         return dropped
 
-    def attach(self, reader: Reader) -> None:
+    def attach(self, reader: TopicReader) -> None:
         self.readers.append(reader)
         if self._timer is None:
-            self._keep_house()
+            self._catch_up_periodically()
 
-    def detach(self, reader: Reader) -> None:
+    def detach(self, reader: TopicReader) -> None:
         self.readers.remove(reader)
         if not self.readers and self._timer is not None:
             self._timer.cancel()
@@ -273,7 +276,7 @@ class Topic:
             partition.erase()
         self.announce_change()
 
-    def _open(self, layout: Layout) -> Partition:
+    def _open(self, layout: PartitionLayout) -> Partition:
         lateness = random.Random(f"{self._options.seed} {self.path} {layout.id}").uniform(1, 1.5)
         space = f"records/{self.entry.id}/{layout.id}"
         quota = WriteQuota(self._options.limits) if self._options.feed_quota else None
@@ -301,12 +304,12 @@ class Topic:
                 if partition.active:
                     partition.append(b'{"resolved":[%d,0]}' % step)
 
-    def _keep_house(self) -> None:
+    def _catch_up_periodically(self) -> None:
         self.catch_up()
-        wait = _HOUSEKEEPING_SECONDS
+        wait = _CATCH_UP_SECONDS
         if interval := self._barrier_milliseconds():
             wait = min(wait, (interval - time.time() * 1000 % interval) / 1000)
-        self._timer = asyncio.get_running_loop().call_later(wait, self._keep_house)
+        self._timer = asyncio.get_running_loop().call_later(wait, self._catch_up_periodically)
 
 
 def check_retention(seconds: float) -> None:

@@ -20,7 +20,7 @@ def valid_json(text: str) -> str | None:
 
 
 def to_json_document(text: str) -> str | None:
-    """A JsonDocument keeps neither formatting nor member order, and holds every number as a Double."""
+    """JSON as a JsonDocument, which keeps neither formatting nor member order, and has every number as a Double."""
     return None if valid_json(text) is None else write_json(json.loads(text, parse_int=float))
 
 

@@ -10,6 +10,8 @@ Key = tuple[Any, ...]
 
 
 class _Least:
+    """A value that sorts before every other."""
+
     def __lt__(self, other: object) -> bool:
         return other is not self
 
@@ -24,6 +26,8 @@ class _Least:
 
 
 class _Greatest:
+    """A value that sorts after every other."""
+
     __lt__, __le__, __gt__, __ge__ = _Least.__gt__, _Least.__ge__, _Least.__lt__, _Least.__le__
 
 
@@ -32,7 +36,7 @@ GREATEST = _Greatest()  # ends a bound that comes after every key with its prefi
 
 
 class Range(NamedTuple):
-    """From `low` up to, but without, `high`."""
+    """The keys from `low` up to, but without, `high`."""
 
     low: Key
     high: Key

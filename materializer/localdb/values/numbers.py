@@ -58,7 +58,7 @@ def float_remainder(left: float, right: float) -> float:
 
 
 def divide_integers(left: int, right: int) -> int | None:
-    """Rounds towards zero, as C does."""
+    """The quotient, rounded towards zero as in C, or None for a division by zero."""
     if not right:
         return None
     return left // right if (left < 0) == (right < 0) else -(-left // right)
@@ -78,7 +78,7 @@ def decimal_number(value: int, scale: int) -> Fraction | float:
 
 
 def to_decimal(number: Fraction | float, target: Type) -> int:
-    """Rounds half to even. What does not fit becomes infinite."""
+    """A number as a Decimal, rounded half to even. What does not fit becomes infinite."""
     if isinstance(number, float) and not math.isfinite(number):
         return DECIMAL_NAN if math.isnan(number) else DECIMAL_INF if number > 0 else -DECIMAL_INF
     scaled: int = round(number * 10**target.scale)

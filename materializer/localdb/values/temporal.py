@@ -40,8 +40,8 @@ def split(instant: int) -> Moment:
     return Moment(year, date.month, date.day, seconds // 3600, seconds // 60 % 60, seconds % 60, microsecond)
 
 
-def join(moment: Moment) -> int | None:
-    """None if there is no such moment."""
+def instant_of(moment: Moment) -> int | None:
+    """The instant of a moment, or None if the calendar has no such moment."""
     cycles, year = divmod(moment.year - 2000, 400)
     try:
         days = datetime.datetime(2000 + year, *moment[1:]).toordinal() - _EPOCH + cycles * _DAYS_IN_400_YEARS
@@ -63,7 +63,9 @@ def parse_date(text: str, kind: str) -> int | None:
     if (zone is None) != (unit == DAY) or (fraction and unit != 1) or int(fields[0]) == 0:
         return None
     year, month, day, hour, minute, second = (int(field or 0) for field in fields)
-    instant = join(Moment(year + (year < 0), month, day, hour, minute, second, int((fraction or "").ljust(6, "0"))))
+    instant = instant_of(
+        Moment(year + (year < 0), month, day, hour, minute, second, int((fraction or "").ljust(6, "0")))
+    )
     if instant is None:
         return None
     if zone and zone != "Z":

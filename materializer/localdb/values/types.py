@@ -25,6 +25,8 @@ Row = tuple[Any, ...]
 
 @attrs.frozen(cache_hash=True)
 class Type:
+    """A type of YQL. `items` are a container's, `names` a struct's, and `precision` and `scale` a Decimal's."""
+
     kind: str
     nullable: bool = False
     items: tuple["Type", ...] = ()

@@ -73,7 +73,7 @@ def read_type(message: value_pb.Type) -> Type:
 
 @functools.lru_cache(maxsize=1024)
 def write_type(of: Type) -> value_pb.Type:
-    """The message is shared: copy it, never change it."""
+    """The message of a type. It is shared: copy it, never change it."""
     message = value_pb.Type()
     if of.kind in ("Null", "EmptyList"):
         setattr(message, "null_type" if of.kind == "Null" else "empty_list_type", 0)
@@ -113,7 +113,10 @@ def _typed_reader(serialized_type: bytes) -> tuple[Type, Reader]:
 
 
 def _reader(message: value_pb.Type) -> Reader:
-    """It works from the message, as only that has a struct's members in the order of their values."""
+    """A function that reads values of a type.
+
+    It works from the message, as only that has a struct's members in the order of their values.
+    """
     of = read_type(message)
     present = message.optional_type.item if message.HasField("optional_type") else message
     if of.kind in _FIELDS:

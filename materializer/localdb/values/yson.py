@@ -21,7 +21,7 @@ import attrs
 from materializer.localdb.values import numbers, types
 from materializer.localdb.values.escapes import unescape
 
-Node = Any
+YsonNode = Any
 ENTITY = object()
 
 _TOKEN = re.compile(
@@ -38,16 +38,20 @@ class Unsigned(int):
 
 @attrs.frozen
 class Attributed:
-    attributes: dict[bytes, Node]
-    value: Node
+    """A node with attributes: `<name = ...>value`."""
+
+    attributes: dict[bytes, YsonNode]
+    value: YsonNode
 
 
-def bare(node: Node) -> Node:
+def bare(node: YsonNode) -> YsonNode:
     """A node without its attributes."""
     return node.value if isinstance(node, Attributed) else node
 
 
 class _Reader:
+    """A parser of one YSON document, in either form."""
+
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.position = 0
@@ -87,7 +91,7 @@ class _Reader:
                 raise ValueError("expected ;")
         return entries
 
-    def value(self, token: bytes) -> Node:
+    def value(self, token: bytes) -> YsonNode:
         match token:
             case b"[":
                 return tuple(self.entries(b"]", named=False))
@@ -116,8 +120,8 @@ class _Reader:
         return Unsigned(integer) if text.endswith("u") else integer
 
 
-def read(data: bytes) -> Node:
-    """Either form of YSON. Raises ValueError for anything else."""
+def read(data: bytes) -> YsonNode:
+    """The node that either form of YSON holds. Raises ValueError for anything else."""
     reader = _Reader(data)
     node = reader.value(reader.token())
     if data[reader.position :].strip():
@@ -125,7 +129,7 @@ def read(data: bytes) -> Node:
     return node
 
 
-def from_json(value: Any) -> Node:
+def from_json(value: Any) -> YsonNode:
     """The node for a value that `json.loads` gave."""
     match value:
         case None:
@@ -141,7 +145,7 @@ def from_json(value: Any) -> Node:
     return value
 
 
-def to_json(node: Node) -> Any:
+def to_json(node: YsonNode) -> Any:
     """A value for `json.dumps`. Bytes that are not UTF-8 are replaced."""
     match node:
         case bytes():
@@ -155,10 +159,13 @@ def to_json(node: Node) -> Any:
     return None if node is ENTITY else node
 
 
-def write_json(node: Node, *, skip_entities: bool = False, latin: bool = False, quote_nan: bool = False) -> str:
-    """`latin` takes each byte of a string for a character. Raises ValueError for what JSON cannot hold."""
+def write_json(node: YsonNode, *, skip_entities: bool = False, latin: bool = False, quote_nan: bool = False) -> str:
+    """A node as JSON text. Raises ValueError for what JSON cannot hold.
 
-    def write(node: Node) -> str:
+    `latin` takes each byte of a string for a character.
+    """
+
+    def write(node: YsonNode) -> str:
         match node:
             case bytes():
                 return json.dumps(node.decode("latin-1" if latin else "utf-8"), ensure_ascii=False)
@@ -178,19 +185,19 @@ def write_json(node: Node, *, skip_entities: bool = False, latin: bool = False, 
     return write(node)
 
 
-def write_binary(node: Node) -> bytes:
+def write_binary(node: YsonNode) -> bytes:
     return _write(node, _binary_scalar, b";", b"=")
 
 
-def write_text(node: Node) -> bytes:
+def write_text(node: YsonNode) -> bytes:
     return _write(node, _text_scalar, b"; ", b" = ")
 
 
-def _write(root: Node, scalar: Callable[[Node], bytes], separator: bytes, equals: bytes) -> bytes:
-    def members(node: dict[bytes, Node]) -> bytes:
+def _write(root: YsonNode, scalar: Callable[[YsonNode], bytes], separator: bytes, equals: bytes) -> bytes:
+    def members(node: dict[bytes, YsonNode]) -> bytes:
         return separator.join(scalar(name) + equals + write(node[name]) for name in sorted(node))
 
-    def write(node: Node) -> bytes:
+    def write(node: YsonNode) -> bytes:
         match node:
             case tuple():
                 return b"[%b]" % separator.join(map(write, node))
@@ -213,7 +220,7 @@ def _varint(value: int, *, signed: bool) -> bytes:
     return bytes([*data, value])
 
 
-def _binary_scalar(node: Node) -> bytes:
+def _binary_scalar(node: YsonNode) -> bytes:
     match node:
         case bytes():
             return b"\x01" + _varint(len(node), signed=True) + node
@@ -226,7 +233,7 @@ def _binary_scalar(node: Node) -> bytes:
     return b"\x03" + struct.pack("<d", node)
 
 
-def _text_scalar(node: Node) -> bytes:
+def _text_scalar(node: YsonNode) -> bytes:
     match node:
         case bytes():
             return b'"%b"' % _NEEDS_ESCAPE.sub(_escaped, node)

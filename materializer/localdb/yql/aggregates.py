@@ -16,7 +16,7 @@ from materializer.localdb.yql.functions.registry import normalized
 
 
 class Aggregate(NamedTuple):
-    """`empty` is the result over no values."""
+    """A compiled call of an aggregate function. `empty` is its result over no values."""
 
     argument: Code
     reduce: Callable[[list[Any]], Any]
@@ -87,7 +87,7 @@ def _some(value: Code) -> Aggregate:
 
 
 def _logical(decisive: bool, condition: Code) -> Aggregate:
-    """Unlike other aggregates, BOOL_AND and BOOL_OR follow three-valued logic."""
+    """BOOL_AND or BOOL_OR. Unlike other aggregates, they follow three-valued logic."""
 
     def reduce(values: list[tuple[bool | None]]) -> bool | None:
         return decisive if (decisive,) in values else None if (None,) in values else not decisive

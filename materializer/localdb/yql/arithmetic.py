@@ -98,7 +98,7 @@ def _times(symbol: str, left: Code, right: Code) -> Code | None:
 
 
 def unary(symbol: str, operand: Code) -> Code:
-    """`+`, `-`, `~` or `abs`."""
+    """The code of `+`, `-`, `~` or `abs`."""
     of = operand.type.required
     if of.kind == "Null":
         return operand
@@ -111,7 +111,7 @@ def unary(symbol: str, operand: Code) -> Code:
 
 
 def align_strings(operands: Sequence[Code]) -> list[Code]:
-    """All as Utf8 if all are text, or else all as String."""
+    """The operands as Utf8 if all are text, or else as String."""
     for operand in operands:
         if operand.type.kind not in ("String", "Utf8", "Json", "Yson", "Null"):
             raise invalid(f"Expected String or Utf8, but got: {operand.type}")
@@ -150,7 +150,7 @@ def _matches(word: str, *operands: str | bytes) -> bool:
 
 
 def match(word: str, operands: Sequence[Code]) -> Code:
-    """LIKE, ILIKE, REGEXP, RLIKE or MATCH."""
+    """The code of LIKE, ILIKE, REGEXP, RLIKE or MATCH."""
     align_strings(operands)
     escape = operands[2] if len(operands) > 2 else literal("", types.UTF8)
     if len(operands) > 2 and not (escape.is_literal and escape.value and len(escape.value) == 1):

@@ -11,8 +11,8 @@ from materializer.localdb.yql.code import Code
 LOOKUP_POINTS_LIMIT = 3  # YDB's IdxLookupJoinPointsLimit
 
 
-class Kind(enum.IntEnum):
-    """From the narrowest bound to the widest."""
+class BoundKind(enum.IntEnum):
+    """How closely a column is bounded, from the narrowest to the widest."""
 
     POINT = enum.auto()
     POINTS = enum.auto()  # too many to list, or in a list that is not known yet
@@ -24,7 +24,7 @@ class Kind(enum.IntEnum):
 class Bound:
     """One column's range. Its ends are as a plan shows them, and a point has its value in `low`."""
 
-    kind: Kind
+    kind: BoundKind
     low: str = ""
     high: str = ""
 
@@ -32,19 +32,19 @@ class Bound:
     def compared(cls, symbol: str, value: Code) -> "Bound":
         text = shown(value)
         if symbol == "=":
-            return cls(Kind.POINT, text)
+            return cls(BoundKind.POINT, text)
         if symbol in ("<", "<="):
-            return cls(Kind.INTERVAL, high=text + (")" if symbol == "<" else "]"))
-        return cls(Kind.INTERVAL, low=("(" if symbol == ">" else "[") + text)
+            return cls(BoundKind.INTERVAL, high=text + (")" if symbol == "<" else "]"))
+        return cls(BoundKind.INTERVAL, low=("(" if symbol == ">" else "[") + text)
 
     def narrowed(self, other: "Bound") -> "Bound":
-        if self.kind is other.kind is Kind.INTERVAL:
-            return Bound(Kind.INTERVAL, self.low or other.low, self.high or other.high)
+        if self.kind is other.kind is BoundKind.INTERVAL:
+            return Bound(BoundKind.INTERVAL, self.low or other.low, self.high or other.high)
         return self if self.kind <= other.kind else other
 
     @property
     def is_points(self) -> bool:
-        return self.kind <= Kind.POINTS
+        return self.kind <= BoundKind.POINTS
 
 
 Shape = Mapping[int, Bound]
@@ -77,7 +77,7 @@ class KeyBounds:
     @property
     def count(self) -> int | None:
         """How many ranges are read, if that is known."""
-        return None if Kind.POINTS in self._kinds else len(self.ranges)
+        return None if BoundKind.POINTS in self._kinds else len(self.ranges)
 
     @property
     def fixed(self) -> int:
@@ -86,7 +86,7 @@ class KeyBounds:
 
     @property
     def is_one_interval(self) -> bool:
-        return self.count == 1 and Kind.PREFIX not in self._kinds
+        return self.count == 1 and BoundKind.PREFIX not in self._kinds
 
     @property
     def allow_lookup(self) -> bool:
@@ -96,7 +96,7 @@ class KeyBounds:
         return self.fixed > 0 and self.count is not None and self.count <= LOOKUP_POINTS_LIMIT
 
     @property
-    def _kinds(self) -> set[Kind]:
+    def _kinds(self) -> set[BoundKind]:
         return {bound.kind for bound in itertools.chain.from_iterable(self.ranges)}
 
 

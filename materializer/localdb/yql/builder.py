@@ -25,12 +25,16 @@ _JSON_OUTCOMES = {
 
 
 class _Arguments(NamedTuple):
+    """What stands between the parentheses of a call."""
+
     values: tuple[Expression, ...]
     distinct: bool = False
     star: bool = False
 
 
 class _Enclosed(NamedTuple):
+    """A part of a UNION in parentheses, which keeps its own ORDER BY and LIMIT."""
+
     query: s.Query
 
 
@@ -40,6 +44,8 @@ def _negated(negate: object, test: Expression) -> Expression:
 
 @v_args(inline=True)
 class _ExpressionRules(Transformer[Token, Any]):
+    """The grammar's rules for expressions and types."""
+
     def literal(self, token: Token) -> Expression:
         if token.type == "INTEGER":
             return lexer.integer_literal(token)
@@ -217,6 +223,8 @@ class _ExpressionRules(Transformer[Token, Any]):
 
 @v_args(inline=True)
 class TreeBuilder(_ExpressionRules, SchemaRules):
+    """All the grammar's rules. Its own are those for queries and writes."""
+
     def start(self, *statements: s.Statement | None) -> list[s.Statement]:
         return [statement for statement in statements if statement is not None]
 

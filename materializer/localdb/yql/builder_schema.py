@@ -30,6 +30,8 @@ def _settings(given: Settings | s.Setting | None) -> Settings:
 
 @v_args(inline=True)
 class SchemaRules(Transformer[Token, Any]):
+    """The grammar's rules for CREATE, ALTER, DROP, GRANT and REVOKE."""
+
     def create_table(
         self, lenient: str | None, path: Token, entries: Any, partition_by: Clause | None, settings: Settings | None
     ) -> SchemeChange:

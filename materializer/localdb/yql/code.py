@@ -25,6 +25,8 @@ _PARAMETER = re.compile(r"\(x\.parameters\[(\w+)\]\)")
 
 @attrs.frozen(eq=False)
 class Code:
+    """A Python expression, with the YQL type of its value and the constants that it names."""
+
     source: str
     type: Type
     constants: Mapping[str, Any] = attrs.field(factory=dict)

@@ -126,7 +126,10 @@ def has_nulls(of: Type) -> bool:
 
 
 def contains(value: Any, members: Collection[Any], ansi: bool) -> bool | None:
-    """IN. Unless the ANSI pragma is on, YQL ignores NULL members, and NULL is not even absent from an empty list."""
+    """The result of IN.
+
+    Unless the ANSI pragma is on, YQL ignores NULL members, and NULL is not even absent from an empty list.
+    """
     if ansi and not members:
         return False
     if value is None or (isinstance(value, tuple) and None in value):

@@ -20,6 +20,8 @@ _CANNOT_FIND_TABLE = 2003
 
 @attrs.frozen
 class Field:
+    """A column in scope: the alias of its source, its name, and the code that reads it."""
+
     source: str | None
     name: str
     code: Code
@@ -89,7 +91,7 @@ class Compilation:
 
 @attrs.frozen
 class Named:
-    """`$name = node`, which is compiled anew at each use, with the names that it could see."""
+    """The meaning of `$name = node`. It is compiled anew at each use, with the names that it could see."""
 
     node: s.Expression
     context: "Context"
@@ -97,6 +99,8 @@ class Named:
 
 @attrs.frozen
 class Context:
+    """All that an expression can refer to at one place in a query."""
+
     compilation: Compilation
     names: Mapping[str, Named | Code] = attrs.Factory(dict)
     scope: Scope = Scope()
@@ -114,12 +118,12 @@ class Context:
         return Named(node, self)
 
     def for_subquery(self) -> "Context":
-        """A subquery sees no column of the outer row: YQL has no correlation."""
+        """The context of a subquery. It has no column of the outer row: YQL has no correlation."""
         names = {name: one for name, one in self.names.items() if isinstance(one, Named) or not one.uses_row}
         return Context(self.compilation, names)
 
     def plan(self, query: s.Query) -> Relation:
-        """A subquery runs once in a statement."""
+        """Compile a subquery, so that it runs once in a statement."""
         names = self.for_subquery().names
         # Names are told apart by identity; the entry keeps their meanings alive, so no id is reused.
         key = query, tuple((name, id(meaning)) for name, meaning in names.items())

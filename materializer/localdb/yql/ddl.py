@@ -57,7 +57,7 @@ def _truncate(path: str, context: Context) -> None:
 
 
 def _default(name: str, node: s.Expression, of: types.Type, context: Context) -> Any:
-    """Its type may be Optional, as that of most CASTs is, even for a NOT NULL column."""
+    """The value of a column's DEFAULT. Its type may be Optional, as most CASTs are, even for a NOT NULL column."""
     value = constant_value(node, context, of.optional)
     if value is None and not of.nullable:
         raise invalid(f"Default expr {name} is nullable or optional, but column has not null constraint.")

@@ -127,7 +127,7 @@ def set_later(request: table_pb.AlterTableRequest, setting: s.Setting, context: 
 
 
 def check_partitioning(settings: table_pb.PartitioningSettings) -> None:
-    """Judges the settings of one statement, whatever the table has now."""
+    """Refuse settings that contradict each other within one statement, whatever the table has."""
     if settings.partition_size_mb and settings.partitioning_by_size == common_pb.FeatureFlag.DISABLED:
         message = "Auto partitioning partition size is set while auto partitioning by size is disabled"
         raise YdbError(Status.BAD_REQUEST, message)

@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 
 @attrs.define
 class Usage:
-    """Rows by table name. `scanned` is as in `LoggedQuery`."""
+    """The rows that a query has read and written, by table name. `scanned` is as in `LoggedQuery`."""
 
     rows_read: Counter[str] = attrs.Factory(Counter)
     rows_updated: Counter[str] = attrs.Factory(Counter)
@@ -27,17 +27,19 @@ class Usage:
 
 
 class Execution:
+    """One run of a query: its transaction, its parameters, and what it has computed and read so far."""
+
     def __init__(
         self,
         transaction: Transaction,
         parameters: Mapping[str, Any],
-        dice: random.Random,
+        rng: random.Random,
         usage: Usage,
         join_limit_bytes: int | None = None,
     ) -> None:
         self.transaction = transaction
         self.parameters = parameters
-        self.dice = dice
+        self.rng = rng
         self.usage = usage
         self.join_limit_bytes = join_limit_bytes
         self.now = time.time_ns() // 1000
@@ -58,7 +60,7 @@ class Planned(NamedTuple):
     """Some rows, and how EXPLAIN shows the way to them."""
 
     rows: Producer
-    plan: explain.Node
+    plan: explain.PlanNode
 
 
 @attrs.frozen
@@ -73,4 +75,4 @@ class Relation:
     rows: Producer
     ordered: bool = False
     literals: Mapping[int, Code] = attrs.Factory(dict)
-    plan: explain.Node = explain.CONSTANT
+    plan: explain.PlanNode = explain.CONSTANT

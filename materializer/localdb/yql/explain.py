@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import attrs
 
 from materializer.localdb.options import DATABASE
-from materializer.localdb.yql.bounds import Bound, KeyBounds, Kind
+from materializer.localdb.yql.bounds import Bound, BoundKind, KeyBounds
 
 _READ_OPERATORS = {"FullScan": "TableFullScan", "Scan": "TableRangeScan", "Lookup": "TablePointLookup"}
-_UNBOUNDED = Bound(Kind.INTERVAL)
+_UNBOUNDED = Bound(BoundKind.INTERVAL)
 _RANGES_AT_RUN_TIME = "%kqp%tx_result_binding_0_0"
 
 
-class Access(NamedTuple):
+class TableAccess(NamedTuple):
     """An entry in the plan's `tables`. `section` is "reads" or "writes"."""
 
     path: str
@@ -24,22 +24,22 @@ class Access(NamedTuple):
 
 
 @attrs.frozen(eq=False)
-class Node:
+class PlanNode:
     """A node of the plan's tree. Only a stage, whose `category` is empty, has an operator."""
 
     name: str
-    children: Sequence["Node"] = ()
+    children: Sequence["PlanNode"] = ()
     category: str = ""
     properties: Mapping[str, Any] = attrs.Factory(dict)
-    access: Access | None = None
+    access: TableAccess | None = None
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["PlanNode"]:
         yield self
         for child in self.children:
             yield from child.walk()
 
 
-CONSTANT = Node("ConstantExpr")
+CONSTANT = PlanNode("ConstantExpr")
 
 
 def _named(path: str) -> dict[str, str]:
@@ -51,14 +51,14 @@ def _present(members: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _range_text(column: str, bound: Bound, *, listed: bool = False) -> str:
-    if bound.kind is Kind.POINT:
+    if bound.kind is BoundKind.POINT:
         return f"{column} [{bound.low}, {bound.low}]" if listed else f"{column} ({bound.low})"
     return f"{column} {bound.low or '(-∞'}, {bound.high or '+∞)'}"
 
 
 def range_read(
     path: str, key: Sequence[str], bounds: KeyBounds, columns: Sequence[str], *, limit: str = "", reverse: bool = False
-) -> Node:
+) -> PlanNode:
     """A read of the ranges that a condition allows, or of all rows."""
     points: list[str] = []
     operator: dict[str, Any]
@@ -84,39 +84,39 @@ def range_read(
         }
     operator |= {**_named(path), "ReadColumns": columns, "ReadLimit": limit, "Reverse": reverse}
     read = {"type": kind, "lookup_by": points, "scan_by": intervals, "limit": limit, "reverse": reverse}
-    access = Access(path, "reads", _present(read | {"columns": columns}))
-    return Node(_READ_OPERATORS[kind], properties=_present(operator), access=access)
+    access = TableAccess(path, "reads", _present(read | {"columns": columns}))
+    return PlanNode(_READ_OPERATORS[kind], properties=_present(operator), access=access)
 
 
-def lookup(path: str, by: Sequence[str], columns: Sequence[str], keys: Node, *, joining: bool) -> Node:
+def lookup(path: str, by: Sequence[str], columns: Sequence[str], keys: PlanNode, *, joining: bool) -> PlanNode:
     """A read of the rows whose key starts with the values that another node gives."""
     properties = {**_named(path), "Columns": columns, "LookupKeyColumns": sorted(by)}
-    access = Access(path, "reads", _present({"type": "Lookup", "lookup_by": sorted(by), "columns": columns}))
-    return Node("TableLookupJoin" if joining else "TableLookup", [keys], "Connection", properties, access)
+    access = TableAccess(path, "reads", _present({"type": "Lookup", "lookup_by": sorted(by), "columns": columns}))
+    return PlanNode("TableLookupJoin" if joining else "TableLookup", [keys], "Connection", properties, access)
 
 
-def join(kind: str, left: Node, right: Node) -> Node:
+def join(kind: str, left: PlanNode, right: PlanNode) -> PlanNode:
     name = f"{kind.title().replace(' ', '')}Join"
     method = "" if kind == "CROSS" else " (JoinDict)" if kind in ("FULL", "EXCLUSION") else " (MapJoin)"
-    return Node(name + method, [left, right])
+    return PlanNode(name + method, [left, right])
 
 
-def write(path: str, columns: Sequence[str], rows: Node, *, erases: bool) -> Node:
+def write(path: str, columns: Sequence[str], rows: PlanNode, *, erases: bool) -> PlanNode:
     details = {"type": "MultiErase"} if erases else {"type": "MultiUpsert", "columns": sorted(columns)}
-    stage = Node("Delete" if erases else "Upsert", [rows], "", _named(path), Access(path, "writes", details))
-    return Node("Effect", [stage], "Effect")
+    stage = PlanNode("Delete" if erases else "Upsert", [rows], "", _named(path), TableAccess(path, "writes", details))
+    return PlanNode("Effect", [stage], "Effect")
 
 
-def statement(root: Node, subqueries: Sequence[Node], *, has_result: bool) -> list[Node]:
+def statement(root: PlanNode, subqueries: Sequence[PlanNode], *, has_result: bool) -> list[PlanNode]:
     """The top nodes of one statement. A subquery that is no source of it is computed beforehand."""
-    nodes = [Node("ResultSet", [root], "ResultSet") if has_result else root]
+    nodes = [PlanNode("ResultSet", [root], "ResultSet") if has_result else root]
     for subquery in reversed(subqueries):  # an inner one comes before the one that contains it
         if not any(subquery is node for top in nodes for node in top.walk()):
-            nodes.append(Node("Precompute", [subquery], "Materialize"))
+            nodes.append(PlanNode("Precompute", [subquery], "Materialize"))
     return nodes
 
 
-def document(nodes: Sequence[Node]) -> str:
+def document(nodes: Sequence[PlanNode]) -> str:
     tables: dict[str, dict[str, Any]] = {}
     for node in dict.fromkeys(node for top in nodes for node in top.walk()):
         if access := node.access:
@@ -127,7 +127,7 @@ def document(nodes: Sequence[Node]) -> str:
     return json.dumps({"meta": meta, "tables": [tables[path] for path in sorted(tables)], "Plan": tree})
 
 
-def _described(node: Node, numbers: Iterator[int]) -> dict[str, Any]:
+def _described(node: PlanNode, numbers: Iterator[int]) -> dict[str, Any]:
     children = [_described(child, numbers) for child in node.children]
     described: dict[str, Any] = {"PlanNodeId": next(numbers), "Node Type": node.name}
     if node.category:

@@ -210,7 +210,7 @@ def _call(node: s.Call, context: Context) -> Code:
 
 
 def _apply_function(node: s.Call, context: Context) -> Argument:
-    function = library.find(node.function)
+    function = library.find_function(node.function)
     if node.star or node.distinct:
         raise invalid(f"{node.function} is not an aggregation function")
     labelled = [argument for argument in node.arguments if isinstance(argument, s.Labelled)]
@@ -233,7 +233,7 @@ def _argument(node: s.Expression, context: Context) -> Argument:
         case s.Lambda() as function:
             return Function("A lambda", lambda *arguments: _inline(function, arguments, resolved.context))
         case s.Name(name) if "::" in name:
-            return library.find(name)
+            return library.find_function(name)
         case s.Call() as inner if not is_aggregate(inner):
             return _apply_function(inner, resolved.context)
     return compile_expression(node, context)

@@ -22,7 +22,7 @@ def aggregate_calls(select: s.Select) -> list[s.Call]:
 
 
 def with_key_labels(select: s.Select, context: Context) -> Context:
-    """`GROUP BY expression AS name` adds a column, which WHERE can already see."""
+    """The context with the column that each `GROUP BY expression AS name` adds, which WHERE can already see."""
     labels = {
         key.name: compile_expression(key.value, context) for key in select.group_by if isinstance(key, s.Labelled)
     }

@@ -10,13 +10,13 @@ from materializer.localdb.status import invalid
 from materializer.localdb.tables.table import Table
 from materializer.localdb.values import types
 from materializer.localdb.values.types import Row, Type
-from materializer.localdb.yql import comparison, explain, materialization, pushdown
+from materializer.localdb.yql import comparison, explain, join_limit, pushdown
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, mapper, strict
 from materializer.localdb.yql.context import Context, Field, Scope
 from materializer.localdb.yql.execution import Execution, Planned, Producer, Relation
 from materializer.localdb.yql.expressions import compile_expression
-from materializer.localdb.yql.reading import JoinedSource, used_positions
+from materializer.localdb.yql.joined_source import JoinedSource, used_positions
 from materializer.localdb.yql.scans import JoinedValue, Lookup, TableRead
 from materializer.localdb.yql.sources import Input, plan_input, plan_joined_input
 
@@ -29,7 +29,7 @@ _MATCHES_BOTH_SIDES = ("INNER", "LEFT SEMI", "RIGHT SEMI")
 
 
 class _Equality(NamedTuple):
-    """Its sides as written: one over the rows so far, and one over the new source's own."""
+    """One equality of a join, as written: `left` is over the rows so far, and `right` over the new source's own."""
 
     left: Code
     right: Code
@@ -41,6 +41,8 @@ class _Equality(NamedTuple):
 
 @attrs.frozen
 class _Step:
+    """One join: the columns so far, the new source, and the equalities between them."""
+
     kind: str
     left: tuple[Field, ...]
     right: Input
@@ -48,7 +50,10 @@ class _Step:
 
 
 class FromClause:
-    """Knows its columns at once; how it reads depends on the WHERE, which needs those columns to be compiled."""
+    """The sources of a SELECT, and their joins.
+
+    Its columns are known at once. How it reads depends on the WHERE, which needs those columns to be compiled.
+    """
 
     def __init__(self, select: s.Select, context: Context) -> None:
         self._select = select
@@ -198,7 +203,7 @@ def _is_bare(left: JoinedSource, step: _Step) -> bool:
     return left.is_bare_parameter and all(equality.left.position is not None for equality in step.keys)
 
 
-def _lookup(step: _Step, left: explain.Node, right: JoinedSource) -> tuple[Lookup, explain.Node] | None:
+def _lookup(step: _Step, left: explain.PlanNode, right: JoinedSource) -> tuple[Lookup, explain.PlanNode] | None:
     # An expression on the right side of an equality is a computed column.
     if step.kind not in _BY_LOOKUP or any(equality.right.position is None for equality in step.keys):
         return None
@@ -207,10 +212,13 @@ def _lookup(step: _Step, left: explain.Node, right: JoinedSource) -> tuple[Looku
 
 
 def _joined(step: _Step, left: Planned, right: JoinedSource, stored: dict[int, Type]) -> Planned:
-    """`stored` are the left side's columns that count against the limit of a look-up join."""
+    """The rows of one join, by lookups if it can.
+
+    `stored` are the left side's columns that count against the limit of a look-up join.
+    """
     if found := _lookup(step, left.plan, right):
         lookup, plan = found
-        return Planned(_join(step, materialization.stored(left.rows, stored), lookup), plan)
+        return Planned(_join(step, join_limit.limited(left.rows, stored), lookup), plan)
     rows, plan = right.all_rows()
     return Planned(_join(step, left.rows, lambda _, x: rows(x)), explain.join(step.kind, left.plan, plan))
 
@@ -226,7 +234,7 @@ def _flipped(step: _Step, left_input: Input, left: JoinedSource, right: JoinedSo
 
 
 def _key(parts: Sequence[Code]) -> Code:
-    """NULL if any part is."""
+    """The code of a join's key, which is NULL if any part is."""
     return parts[0] if len(parts) == 1 else strict("(" + "{}, " * len(parts) + ")", types.BOOL, *parts)
 
 

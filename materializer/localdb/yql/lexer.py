@@ -25,6 +25,8 @@ _SUFFIX_BITS = {"l": 64, "s": 16, "t": 8}
 
 
 class Lexeme(NamedTuple):
+    """One token of a query's text. `kind` is the name of the group in `_TOKEN` that matched."""
+
     kind: str
     text: str
     offset: int

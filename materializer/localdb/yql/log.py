@@ -13,7 +13,9 @@ _KEPT = 10_000
 
 @attrs.frozen
 class LoggedQuery:
-    """Tables are named relative to the database. A row read through an index counts once, for its table.
+    """One query that ran, and what it cost.
+
+    Tables are named relative to the database. A row read through an index counts once, for its table.
 
     `scanned` has the tables that were read with no bound on the key and no LIMIT to stop the read, and those
     whose ranges were read because a filter kept a join from looking them up.
@@ -27,7 +29,7 @@ class LoggedQuery:
 
 
 class QueryLog:
-    """Iterates over the latest queries that ran, oldest first. The totals cover all since the last `clear`."""
+    """The latest queries that ran, oldest first, and totals that cover all since the last `clear`."""
 
     def __init__(self) -> None:
         self.count = 0

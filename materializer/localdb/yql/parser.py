@@ -10,7 +10,7 @@ from importlib import resources
 from lark import Lark, Token, UnexpectedInput
 
 from materializer.localdb.status import YdbError, invalid, unsupported
-from materializer.localdb.yql import lacking, lexer
+from materializer.localdb.yql import lexer, unsupported_syntax
 from materializer.localdb.yql.builder import TreeBuilder
 from materializer.localdb.yql.lexer import Lexeme
 from materializer.localdb.yql.syntax import Statement
@@ -99,7 +99,7 @@ def _in_grant(lexemes: list[Lexeme], position: int) -> bool:
 
 
 def _syntax_error(text: str, lexemes: list[Lexeme], position: int) -> YdbError:
-    if construct := lacking.construct_at(lexemes, position):
+    if construct := unsupported_syntax.construct_at(lexemes, position):
         return unsupported(construct)
     lexeme = lexemes[position]
     line, column = text.count("\n", 0, lexeme.offset) + 1, lexeme.offset - text.rfind("\n", 0, lexeme.offset) - 1

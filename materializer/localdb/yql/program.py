@@ -21,13 +21,16 @@ _WITHOUT_EFFECT = ("warning", "simplecolumns", "ansiorderbylimitinunionall", "au
 
 @attrs.frozen
 class Program:
-    """Either `steps`, of which those with columns give a result, or `scheme_changes`, which take the user's name."""
+    """A compiled query text.
+
+    It has either `steps`, of which those with columns give a result, or `scheme_changes`, which take the user's name.
+    """
 
     compilation: Compilation
     steps: Sequence[Relation]
     scheme_changes: Sequence[Callable[[str], None]]
     write_verbs: Sequence[str]
-    plan_nodes: Sequence[explain.Node]
+    plan_nodes: Sequence[explain.PlanNode]
 
     def plan(self) -> str:
         """What EXPLAIN answers."""
@@ -77,7 +80,7 @@ def _persistable(result: Relation) -> Relation:
     return result
 
 
-def _plan_nodes(step: Relation, compilation: Compilation) -> list[explain.Node]:
+def _plan_nodes(step: Relation, compilation: Compilation) -> list[explain.PlanNode]:
     subqueries = [relation.plan for relation, _ in compilation.subqueries.values()]
     return explain.statement(step.plan, subqueries, has_result=bool(step.names))
 

@@ -12,7 +12,10 @@ from materializer.localdb.yql.expressions import compile_expression
 
 
 def outputs(select: s.Select, context: Context, *, qualified: bool = False) -> dict[str, Code]:
-    """`qualified` names an unlabelled `t.c` as "t.c", as YDB does in the result of a join."""
+    """The code of each column of a select list, by name.
+
+    `qualified` names an unlabelled `t.c` as "t.c", as YDB does in the result of a join.
+    """
     stars = [item for item in select.items if isinstance(item, s.Star)]
     if s.Star() in stars and len(select.items) > 1:
         raise invalid("Unable to use plain '*' with other projection items. Please use qualified asterisk instead")

@@ -70,7 +70,10 @@ def push_down(
     own_fields: Mapping[str | None, Sequence[Field]],
     equal: Mapping[Column, Collection[Column]],
 ) -> Pushed:
-    """`own_fields` has the sources that take terms: those whose columns no outer join fills with NULL."""
+    """Give each term of a WHERE to the sources that can check it before the joins.
+
+    `own_fields` has the sources that take terms: those whose columns no outer join fills with NULL.
+    """
     terms = defaultdict(list)
     remaining = []
     for node in s.conjuncts(where):

@@ -7,7 +7,7 @@ from materializer.localdb.values import types
 from materializer.localdb.values.keys import EVERYTHING, GREATEST, LEAST, Range, merge
 from materializer.localdb.yql import bounds, comparison
 from materializer.localdb.yql import syntax as s
-from materializer.localdb.yql.bounds import Bound, Kind, Shape
+from materializer.localdb.yql.bounds import Bound, BoundKind, Shape
 from materializer.localdb.yql.code import Code, column, element, evaluator, literal, mapper, pack
 from materializer.localdb.yql.context import Context
 from materializer.localdb.yql.execution import Execution
@@ -25,7 +25,10 @@ _AFTER_NULL = (LEAST, GREATEST)
 
 
 class Constraint(NamedTuple):
-    """Rows lie in one of the `boxes`, each of which bounds all of `columns`. `shapes` are what a plan knows of them."""
+    """What a condition says of some columns.
+
+    Rows lie in one of the `boxes`, each of which bounds all of `columns`. `shapes` are what a plan knows of them.
+    """
 
     boxes: Callable[[Execution], list[Box]]
     columns: frozenset[int] = frozenset()
@@ -48,7 +51,10 @@ def are_unbounded(ranges: Sequence[Range]) -> bool:
 
 
 def key_ranges(boxes: Sequence[Box], positions: Sequence[int]) -> list[Range]:
-    """A range follows the key's columns for as long as each has one value, and one column further."""
+    """The ranges of a key that hold the boxes.
+
+    A range follows the key's columns for as long as each has one value, and one column further.
+    """
     ranges = []
     for box in boxes:
         prefix: tuple[Any, ...] = ()
@@ -116,7 +122,7 @@ def _is_comparable(value: Any) -> bool:
 
 
 class _Extractor:
-    """Finds what a condition on a table's rows says of the columns at `positions`."""
+    """The translator of a condition on a table's rows into a constraint on the columns at `positions`."""
 
     def __init__(self, context: Context, positions: Collection[int]) -> None:
         self._context = context
@@ -207,7 +213,7 @@ class _Extractor:
             start = start_of(x)
             return [] if start is None else [{position: Range((start,), (_successor(start),))}]
 
-        shape = {position: Bound(Kind.PREFIX, f"[{bounds.shown(prefix)}", "n/a)")}
+        shape = {position: Bound(BoundKind.PREFIX, f"[{bounds.shown(prefix)}", "n/a)")}
         return Constraint(boxes, frozenset({position}), [shape])
 
     def _member(self, sought: s.Expression, node: s.Expression) -> Constraint:
@@ -237,7 +243,7 @@ class _Extractor:
         if items and len(items) <= _MAX_SHAPES:
             points = [Bound.compared("=", item) for item in items]
         else:
-            points = [Bound(Kind.POINTS)]
+            points = [Bound(BoundKind.POINTS)]
         return Constraint(boxes, frozenset(values), [dict.fromkeys(values, point) for point in points])
 
 

@@ -12,7 +12,7 @@ from materializer.localdb.protos import query_stats_pb, value_pb
 from materializer.localdb.rights import restricted_user
 from materializer.localdb.status import Status, YdbError, invalid
 from materializer.localdb.tables.catalog import Catalog
-from materializer.localdb.tables.sessions import Enlisted
+from materializer.localdb.tables.sessions import QueryTransaction
 from materializer.localdb.tables.transaction import Mode, Transaction
 from materializer.localdb.values import wire
 from materializer.localdb.values.types import Row, Type
@@ -31,6 +31,8 @@ _MAX_PARAMETER_BYTES = 50 * 2**20
 
 
 class Result(NamedTuple):
+    """The columns and rows that one statement gives."""
+
     names: Sequence[str]
     types: Sequence[Type]
     rows: list[Row]
@@ -38,6 +40,8 @@ class Result(NamedTuple):
 
 @attrs.frozen
 class Outcome:
+    """What a query has given and cost so far. It is filled in as the query runs."""
+
     results: list[Result] = attrs.Factory(list)
     usage: Usage = attrs.Factory(Usage)
 
@@ -53,14 +57,16 @@ class Outcome:
 
 
 class Runner:
+    """The entry to YQL: it compiles query texts, caches the programs, runs them and logs them."""
+
     def __init__(self, options: Options, catalog: Catalog, faults: CallFaults) -> None:
         parser.warm_up()
         self.log = QueryLog()
         self._catalog = catalog
         self._require_declare = options.require_declare
         self._join_limit_bytes = options.join_limit_bytes
-        self._dice = random.Random(options.seed)
-        self._pause_dice = random.Random(options.seed)
+        self._rng = random.Random(options.seed)
+        self._pause_rng = random.Random(options.seed)
         self._faults = faults
         self._programs: dict[tuple[str | None, str], Program] = {}  # by user, who may not see every table
         self._schema_version = (catalog.version, catalog.namespace.version)
@@ -84,7 +90,9 @@ class Runner:
             del self._programs[next(iter(self._programs))]
         return program
 
-    async def run(self, text: str, parameters: Parameters, enlisted: Enlisted, user: str, outcome: Outcome) -> None:
+    async def run(
+        self, text: str, parameters: Parameters, current: QueryTransaction, user: str, outcome: Outcome
+    ) -> None:
         """Run a query, and commit unless its transaction stays open. Only the commit awaits.
 
         After an error, `outcome` holds the results of the statements before it.
@@ -93,11 +101,11 @@ class Runner:
             program = self.prepare(text, parameters)
             for change in program.scheme_changes:
                 change(user)
-            self._execute(program, parameters, enlisted, outcome)
-            if enlisted.id:
-                enlisted.transaction.stay_open(text)
+            self._execute(program, parameters, current, outcome)
+            if current.id:
+                current.transaction.stay_open(text)
             else:
-                await enlisted.transaction.commit(self._pause_before_commit(text, enlisted.transaction))
+                await current.transaction.commit(self._pause_before_commit(text, current.transaction))
         except YdbError as error:
             self.log.add(text, error.status, outcome.usage)
             raise
@@ -109,18 +117,18 @@ class Runner:
             return 0
         if forced := self._faults.commit_delay(text):
             return forced
-        return _PAUSE_SECONDS if self._pause_dice.random() < _PAUSED_SHARE else 0
+        return _PAUSE_SECONDS if self._pause_rng.random() < _PAUSED_SHARE else 0
 
-    def _execute(self, program: Program, parameters: Parameters, enlisted: Enlisted, outcome: Outcome) -> None:
-        _check_mode(program, enlisted.transaction.mode)
+    def _execute(self, program: Program, parameters: Parameters, current: QueryTransaction, outcome: Outcome) -> None:
+        _check_mode(program, current.transaction.mode)
         values = _bind(program.compilation.parameters, parameters)
-        x = Execution(enlisted.transaction, values, self._dice, outcome.usage, self._join_limit_bytes)
+        x = Execution(current.transaction, values, self._rng, outcome.usage, self._join_limit_bytes)
         for step in program.steps:
             rows = step.rows(x)
             if step.names:
                 if not step.ordered:
                     rows = list(rows)
-                    self._dice.shuffle(rows)
+                    self._rng.shuffle(rows)
                 outcome.results.append(Result(step.names, step.types, rows))
 
 

@@ -65,7 +65,10 @@ class TableRead:
         compilation.reads_async_index |= self._named.asynchronous
 
     def is_sorted_by(self, positions: Sequence[int | None]) -> bool:
-        """Before 2025, YDB does not see that a column which the condition fixes may be left out of ORDER BY."""
+        """Whether rows come in the order of these columns.
+
+        Before 2025, YDB does not see that a column which the condition fixes may be left out of ORDER BY.
+        """
         wanted, given = list(positions), list(self._ordering.positions)
         return wanted[: len(given)] == given[: len(wanted)]
 
@@ -94,8 +97,8 @@ class TableRead:
         return Planned(rows, self._plan_range_read(shown_count, reverse))
 
     def lookup(
-        self, joined: Mapping[int, JoinedValue], left: explain.Node, *, joining: bool
-    ) -> tuple[Lookup, explain.Node] | None:
+        self, joined: Mapping[int, JoinedValue], left: explain.PlanNode, *, joining: bool
+    ) -> tuple[Lookup, explain.PlanNode] | None:
         """Reads the rows that may match some left rows, given the left's value for some of this table's columns.
 
         None unless those columns extend the prefix, of the key or the named index, that the terms fix.
@@ -160,7 +163,7 @@ class TableRead:
         scans = (view.scan(self._ordering, bounds, reverse) for bounds in (found[::-1] if reverse else found))
         return itertools.chain.from_iterable(scans)
 
-    def _plan_range_read(self, limit: str, reverse: bool) -> explain.Node:
+    def _plan_range_read(self, limit: str, reverse: bool) -> explain.PlanNode:
         ordering = self._ordering
         bounds = self._bounds(ordering)
         self._compilation.reads.append((self._table, ordering.name, "Scan" if bounds.ranges else "FullScan"))
@@ -169,8 +172,8 @@ class TableRead:
         plan = explain.range_read(self._path(ordering), key, bounds, columns, limit=limit, reverse=reverse)
         return self._with_main_table(ordering, plan, joining=False)
 
-    def _with_main_table(self, ordering: Ordering, plan: explain.Node, *, joining: bool) -> explain.Node:
-        """What an index does not cover is looked up in the table."""
+    def _with_main_table(self, ordering: Ordering, plan: explain.PlanNode, *, joining: bool) -> explain.PlanNode:
+        """The plan, followed by a lookup in the table if the index does not cover all the columns used."""
         primary = self._table.primary
         if self._held_by(ordering).issuperset(self._used):
             return plan

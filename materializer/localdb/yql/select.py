@@ -63,7 +63,7 @@ def _grouped(select: s.Select, context: Context, top_level: bool) -> Relation:
     return _explained(_finish(select, context, outputs, rows), plan, select)
 
 
-def _explained(relation: Relation, plan: explain.Node, select: s.Select) -> Relation:
+def _explained(relation: Relation, plan: explain.PlanNode, select: s.Select) -> Relation:
     """The relation with its plan: that of its source, under a stage for each clause."""
     stages = {
         "Filter": select.where,
@@ -73,7 +73,7 @@ def _explained(relation: Relation, plan: explain.Node, select: s.Select) -> Rela
     }
     for name, clause in stages.items():
         if clause:
-            plan = explain.Node(name, [plan])
+            plan = explain.PlanNode(name, [plan])
     return attrs.evolve(relation, plan=plan)
 
 
@@ -146,7 +146,7 @@ def _sorted(source: Producer, keys: SortKeys) -> Producer:
 
     def rows(x: Execution) -> list[Row]:
         found = list(source(x))
-        x.dice.shuffle(found)  # Ties come in no particular order.
+        x.rng.shuffle(found)  # Ties come in no particular order.
         for values_of, descending in passes:
             values = values_of(found, x)
             found = [found[at] for at in sorted(range(len(found)), key=values.__getitem__, reverse=descending)]
@@ -179,7 +179,7 @@ def _distinct(source: Producer, column_types: Sequence[types.Type]) -> Producer:
 
 
 def _union(union: s.Union, context: Context) -> Relation:
-    """Columns match by name, and one that a part lacks is NULL there."""
+    """Compile a UNION. Columns match by name, and one that a part lacks is NULL there."""
     parts = [plan_query(part, context) for part in union.parts]
     names = tuple(dict.fromkeys(name for part in parts for name in part.names))
     columns = [
@@ -202,5 +202,5 @@ def _union(union: s.Union, context: Context) -> Relation:
     def rows(x: Execution) -> list[Row]:
         return [row for source in sources for row in source(x)]
 
-    plan = explain.Node("Union", [part.plan for part in parts])
+    plan = explain.PlanNode("Union", [part.plan for part in parts])
     return Relation(names, column_types, _distinct(rows, column_types) if union.distinct else rows, plan=plan)

@@ -108,7 +108,7 @@ def _as_table(source: s.Source, context: Context) -> Input | None:
 
 
 def plan_values(values: s.Values, context: Context, align: Callable[[int, Sequence[Code]], list[Code]]) -> Relation:
-    """`align` gives one type to the cells of the column at a position."""
+    """Compile VALUES. `align` gives one type to the cells of the column at a position."""
     if len({len(row) for row in values.rows}) > 1:
         raise invalid("All VALUES rows must have the same number of columns")
     columns = [

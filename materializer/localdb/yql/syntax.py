@@ -9,11 +9,15 @@ from materializer.localdb.values.types import Type
 
 
 class Expression:
+    """The base of the nodes that have a value."""
+
     __slots__ = ()
 
 
 @attrs.frozen
 class Literal(Expression):
+    """A number, a string, a Boolean or NULL."""
+
     value: Any
     type: Type
 
@@ -27,17 +31,21 @@ class TypeName(Expression):
 
 @attrs.frozen
 class Name(Expression):
+    """A bare name: of a column, a source, a type or a module's function."""
+
     name: str
 
 
 @attrs.frozen
 class Variable(Expression):
+    """A `$name`: a parameter, a binding or a lambda's argument."""
+
     name: str
 
 
 @attrs.frozen
 class Member(Expression):
-    """`target.name`: a struct member, a tuple element or a qualified column."""
+    """A `target.name`: a struct member, a tuple element or a qualified column."""
 
     target: Expression
     name: str
@@ -45,16 +53,20 @@ class Member(Expression):
 
 @attrs.frozen
 class Operation(Expression):
+    """An operator with its operands. A tuple is `()`, a subscript `[]`, and CASE is one too."""
+
     operator: str
     operands: tuple[Expression, ...]
 
 
 class EnclosedTuple(Operation):
-    """`((a, b))`. It is the same tuple everywhere but in PARTITION_AT_KEYS, where it is a list of one boundary."""
+    """A tuple written `((a, b))`. Only PARTITION_AT_KEYS tells it apart, as a list of one boundary."""
 
 
 @attrs.frozen
 class Call(Expression):
+    """A call of a function by its name. `star` is for `COUNT(*)`."""
+
     function: str
     arguments: tuple[Expression, ...] = ()
     distinct: bool = False
@@ -71,7 +83,7 @@ class Apply(Expression):
 
 @attrs.frozen
 class Labelled(Expression):
-    """`value AS name`, in a select list, an argument list or GROUP BY."""
+    """A `value AS name`, in a select list, an argument list or GROUP BY."""
 
     value: Expression
     name: str
@@ -79,6 +91,8 @@ class Labelled(Expression):
 
 @attrs.frozen
 class Cast(Expression):
+    """A CAST, or if `bitwise` a BITCAST."""
+
     value: Expression
     type: Type
     bitwise: bool = False
@@ -86,6 +100,8 @@ class Cast(Expression):
 
 @attrs.frozen
 class Lambda(Expression):
+    """A lambda, with the bindings that come before its RETURN."""
+
     parameters: tuple[str, ...]
     bindings: tuple["Binding", ...]
     body: Expression
@@ -93,6 +109,8 @@ class Lambda(Expression):
 
 @attrs.frozen
 class JsonQuery(Expression):
+    """A JSON_VALUE, JSON_EXISTS or JSON_QUERY."""
+
     function: str
     document: Expression
     path: str
@@ -104,17 +122,23 @@ class JsonQuery(Expression):
 
 @attrs.frozen
 class Subquery(Expression):
+    """A query in the place of a value."""
+
     query: "Query"
 
 
 @attrs.frozen
 class Star:
+    """A `*` or `source.*` in a select list. Its columns are sorted by name, unless it `keeps_order`."""
+
     source: str | None = None
     keeps_order: bool = False
 
 
 @attrs.frozen
 class TableSource:
+    """A table by its path, and the index to read it through."""
+
     path: str
     # An index name, "" for `VIEW PRIMARY KEY`, or None to let the server choose.
     view: str | None = None
@@ -122,11 +146,15 @@ class TableSource:
 
 @attrs.frozen
 class Values:
+    """The rows of VALUES."""
+
     rows: tuple[tuple[Expression, ...], ...]
 
 
 @attrs.frozen
 class Source:
+    """What FROM or JOIN names, with its alias and the column names after that."""
+
     origin: "TableSource | Variable | Call | Query | Values"
     alias: str | None = None
     columns: tuple[str, ...] | None = None
@@ -134,6 +162,8 @@ class Source:
 
 @attrs.frozen
 class Join:
+    """One JOIN: its kind, such as `LEFT SEMI`, its right side and its condition."""
+
     kind: str
     source: Source
     on: Expression | None = None
@@ -142,12 +172,16 @@ class Join:
 
 @attrs.frozen
 class SortKey:
+    """One item of ORDER BY."""
+
     value: Expression
     descending: bool
 
 
 @attrs.frozen
 class Select:
+    """A SELECT with all its clauses."""
+
     items: tuple[Expression | Star, ...]
     distinct: bool = False
     without: tuple[Expression, ...] = ()
@@ -163,6 +197,8 @@ class Select:
 
 @attrs.frozen
 class Union:
+    """A UNION, or unless `distinct` a UNION ALL."""
+
     parts: tuple["Query", ...]
     distinct: bool
 
@@ -172,30 +208,38 @@ Query = Select | Union
 
 @attrs.frozen
 class Declare:
+    """A DECLARE statement."""
+
     name: str
     type: Type
 
 
 @attrs.frozen
 class Pragma:
+    """A PRAGMA statement."""
+
     name: str
     values: tuple[Expression, ...]
 
 
 @attrs.frozen
 class Binding:
+    """A `$name = value` statement."""
+
     name: str
     value: Expression
 
 
 @attrs.frozen
 class Read:
+    """A query as a statement, whose rows go to the client."""
+
     query: Query
 
 
 @attrs.frozen
 class Write:
-    """UPSERT, REPLACE, INSERT, `UPDATE ... ON` or `DELETE ... ON`."""
+    """A write of given rows: UPSERT, REPLACE, INSERT, `UPDATE ... ON` or `DELETE ... ON`."""
 
     verb: str
     table: TableSource | Variable
@@ -206,7 +250,7 @@ class Write:
 
 @attrs.frozen
 class WriteWhere:
-    """`UPDATE ... SET` or a plain DELETE."""
+    """A write of the rows that a condition picks: `UPDATE ... SET` or a plain DELETE."""
 
     verb: str
     table: TableSource | Variable
@@ -217,7 +261,7 @@ class WriteWhere:
 
 @attrs.frozen
 class Setting:
-    """`NAME = value`; a TTL also has its column and unit."""
+    """A `NAME = value` in DDL. A TTL also has its column and unit."""
 
     name: str
     value: Expression
@@ -227,6 +271,8 @@ class Setting:
 
 @attrs.frozen
 class ColumnDefinition:
+    """A column in CREATE TABLE or ADD COLUMN."""
+
     name: str
     type: Type
     serial: bool = False
@@ -237,6 +283,8 @@ class ColumnDefinition:
 
 @attrs.frozen
 class IndexDefinition:
+    """An index in CREATE TABLE or ADD INDEX."""
+
     name: str
     columns: tuple[str, ...]
     cover: tuple[str, ...]
@@ -259,6 +307,8 @@ Entry = Clause | ColumnDefinition | IndexDefinition
 
 @attrs.frozen
 class SchemeChange:
+    """A CREATE, ALTER, DROP or TRUNCATE of a table or a topic."""
+
     action: str
     path: str
     entries: tuple[Entry, ...] = ()
@@ -269,6 +319,8 @@ class SchemeChange:
 
 @attrs.frozen
 class Grant:
+    """A GRANT or a REVOKE."""
+
     permissions: tuple[str, ...]
     paths: tuple[str, ...]
     subjects: tuple[str, ...]

@@ -22,7 +22,10 @@ _ACTIONS = {"REPLACE": Action.RESET, "DELETE": Action.ERASE}
 
 
 def plan_write(statement: s.Write | s.WriteWhere, context: Context) -> Relation:
-    """Running the relation makes the writes. Its rows are those of RETURNING, and without that it has no columns."""
+    """Compile a write into a relation, running which makes the writes.
+
+    Its rows are those of RETURNING, and without that it has no columns.
+    """
     table = table_named(statement.table, context)
     if isinstance(statement, s.WriteWhere):
         given = _selected_rows(statement, table, context)
@@ -66,7 +69,7 @@ def _column(table: Table, name: str) -> Column:
 
 
 def _fitted(code: Code, target: Column) -> Code:
-    """Optionality is kept, for `_check_columns` to judge."""
+    """A value in a column's type. Its optionality is kept, for `_check_columns` to judge."""
     converted = coercion.try_convert(code, target.type.required.optional_if(code.type.nullable))
     if converted is None:
         raise invalid(f"Failed to convert '{target.name}': {code.type} to {target.type}")

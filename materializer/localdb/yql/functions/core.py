@@ -201,28 +201,28 @@ for _type in (types.DATE, types.DATETIME, types.TIMESTAMP):
 
 @attrs.frozen
 class _Draw:
-    """Equal draws share their value, so a named random number is the same wherever it is used."""
+    """A random value to compute once. Equal draws share it, so a named random number is the same at each use."""
 
     draw: Callable[[random.Random], Any]
     dependencies: tuple[Any, ...]
 
     def __call__(self, x: Execution) -> Any:
-        return self.draw(x.dice)
+        return self.draw(x.rng)
 
 
 def _random(draw: Callable[[random.Random], Any], of: Type, first: Code, /, *others: Code) -> Code:
     """One value for a query, unless an argument depends on the row."""
     if any(dependency.uses_row for dependency in (first, *others)):
-        return attrs.evolve(emit("{}(x.dice)", of, draw), variables=ROW)
+        return attrs.evolve(emit("{}(x.rng)", of, draw), variables=ROW)
     return emit("x.once({}({}, {}))", of, _Draw, draw, pack([first, *others]))
 
 
-def _random_uuid(dice: random.Random) -> bytes:
-    return uuid.UUID(int=dice.getrandbits(128), version=4).bytes_le
+def _random_uuid(rng: random.Random) -> bytes:
+    return uuid.UUID(int=rng.getrandbits(128), version=4).bytes_le
 
 
 FUNCTIONS.builtin("Random")(partial(_random, random.Random.random, types.DOUBLE))
-FUNCTIONS.builtin("RandomNumber")(partial(_random, lambda dice: dice.getrandbits(64), types.UINT64))
+FUNCTIONS.builtin("RandomNumber")(partial(_random, lambda rng: rng.getrandbits(64), types.UINT64))
 FUNCTIONS.builtin("RandomUuid")(partial(_random, _random_uuid, types.UUID))
 
 

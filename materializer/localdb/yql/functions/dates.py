@@ -56,7 +56,7 @@ def _define(name: str, compute: Callable[..., Any], result: Type, *others: Type)
 
 
 def _joined(moment: Moment) -> int | None:
-    return temporal.within(temporal.join(moment), "Timestamp")
+    return temporal.within(temporal.instant_of(moment), "Timestamp")
 
 
 def _weekday(instant: int) -> int:

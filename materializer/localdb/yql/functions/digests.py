@@ -110,7 +110,7 @@ def _fnv64(data: bytes, seed: int | None) -> Any:
 
 @functools.cache
 def _murmur_64a() -> Callable[[bytes, int, int], int]:
-    """The library offers this variant only in its C interface. A changed signature raises ValueError."""
+    """MurmurHash64A, which the library offers only in its C interface. A changed signature raises ValueError."""
     import ctypes
 
     from murmurhash import mrmr

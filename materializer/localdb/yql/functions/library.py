@@ -25,7 +25,7 @@ _LACKING_PREFIXES = (
 )
 
 
-def find(name: str) -> Function:
+def find_function(name: str) -> Function:
     if function := _FUNCTIONS.get(normalized(name)):
         return function
     if of := types.find_primitive(name):

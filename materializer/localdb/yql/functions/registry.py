@@ -15,14 +15,16 @@ Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 
 def normalized(name: str) -> str:
-    """Built-in names ignore case and underscores. Those in modules do not."""
+    """A function's name as it is looked up. Built-in names ignore case and underscores; those in modules do not."""
     return name if "::" in name else name.lower().replace("_", "")
 
 
 @attrs.frozen
 class Function:
-    """`build` takes a `Function` where its parameter is annotated so, a `Type` at the position `type_argument`, and
-    `Code` everywhere else.
+    """A function of YQL, as the compiler calls it.
+
+    `build` takes a `Function` where its parameter is annotated so, a `Type` at the position `type_argument`, and `Code`
+    everywhere else.
     """
 
     name: str
@@ -55,6 +57,8 @@ Argument = Code | Function
 
 
 class Module(dict[str, Function]):
+    """A set of functions by their normalized names, with the ways to add one."""
+
     def builtin(self, *names: str) -> Callable[[Builder], Builder]:
         def register(build: Builder) -> Builder:
             self.update({normalized(name): Function(name, build) for name in names})
@@ -86,7 +90,7 @@ class Module(dict[str, Function]):
 
 
 def passing_null(code: Code) -> Code:
-    """Lets a NULL through `strict` or `call`, to a helper that deals with it."""
+    """The same code typed as required, so that `strict` or `call` lets a NULL through to a helper."""
     return code.typed(BOOL)
 
 

@@ -8,19 +8,19 @@ from typing import Any
 from materializer.localdb.status import YdbError, invalid, terminated, unsupported
 from materializer.localdb.values import documents, numbers, types, yson
 from materializer.localdb.values.types import BOOL, JSON, STRING, Type
-from materializer.localdb.values.yson import Node
+from materializer.localdb.values.yson import YsonNode
 from materializer.localdb.yql import coercion
 from materializer.localdb.yql.code import Code, call, emit, literal
 from materializer.localdb.yql.functions import yson_values
 from materializer.localdb.yql.functions.registry import Function, Module, passing_null
-from materializer.localdb.yql.functions.yson_values import NODE, Options
+from materializer.localdb.yql.functions.yson_values import NODE, YsonOptions
 
 FUNCTIONS = Module()
 DOCUMENT_KINDS = ("Json", "Yson", NODE.kind)
 
 _YSON = Type("Yson")
 _OPTIONS = Type("Resource<'Yson2.Options'>")
-_DEFAULTS = literal(Options(auto_convert=False, strict=True), _OPTIONS)
+_DEFAULTS = literal(YsonOptions(auto_convert=False, strict=True), _OPTIONS)
 _FALSE = literal(False, BOOL)
 _SCALARS = (BOOL, types.INT64, types.UINT64, types.DOUBLE, STRING)
 _NODE_CLASSES = {
@@ -34,7 +34,7 @@ _NODE_CLASSES = {
     "Dict": dict,
 }
 
-Find = Callable[[Node, bytes], Node | None]
+Find = Callable[[YsonNode, bytes], YsonNode | None]
 
 
 def _node(document: Code) -> Code:
@@ -48,7 +48,7 @@ def _flag(flag: Code) -> Code:
 
 
 def _given(options: Code) -> Code:
-    return emit("{} or {}", _OPTIONS, coercion.convert(options, _OPTIONS.optional), Options(False, False))
+    return emit("{} or {}", _OPTIONS, coercion.convert(options, _OPTIONS.optional), YsonOptions(False, False))
 
 
 def _named_flags(given: dict[str, Code], *names: str) -> list[Code]:
@@ -60,21 +60,21 @@ def _named_flags(given: dict[str, Code], *names: str) -> list[Code]:
 @FUNCTIONS.builtin("Yson::Options")
 def _options(auto_convert: Code = _FALSE, strict: Code = _FALSE, /, **named: Code) -> Code:
     flags = _named_flags({"AutoConvert": auto_convert, "Strict": strict} | named, "AutoConvert", "Strict")
-    return call(Options, _OPTIONS, *flags)
+    return call(YsonOptions, _OPTIONS, *flags)
 
 
-def _read_json(data: bytes) -> Node:
+def _read_json(data: bytes) -> YsonNode:
     text = documents.valid_json(data.decode())
     if text is None:
         raise ValueError("not JSON")
     return yson.from_json(json.loads(text))
 
 
-def _parse(own: Type, read: Callable[[bytes], Node], text: Code, options: Code = _DEFAULTS, /) -> Code:
+def _parse(own: Type, read: Callable[[bytes], YsonNode], text: Code, options: Code = _DEFAULTS, /) -> Code:
     if text.type.kind in (own.kind, NODE.kind):
         return _node(text)
 
-    def parse(data: bytes, options: Options) -> Node | None:
+    def parse(data: bytes, options: YsonOptions) -> YsonNode | None:
         try:
             return read(data)
         except (ValueError, RecursionError) as error:
@@ -113,7 +113,7 @@ def _to_list(item: Type, document: Code, options: Code = _DEFAULTS, /) -> Code:
     return call(yson_values.to_list, types.list_of(item), passing_null(_node(document)), item, _given(options))
 
 
-def _child(node: Node, key: bytes) -> Node | None:
+def _child(node: YsonNode, key: bytes) -> YsonNode | None:
     """A list takes its index as text, and counts a negative one from its end."""
     node = yson.bare(node)
     if isinstance(node, dict):
@@ -122,11 +122,11 @@ def _child(node: Node, key: bytes) -> Node | None:
     return node[index] if isinstance(node, tuple) and index is not None and -len(node) <= index < len(node) else None
 
 
-def _attributes(node: Node) -> Node | None:
+def _attributes(node: YsonNode) -> YsonNode | None:
     return node.attributes if isinstance(node, yson.Attributed) else None
 
 
-def _at_path(node: Node | None, path: bytes) -> Node | None:
+def _at_path(node: YsonNode | None, path: bytes) -> YsonNode | None:
     if not path.startswith(b"/") or path.endswith(b"/"):
         raise terminated(f"Invalid YPath: '{path.decode(errors='replace')}'.")
     for step in path[1:].removeprefix(b"/").split(b"/"):
@@ -160,7 +160,7 @@ for _name, _find in ("Lookup", _child), ("YPath", _at_path):
         FUNCTIONS.builtin(f"Yson::{_name}{_type.kind}")(partial(_found, _find, _type))
 
 
-def _is_container(node: Node, options: Options, failure: str) -> bool:
+def _is_container(node: YsonNode, options: YsonOptions, failure: str) -> bool:
     found = isinstance(yson.bare(node), tuple | dict)
     if not found and options.strict and not options.auto_convert:
         raise terminated(failure)
@@ -169,7 +169,7 @@ def _is_container(node: Node, options: Options, failure: str) -> bool:
 
 @FUNCTIONS.builtin("Yson::Contains")
 def _contains(document: Code, key: Code, options: Code = _DEFAULTS, /) -> Code:
-    def contains(node: Node, key: bytes, options: Options) -> bool | None:
+    def contains(node: YsonNode, key: bytes, options: YsonOptions) -> bool | None:
         return _child(node, key) is not None if _is_container(node, options, "Can't check contains on scalar") else None
 
     return call(contains, BOOL.optional, _node(document), coercion.convert(key, STRING), _given(options))
@@ -177,21 +177,21 @@ def _contains(document: Code, key: Code, options: Code = _DEFAULTS, /) -> Code:
 
 @FUNCTIONS.builtin("Yson::GetLength")
 def _length(document: Code, options: Code = _DEFAULTS, /) -> Code:
-    def length(node: Node, options: Options) -> int | None:
+    def length(node: YsonNode, options: YsonOptions) -> int | None:
         return len(yson.bare(node)) if _is_container(node, options, "Can't get container length from scalar") else None
 
     return call(length, types.UINT64.optional, _node(document), _given(options))
 
 
-def _of_node(compute: Callable[[Node], Any], result: Type, document: Code, /) -> Code:
+def _of_node(compute: Callable[[YsonNode], Any], result: Type, document: Code, /) -> Code:
     return call(compute, result, _node(document))
 
 
-def _is_of_class(wanted: type, node: Node) -> bool:
+def _is_of_class(wanted: type, node: YsonNode) -> bool:
     return type(yson.bare(node)) is wanted
 
 
-def _write_pretty(node: Node) -> bytes:
+def _write_pretty(node: YsonNode) -> bytes:
     raise unsupported("the value of Yson::SerializePretty")
 
 
@@ -204,9 +204,11 @@ FUNCTIONS.builtin("Yson::SerializePretty")(partial(_of_node, _write_pretty, _YSO
 
 @FUNCTIONS.builtin("Yson::SerializeJson")
 def _serialize_json(document: Code, options: Code = _DEFAULTS, /, **named: Code) -> Code:
-    def serialize(node: Node, options: Options, skip_entities: bool, latin: bool, quote_nan: bool) -> str | None:
+    def serialize(
+        node: YsonNode, options: YsonOptions, skip_entities: bool, latin: bool, quote_nan: bool
+    ) -> str | None:
         try:
-            return yson_values.to_json(node, skip_entities=skip_entities, latin=latin, quote_nan=quote_nan)
+            return yson_values.json_text(node, skip_entities=skip_entities, latin=latin, quote_nan=quote_nan)
         except YdbError:
             if options.strict:
                 raise

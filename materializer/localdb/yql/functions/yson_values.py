@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from materializer.localdb.status import terminated, unsupported
 from materializer.localdb.values import numbers, temporal, text_forms, types, yson
 from materializer.localdb.values.types import Type
-from materializer.localdb.values.yson import ENTITY, Node, Unsigned
+from materializer.localdb.values.yson import ENTITY, Unsigned, YsonNode
 
 NODE = Type("Resource<'Yson2.Node'>")
 
@@ -15,7 +15,9 @@ _SIMPLE = types.NUMBERS | types.STRINGS | {"Bool", "Json", "Yson", NODE.kind}
 _MISMATCH = object()
 
 
-class Options(NamedTuple):
+class YsonOptions(NamedTuple):
+    """The value of `Yson::Options`."""
+
     auto_convert: bool
     strict: bool
 
@@ -27,7 +29,7 @@ def fits(of: Type, *, reading: bool) -> bool:
     return of.kind in _SIMPLE or (not reading and of.kind in ("Null", "EmptyList"))
 
 
-def to_node(value: Any, of: Type) -> Node:
+def to_node(value: Any, of: Type) -> YsonNode:
     if value is None:
         return ENTITY
     match of.kind:
@@ -46,7 +48,7 @@ def to_node(value: Any, of: Type) -> Node:
     return Unsigned(value) if of.kind.startswith("Uint") else value
 
 
-def to_value(node: Node, of: Type, options: Options) -> Any:
+def to_value(node: YsonNode, of: Type, options: YsonOptions) -> Any:
     """`Yson::ConvertTo`. Even without `strict`, a mismatch stops the query unless the type has room for NULL."""
     value = _converted(node, of, options)
     if value is _MISMATCH:
@@ -54,13 +56,13 @@ def to_value(node: Node, of: Type, options: Options) -> Any:
     return value
 
 
-def to_scalar(node: Node, of: Type, options: Options) -> Any:
+def to_scalar(node: YsonNode, of: Type, options: YsonOptions) -> Any:
     """`Yson::ConvertToInt64` and its like. To them an entity is a mismatch, and not NULL."""
     value = _converted(node, of, options)
     return None if value is _MISMATCH else value
 
 
-def to_list(node: Node | None, item: Type, options: Options) -> tuple[Any, ...]:
+def to_list(node: YsonNode | None, item: Type, options: YsonOptions) -> tuple[Any, ...]:
     """`Yson::ConvertToList` and its like, which give an empty list for NULL."""
     if isinstance(yson.bare(node), tuple):
         return tuple(_converted(node, types.list_of(item), options))
@@ -69,11 +71,11 @@ def to_list(node: Node | None, item: Type, options: Options) -> tuple[Any, ...]:
     return ()
 
 
-def _shown(node: Node) -> str:
+def _shown(node: YsonNode) -> str:
     return yson.write_text(node)[:100].decode()
 
 
-def _converted(node: Node, of: Type, options: Options) -> Any:
+def _converted(node: YsonNode, of: Type, options: YsonOptions) -> Any:
     if of.nullable:
         value = None if node is ENTITY else _converted(node, of.required, options)
         return None if value is _MISMATCH else value
@@ -82,7 +84,7 @@ def _converted(node: Node, of: Type, options: Options) -> Any:
     if of.kind == "Yson":
         return yson.write_binary(node)
     if of.kind == "Json":
-        return to_json(node)
+        return json_text(node)
     node = yson.bare(node)
     if of.kind in ("List", "Tuple", "Struct"):
         value = _container(node, of, options)
@@ -95,14 +97,14 @@ def _converted(node: Node, of: Type, options: Options) -> Any:
     return value
 
 
-def to_json(node: Node, **manner: bool) -> str:
+def json_text(node: YsonNode, **manner: bool) -> str:
     try:
         return yson.write_json(node, **manner)
     except ValueError as error:
         raise terminated(f"Cannot write {_shown(node)} as JSON: {error}") from None
 
 
-def _container(node: Node, of: Type, options: Options) -> Any:
+def _container(node: YsonNode, of: Type, options: YsonOptions) -> Any:
     if not isinstance(node, dict if of.kind == "Struct" else tuple):
         return _blank(of) if options.auto_convert else _MISMATCH
     if of.kind == "List":
@@ -116,7 +118,7 @@ def _container(node: Node, of: Type, options: Options) -> Any:
     return _MISMATCH if _MISMATCH in members else members
 
 
-def _member(node: Node | None, of: Type, options: Options) -> Any:
+def _member(node: YsonNode | None, of: Type, options: YsonOptions) -> Any:
     if node is not None:
         return _converted(node, of, options)
     return _blank(of) if of.nullable or options.auto_convert else _MISMATCH
@@ -132,7 +134,7 @@ def _blank(of: Type) -> Any:
     return blanks[of.kind] if of.kind in blanks else _forced(ENTITY, of)
 
 
-def _exact(node: Node, of: Type) -> Any:
+def _exact(node: YsonNode, of: Type) -> Any:
     value: Any = None
     match node:
         case bool():
@@ -148,7 +150,7 @@ def _exact(node: Node, of: Type) -> Any:
     return _MISMATCH if value is None else value
 
 
-def _forced(node: Node, of: Type) -> Any:
+def _forced(node: YsonNode, of: Type) -> Any:
     """What AutoConvert makes of a node of another type."""
     if of.kind == "Bool":
         return node is not ENTITY and bool(node)
@@ -171,7 +173,7 @@ def _float(number: float, of: Type) -> float:
     return numbers.to_float32(number) if of.kind == "Float" else float(number)
 
 
-def _text(node: Node) -> str:
+def _text(node: YsonNode) -> str:
     match node:
         case bytes():  # only bytes that are not UTF-8 come here
             return yson.write_text(node)[1:-1].decode()

@@ -23,7 +23,7 @@ _TEXTS = types.STRINGS | types.DOCUMENTS
 _MAX_CHARACTER_BYTES = 4
 
 
-def stored(source: Producer, columns: Mapping[int, Type]) -> Producer:
+def limited(source: Producer, columns: Mapping[int, Type]) -> Producer:
     """The same rows, refused if the given columns of them are together too large."""
     if not columns:
         return source

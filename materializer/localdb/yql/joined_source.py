@@ -29,7 +29,7 @@ def used_positions(source: Input, nodes: Collection[s.Expression | s.Star | None
 
 
 class JoinedSource:
-    """`used` are the places of the fields that the query names."""
+    """One source of a join, ready to be read whole or looked up. `used` are the places of the fields in use."""
 
     def __init__(self, source: Input, pushed: Sequence[Term], used: Collection[int], compilation: Compilation) -> None:
         self._own = [field.code for field in source.own_fields()]
@@ -51,8 +51,8 @@ class JoinedSource:
         return Planned(lambda x: finished((), x), plan)
 
     def lookup(
-        self, joined: Mapping[int, JoinedValue], left: explain.Node, *, joining: bool
-    ) -> tuple[Lookup, explain.Node] | None:
+        self, joined: Mapping[int, JoinedValue], left: explain.PlanNode, *, joining: bool
+    ) -> tuple[Lookup, explain.PlanNode] | None:
         """As `TableRead.lookup`, but `joined` is keyed by the places of this source's fields."""
         if not isinstance(self._origin, TableRead):
             return None

@@ -97,7 +97,7 @@ class Faults(CallFaults):
                     revoked += 1
         for topic in topics:
             topic.announce_change()
-        return _spent(revoked)
+        return _one_off(revoked)
 
     def hold_feed(self, feed: str | None = None, *, partition: int | None = None) -> Fault:
         """Keep back records and barriers that have not arrived yet, until lifted. Hits are later changes."""
@@ -125,18 +125,18 @@ class Faults(CallFaults):
                 partition.deliver_all()
             dropped += topic.expire(math.inf, protect=not even_important)
             topic.announce_change()
-        return _spent(dropped)
+        return _one_off(dropped)
 
     def append_raw(self, feed: str, data: bytes, *, partition: int = 0) -> Fault:
         """Add any bytes to a feed as one record."""
         _active_partition(self._broker.get(feed), partition).append(data)
-        return _spent(1)
+        return _one_off(1)
 
     def split_partition(self, feed: str, partition: int = 0) -> Fault:
         """Close a partition and give its keys to two new ones, as auto-partitioning does."""
         topic = self._broker.get(feed)
         topic.split(_active_partition(topic, partition))
-        return _spent(1)
+        return _one_off(1)
 
     def drop_coordination_streams(self, *, status: int | str = Status.UNAVAILABLE) -> Fault:
         """End the open session streams. Their sessions can be resumed until they time out."""
@@ -150,27 +150,27 @@ class Faults(CallFaults):
         """End all sessions now, or those that own the named semaphore. Hits are sessions."""
         expired = 0
         for node in self._coordinator.nodes:
-            doomed = list(node.state.sessions)
+            expiring = list(node.state.sessions)
             if holding is not None:
-                doomed = list(node.state.semaphores[holding].owners) if holding in node.state.semaphores else []
-            # Close all first, or a doomed waiter could be told that it has got the semaphore.
-            for session_id in doomed:
+                expiring = list(node.state.semaphores[holding].owners) if holding in node.state.semaphores else []
+            # Close all first, or an expiring waiter could be told that it has got the semaphore.
+            for session_id in expiring:
                 if client := node.clients.get(session_id):
                     client.close(YdbError(Status.SESSION_EXPIRED, "Session has expired"))
-            for session_id in doomed:
+            for session_id in expiring:
                 node.end_session(session_id)
-            expired += len(doomed)
-        return _spent(expired)
+            expired += len(expiring)
+        return _one_off(expired)
 
     def expire_tokens(self) -> Fault:
         """Refuse every token issued so far."""
         self._access.void_tokens()
-        return _spent(1)
+        return _one_off(1)
 
     def change_password(self, user: str, password: str) -> Fault:
         """Give a user another password. The tokens issued so far stay good."""
         self._access.change_password(user, password)
-        return _spent(1)
+        return _one_off(1)
 
     def _topics(self, feed: str | None) -> list[Topic]:
         return self._broker.topics if feed is None else [self._broker.get(feed)]
@@ -199,7 +199,7 @@ class Faults(CallFaults):
         return fault
 
 
-def _spent(hits: int) -> Fault:
+def _one_off(hits: int) -> Fault:
     fault = Fault()
     fault.record_hits(hits)
     fault.lift()
@@ -209,7 +209,7 @@ def _spent(hits: int) -> Fault:
 def _drop(streams: Sequence[Duplex[Any, Any]], status: int | str) -> Fault:
     for stream in streams:
         stream.close(YdbError(Status.of(status), "Injected fault: the stream was dropped"))
-    return _spent(len(streams))
+    return _one_off(len(streams))
 
 
 def _partition(topic: Topic, partition_id: int) -> Partition:
