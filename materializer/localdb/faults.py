@@ -171,8 +171,10 @@ class CallFaults:
         }
         if min(refusals.values()) < 0 or round(sum(refusals.values()), 9) > 1:
             raise ValueError("The rates must not be negative, nor add up to more than 1")
-        statuses, weights = [*refusals, None], [*refusals.values(), max(0, 1 - sum(refusals.values()))]
-        is_query, is_commit = _queries(match), _commits_of(match)
+        statuses = [*refusals, None]
+        weights = [*refusals.values(), max(0, 1 - sum(refusals.values()))]
+        is_query = _queries(match)
+        is_commit = _commits_of(match)
 
         def choose(request: Request) -> Effect | None:
             if not (is_query(request) or is_commit(request)):

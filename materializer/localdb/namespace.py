@@ -160,7 +160,8 @@ class Namespace:
 
     def move(self, source: str, destination: str) -> Entry:
         """Rename a childless entry into an existing directory. It keeps its id, owner and permissions."""
-        entry, destination = self.get(source), absolute(destination)
+        entry = self.get(source)
+        destination = absolute(destination)
         self.check_free(destination, entry.kind)
         self.get(parent_of(destination))
         with self._disk.transaction():

@@ -187,7 +187,8 @@ class LocalServer:
         """Begin an outage: drop every connection, query session and open transaction, and keep the data."""
         if self._serving is None:
             return
-        (server, router), self._serving = self._serving, None
+        server, router = self._serving
+        self._serving = None
         await server.stop(grace=None)
         await router.cancel_calls()
         if self._expiry is not None:
@@ -234,7 +235,8 @@ class LocalServer:
         router.add(protos.coordination_v1, CoordinationService(state.coordinator, state.namespace))
 
     def _bind(self, server: grpc.aio.Server) -> int:
-        address, tls = f"{HOST}:{self.port}", self.options.tls
+        address = f"{HOST}:{self.port}"
+        tls = self.options.tls
         try:
             # Try the port first: gRPC would log a page of its own to standard error and raise without the reason.
             socket.create_server((HOST, self.port)).close()

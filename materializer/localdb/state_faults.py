@@ -110,7 +110,8 @@ class Faults(CallFaults):
 
         fault = self._lasting(release)
         for topic in topics:
-            for held in topic.partitions if partition is None else [_partition(topic, partition)]:
+            chosen = topic.partitions if partition is None else [_partition(topic, partition)]
+            for held in chosen:
                 held.hold(fault.record_hits)
         return fault
 
@@ -150,9 +151,12 @@ class Faults(CallFaults):
         """End all sessions now, or those that own the named semaphore. Hits are sessions."""
         expired = 0
         for node in self._coordinator.nodes:
-            expiring = list(node.state.sessions)
-            if holding is not None:
-                expiring = list(node.state.semaphores[holding].owners) if holding in node.state.semaphores else []
+            if holding is None:
+                expiring = list(node.state.sessions)
+            elif holding in node.state.semaphores:
+                expiring = list(node.state.semaphores[holding].owners)
+            else:
+                continue
             # Close all first, or an expiring waiter could be told that it has got the semaphore.
             for session_id in expiring:
                 if client := node.clients.get(session_id):

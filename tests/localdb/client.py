@@ -35,7 +35,9 @@ class Client:
     """A server, with an SDK driver and a session pool that are connected to it."""
 
     def __init__(self, server, driver, pool):
-        self.server, self.driver, self.pool = server, driver, pool
+        self.server = server
+        self.driver = driver
+        self.pool = pool
 
     @classmethod
     @contextlib.asynccontextmanager

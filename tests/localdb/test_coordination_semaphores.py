@@ -21,7 +21,8 @@ async def test_a_busy_lock_is_a_success_that_acquired_nothing(sessions):
 
 
 async def test_an_ephemeral_semaphore_goes_with_its_last_owner_and_order_ids_grow(sessions):
-    session, orders = sessions[0], []
+    session = sessions[0]
+    orders = []
     for _ in range(2):
         await session.try_lock(data=b"me")
         (owner,) = (await session.ask("describe", include_owners=True)).semaphore_description.owners

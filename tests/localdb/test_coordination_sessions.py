@@ -76,7 +76,8 @@ async def test_resuming_takes_the_session_and_its_lock_from_the_old_stream(chann
 
 
 async def test_a_broken_stream_keeps_its_lock_for_the_timeout(channel):
-    owner, waiter = await CoordinationSession.open(channel, timeout_millis=300), await CoordinationSession.open(channel)
+    owner = await CoordinationSession.open(channel, timeout_millis=300)
+    waiter = await CoordinationSession.open(channel)
     await owner.try_lock()
     broken_at = time.monotonic()
     owner.call.cancel()
@@ -87,7 +88,8 @@ async def test_a_broken_stream_keeps_its_lock_for_the_timeout(channel):
 
 
 async def test_stopping_a_session_frees_its_lock_at_once(channel):
-    owner, waiter = await CoordinationSession.open(channel), await CoordinationSession.open(channel)
+    owner = await CoordinationSession.open(channel)
+    waiter = await CoordinationSession.open(channel)
     await owner.try_lock()
     await waiter.queue()
     await owner.send(session_stop={})
@@ -104,7 +106,8 @@ async def test_fault_drops_streams_and_not_sessions(server, channel):
 
 
 async def test_fault_expires_the_owner_of_a_lock(server, channel):
-    owner, waiter = await CoordinationSession.open(channel), await CoordinationSession.open(channel)
+    owner = await CoordinationSession.open(channel)
+    waiter = await CoordinationSession.open(channel)
     await owner.try_lock()
     await waiter.queue()
     assert server.faults.expire_coordination_sessions(holding="lock").hits == 1
@@ -125,10 +128,8 @@ async def test_fault_cuts_off_an_owner_that_then_loses_its_lock(server, channel)
 async def test_a_new_server_on_the_same_data_keeps_sessions_for_a_grace_period(tmp_path):
     async with LocalServer(data=tmp_path) as server, grpc.aio.insecure_channel(f"127.0.0.1:{server.port}") as channel:
         await call(channel, "CreateNode", path=NODE, config={"session_grace_period_millis": 1000})
-        waiter, owner = (
-            await CoordinationSession.open(channel),
-            await CoordinationSession.open(channel, timeout_millis=300),
-        )
+        waiter = await CoordinationSession.open(channel)
+        owner = await CoordinationSession.open(channel, timeout_millis=300)
         await owner.try_lock()
         await waiter.queue()
     began = time.monotonic()

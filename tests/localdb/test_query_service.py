@@ -130,7 +130,7 @@ async def test_undetermined_may_or_may_not_have_committed(db, table, committed):
     db.server.faults.fail_queries("UPSERT", "UNDETERMINED", after_commit=committed)
     with refused("UNDETERMINED"):
         await db.run("UPSERT INTO t (id) VALUES (1)")
-    assert await db.rows("SELECT * FROM t") == [(1,)] * committed
+    assert await db.rows("SELECT * FROM t") == ([(1,)] if committed else [])
 
 
 async def test_a_held_write_lands_after_its_time_out_and_reads_pass_meanwhile(db, table):

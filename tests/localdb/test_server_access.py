@@ -87,8 +87,10 @@ async def test_a_bad_token_update_ends_a_read_stream(server, channel):
 
 def self_signed():
     key = ec.generate_private_key(ec.SECP256R1())
-    name, now = x509.Name.from_rfc4514_string("CN=localdb"), datetime.datetime.now(datetime.UTC)
-    day, address = datetime.timedelta(days=1), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    name = x509.Name.from_rfc4514_string("CN=localdb")
+    now = datetime.datetime.now(datetime.UTC)
+    day = datetime.timedelta(days=1)
+    address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     certificate = builder.add_extension(x509.SubjectAlternativeName([address]), False).sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM

@@ -17,7 +17,8 @@ class Queries:
     """A double of the Query service, which notes the texts that ran."""
 
     def __init__(self, seed=0):
-        self.faults, self.ran = CallFaults(seed), []
+        self.faults = CallFaults(seed)
+        self.ran = []
 
     async def run(self, text, method="ExecuteQuery", commits=True):
         async def work():

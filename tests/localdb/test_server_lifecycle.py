@@ -52,7 +52,8 @@ def test_senseless_options_are_refused(options):
 
 
 async def test_no_task_or_timer_outlives_a_busy_server():
-    loop, tasks = asyncio.get_running_loop(), asyncio.all_tasks()
+    loop = asyncio.get_running_loop()
+    tasks = asyncio.all_tasks()
     server = LocalServer(cdc_delay=60)
     await server.start()
     async with grpc.aio.insecure_channel(f"127.0.0.1:{server.port}") as channel:
@@ -67,7 +68,8 @@ async def test_no_task_or_timer_outlives_a_busy_server():
 
 @pytest.mark.parametrize("server_options", [{"cdc_delay": 0.05}])
 async def test_a_restart_drops_streams_and_keeps_the_port_locks_and_late_records(server, channel):
-    topic, port = make_feed(server, partitions=1), server.port
+    topic = make_feed(server, partitions=1)
+    port = server.port
     await call(channel, "CreateNode", path=NODE)
     session = await CoordinationSession.open(channel)
     await session.try_lock()
@@ -88,7 +90,9 @@ async def test_a_data_folder_keeps_feeds_positions_and_the_clock(tmp_path):
         publish(topic, [4, 5])
         topic.commit("c", topic.partitions[0], 5)
         server.faults.split_partition(FEED)
-        settings, created_at, last = topic.settings, topic.entry.created_at, server.state.clock.tick()
+        settings = topic.settings
+        created_at = topic.entry.created_at
+        last = server.state.clock.tick()
     async with LocalServer(data=tmp_path) as server:
         topic = server.state.broker.get(FEED)
         assert (topic.settings, topic.entry.created_at) == (settings, created_at)
@@ -117,8 +121,10 @@ async def test_rows_and_their_records_survive_a_kill_together(tmp_path):
 async def test_a_moved_path_keeps_its_own_permissions_and_inherits_its_new_directorys(server):
     """`ydb/core/tx/schemeshard/schemeshard__operation_move_table.cpp`"""
     namespace = server.state.namespace
-    table, folder = namespace.create("a/b/t", Kind.TABLE, "ann"), namespace.create("c", Kind.DIRECTORY)
-    table.permissions["bob"], folder.permissions["eve"] = ["ydb.generic.read"], ["ydb.generic.write"]
+    table = namespace.create("a/b/t", Kind.TABLE, "ann")
+    folder = namespace.create("c", Kind.DIRECTORY)
+    table.permissions["bob"] = ["ydb.generic.read"]
+    folder.permissions["eve"] = ["ydb.generic.write"]
     described = namespace.describe(namespace.move("a/b/t", "/local/c/u"))
     assert (described.name, described.owner, namespace.children("a/b")) == ("u", "ann", [])
     assert [grant.subject for grant in described.effective_permissions] == ["eve", "bob"]

@@ -69,7 +69,8 @@ async def test_a_lagging_shard_stamps_blind_writes_in_the_past_until_a_snapshot_
 
 
 async def test_under_a_lag_timestamps_never_go_back_nor_fall_behind_a_barrier(server, db):
-    topic, rng = await add_barriers(db), random.Random(1)
+    topic = await add_barriers(db)
+    rng = random.Random(1)
     writes = [WRITE, WRITE, "UPDATE t SET n = 2", f"{WRITE}; UPSERT INTO other (k) VALUES (1)"]
     for _ in range(30):
         with server.faults.lag_clock(None, rng.choice([0, 0.005, 60])):

@@ -54,7 +54,8 @@ async def test_every_type_survives_a_feed_and_a_restart(tmp_path):
         await db.run(f"CREATE TABLE t ({''.join(f'{n} {c[0]}, ' for n, c in columns.items())} PRIMARY KEY ({key}))")
         await add_feed(db, "NEW_IMAGE")
         await db.run(f"UPSERT INTO t ({', '.join(columns)}) VALUES ({', '.join(c[1] for c in columns.values())})")
-        [record], before = db.records("t/f"), await db.rows(as_text)
+        [record] = db.records("t/f")
+        before = await db.rows(as_text)
     assert record["key"] == [case[2] for case in KEY_TYPES]
     assert record["newImage"] == {name: case[2] for name, case in columns.items() if name[0] == "v"}
     async with Client.start(data=tmp_path) as db:
@@ -83,7 +84,9 @@ async def test_every_type_comes_back_as_a_parameter_unchanged(db):
             assert back["value"].SerializeToString() == sent["value"].SerializeToString(), name
 
 
-FIRST, SECOND, THIRD = {"a": 1, "b": 1}, {"a": 2, "b": 1}, {"a": 3, "b": None}
+FIRST = {"a": 1, "b": 1}
+SECOND = {"a": 2, "b": 1}
+THIRD = {"a": 3, "b": None}
 OLD_IMAGES = [None, FIRST, SECOND, THIRD, None]
 NEW_IMAGES = [FIRST, SECOND, THIRD, None, None]
 

@@ -33,7 +33,8 @@ async def test_a_description_has_all_that_the_ddl_said(db):
     table = await db.describe(
         "dir/t", include_shard_key_bounds=True, include_table_stats=True, include_partition_stats=True
     )
-    [index], [feed] = table.indexes, table.changefeeds
+    [index] = table.indexes
+    [feed] = table.changefeeds
     assert (table.self.name, table.self.type, table.primary_key) == ("t", table.self.TABLE, ["id"])
     # Nullability shows only in the type, and fractions of a second are dropped from a barrier interval.
     assert [(str(wire.read_type(c.type)), c.HasField("not_null")) for c in table.columns[:2]] == [

@@ -57,7 +57,8 @@ async def test_after_a_forced_stop_commits_do_not_count_and_the_id_is_new(server
 def test_partitions_are_spread_evenly_and_then_stay():
     rng = random.Random(1)
     for _ in range(300):
-        readers, partitions = rng.randint(1, 5), {number: [] for number in range(rng.randint(1, 12))}
+        readers = rng.randint(1, 5)
+        partitions = {number: [] for number in range(rng.randint(1, 12))}
         before = {partition: rng.randint(0, readers) for partition in partitions}
 
         def claims(owners, readers=readers):

@@ -35,10 +35,13 @@ async def test_records_are_late_and_one_key_keeps_its_partition_and_order(server
 
 @pytest.mark.parametrize("server_options", [{"cdc_delay": 0.01, "barrier_interval": 0.005}])
 async def test_no_change_follows_a_barrier_with_a_greater_timestamp(server, channel):
-    topic, rng = make_feed(server, barrier_interval=1), random.Random(2)
+    topic = make_feed(server, barrier_interval=1)
+    rng = random.Random(2)
     reader = await Reader.open(channel)
     watermarks = dict.fromkeys((await reader.accept(3)).values(), (0, 0))
-    written, seen, last = 0, 0, (0, 0)
+    written = 0
+    seen = 0
+    last = (0, 0)
     while written < 60 or seen < written or min(watermarks.values()) <= last:
         if written < 60:
             last = server.state.clock.tick()
@@ -57,7 +60,8 @@ async def test_no_change_follows_a_barrier_with_a_greater_timestamp(server, chan
 
 @pytest.mark.parametrize("server_options", [{"barrier_interval": 0.002}])
 async def test_barriers_cost_nothing_where_nobody_reads_or_none_were_asked_for(server, channel):
-    plain, unread = make_feed(server, "plain/f"), make_feed(server, "unread/f", barrier_interval=1)
+    plain = make_feed(server, "plain/f")
+    unread = make_feed(server, "unread/f", barrier_interval=1)
     make_feed(server, barrier_interval=1)
     reader = await Reader.open(channel, topics=[{"path": "plain/f"}, {"path": FEED}])
     await reader.accept(6)

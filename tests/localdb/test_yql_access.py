@@ -116,13 +116,12 @@ async def test_statistics_and_the_plan_tell_the_client_what_was_read(db):
 
 def random_condition(rng, depth):
     if depth:
-        left, right = random_condition(rng, depth - 1), random_condition(rng, rng.randrange(depth))
+        left = random_condition(rng, depth - 1)
+        right = random_condition(rng, rng.randrange(depth))
         return f"({left} {rng.choice(['AND', 'OR'])} {right})"
-    column, symbol, (x, y) = (
-        rng.choice("aabc"),
-        rng.choice(["=", "=", "<", "<=", ">", ">="]),
-        rng.sample(range(9), 2),
-    )
+    column = rng.choice("aabc")
+    symbol = rng.choice(["=", "=", "<", "<=", ">", ">="])
+    (x, y) = rng.sample(range(9), 2)
     return rng.choice(
         [
             f"{column} {symbol} {x}",
@@ -141,7 +140,8 @@ def random_condition(rng, depth):
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_ranges_lose_no_row_that_sqlite_finds_even_under_uncommitted_writes(db, seed):
-    rng, model = random.Random(seed), sqlite3.connect(":memory:")
+    rng = random.Random(seed)
+    model = sqlite3.connect(":memory:")
     model.execute("CREATE TABLE t (a, b, c)")
     model.executemany("INSERT INTO t VALUES (?, ?, ?)", GRID)
     async with db.transaction() as transaction:

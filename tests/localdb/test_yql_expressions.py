@@ -142,7 +142,7 @@ MODULES = """
 async def test_value_and_type(db, expression, type_name, text):
     [result] = await db.run(f"$e = {expression}; SELECT $e AS value, CAST($e AS String) ?? 'NULL' AS text")
     found = wire.read_type(result.columns[0].type)
-    assert (f"{found.required}{'?' * found.nullable}", result.rows[0].text.decode()) == (type_name, text)
+    assert (f"{found.required}{'?' if found.nullable else ''}", result.rows[0].text.decode()) == (type_name, text)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from materializer.localdb.status import Status, YdbError
 
 _SPACE = "coordination"
 _DEFAULT_GRACE_MILLIS = 10_000
-_MIN_GRACE_MILLIS, _MAX_GRACE_MILLIS = 1_000, 30_000
+_MIN_GRACE_MILLIS = 1_000
+_MAX_GRACE_MILLIS = 30_000
 
 
 class Coordinator:

@@ -89,7 +89,8 @@ class Node:
                 raise YdbError(Status.BAD_SESSION, "Attach request is out of sequence")
             if session.protection_key and session.protection_key != start.protection_key:
                 raise YdbError(Status.BAD_SESSION, "Attach request protection key mismatch")
-            session.timeout_millis, session.seq_no = start.timeout_millis, start.seq_no
+            session.timeout_millis = start.timeout_millis
+            session.seq_no = start.seq_no
         if previous := self.clients.pop(session.id, None):
             previous.close(YdbError(Status.BAD_SESSION, "Session stolen by another remote client"))
         self._cancel_timer(session.id, None)
@@ -129,7 +130,8 @@ class Node:
         if session_id in semaphore.owners:
             owned = semaphore.owners[session_id]
             changed = (owned.count, owned.data) != (request.count, request.data)
-            owned.count, owned.data = request.count, request.data
+            owned.count = request.count
+            owned.data = request.data
             if changed:
                 self._promote_waiters(semaphore, owners_changed=True)
             return True

@@ -50,8 +50,10 @@ class Semaphore:
         described = coordination_pb.SemaphoreDescription(
             name=self.name, data=self.data, count=self.count, limit=self.limit, ephemeral=self.ephemeral
         )
-        for session_id, share in self.owners.items() if owners else ():
-            described.owners.add(session_id=session_id, order_id=share.order_id, count=share.count, data=share.data)
-        for session_id, share in self.waiters.items() if waiters else ():
-            described.waiters.add(session_id=session_id, **attrs.asdict(share))
+        if owners:
+            for session_id, share in self.owners.items():
+                described.owners.add(session_id=session_id, order_id=share.order_id, count=share.count, data=share.data)
+        if waiters:
+            for session_id, share in self.waiters.items():
+                described.waiters.add(session_id=session_id, **attrs.asdict(share))
         return described

@@ -14,7 +14,8 @@ from materializer.localdb.status import Status, YdbError
 
 SessionResponse: TypeAlias = coordination_pb.SessionResponse
 
-_MIN_PING_SECONDS, _MAX_PING_SECONDS = 0.01, 5.0
+_MIN_PING_SECONDS = 0.01
+_MAX_PING_SECONDS = 5.0
 _NEEDS = {  # the right that a request takes, and what its refusal calls it
     "acquire_semaphore": (Right.UPDATE_ROW, "Write"),
     "release_semaphore": (Right.UPDATE_ROW, "Write"),

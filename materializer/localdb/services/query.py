@@ -67,7 +67,9 @@ class QueryService:
 
     async def execute_query(self, request: query_pb.ExecuteQueryRequest, caller: Caller) -> AsyncGenerator[Part, None]:
         _check_options(request)
-        outcome, last, refusal = Outcome(), Part(), None
+        outcome = Outcome()
+        last = Part()
+        failure = None
         with self._sessions.use(request.session_id) as session:
             try:
                 if request.exec_mode == query_pb.EXEC_MODE_EXPLAIN:
@@ -77,13 +79,13 @@ class QueryService:
                 elif request.tx_control.tx_id:
                     last.tx_meta.SetInParent()  # The empty id tells the Java SDK that its transaction has ended.
             except YdbError as error:
-                refusal = error
+                failure = error
             # As in YDB, rows may come before an error, so only a clean end proves a commit.
             for part in _all_parts(tuple(outcome.results), request, self._limits.result_part_bytes):
                 yield part
                 await asyncio.sleep(0)
-            if refusal:
-                raise refusal
+            if failure:
+                raise failure
         if request.stats_mode > query_pb.STATS_MODE_NONE:
             last.exec_stats.MergeFrom(outcome.statistics())
         if last.ByteSize() or not outcome.results:
@@ -99,7 +101,8 @@ class QueryService:
         self, request: query_pb.ExecuteQueryRequest, session: Session, user: str, outcome: Outcome
     ) -> str:
         """Run a query into `outcome`, and return the transaction's id if it stays open."""
-        text, control = request.query_content.text, request.tx_control if request.HasField("tx_control") else None
+        text = request.query_content.text
+        control = request.tx_control if request.HasField("tx_control") else None
         with session.transaction_of(control) as current:
             program = self._runner.prepare(text, request.parameters)
             if program.scheme_changes and control is not None:

@@ -104,7 +104,8 @@ class TableService:
     async def execute_data_query(
         self, request: table_pb.ExecuteDataQueryRequest, caller: Caller
     ) -> table_pb.ExecuteQueryResult:
-        text, outcome = request.query.yql_text or request.query.id, Outcome()
+        text = request.query.yql_text or request.query.id
+        outcome = Outcome()
         with self._sessions.use(request.session_id) as session, session.transaction_of(request.tx_control) as current:
             if self._runner.prepare(text, request.parameters).scheme_changes:
                 raise invalid("Scheme operations can't be performed in data query")

@@ -89,7 +89,7 @@ class TopicService:
         partition = topic.partitions[request.partition_id]
         if request.read_session_id:
             reader = find_reader(topic, consumer, partition)
-            if reader is None or reader[0].id != request.read_session_id or reader[1].evicted:
+            if reader is None or reader.session.id != request.read_session_id or reader.cursor.evicted:
                 raise dead_session(request.read_session_id)
             if offset <= topic.committed(consumer, partition):
                 return
@@ -105,7 +105,7 @@ class TopicService:
             for moved, position in positions.items():
                 topic.commit(consumer, moved, min(max(position, moved.start), moved.end))
                 if not request.read_session_id and (reader := find_reader(topic, consumer, moved)):
-                    reader[1].evicted = True
+                    reader.cursor.evicted = True
         topic.announce_change()
 
 

@@ -136,7 +136,8 @@ class Catalog:
             self._check_destination(item.destination_path)
         with self._disk.transaction():
             for item in items:
-                source, description = self.get(item.source_path), Description()
+                source = self.get(item.source_path)
+                description = Description()
                 description.CopyFrom(source.description)
                 description.ClearField("changefeeds")
                 description.ClearField("indexes")
@@ -208,7 +209,8 @@ class Catalog:
             raise YdbError(Status.BAD_REQUEST, "No tables to rename")
         tables = {table.entry.path: table for table in self._tables.values()}
         for move in moves:
-            source, destination = absolute(move.source_path), absolute(move.destination_path)
+            source = absolute(move.source_path)
+            destination = absolute(move.destination_path)
             if move.replace_destination:
                 if destination not in tables:
                     message = f"Check failed: path: '{destination}', error: no table to replace"
@@ -239,7 +241,9 @@ def _check_unlocked(table: Table) -> None:
 def _rights_to_alter(request: table_pb.AlterTableRequest) -> Right:
     if request.alter_attributes:
         return Right.WRITE_USER_ATTRIBUTES
-    return Right.ALTER_SCHEMA | Right.DESCRIBE_SCHEMA if request.add_indexes else Right.ALTER_SCHEMA
+    if request.add_indexes:
+        return Right.ALTER_SCHEMA | Right.DESCRIBE_SCHEMA
+    return Right.ALTER_SCHEMA
 
 
 def _reshaped_rows(old: Table, description: Description, dropped: Sequence[str]) -> Iterable[Row]:

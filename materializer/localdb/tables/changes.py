@@ -35,9 +35,15 @@ class Batch:
     def changes(self, key_of: Callable[[Row], Key], current: Callable[[Key], Row | None]) -> Iterator[Change]:
         """The change that each row makes. Store each before asking for the next, as a batch may repeat a key."""
         width = len(self.rows[0])
-        erases, partial = self.action is Action.ERASE, self.action is Action.UPDATE and len(self.written) < width
+        erases = self.action is Action.ERASE
+        partial = self.action is Action.UPDATE and len(self.written) < width
         combine = picker([at if at in self.written else width + at for at in range(width)])
         for row in self.rows:
             key = key_of(row)
             old = current(key)
-            yield key, row, old, None if erases else combine(row + old) if partial and old else row
+            if erases:
+                yield key, row, old, None
+            elif partial and old:
+                yield key, row, old, combine(row + old)
+            else:
+                yield key, row, old, row

@@ -13,7 +13,9 @@ Description = table_pb.DescribeTableResult
 _COLUMN_NAME = re.compile(r"(?!__ydb_)[A-Za-z0-9_-]{1,255}")
 _UNKEYABLE = types.FLOATS | types.DOCUMENTS
 _LIMITS = {"columns": 200, "primary_key": 20, "indexes": 20, "changefeeds": 5}
-_MAX_ATTRIBUTE_NAME, _MAX_ATTRIBUTE_VALUE, _MAX_ATTRIBUTES = 100, 4096, 10_240
+_MAX_ATTRIBUTE_NAME = 100
+_MAX_ATTRIBUTE_VALUE = 4096
+_MAX_ATTRIBUTES = 10_240
 _COPIED_SETTINGS = ("ttl_settings", "storage_settings", "read_replicas_settings")
 _PARTITION_SIZE_MB = 2048
 
@@ -185,7 +187,8 @@ def _set_partitioning(table: Description, change: table_pb.PartitioningSettings)
 
     YDB keeps only the size, of which 0 means no splitting by size (`table_settings.cpp`).
     """
-    settings, flag = table.partitioning_settings, common_pb.FeatureFlag
+    settings = table.partitioning_settings
+    flag = common_pb.FeatureFlag
     if change.partitioning_by_size == flag.DISABLED and change.partition_size_mb:
         raise _bad_request("Auto partitioning partition size is set while auto partitioning by size is disabled")
     settings.MergeFrom(change)
@@ -212,6 +215,20 @@ def _check(table: Description) -> None:
         if len(getattr(table, name)) > limit:
             raise _refusal(f"Too many {name.replace('_', ' ')}: the limit is {limit}")
     columns = {column.name: wire.read_type(column.type) for column in table.columns}
+    _check_columns(table)
+    if not table.primary_key:
+        raise _bad_request("At least one primary key should be specified")
+    _check_key(table.primary_key, columns, Status.SCHEME_ERROR)
+    _check_child_names(table)
+    for index in table.indexes:
+        _check_index(index, table, columns)
+    if table.HasField("ttl_settings"):
+        _check_ttl(table.ttl_settings, columns)
+    if table.store_type == table_pb.STORE_TYPE_COLUMN:
+        _check_column_store(table, columns)
+
+
+def _check_columns(table: Description) -> None:
     if duplicate := types.first_duplicate(column.name for column in table.columns):
         raise _refusal(f"Column '{duplicate}' specified more than once")
     families = {"", "default", *(family.name for family in table.column_families)}
@@ -222,23 +239,22 @@ def _check(table: Description) -> None:
             raise _refusal(f"Unknown family '{column.family}' of column '{column.name}'")
         if column.family not in ("", "default") and column.name in table.primary_key:
             raise _refusal(f"Key column '{column.name}' must belong to the default family")
-    if not table.primary_key:
-        raise _bad_request("At least one primary key should be specified")
-    _check_key(table.primary_key, columns, Status.SCHEME_ERROR)
+
+
+def _check_child_names(table: Description) -> None:
+    """Refuse names that indexes and feeds cannot have as paths under their table."""
     children = [*(index.name for index in table.indexes), *(feed.name for feed in table.changefeeds)]
     if duplicate := types.first_duplicate(children):
         raise _refusal(f"Check failed: path: '{duplicate}', error: path exist")
     if any(not name or "/" in name for name in children):
         raise _refusal("The name of an index or a changefeed must not be empty, nor hold a slash")
-    for index in table.indexes:
-        _check_index(index, table, columns)
-    if table.HasField("ttl_settings"):
-        _check_ttl(table.ttl_settings, columns)
-    if table.store_type == table_pb.STORE_TYPE_COLUMN:
-        if children or table.attributes:
-            raise _refusal("A column table cannot have changefeeds, global indexes or attributes")
-        if any(columns[name].nullable for name in table.primary_key):
-            raise _refusal("Nullable key columns are not supported in a column table")
+
+
+def _check_column_store(table: Description, columns: Mapping[str, types.Type]) -> None:
+    if table.indexes or table.changefeeds or table.attributes:
+        raise _refusal("A column table cannot have changefeeds, global indexes or attributes")
+    if any(columns[name].nullable for name in table.primary_key):
+        raise _refusal("Nullable key columns are not supported in a column table")
 
 
 def _check_key(names: Iterable[str], columns: Mapping[str, types.Type], status: Status) -> None:

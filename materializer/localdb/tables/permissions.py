@@ -54,7 +54,8 @@ def _changed_rights(entry: Entry, new: Mapping[str, Sequence[str]]) -> Right:
 def modify(namespace: Namespace, request: scheme_pb.ModifyPermissionsRequest) -> None:
     entry = namespace.get(request.path)
     namespace.require(entry, Right.GRANT)
-    owner, rights = entry.owner, {} if request.clear_permissions else dict(entry.permissions)
+    owner = entry.owner
+    rights = {} if request.clear_permissions else dict(entry.permissions)
     for action in request.actions:
         kind = action.WhichOneof("action")
         if kind is None:
@@ -65,13 +66,15 @@ def modify(namespace: Namespace, request: scheme_pb.ModifyPermissionsRequest) ->
             owner = action.change_owner
             continue
         change = getattr(action, kind)
-        names, held = _known(change.permission_names), rights.get(change.subject, [])
+        names = _known(change.permission_names)
+        held = rights.get(change.subject, [])
         if kind == "revoke":
             rights[change.subject] = [name for name in held if name not in names]
         else:
             rights[change.subject] = list(dict.fromkeys(held + names if kind == "grant" else names))
     namespace.require(entry, _changed_rights(entry, rights))
-    entry.owner, entry.permissions = owner, {subject: names for subject, names in rights.items() if names}
+    entry.owner = owner
+    entry.permissions = {subject: names for subject, names in rights.items() if names}
     if request.HasField("interrupt_inheritance"):
         entry.inherits_permissions = not request.interrupt_inheritance
     namespace.save(entry)

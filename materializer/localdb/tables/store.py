@@ -50,7 +50,8 @@ class Store:
                 entries.add(entry_of(row))
             return
         for entry_of, entries in self._indexes.values():
-            before, after = entry_of(old), entry_of(row)
+            before = entry_of(old)
+            after = entry_of(row)
             if before != after:
                 entries.remove(before)
                 entries.add(after)

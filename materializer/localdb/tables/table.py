@@ -58,8 +58,10 @@ class Table:
         self.shard_bounds: list[Key] = [wire.read_typed(bound)[1] for bound in description.shard_key_bounds]
         self.history: deque[Commit] = deque()
         self._disk = disk
-        self._row_space, self._serial_space = f"rows/{entry.id}", f"serials/{entry.id}"
-        self._row_codec, self._key_codec = RowCodec(self.columns), RowCodec(picker(self.key)(self.columns))
+        self._row_space = f"rows/{entry.id}"
+        self._serial_space = f"serials/{entry.id}"
+        self._row_codec = RowCodec(self.columns)
+        self._key_codec = RowCodec(picker(self.key)(self.columns))
         self._key_values = picker(self.key)
         self._feeds: list[tuple[RecordWriter, Topic]] = []
         self.serials = {name.decode(): int(last) for name, last in disk.items(self._serial_space)}
@@ -109,15 +111,17 @@ class Table:
         """Store and publish committed writes. Call this inside `disk.transaction()`."""
         changes = []
         for change in batch.changes(self.primary.entry_of, self.store.rows.get):
-            self.store.put(change[0], change[3])
+            key, _, _, new = change
+            self.store.put(key, new)
             changes.append(change)
         if self._feeds or self._disk.durable:
             for change in changes:
-                key = self._encoded_key(change[1])
+                _, sent, _, new = change
+                encoded_key = self._encoded_key(sent)
                 if self._disk.durable:
-                    self._save(key, change[3])
+                    self._save(encoded_key, new)
                 for writer, topic in self._feeds:
-                    topic.publish(key, writer.record(batch, change, stamp))
+                    topic.publish(encoded_key, writer.record(batch, change, stamp))
         self.history.append(Commit(version, changes))
         while self.history and (oldest_snapshot is None or self.history[0].version <= oldest_snapshot):
             self.history.popleft()

@@ -22,12 +22,24 @@ def balance(claims: Sequence[Claim], unfinished_parents: Mapping[int, Sequence[i
     Such a partition goes only to a reader that has had all of those parents' records, which keeps a key's changes
     in order. A reader that names a partition comes before those that do not.
     """
-    candidates: dict[int, list[int]] = {}
+    free = [partition for partition, parents in unfinished_parents.items() if not parents]
+    owners = _spread_evenly(claims, {partition: _candidates(claims, partition) for partition in free})
     for partition, parents in unfinished_parents.items():
-        if not parents:
-            naming = [index for index, claim in enumerate(claims) if partition in claim.wanted]
-            candidates[partition] = naming or [index for index, claim in enumerate(claims) if not claim.wanted]
+        for index, claim in enumerate(claims):
+            has_parents = parents and all(owners.get(parent) == index and parent in claim.ended for parent in parents)
+            if has_parents and (not claim.wanted or partition in claim.wanted):
+                owners[partition] = index
+    return owners
 
+
+def _candidates(claims: Sequence[Claim], partition: int) -> list[int]:
+    """The readers that name a partition, or else those that take any."""
+    naming = [index for index, claim in enumerate(claims) if partition in claim.wanted]
+    return naming or [index for index, claim in enumerate(claims) if not claim.wanted]
+
+
+def _spread_evenly(claims: Sequence[Claim], candidates: Mapping[int, Sequence[int]]) -> dict[int, int]:
+    """Give each partition to one of its candidates. It stays where it is unless that leaves the loads uneven."""
     owners = {p: index for p, indexes in candidates.items() for index in indexes if p in claims[index].held}
     load = Counter(owners.values())
     for partition, indexes in candidates.items():
@@ -43,10 +55,4 @@ def balance(claims: Sequence[Claim], unfinished_parents: Mapping[int, Sequence[i
                 owners[partition] = idlest
                 load.update({owner: -1, idlest: 1})
                 moved = True
-
-    for partition, parents in unfinished_parents.items():
-        for index, claim in enumerate(claims):
-            has_parents = parents and all(owners.get(parent) == index and parent in claim.ended for parent in parents)
-            if has_parents and (not claim.wanted or partition in claim.wanted):
-                owners[partition] = index
     return owners

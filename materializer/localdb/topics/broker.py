@@ -52,7 +52,12 @@ class Broker:
         """Make the topic `<table>/<feed>`. Times are in seconds; None means the default, which is no barriers."""
         retention = DEFAULT_RETENTION if retention is None else retention
         check_retention(retention)
-        count = partitions or (shards if shards > 1 else self._context.options.partitions or 1)
+        if partitions:
+            count = partitions
+        elif shards > 1:
+            count = shards
+        else:
+            count = self._context.options.partitions or 1
         bounds = [HASH_SPACE * index // count for index in range(count + 1)]
         layouts = [PartitionLayout(index, hashes) for index, hashes in enumerate(itertools.pairwise(bounds))]
         settings = TopicSettings(layouts, retention, barrier_interval, auto_partitioning, shards=shards)

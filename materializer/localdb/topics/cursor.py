@@ -85,10 +85,12 @@ class Cursor:
 
     def read_into(self, response: topic_pb.StreamReadMessage.ReadResponse, room: int) -> int:
         """Add the records that fit in so many bytes, or one that does not to an empty response. Return what is left."""
-        partition, first = self.partition, self.skip_unavailable()
+        partition = self.partition
+        first = self.skip_unavailable()
         if first is None:
             return room
-        data, batch_time = None, 0.0
+        data = None
+        batch_time = 0.0
         for offset in range(first, min(partition.end, first + _MAX_RECORDS)):
             record = partition.record(offset)
             if len(record) + _FRAMING_BYTES > room and response.partition_data:

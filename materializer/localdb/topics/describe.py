@@ -92,11 +92,13 @@ def _fill_partition(
     partition: Partition,
     request: topic_pb.DescribeTopicRequest | topic_pb.DescribeConsumerRequest,
 ) -> None:
-    info.partition_id, info.active = partition.id, partition.active
+    info.partition_id = partition.id
+    info.active = partition.active
     info.parent_partition_ids.extend(partition.layout.parents)
     info.child_partition_ids.extend(partition.layout.children)
     if request.include_location:
-        info.partition_location.node_id, info.partition_location.generation = NODE_ID, 1
+        info.partition_location.node_id = NODE_ID
+        info.partition_location.generation = 1
     if request.include_stats:
         stats = topic_pb.PartitionStats(
             partition_offsets=topic_pb.OffsetsRange(start=partition.start, end=partition.end),
@@ -115,7 +117,9 @@ def _fill_consumer_stats(
     if reader := find_reader(topic, consumer, partition):
         session, cursor = reader
         stats.last_read_offset = max(stats.committed_offset, cursor.position or 0)
-        stats.read_session_id, stats.reader_name, stats.connection_node_id = session.id, session.reader_name, NODE_ID
+        stats.read_session_id = session.id
+        stats.reader_name = session.reader_name
+        stats.connection_node_id = NODE_ID
         stats.partition_read_session_create_time.CopyFrom(timestamp(cursor.created_at))
         stats.last_read_time.CopyFrom(timestamp(cursor.last_read_at))
     stats.max_read_time_lag.FromTimedelta(_age(partition, stats.last_read_offset))

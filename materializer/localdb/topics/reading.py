@@ -5,7 +5,7 @@ import itertools
 import time
 import uuid
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from materializer.localdb.duplex import Duplex
 from materializer.localdb.protos import topic_pb
@@ -130,7 +130,8 @@ class ReadSession(Duplex[FromClient, FromServer]):
         if request.partition_max_in_flight_bytes:
             raise unsupported("partition_max_in_flight_bytes")
         topics = self._find_topics(request)
-        self.consumer, self.reader_name = request.consumer, request.reader_name
+        self.consumer = request.consumer
+        self.reader_name = request.reader_name
         self._understands_splits = request.auto_partitioning_support
         self._topics = topics
         self.send(FromServer(init_response=StreamRead.InitResponse(session_id=self.id)))
@@ -169,7 +170,8 @@ class ReadSession(Duplex[FromClient, FromServer]):
 
     def _offer(self, topic: Topic, partition: Partition) -> None:
         settings = self._topics[topic]
-        committed, read_from = 0, settings.read_from.ToMilliseconds() / 1000
+        committed = 0
+        read_from = settings.read_from.ToMilliseconds() / 1000
         if self.consumer:
             committed = topic.committed(self.consumer, partition)
             read_from = max(read_from, topic.consumers[self.consumer].read_from)
@@ -289,16 +291,23 @@ class ReadSession(Duplex[FromClient, FromServer]):
             group[owners[partition_id]]._offer(topic, topic.partitions[partition_id])
 
 
+class PartitionReader(NamedTuple):
+    """The stream that has a partition, and its cursor there."""
+
+    session: ReadSession
+    cursor: Cursor
+
+
 def read_sessions(topic: Topic) -> list[ReadSession]:
     return [reader for reader in topic.readers if isinstance(reader, ReadSession) and not reader.closed]
 
 
-def find_reader(topic: Topic, consumer: str, partition: Partition) -> tuple[ReadSession, Cursor] | None:
+def find_reader(topic: Topic, consumer: str, partition: Partition) -> PartitionReader | None:
     """Who has a partition on behalf of a consumer."""
     for session in read_sessions(topic):
         for cursor in session.cursors.values():
             if session.consumer == consumer and cursor.partition is partition:
-                return session, cursor
+                return PartitionReader(session, cursor)
     return None
 
 

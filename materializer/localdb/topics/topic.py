@@ -152,27 +152,7 @@ class Topic:
     ) -> None:
         """Make all of these changes, or refuse and make none."""
         self._namespace.require(self.entry, Right.ALTER_SCHEMA)
-        consumers = dict(self.consumers)
-        for name in drop:
-            if consumers.pop(name, None) is None:
-                raise YdbError(Status.NOT_FOUND, f"some consumers in drop_consumers are missing already: '{name}'")
-        for consumer in add:
-            if not consumer.name or "/" in consumer.name or "|" in consumer.name:
-                raise YdbError(Status.BAD_REQUEST, f"consumer '{consumer.name}' has an illegal name")
-            if consumer.name in consumers:
-                raise YdbError(Status.ALREADY_EXISTS, f"Duplicate consumer name {consumer.name}")
-            if consumer.important:
-                consumer.committed = {partition.id: partition.start for partition in self.partitions}
-            consumers[consumer.name] = consumer
-        for consumer in replace:
-            if consumer.name not in consumers:
-                raise YdbError(Status.NOT_FOUND, f"consumer '{consumer.name}' in alter_consumers is missing")
-            consumers[consumer.name] = consumer
-        for consumer in consumers.values():
-            if consumer.important and consumer.availability_period:
-                raise YdbError(
-                    Status.BAD_REQUEST, f"Consumer '{consumer.name}' is important and has an availability_period"
-                )
+        consumers = self._consumers_after(add, drop, replace)
         if retention is not None:
             check_retention(retention)
             self.settings.retention = retention
@@ -208,7 +188,8 @@ class Topic:
             self.partitions.append(self._open(layout))
             self.partitions[-1].holds = list(parent.holds)
         with self._disk.transaction():
-            for record, key_hash in parent.withdraw_undelivered() if parent.holds else ():
+            held_back = parent.withdraw_undelivered() if parent.holds else []
+            for record, key_hash in held_back:
                 for child in self.partitions[-2:]:
                     if key_hash is None or child.takes(key_hash):
                         child.append(record, key_hash)
@@ -232,13 +213,8 @@ class Topic:
         with self._disk.transaction():
             for partition in self.partitions:
                 keep_from = partition.first_offset_since(now - self.settings.retention)
-                for consumer in self.consumers.values() if protect else ():
-                    unread = self.committed(consumer.name, partition)
-                    if consumer.important:
-                        keep_from = min(keep_from, unread)
-                    elif consumer.availability_period:
-                        available = partition.first_offset_since(now - consumer.availability_period)
-                        keep_from = min(keep_from, max(unread, available))
+                if protect:
+                    keep_from = min(keep_from, self._first_protected(partition, now))
                 if keep_from > partition.start:
                     dropped += keep_from - partition.start
                     partition.discard_below(keep_from)
@@ -276,16 +252,56 @@ class Topic:
             partition.erase()
         self.announce_change()
 
+    def _consumers_after(
+        self, add: Sequence[Consumer], drop: Sequence[str], replace: Sequence[Consumer]
+    ) -> dict[str, Consumer]:
+        """The consumers that these changes would leave, or a refusal. The topic stays as it is."""
+        consumers = dict(self.consumers)
+        for name in drop:
+            if consumers.pop(name, None) is None:
+                raise YdbError(Status.NOT_FOUND, f"some consumers in drop_consumers are missing already: '{name}'")
+        for consumer in add:
+            if not consumer.name or "/" in consumer.name or "|" in consumer.name:
+                raise YdbError(Status.BAD_REQUEST, f"consumer '{consumer.name}' has an illegal name")
+            if consumer.name in consumers:
+                raise YdbError(Status.ALREADY_EXISTS, f"Duplicate consumer name {consumer.name}")
+            if consumer.important:
+                consumer.committed = {partition.id: partition.start for partition in self.partitions}
+            consumers[consumer.name] = consumer
+        for consumer in replace:
+            if consumer.name not in consumers:
+                raise YdbError(Status.NOT_FOUND, f"consumer '{consumer.name}' in alter_consumers is missing")
+            consumers[consumer.name] = consumer
+        for consumer in consumers.values():
+            if consumer.important and consumer.availability_period:
+                raise YdbError(
+                    Status.BAD_REQUEST, f"Consumer '{consumer.name}' is important and has an availability_period"
+                )
+        return consumers
+
     def _open(self, layout: PartitionLayout) -> Partition:
         lateness = random.Random(f"{self._options.seed} {self.path} {layout.id}").uniform(1, 1.5)
         space = f"records/{self.entry.id}/{layout.id}"
         quota = WriteQuota(self._options.limits) if self._options.feed_quota else None
         return Partition(layout, self._disk, space, self._options.cdc_delay * lateness, quota, self.wake_readers)
 
+    def _first_protected(self, partition: Partition, now: float) -> int:
+        """The first offset that a consumer keeps from expiring, or else the partition's end."""
+        first = partition.end
+        for consumer in self.consumers.values():
+            unread = self.committed(consumer.name, partition)
+            if consumer.important:
+                first = min(first, unread)
+            elif consumer.availability_period:
+                available = partition.first_offset_since(now - consumer.availability_period)
+                first = min(first, max(unread, available))
+        return first
+
     def _barrier_milliseconds(self) -> int | None:
         if not self.settings.barrier_interval:
             return None
-        return round(1000 * (self._options.barrier_interval or self.settings.barrier_interval))
+        seconds = self._options.barrier_interval or self.settings.barrier_interval
+        return round(1000 * seconds)
 
     def _write_barrier(self) -> None:
         interval = self._barrier_milliseconds()
@@ -295,14 +311,14 @@ class Topic:
         if step <= self._last_barrier_step:
             return
         intervals = step // interval - self._last_barrier_step // interval
-        self.barrier_writes += intervals * self.settings.shards * sum(p.active for p in self.partitions)
+        active = [partition for partition in self.partitions if partition.active]
+        self.barrier_writes += intervals * self.settings.shards * len(active)
         self._last_barrier_step = step
         self._shard_clocks.advance(self.table.id, step)
         with self._disk.transaction():
             self._clock.tick()  # From here on no commit can get a smaller step.
-            for partition in self.partitions:
-                if partition.active:
-                    partition.append(b'{"resolved":[%d,0]}' % step)
+            for partition in active:
+                partition.append(b'{"resolved":[%d,0]}' % step)
 
     def _catch_up_periodically(self) -> None:
         self.catch_up()

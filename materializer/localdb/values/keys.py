@@ -28,7 +28,10 @@ class _Least:
 class _Greatest:
     """A value that sorts after every other."""
 
-    __lt__, __le__, __gt__, __ge__ = _Least.__gt__, _Least.__ge__, _Least.__lt__, _Least.__le__
+    __lt__ = _Least.__gt__
+    __le__ = _Least.__ge__
+    __gt__ = _Least.__lt__
+    __ge__ = _Least.__le__
 
 
 LEAST = _Least()  # stands for NULL in a key

@@ -80,7 +80,9 @@ def decimal_number(value: int, scale: int) -> Fraction | float:
 def to_decimal(number: Fraction | float, target: Type) -> int:
     """A number as a Decimal, rounded half to even. What does not fit becomes infinite."""
     if isinstance(number, float) and not math.isfinite(number):
-        return DECIMAL_NAN if math.isnan(number) else DECIMAL_INF if number > 0 else -DECIMAL_INF
+        if math.isnan(number):
+            return DECIMAL_NAN
+        return DECIMAL_INF if number > 0 else -DECIMAL_INF
     scaled: int = round(number * 10**target.scale)
     if abs(scaled) < 10**target.precision:
         return scaled
@@ -102,7 +104,8 @@ def format_decimal(value: int, scale: int) -> str:
     if abs(value) >= DECIMAL_INF:
         return str(decimal_number(value, scale))
     whole, fraction = divmod(abs(value), 10**scale)
-    return "-" * (value < 0) + f"{whole}.{fraction:0{scale}}".rstrip("0").rstrip(".")
+    sign = "-" if value < 0 else ""
+    return sign + f"{whole}.{fraction:0{scale}}".rstrip("0").rstrip(".")
 
 
 def decimal_arithmetic(operator: str, left: Fraction | float, right: Fraction | float, result: Type) -> int:
@@ -133,6 +136,7 @@ def format_dynumber(number: Decimal) -> str:
     """YDB's own form, with all digits after the point: 123 is `.123e3`."""
     if not number:
         return "0"
-    sign, digits, _ = number.as_tuple()
+    negative, digits, _ = number.as_tuple()
+    sign = "-" if negative else ""
     exponent = number.adjusted() + 1
-    return "-" * sign + "." + "".join(map(str, digits)) + (f"e{exponent}" if exponent else "")
+    return sign + "." + "".join(map(str, digits)) + (f"e{exponent}" if exponent else "")

@@ -56,16 +56,18 @@ def within(value: int | None, kind: str) -> int | None:
 
 
 def parse_date(text: str, kind: str) -> int | None:
-    match, unit = _INSTANT.fullmatch(text), MICROSECONDS[kind]
+    match = _INSTANT.fullmatch(text)
+    unit = MICROSECONDS[kind]
     if match is None:
         return None
     *fields, fraction, zone = match.groups()
     if (zone is None) != (unit == DAY) or (fraction and unit != 1) or int(fields[0]) == 0:
         return None
     year, month, day, hour, minute, second = (int(field or 0) for field in fields)
-    instant = instant_of(
-        Moment(year + (year < 0), month, day, hour, minute, second, int((fraction or "").ljust(6, "0")))
-    )
+    if year < 0:
+        year += 1  # The text form has no year 0.
+    microsecond = int((fraction or "").ljust(6, "0"))
+    instant = instant_of(Moment(year, month, day, hour, minute, second, microsecond))
     if instant is None:
         return None
     if zone and zone != "Z":
@@ -75,7 +77,8 @@ def parse_date(text: str, kind: str) -> int | None:
 
 def format_date(value: int, kind: str) -> str:
     moment = split(value * MICROSECONDS[kind])
-    text = f"{moment.year - (moment.year <= 0)}-{moment.month:02}-{moment.day:02}"
+    year = moment.year if moment.year > 0 else moment.year - 1  # The text form has no year 0.
+    text = f"{year}-{moment.month:02}-{moment.day:02}"
     if MICROSECONDS[kind] == DAY:
         return text
     fraction = f".{moment.microsecond:06}" if moment.microsecond else ""
@@ -97,7 +100,16 @@ def format_interval(value: int) -> str:
         return "PT0S"
     days, rest = divmod(abs(value), DAY)
     _, _, _, hours, minutes, seconds, microseconds = split(rest)
-    time = f"{hours}H" * bool(hours) + f"{minutes}M" * bool(minutes)
+    time = ""
+    if hours:
+        time += f"{hours}H"
+    if minutes:
+        time += f"{minutes}M"
     if seconds or microseconds:
         time += f"{seconds}.{microseconds:06}".rstrip("0").rstrip(".") + "S"
-    return "-" * (value < 0) + "P" + f"{days}D" * bool(days) + f"T{time}" * bool(time)
+    text = "-P" if value < 0 else "P"
+    if days:
+        text += f"{days}D"
+    if time:
+        text += f"T{time}"
+    return text

@@ -84,7 +84,8 @@ DATES = frozenset(MICROSECONDS)
 PRIMITIVES = NUMBERS | STRINGS | DOCUMENTS | DATES | INTERVALS | {"Bool", "Uuid", "DyNumber"}
 
 _NARROW_END = 49_673 * DAY  # 2106-01-01
-_WIDE_START, _WIDE_END = -53_375_809 * DAY, 53_375_808 * DAY
+_WIDE_START = -53_375_809 * DAY
+_WIDE_END = 53_375_808 * DAY
 BOUNDS: dict[str, tuple[int, int]] = {
     **{
         kind: (0, 2**bits - 1) if kind.startswith("U") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)

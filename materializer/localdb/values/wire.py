@@ -80,7 +80,8 @@ def write_type(of: Type) -> value_pb.Type:
     elif of.nullable:
         message.optional_type.item.CopyFrom(write_type(of.required))
     elif of.kind == "Decimal":
-        message.decimal_type.precision, message.decimal_type.scale = of.precision, of.scale
+        message.decimal_type.precision = of.precision
+        message.decimal_type.scale = of.scale
     elif of.kind == "List":
         message.list_type.item.CopyFrom(write_type(of.items[0]))
     elif of.kind == "Tuple":
@@ -156,7 +157,9 @@ def _record_reader(message: value_pb.Type, of: Type) -> Reader:
 
 
 def _simple_reader(of: Type) -> Reader:
-    field, nullable, convert = _FIELDS[of.kind], of.nullable, _checked_conversion(of)
+    field = _FIELDS[of.kind]
+    nullable = of.nullable
+    convert = _checked_conversion(of)
 
     def read(value: value_pb.Value) -> Any:
         given = value.WhichOneof("value")
@@ -194,7 +197,8 @@ def _read_decimal(limit: int, value: value_pb.Value) -> int | None:
 
 
 def _write_128_bits(message: value_pb.Value, number: int) -> None:
-    message.low_128, message.high_128 = number & _LOW_BITS, number >> 64 & _LOW_BITS
+    message.low_128 = number & _LOW_BITS
+    message.high_128 = number >> 64 & _LOW_BITS
 
 
 @functools.lru_cache(maxsize=1024)

@@ -90,7 +90,9 @@ def _logical(decisive: bool, condition: Code) -> Aggregate:
     """BOOL_AND or BOOL_OR. Unlike other aggregates, they follow three-valued logic."""
 
     def reduce(values: list[tuple[bool | None]]) -> bool | None:
-        return decisive if (decisive,) in values else None if (None,) in values else not decisive
+        if (decisive,) in values:
+            return decisive
+        return None if (None,) in values else not decisive
 
     boxed = emit("({},)", types.BOOL, coercion.condition(condition))
     return Aggregate(boxed, reduce, types.BOOL.optional_if(condition.type.nullable))

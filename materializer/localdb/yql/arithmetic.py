@@ -37,7 +37,8 @@ def _as(code: Code, target: Type) -> Code:
 
 def _numbers(symbol: str, left: Code, right: Code) -> Code:
     result = types.wider_number(left.type.kind, right.type.kind)
-    left, right = _as(left, result), _as(right, result)
+    left = _as(left, result)
+    right = _as(right, result)
     if result.kind in INTEGERS:
         if symbol == "/":
             return casts.bounded(call(numbers.divide_integers, result.optional, left, right), result)
@@ -80,19 +81,35 @@ def _decimals(symbol: str, left: Code, right: Code) -> Code:
 
 
 def _times(symbol: str, left: Code, right: Code) -> Code | None:
-    a, b = left.type.kind, right.type.kind
-    interval = Type("Interval64" if {a, b} & types.WIDE_TIMES else "Interval")
+    """Arithmetic in which one side is a date or an interval."""
+    a = left.type.kind
+    b = right.type.kind
     if (symbol == "+" and a in INTERVALS and b in DATES) or (symbol == "*" and a in INTEGERS):
         return _times(symbol, right, left)
-    if symbol == "-" and a in DATES and b in DATES:
-        return strict(f"{{}} * {MICROSECONDS[a]} - {{}} * {MICROSECONDS[b]}", interval, left, right)
-    if symbol in "+-" and a in DATES and b in INTERVALS:
-        result = types.finer_date(a, "Date32") if b == "Interval64" else Type(a)
-        unit = MICROSECONDS[a]
-        return casts.bounded(strict(f"({{}} * {unit} {symbol} {{}}) // {unit}", result, left, right), result)
-    if a in INTERVALS and ((symbol in "+-" and b in INTERVALS) or (symbol == "*" and b in INTEGERS)):
+    interval = Type("Interval64" if {a, b} & types.WIDE_TIMES else "Interval")
+    if a in DATES:
+        return _from_date(symbol, left, right, interval)
+    if a in INTERVALS:
+        return _from_interval(symbol, left, right, interval)
+    return None
+
+
+def _from_date(symbol: str, date: Code, other: Code, interval: Type) -> Code | None:
+    unit = MICROSECONDS[date.type.kind]
+    kind = other.type.kind
+    if symbol == "-" and kind in DATES:
+        return strict(f"{{}} * {unit} - {{}} * {MICROSECONDS[kind]}", interval, date, other)
+    if symbol in "+-" and kind in INTERVALS:
+        result = types.finer_date(date.type.kind, "Date32") if kind == "Interval64" else Type(date.type.kind)
+        return casts.bounded(strict(f"({{}} * {unit} {symbol} {{}}) // {unit}", result, date, other), result)
+    return None
+
+
+def _from_interval(symbol: str, left: Code, right: Code, interval: Type) -> Code | None:
+    kind = right.type.kind
+    if (symbol in "+-" and kind in INTERVALS) or (symbol == "*" and kind in INTEGERS):
         return casts.bounded(strict(f"{{}} {symbol} {{}}", interval, left, right), interval)
-    if symbol == "/" and a in INTERVALS and b in INTEGERS:
+    if symbol == "/" and kind in INTEGERS:
         return call(numbers.divide_integers, interval.optional, left, right)
     return None
 
@@ -131,7 +148,8 @@ def _pattern(word: str, pattern: str, escape: str) -> re.Pattern[str]:
             return re.compile(pattern)
         except re.error as error:
             raise terminated(f"invalid regular expression: {error}") from None
-    parts, characters = [], iter(pattern)
+    parts = []
+    characters = iter(pattern)
     for character in characters:
         if character == escape:
             escaped = next(characters, None)

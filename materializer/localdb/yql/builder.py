@@ -316,7 +316,8 @@ class TreeBuilder(_ExpressionRules, SchemaRules):
         return _Enclosed(query)
 
     def union(self, *children: Any) -> s.Query:
-        parts, operators = list(children[::2]), children[1::2]
+        parts = list(children[::2])
+        operators = children[1::2]
         if any(isinstance(part, s.Select) and (part.order_by or part.limit) for part in parts[:-1]):
             raise invalid("ORDER BY and LIMIT within UNION are only allowed after the last subquery")
         # An ORDER BY or LIMIT after the last bare SELECT belongs to the whole union.

@@ -73,7 +73,8 @@ def _truncate(number: Any) -> int | None:
 
 
 def _cast_present(code: Code, target: Type) -> Code | None:
-    source, to = code.type.kind, target.kind
+    source = code.type.kind
+    to = target.kind
     if code.type.required == target or (source, to) in (("EmptyList", "List"), ("JsonDocument", "Json")):
         return code.typed(target.optional_if(code.type.nullable))
     if source in ("List", "Tuple", "Struct") and source == to:
@@ -82,6 +83,13 @@ def _cast_present(code: Code, target: Type) -> Code | None:
         raise unsupported(f"CAST from {code.type} to {target}")
     if not {source, to} <= types.PRIMITIVES | {"Decimal"}:
         return None
+    return _cast_simple(code, target)
+
+
+def _cast_simple(code: Code, target: Type) -> Code | None:
+    """A cast between two different types that are not containers."""
+    source = code.type.kind
+    to = target.kind
     if to in STRINGS and source != "String":
         if source == "Yson":
             return code.typed(target.optional_if(code.type.nullable)) if to == "String" else None
@@ -100,7 +108,8 @@ def _cast_present(code: Code, target: Type) -> Code | None:
 
 
 def _cast_decimal(code: Code, target: Type) -> Code | None:
-    source, to = code.type.kind, target.kind
+    source = code.type.kind
+    to = target.kind
     if source != "Decimal" and source not in INTEGERS:
         return None
     number = code
@@ -116,7 +125,8 @@ def _cast_decimal(code: Code, target: Type) -> Code | None:
 
 
 def _cast_number(code: Code, target: Type) -> Code | None:
-    source, to = code.type.kind, target.kind
+    source = code.type.kind
+    to = target.kind
     if to == "Bool" and source in NUMBERS:
         if source in FLOATS:
             return strict("None if ({t} := {}) != {t} else {t} != 0", target.optional, code)
@@ -127,6 +137,13 @@ def _cast_number(code: Code, target: Type) -> Code | None:
         return call(int, target, code)
     if to in INTEGERS and source in FLOATS:
         return bounded(call(_truncate, target.optional, code), target)
+    return _cast_integer_backed(code, target)
+
+
+def _cast_integer_backed(code: Code, target: Type) -> Code | None:
+    """A cast among integers, dates and intervals."""
+    source = code.type.kind
+    to = target.kind
     if source in DATES and to in DATES:
         scaled = strict(f"{{}} * {MICROSECONDS[source]} // {MICROSECONDS[to]}", target, code)
         return bounded(scaled, target) if source in types.WIDE_TIMES and to not in types.WIDE_TIMES else scaled
@@ -135,9 +152,7 @@ def _cast_number(code: Code, target: Type) -> Code | None:
         or (source in _TIMES and to in INTEGERS)
         or {source, to} <= INTERVALS
     ):
-        return (
-            emit("{}", target.optional_if(code.type.nullable), code)
-            if types.holds(to, source)
-            else bounded(code, target)
-        )
+        if types.holds(to, source):
+            return emit("{}", target.optional_if(code.type.nullable), code)
+        return bounded(code, target)
     return None

@@ -94,7 +94,8 @@ def emit(template: str, result: Type, *parts: Any) -> Code:
 
 def strict(template: str, result: Type, *parts: Any) -> Code:
     """Like `emit`, but NULL if any fragment is. The template must use each fragment once."""
-    tests, present = [], []
+    tests = []
+    present = []
     for part in parts:
         if isinstance(part, Code) and part.type.nullable:
             name = part.source if _CHEAP.fullmatch(part.source) else fresh_name()
@@ -113,7 +114,7 @@ def call(function: Callable[..., Any], result: Type, *arguments: Any) -> Code:
 
 
 def placeholders(count: int, separator: str = ", ") -> str:
-    return separator.join(["{}"] * count)
+    return separator.join(itertools.repeat("{}", count))
 
 
 def pack(items: Sequence[Code], result: Type | None = None) -> Code:

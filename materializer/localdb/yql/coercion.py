@@ -8,6 +8,15 @@ from materializer.localdb.values.types import DATES, INTEGER_BITS, INTEGERS, NUM
 from materializer.localdb.yql import casts
 from materializer.localdb.yql.code import Code, literal
 
+_WIDENINGS = {
+    ("Float", "Double"),
+    ("Utf8", "String"),
+    ("Json", "Utf8"),
+    ("Json", "String"),
+    ("Yson", "String"),
+    ("Interval", "Interval64"),
+}
+
 
 def try_convert(code: Code, target: Type) -> Code | None:
     if code.type == target:
@@ -35,7 +44,8 @@ def adapt_literals(code: Code, target: Type) -> Code:
 def _convert_literal(code: Code, target: Type) -> Code | None:
     if not code.is_literal or code.value is None:
         return None
-    source, to = code.type.kind, target.kind
+    source = code.type.kind
+    to = target.kind
     if source in INTEGERS and to in INTEGERS and types.BOUNDS[to][0] <= code.value <= types.BOUNDS[to][1]:
         return literal(code.value, target)
     if source in STRINGS and to in ("String", "Utf8", "Json", "Yson"):
@@ -45,7 +55,8 @@ def _convert_literal(code: Code, target: Type) -> Code | None:
 
 
 def _convert_value(code: Code, target: Type) -> Code | None:
-    source, to = code.type.kind, target.kind
+    source = code.type.kind
+    to = target.kind
     if code.type.required == target or (source, to) == ("EmptyList", "List"):
         return code
     if source == to and to in ("List", "Tuple", "Struct"):
@@ -56,18 +67,18 @@ def _convert_value(code: Code, target: Type) -> Code | None:
         return casts.wrap(code, target) if INTEGER_BITS[to] >= INTEGER_BITS[source] else None
     if source in INTEGERS and to == "Timestamp":
         return casts.wrap(code, types.UINT64)
-    widens = (
-        (source in INTEGERS and to in types.FLOATS)
-        or (source, to) in (("Float", "Double"), ("Utf8", "String"), ("Json", "Utf8"), ("Json", "String"))
-        or (source, to) in (("Yson", "String"), ("Interval", "Interval64"))
-        or (source in DATES and to in DATES and types.finer_date(source, to) == target)
-        or (
-            source == to == "Decimal"
-            and code.type.scale <= target.scale
-            and casts.integer_digits(code.type) <= casts.integer_digits(target)
-        )
-    )
-    return casts.cast(code, target) if widens else None
+    return casts.cast(code, target) if _widens(code.type, target) else None
+
+
+def _widens(source: Type, target: Type) -> bool:
+    """Whether YQL makes this cast unasked."""
+    if source.kind in INTEGERS:
+        return target.kind in types.FLOATS
+    if source.kind in DATES and target.kind in DATES:
+        return types.finer_date(source.kind, target.kind) == target
+    if source.kind == target.kind == "Decimal":
+        return source.scale <= target.scale and casts.integer_digits(source) <= casts.integer_digits(target)
+    return (source.kind, target.kind) in _WIDENINGS
 
 
 def common_type(left: Type, right: Type) -> Type | None:
@@ -93,6 +104,11 @@ def _common_required(left: Type, right: Type) -> Type | None:
         scale = max(left.scale, right.scale)
         precision = max(casts.integer_digits(left), casts.integer_digits(right)) + scale
         return types.decimal(precision, scale) if precision <= 35 else None
+    return _common_container(left, right)
+
+
+def _common_container(left: Type, right: Type) -> Type | None:
+    kinds = {left.kind, right.kind}
     if kinds == {"List", "EmptyList"}:
         return left if left.kind == "List" else right
     if len(kinds) == 1 and left.names == right.names and len(left.items) == len(right.items):

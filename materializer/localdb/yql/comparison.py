@@ -40,11 +40,7 @@ def align(left: Code, right: Code) -> tuple[Code, Code]:
     if "Null" in kinds or kinds <= NUMBERS or kinds <= types.INTERVALS:
         return left, right
     if kinds == STRINGS:
-        # A literal takes the other side's type, so that a column stays as it is and can be looked up.
-        text = [coercion.try_convert(side, types.UTF8.optional_if(side.type.nullable)) for side in (left, right)]
-        if text[0] and text[1]:
-            return text[0], text[1]
-        return casts.cast(left, types.STRING), casts.cast(right, types.STRING)
+        return _align_strings(left, right)
     if kinds <= DATES:
         unit = min(MICROSECONDS[kind] for kind in kinds)
         return _scaled(left, unit), _scaled(right, unit)
@@ -57,6 +53,15 @@ def align(left: Code, right: Code) -> tuple[Code, Code]:
             raise unsupported(f"this comparison of {left.type} values")
         return left, right
     raise invalid(f"Uncompatible types in compare: {left.type} and {right.type}")
+
+
+def _align_strings(left: Code, right: Code) -> tuple[Code, Code]:
+    # A literal takes the other side's type, so that a column stays as it is and can be looked up.
+    left_text = coercion.try_convert(left, types.UTF8.optional_if(left.type.nullable))
+    right_text = coercion.try_convert(right, types.UTF8.optional_if(right.type.nullable))
+    if left_text and right_text:
+        return left_text, right_text
+    return casts.cast(left, types.STRING), casts.cast(right, types.STRING)
 
 
 def _scaled(code: Code, unit: int) -> Code:

@@ -78,8 +78,12 @@ def _column(column: s.ColumnDefinition, context: Context) -> table_pb.ColumnMeta
 
 def _index(index: s.IndexDefinition) -> table_pb.TableIndex:
     described = table_pb.TableIndex(name=index.name, index_columns=index.columns, data_columns=index.cover)
-    kind = "global_unique_index" if index.unique else "global_async_index" if index.asynchronous else "global_index"
-    getattr(described, kind).SetInParent()
+    if index.unique:
+        described.global_unique_index.SetInParent()
+    elif index.asynchronous:
+        described.global_async_index.SetInParent()
+    else:
+        described.global_index.SetInParent()
     return described
 
 
@@ -99,6 +103,15 @@ def _create_request(statement: s.SchemeChange, path: str, context: Context) -> t
                 request.partitioning_settings.partition_by.extend(entry.names)
             case s.Clause():
                 request.column_families.append(ddl_settings.family(entry, context))
+    _check_names(request)
+    for setting in statement.settings:
+        ddl_settings.set_at_creation(request, setting, context)
+    ddl_settings.check_partitioning(request.partitioning_settings)
+    return request
+
+
+def _check_names(request: table_pb.CreateTableRequest) -> None:
+    """Refuse a new table without a key, or with a name that is undefined or is defined twice."""
     if not request.primary_key:
         raise invalid("Primary key is required for ydb tables.")
     defined = [column.name for column in request.columns]
@@ -107,10 +120,6 @@ def _create_request(statement: s.SchemeChange, path: str, context: Context) -> t
         raise invalid(f"Undefined column: {min(undefined)}")
     if duplicate := types.first_duplicate(defined) or types.first_duplicate(index.name for index in request.indexes):
         raise invalid(f"{duplicate} must be defined once")
-    for setting in statement.settings:
-        ddl_settings.set_at_creation(request, setting, context)
-    ddl_settings.check_partitioning(request.partitioning_settings)
-    return request
 
 
 def _alter(entries: Sequence[s.Entry], path: str, context: Context, user: str) -> None:

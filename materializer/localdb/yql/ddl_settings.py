@@ -83,7 +83,8 @@ def set_at_creation(request: table_pb.CreateTableRequest, setting: s.Setting, co
     elif setting.name == "PARTITION_AT_KEYS":
         columns = {column.name: wire.read_type(column.type).optional for column in request.columns}
         key = [columns[name] for name in request.primary_key]
-        for boundary in (setting.value,) if isinstance(setting.value, s.EnclosedTuple) else _items(setting.value):
+        boundaries = (setting.value,) if isinstance(setting.value, s.EnclosedTuple) else _items(setting.value)
+        for boundary in boundaries:
             nodes = _items(boundary)
             if len(nodes) > len(key):
                 raise invalid(
@@ -118,12 +119,10 @@ def set_later(request: table_pb.AlterTableRequest, setting: s.Setting, context: 
         setattr(request.set_read_replicas_settings, f"{zones}_read_replicas_count", int(count))
     elif setting.name in _LACKING:
         raise unsupported(f"the table setting {setting.name}")
+    elif setting.name in _ONLY_AT_CREATION:
+        raise invalid(f"{setting.name} alter is not supported")
     else:
-        raise invalid(
-            f"{setting.name} alter is not supported"
-            if setting.name in _ONLY_AT_CREATION
-            else f"Unknown table setting: {setting.name}"
-        )
+        raise invalid(f"Unknown table setting: {setting.name}")
 
 
 def check_partitioning(settings: table_pb.PartitioningSettings) -> None:
@@ -142,7 +141,8 @@ def _ttl(setting: s.Setting, context: Context) -> table_pb.TtlSettings:
         raise invalid("Expected TTL = Interval(...) ON column [AS unit]")
     ttl = table_pb.TtlSettings()
     mode = ttl.value_since_unix_epoch if setting.unit else ttl.date_type_column
-    mode.column_name, mode.expire_after_seconds = setting.column, seconds(setting, context)
+    mode.column_name = setting.column
+    mode.expire_after_seconds = seconds(setting, context)
     if setting.unit:
         ttl.value_since_unix_epoch.column_unit = getattr(mode, f"UNIT_{setting.unit}")
     return ttl

@@ -49,7 +49,10 @@ def alter_topic(statement: s.SchemeChange, path: str, context: Context) -> None:
     if statement.lenient and catalog.namespace.find(path) is None:
         return
     topic = catalog.broker.get(path)
-    added, dropped, replaced, retention = [], [], [], None
+    added = []
+    dropped = []
+    replaced = []
+    retention = None
     for clause in statement.entries:
         match clause:
             case s.Clause("ADD CONSUMER", name):

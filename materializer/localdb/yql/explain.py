@@ -97,8 +97,11 @@ def lookup(path: str, by: Sequence[str], columns: Sequence[str], keys: PlanNode,
 
 def join(kind: str, left: PlanNode, right: PlanNode) -> PlanNode:
     name = f"{kind.title().replace(' ', '')}Join"
-    method = "" if kind == "CROSS" else " (JoinDict)" if kind in ("FULL", "EXCLUSION") else " (MapJoin)"
-    return PlanNode(name + method, [left, right])
+    if kind in ("FULL", "EXCLUSION"):
+        name += " (JoinDict)"
+    elif kind != "CROSS":
+        name += " (MapJoin)"
+    return PlanNode(name, [left, right])
 
 
 def write(path: str, columns: Sequence[str], rows: PlanNode, *, erases: bool) -> PlanNode:

@@ -114,7 +114,7 @@ def _operation(node: s.Operation, context: Context) -> Code:
     if symbol == "IN":
         value = compile_expression(node.operands[0], context)
         return _membership(value, compile_collection(node.operands[1], context, value.type), context)
-    if isinstance(subquery := node.operands[0] if symbol == "EXISTS" else None, s.Subquery):
+    if symbol == "EXISTS" and isinstance(subquery := node.operands[0], s.Subquery):
         return emit("bool(x.once({}))", BOOL, context.plan(subquery.query).rows)
     operands = [compile_expression(operand, context) for operand in node.operands]
     match symbol:
@@ -164,15 +164,19 @@ def listed_items(node: s.Expression, context: Context, sought: Type) -> list[Cod
     if isinstance(resolved.node, s.Call) and normalized(resolved.node.function) == "aslist":
         return [compile_expression(item, resolved.context) for item in resolved.node.arguments]
     if isinstance(node, s.Operation) and node.operator == "()":
-        items = [compile_expression(item, context) for item in node.operands]
-        # The parser drops the outer parentheses of `(a, b) IN ((1, 2))`.
-        if sought.kind == "Tuple" and items and items[0].type.kind != "Tuple":
-            items = [pack(items)]
-        return [coercion.adapt_literals(item, sought) for item in items]
+        return _parenthesized_items(node, context, sought)
     code = compile_expression(node, context)
     if code.type.kind == "Tuple" and sought.kind != "Tuple":
         return [element(code, at) for at in range(len(code.type.items))]
     return None if code.type.kind in ("List", "EmptyList") else [coercion.adapt_literals(code, sought)]
+
+
+def _parenthesized_items(node: s.Operation, context: Context, sought: Type) -> list[Code]:
+    items = [compile_expression(item, context) for item in node.operands]
+    # The parser drops the outer parentheses of `(a, b) IN ((1, 2))`.
+    if sought.kind == "Tuple" and items and items[0].type.kind != "Tuple":
+        items = [pack(items)]
+    return [coercion.adapt_literals(item, sought) for item in items]
 
 
 def _membership(value: Code, collection: Code, context: Context) -> Code:

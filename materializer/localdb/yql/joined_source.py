@@ -19,7 +19,9 @@ def used_positions(source: Input, nodes: Collection[s.Expression | s.Star | None
     for node in nodes:
         if isinstance(node, s.Star) and node.source in (None, source.alias):
             return list(range(len(source.fields())))
-        for inner in s.walk(node) if isinstance(node, s.Expression) else ():
+        if not isinstance(node, s.Expression):
+            continue
+        for inner in s.walk(node):
             match inner:
                 case s.Name(name):
                     names.add(name)

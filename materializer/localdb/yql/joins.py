@@ -71,8 +71,10 @@ class FromClause:
             if right.alias in aliases:
                 raise invalid(f"JOIN: duplicate correlation name found: {right.alias}")
             self._steps.append(_Step(join.kind, fields, right, _equalities(join, aliases, fields, right, context)))
-            self._padded.update(aliases if join.kind in _PADS_LEFT else ())
-            self._padded.update([right.alias] if join.kind in _PADS_RIGHT else ())
+            if join.kind in _PADS_LEFT:
+                self._padded.update(aliases)
+            if join.kind in _PADS_RIGHT:
+                self._padded.add(right.alias)
             fields = _joined_fields(join.kind, fields, right)
             aliases.append(right.alias)
         self._inputs = [self._first, *(step.right for step in self._steps)]
@@ -138,7 +140,9 @@ class FromClause:
     def _equal_pairs(self) -> Iterator[tuple[pushdown.Column, pushdown.Column]]:
         """The columns that hold the very same value in every joined row."""
         for step in self._steps:
-            for left, right in step.keys if step.kind in _MATCHES_BOTH_SIDES else ():
+            if step.kind not in _MATCHES_BOTH_SIDES:
+                continue
+            for left, right in step.keys:
                 if left.position is None or right.position is None:
                     continue
                 one = step.left[left.position]
@@ -149,8 +153,10 @@ class FromClause:
 
 
 def _joined_fields(kind: str, left: tuple[Field, ...], right: Input) -> tuple[Field, ...]:
-    if kind in _KEEPS_ONLY_LEFT or kind in _KEEPS_ONLY_RIGHT:
-        return left if kind in _KEEPS_ONLY_LEFT else right.fields()
+    if kind in _KEEPS_ONLY_LEFT:
+        return left
+    if kind in _KEEPS_ONLY_RIGHT:
+        return right.fields()
     sides = (left, kind in _PADS_LEFT), (right.fields(len(left)), kind in _PADS_RIGHT)
     return tuple(
         attrs.evolve(field, code=field.code.typed(field.code.type.optional)) if padded else field
@@ -172,16 +178,20 @@ def _source_of(side: s.Expression, aliases: Sequence[str | None]) -> str:
     return names.pop()
 
 
+def _check_condition(join: s.Join) -> None:
+    has_condition = join.on is not None or bool(join.using)
+    if join.kind == "CROSS" and has_condition:
+        raise invalid("Cross join should not have ON or USING expression")
+    if join.kind != "CROSS" and not has_condition:
+        raise invalid("Expected ON or USING expression")
+
+
 def _equalities(
     join: s.Join, aliases: Sequence[str | None], left: tuple[Field, ...], right: Input, context: Context
 ) -> list[_Equality]:
-    if (join.kind == "CROSS") != (join.on is None and not join.using):
-        raise invalid(
-            "Cross join should not have ON or USING expression"
-            if join.kind == "CROSS"
-            else "Expected ON or USING expression"
-        )
-    left_context, right_context = context.over(Scope(left)), context.over(Scope(right.fields()))
+    _check_condition(join)
+    left_context = context.over(Scope(left))
+    right_context = context.over(Scope(right.fields()))
     if join.using and len(aliases) > 1:
         raise invalid("Multi-way JOINs should be connected with ON clause instead of USING clause")
     pairs = [(left_context.scope.column(name), right_context.scope.column(name)) for name in join.using]
@@ -242,13 +252,15 @@ def _join(step: _Step, left_rows: Producer, right_rows: Lookup) -> Producer:
     kind = step.kind
     aligned = [equality.aligned for equality in step.keys]
     left_keys_of, right_keys_of = (mapper(_key([pair[side] for pair in aligned])) for side in (0, 1))
-    no_left, no_right = (None,) * len(step.left), (None,) * len(step.right.fields())
+    no_left = (None,) * len(step.left)
+    no_right = (None,) * len(step.right.fields())
     unmatched = [no_right] if kind in _PADS_RIGHT else []
 
     def rows(x: Execution) -> list[Row]:
         left = left_rows(x)
         right = right_rows(left, x)
-        left_keys, right_keys = left_keys_of(left, x), right_keys_of(right, x)
+        left_keys = left_keys_of(left, x)
+        right_keys = right_keys_of(right, x)
         if kind in _KEEPS_ONLY_LEFT:
             return _filtered(left, left_keys, right_keys, matched=kind == "LEFT SEMI")
         if kind in _KEEPS_ONLY_RIGHT:

@@ -69,8 +69,11 @@ def integer_literal(text: str) -> Literal:
     else:
         kinds = [f"{'Uint' if suffix[0] == 'u' else 'Int'}{_SUFFIX_BITS[suffix[-1]]}"]
     for kind in kinds:
+        greatest = types.BOUNDS[kind][1]
         # One past the end, so that the least signed value can be written with a minus.
-        if value <= types.BOUNDS[kind][1] + (len(kinds) == 1 and types.is_signed(kind)):
+        if len(kinds) == 1 and types.is_signed(kind):
+            greatest += 1
+        if value <= greatest:
             return Literal(value, types.Type(kind))
     raise invalid(f"Failed to parse number from string: {text}, number limit overflow")
 

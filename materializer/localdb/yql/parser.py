@@ -71,26 +71,36 @@ def _tokens(lexemes: list[Lexeme], position: int, terminals: dict[str, str], exp
         if text in (">>", "??") and terminals[text] not in expected:
             return [Token(terminals[text[0]], text[0])] * 2
         return [Token(terminals.get(text, "UNKNOWN_MARK"), text)]
-    if kind != "word":
-        return [Token(kind, text)]
+    if kind == "word":
+        return [_word_token(lexemes, position, terminals, expected)]
+    return [Token(kind, text)]
+
+
+def _word_token(lexemes: list[Lexeme], position: int, terminals: dict[str, str], expected: Container[str]) -> Token:
+    """A word as a keyword, a container type or a name, by its neighbours and by what the parser can take."""
+    text = lexemes[position].text
     word = text.upper()
     before = lexemes[position - 1].text.upper() if position else ""
     after = lexemes[position + 1].text if position + 1 < len(lexemes) else ""
     if word in _LACKING_TYPES and after == "<" and before != ".":
         raise unsupported(f"type {text}")
     if word in _CONTAINER_TYPES and after == "<" and "CONTAINER" in expected:
-        return [Token("CONTAINER", text)]
-    is_keyword = terminals.get(word) in expected and (after == "(" or word not in _KEYWORDS_BEFORE_PARENTHESIS)
-    if word in _TABLE_ENTRIES and before in ("(", ","):
-        is_keyword &= any(
-            lexeme.text.upper() in _TABLE_ENTRIES[word] for lexeme in lexemes[position + 2 : position + 3]
-        )
-    if is_keyword:
-        return [Token(terminals[word], word)]
+        return Token("CONTAINER", text)
+    if terminals.get(word) in expected and _stands_as_keyword(word, before, lexemes[position + 1 : position + 3]):
+        return Token(terminals[word], word)
     # Permissions are spelled with reserved words: GRANT SELECT, ALL.
     if word in _RESERVED and before not in (".", "AS", "::") and after != ":" and not _in_grant(lexemes, position):
-        return [Token("RESERVED_WORD", text)]
-    return [Token("NAME", text)]
+        return Token("RESERVED_WORD", text)
+    return Token("NAME", text)
+
+
+def _stands_as_keyword(word: str, before: str, next_two: Sequence[Lexeme]) -> bool:
+    """Whether a word that the parser could take as a keyword has the neighbours of one."""
+    if word in _KEYWORDS_BEFORE_PARENTHESIS:
+        return len(next_two) > 0 and next_two[0].text == "("
+    if word in _TABLE_ENTRIES and before in ("(", ","):
+        return len(next_two) > 1 and next_two[1].text.upper() in _TABLE_ENTRIES[word]
+    return True
 
 
 def _in_grant(lexemes: list[Lexeme], position: int) -> bool:
@@ -102,5 +112,6 @@ def _syntax_error(text: str, lexemes: list[Lexeme], position: int) -> YdbError:
     if construct := unsupported_syntax.construct_at(lexemes, position):
         return unsupported(construct)
     lexeme = lexemes[position]
-    line, column = text.count("\n", 0, lexeme.offset) + 1, lexeme.offset - text.rfind("\n", 0, lexeme.offset) - 1
+    line = text.count("\n", 0, lexeme.offset) + 1
+    column = lexeme.offset - text.rfind("\n", 0, lexeme.offset) - 1
     return invalid(f"<main>:{line}:{column}: Error: Unexpected token '{lexeme.text}'")

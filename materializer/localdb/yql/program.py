@@ -46,7 +46,9 @@ def compile_program(text: str, catalog: Catalog, offered: Mapping[str, value_pb.
 
 def _compile(statements: Sequence[s.Statement], compilation: Compilation) -> Program:
     context = Context(compilation)
-    steps, scheme_changes, write_verbs = [], [], []
+    steps = []
+    scheme_changes = []
+    write_verbs = []
     plan_nodes = []
     for statement in statements:
         compilation.subqueries.clear()
@@ -75,8 +77,9 @@ def _compile(statements: Sequence[s.Statement], compilation: Compilation) -> Pro
 
 
 def _persistable(result: Relation) -> Relation:
-    for of in filter(types.has_resource, result.types):
-        raise unsupported(f"a result of the type {of}; convert or serialize it")
+    for of in result.types:
+        if types.has_resource(of):
+            raise unsupported(f"a result of the type {of}; convert or serialize it")
     return result
 
 

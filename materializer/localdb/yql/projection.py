@@ -16,11 +16,7 @@ def outputs(select: s.Select, context: Context, *, qualified: bool = False) -> d
 
     `qualified` names an unlabelled `t.c` as "t.c", as YDB does in the result of a join.
     """
-    stars = [item for item in select.items if isinstance(item, s.Star)]
-    if s.Star() in stars and len(select.items) > 1:
-        raise invalid("Unable to use plain '*' with other projection items. Please use qualified asterisk instead")
-    if select.without and not stars:
-        raise invalid("WITHOUT needs a '*' in the select list")
+    stars = _stars(select)
     omitted = [compile_expression(node, context) for node in select.without]
     named: list[tuple[str, Code]] = []
     for number, item in enumerate(select.items):
@@ -33,8 +29,20 @@ def outputs(select: s.Select, context: Context, *, qualified: bool = False) -> d
             named.append((name, compile_expression(item, context)))
     if duplicate := types.first_duplicate(name for name, _ in named):
         raise invalid(f"Duplicated member: {duplicate}")
-    # With a star the row is a struct, whose members are in the order of their names.
-    return dict(sorted(named, key=lambda pair: pair[0]) if any(not star.keeps_order for star in stars) else named)
+    if any(not star.keeps_order for star in stars):
+        # With a star the row is a struct, whose members are in the order of their names.
+        named.sort(key=lambda pair: pair[0])
+    return dict(named)
+
+
+def _stars(select: s.Select) -> list[s.Star]:
+    """The stars of a select list, which is refused if it misuses them."""
+    stars = [item for item in select.items if isinstance(item, s.Star)]
+    if s.Star() in stars and len(select.items) > 1:
+        raise invalid("Unable to use plain '*' with other projection items. Please use qualified asterisk instead")
+    if select.without and not stars:
+        raise invalid("WITHOUT needs a '*' in the select list")
+    return stars
 
 
 def _starred(star: s.Star, context: Context) -> list[Field]:

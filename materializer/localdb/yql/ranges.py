@@ -109,7 +109,8 @@ def _any_of(parts: Sequence[Constraint]) -> Constraint:
 
 
 def _values(symbol: str, value: Any) -> Range:
-    before, after = (value,), (value, GREATEST)
+    before = (value,)
+    after = (value, GREATEST)
     if symbol == "=":
         return Range(before, after)
     if symbol in ("<", "<="):
@@ -175,7 +176,8 @@ class _Extractor:
         return list(map(self._code, node.operands)) if isinstance(node, s.Operation) and node.operator == "()" else None
 
     def _compared(self, symbol: str, subject: s.Expression, other: s.Expression) -> Constraint:
-        columns, bound = self._elements(subject), self._code(other)
+        columns = self._elements(subject)
+        bound = self._code(other)
         if not columns or bound.type.kind != "Tuple":
             return self._bounded(symbol, self._code(subject), bound)
         bounds = self._elements(other) or [element(bound, at) for at in range(len(columns))]
@@ -191,7 +193,8 @@ class _Extractor:
             return UNCONSTRAINED
         # If the column must be converted to be compared, its order is of no use.
         subject, bound = comparison.align(subject, bound)
-        position, value_of = self._position(subject), evaluator(bound)
+        position = self._position(subject)
+        value_of = evaluator(bound)
         if position is None:
             return UNCONSTRAINED
 
@@ -205,7 +208,8 @@ class _Extractor:
         if self._position(subject) is None or prefix.uses_row:
             return UNCONSTRAINED
         subject, prefix = comparison.align(subject, prefix)
-        position, start_of = self._position(subject), evaluator(prefix)
+        position = self._position(subject)
+        start_of = evaluator(prefix)
         if position is None:
             return UNCONSTRAINED
 
@@ -221,7 +225,8 @@ class _Extractor:
         collection = compile_collection(node, self._context, whole.type)
         if collection.uses_row or collection.type.kind != "List":
             return UNCONSTRAINED
-        item, columns = column(0, collection.type.items[0]), self._elements(sought)
+        item = column(0, collection.type.items[0])
+        columns = self._elements(sought)
         if columns and item.type.kind == "Tuple":
             pairs = [(subject, element(item, at)) for at, subject in enumerate(columns)]
         else:
@@ -230,7 +235,8 @@ class _Extractor:
         values = {at: value for subject, value in aligned if (at := self._position(subject)) is not None}
         if not values:
             return UNCONSTRAINED
-        items_of, values_of = evaluator(collection), mapper(pack(list(values.values())))
+        items_of = evaluator(collection)
+        values_of = mapper(pack(list(values.values())))
 
         def boxes(x: Execution) -> list[Box]:
             return [

@@ -46,7 +46,8 @@ class Outcome:
     usage: Usage = attrs.Factory(Usage)
 
     def statistics(self) -> query_stats_pb.QueryStats:
-        stats, usage = query_stats_pb.QueryStats(), self.usage
+        stats = query_stats_pb.QueryStats()
+        usage = self.usage
         phase = stats.query_phases.add()
         for name in sorted({*usage.rows_read, *usage.rows_updated, *usage.rows_deleted}):
             access = phase.table_access.add(name=f"{DATABASE}/{name}")

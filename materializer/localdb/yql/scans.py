@@ -69,7 +69,8 @@ class TableRead:
 
         Before 2025, YDB does not see that a column which the condition fixes may be left out of ORDER BY.
         """
-        wanted, given = list(positions), list(self._ordering.positions)
+        wanted = list(positions)
+        given = list(self._ordering.positions)
         return wanted[: len(given)] == given[: len(wanted)]
 
     def all_rows(self, reverse: bool = False) -> Planned:
@@ -86,7 +87,8 @@ class TableRead:
         """Read until `count` rows have passed the filter."""
 
         def rows(x: Execution) -> list[Row]:
-            wanted, stream = count(x), self._stream(x, reverse, stops_early=True)
+            wanted = count(x)
+            stream = self._stream(x, reverse, stops_early=True)
             found: list[Row] = []
             x.usage.rows_read[self._table.name] += 0
             while chunk := list(itertools.islice(stream, wanted - len(found))):
@@ -103,7 +105,8 @@ class TableRead:
 
         None unless those columns extend the prefix, of the key or the named index, that the terms fix.
         """
-        table, ordering = self._table, self._named
+        table = self._table
+        ordering = self._named
         bounds = self._bounds(ordering)
         fixed = ordering.positions[: bounds.fixed]
         extension = _leading(ordering, {*joined, *fixed})[len(fixed) :]

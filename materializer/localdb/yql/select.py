@@ -163,10 +163,12 @@ def _count(node: s.Expression | None, context: Context) -> Callable[[Execution],
 def _window(select: s.Select, context: Context) -> Window | None:
     if select.limit is None:
         return None
-    limit_of, offset_of = _count(select.limit, context), _count(select.offset, context)
+    limit_of = _count(select.limit, context)
+    offset_of = _count(select.offset, context)
 
     def window(x: Execution) -> slice:
-        limit, offset = limit_of(x), offset_of(x) or 0
+        limit = limit_of(x)
+        offset = offset_of(x) or 0
         return slice(offset, sys.maxsize if limit is None else min(offset + limit, sys.maxsize))
 
     return window

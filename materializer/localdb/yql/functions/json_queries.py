@@ -10,7 +10,8 @@ from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, call, emit, literal
 from materializer.localdb.yql.functions.json_path import compile_path
 
-_EMPTY, _ERROR = object(), object()
+_EMPTY = object()
+_ERROR = object()
 
 
 def query(node: s.JsonQuery, document: Code, on_empty: Code | None, on_error: Code | None) -> Code:
@@ -66,7 +67,9 @@ def _scalar(value: Any, returning: Type | None) -> Any:
         return value if isinstance(value, str) else documents.write_json(value)
     kind = returning.kind
     if isinstance(value, str):
-        return value if kind == "Utf8" else value.encode() if kind == "String" else _ERROR
+        if kind == "Utf8":
+            return value
+        return value.encode() if kind == "String" else _ERROR
     if isinstance(value, bool) or kind == "Bool" or kind in types.STRINGS:
         return value if isinstance(value, bool) and kind == "Bool" else _ERROR
     if kind in types.FLOATS:

@@ -46,7 +46,9 @@ def _split(of: Type, text: Code, delimiter: Code, /, **options: Code) -> Code:
     skip_empty = coercion.convert(options.get("SkipEmpty", literal(False, BOOL)), BOOL)
 
     def split(whole: Any, separator: Any, skip: bool) -> tuple[Any, ...]:
-        parts = () if whole is None else whole.split(separator) if separator else [whole]
+        if whole is None:
+            return ()
+        parts = whole.split(separator) if separator else [whole]
         return tuple(part for part in parts if part or not skip)
 
     whole = coercion.convert(text, of.optional).typed(of)
