@@ -3,13 +3,14 @@
 Errors give a place and a cause but quote nothing from the file, which may hold a password.
 """
 
-import codecs
+import contextlib
 import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from xml.parsers import expat
 
+import webencodings
 from defusedxml import DefusedXmlException, ElementTree
 
 from materializer.config.entries import MAX_KEY_LENGTH, Entry, flatten
@@ -17,9 +18,6 @@ from materializer.errors import ConfigError
 
 MAX_CONFIG_BYTES = 4 * 2**20
 MAX_DEFINITIONS_BYTES = 16 * 2**20
-
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,100}?encoding\s*=\s*["']([\w.-]{1,40})["']""")
 
 
 def _read_bytes(path: Path, what: str, limit: int) -> bytes:
@@ -34,24 +32,38 @@ def _read_bytes(path: Path, what: str, limit: int) -> bytes:
     return data
 
 
-def _decode(data: bytes, path: Path, encoding: str = "UTF-8") -> str:
-    # The mark outranks a declaration, which editors do not update when they save in another encoding.
-    encoding = next((name for mark, name in _BOMS.items() if data.startswith(mark)), encoding)
+def decode_text(data: bytes, path: Path, declared: str | None = None) -> str:
+    """The text of a file: in the encoding that it has `declared`, or else that of its byte order mark, or UTF-8."""
     try:
-        text = data.decode(encoding)
-    except (LookupError, UnicodeError) as error:
-        if not isinstance(error, UnicodeDecodeError):
-            raise ConfigError(f"{path}: the declared encoding {encoding} is unknown; save the file as UTF-8") from None
-        line = data.count(b"\n", 0, error.start) + 1
+        text: str = data.decode(declared) if declared else webencodings.decode(data, "utf-8", errors="strict")[0]
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        encoding = declared or error.encoding.upper()
         raise ConfigError(f"{path}:{line}: the text is not valid {encoding}; save the file as UTF-8") from None
+    except (LookupError, UnicodeError):
+        raise ConfigError(
+            f"{path}: the declared encoding {declared!s:.40} is unknown; save the file as UTF-8"
+        ) from None
     if "\0" in text:
         raise ConfigError(f"{path}: holds zero bytes, as UTF-16 without a byte order mark does; save the file as UTF-8")
     return text
 
 
-def decode_text(data: bytes, path: Path) -> str:
-    """The text of a file in UTF-8, or in the encoding of its byte order mark. `path` is for error messages."""
-    return _decode(data, path)
+def _declared_encoding(data: bytes) -> str | None:
+    """The encoding that the XML parser reads in the declaration that a file begins with, if it begins with one.
+
+    A byte order mark comes first and so outranks a declaration, which editors do not update when they save a file.
+    The parser is not left to decode: expat refuses Shift_JIS and GBK, and libxml2 turns Shift_JIS's `\\` into a yen.
+    """
+    declaration = data.lstrip().partition(b">")[0] + b">"
+    if not declaration.startswith(b"<?xml"):
+        return None
+    encodings: list[str | None] = []
+    parser = expat.ParserCreate("UTF-8")  # Given an encoding, it does not switch to the declared one.
+    parser.XmlDeclHandler = lambda version, encoding, standalone: encodings.append(encoding)
+    with contextlib.suppress(expat.ExpatError):  # It is reported, with its line, when the whole file is parsed.
+        parser.Parse(declaration)
+    return encodings[0] if encodings else None
 
 
 def read_definitions_file(path: Path) -> str:
@@ -60,8 +72,7 @@ def read_definitions_file(path: Path) -> str:
 
 def read_config_file(path: Path) -> list[Entry]:
     data = _read_bytes(path, "configuration", MAX_CONFIG_BYTES)
-    declared = _DECLARED_ENCODING.match(data)
-    text = _decode(data, path, declared[1].decode() if declared else "UTF-8")
+    text = decode_text(data, path, _declared_encoding(data))
     if not text.strip():
         raise ConfigError(f"{path}: the file is empty; write settings in it, or check that it is the right file")
     is_xml = text.lstrip().startswith("<") or path.suffix.lower() == ".xml"

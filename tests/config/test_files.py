@@ -52,6 +52,26 @@ def test_xml_as_people_save_it(declared, saved, newline):
     assert (config.handlers, config.job.scan_rate, config.warnings) == (("заказы", "h2"), 5, ())
 
 
+@pytest.mark.parametrize("name", ["config.xml", "config.properties"])
+@pytest.mark.parametrize("before", ["", "\r\n\r\n"])
+@pytest.mark.parametrize(
+    ("declared", "saved"),
+    [
+        ("windows-1251", "cp1251"),
+        ("windows-1251", "utf-8-sig"),
+        ("windows-1251", "utf-16"),
+        ("klingon", "utf-8-sig"),
+        ("ISO8859_5", "iso8859-5"),
+        ("Shift_JIS", "shift_jis"),
+        ("GBK", "gbk"),
+    ],
+)
+def test_xml_is_read_by_its_mark_or_else_by_its_declaration(declared, saved, before, name):
+    password = "пароль\\~"
+    text = before + xml(("ydb.url", "db/x"), ("ydb.auth.password", password), declared=declared)
+    assert load(text.encode(saved), name).connection.password == password
+
+
 @pytest.mark.parametrize("saved", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_documented_toml(saved, monkeypatch):
     monkeypatch.setenv("YDB_PASSWORD", SECRET)
