@@ -1,4 +1,4 @@
-"""For your own tests: a local stand-in for YDB, and checks that need no database."""
+"""For your own tests: a local server in place of YDB, and checks that need no database."""
 
 from materializer.localdb import LocalServer, Tls
 from materializer.testing.checks import check, explain

@@ -9,12 +9,16 @@ from defusedxml import DefusedXmlException, ElementTree
 from materializer.errors import ConfigError
 from materializer.testing import liquibase
 
+_INCLUDED_SUFFIXES = (".sql", ".xml", ".yaml", ".yml", ".json")
 _CHANGES_NO_TABLE = ("comment", "preConditions", "validCheckSum", "rollback", "tagDatabase", "empty", "output")
 _CHANGES_ONLY_ROWS = ("insert", "update", "delete", "loadData", "loadUpdateData")
 
 
 def files_of(changelog: Path, including: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """A changelog is among the files if it has changes of its own, as is any other that is not XML."""
+    """The files that a changelog runs. `including` are the changelogs that led to it.
+
+    A changelog is among the files if it has changes of its own, as is any other that is not XML.
+    """
     if changelog.suffix.lower() != ".xml":
         yield changelog
         return
@@ -26,10 +30,7 @@ def files_of(changelog: Path, including: tuple[Path, ...] = ()) -> Iterator[Path
             yield from files_of(_located(element, "file", changelog), including)
         elif _tag(element) == "includeAll":
             for file in sorted(_located(element, "path", changelog).rglob("*"), key=str):
-                if (
-                    file.suffix.lower() in (".sql", ".xml", ".yaml", ".yml", ".json")
-                    and file.resolve() not in including
-                ):
+                if file.suffix.lower() in _INCLUDED_SUFFIXES and file.resolve() not in including:
                     yield from files_of(file, including)
         elif _tag(element) == "changeSet" and liquibase.runs(element.attrib):
             yield from _files_of_changeset(element, changelog)
@@ -59,10 +60,14 @@ def _tag(element: Element) -> str:
 
 
 def _located(element: Element, attribute: str, changelog: Path) -> Path:
-    """A path starts at the root of the class path, which is one of the folders above the changelog."""
+    """The file or folder that an attribute names.
+
+    A path starts at the root of the class path, which is one of the folders above the changelog.
+    """
     name = element.get(attribute, "").removeprefix("classpath:").lstrip("/")
     is_relative = element.get("relativeToChangelogFile", "").lower() == "true"
-    for folder in [changelog.parent] if is_relative else changelog.absolute().parents:
+    roots = [changelog.parent] if is_relative else changelog.absolute().parents
+    for folder in roots:
         if name and (folder / name).exists():
             return folder / name
     raise ConfigError(f"the changelog {changelog} names {name or 'no path'}, which cannot be found")

@@ -1,22 +1,16 @@
 """The clauses of CREATE TABLE and ALTER TABLE: what each is about, and plainer forms of it that a view sees alike."""
 
 import enum
-import itertools
 import re
-from collections.abc import Iterable
 
 import attrs
 
-from materializer.testing import vocabulary
-from materializer.testing.tokens import Tokens, comma_separated, enclosed, name_of, outermost, shape_of, tokens_of
+from materializer.testing.tokens import Tokens, comma_separated, enclosed, length_of, name_of, shape_of, with_commas
 
-_OPTION_STARTS = ("NOT", "NULL", "DEFAULT", "FAMILY", "COMPRESSION", "ENCODING")
-_KNOWN_OPTION = re.compile(r"(NOT )?NULL |DEFAULT .+|FAMILY \S+ |(COMPRESSION|ENCODING) \( .*\) ")
 _FEED_SETTINGS = re.compile(
     r"(MODE|FORMAT|VIRTUAL_TIMESTAMPS|RESOLVED_TIMESTAMPS|BARRIERS_INTERVAL|RETENTION_PERIOD"
     r"|TOPIC_(AUTO_PARTITIONING|(MIN|MAX)_ACTIVE_PARTITIONS)) "
 )
-_NO_UUID = "00000000-0000-0000-0000-000000000000"
 
 
 class Subject(enum.Enum):
@@ -37,7 +31,7 @@ class Subject(enum.Enum):
 
 @attrs.frozen
 class Clause:
-    """`name` is that of its column, index, feed or family."""
+    """One entry, setting or action of a statement. `name` is that of its column, index, feed or family."""
 
     tokens: Tokens
     subject: Subject
@@ -73,7 +67,7 @@ def _classified(tokens: Tokens, patterns: dict[str, Subject]) -> Clause:
     shape = shape_of(tokens)
     for pattern, subject in patterns.items():
         if match := re.match(pattern, shape):
-            return Clause(tokens, subject, name_of(tokens[match[0].count(" ") - 1]))
+            return Clause(tokens, subject, name_of(tokens[length_of(match[0]) - 1]))
     return Clause(tokens, Subject.UNKNOWN)
 
 
@@ -83,6 +77,7 @@ def entries(tokens: Tokens) -> list[Clause]:
 
 
 def settings(tokens: Tokens) -> list[Clause]:
+    """The items between the parentheses of WITH."""
     return [_classified(setting, _SETTINGS) for setting in _settings(tokens)]
 
 
@@ -103,7 +98,7 @@ def actions(tokens: Tokens) -> list[Clause]:
 
 
 def _items(tokens: Tokens) -> list[Tokens]:
-    """A comma inside a column's type, as in `Dict<Text, Text>`, separates nothing."""
+    """The items between commas. A comma inside a column's type, as in `Dict<Text, Text>`, separates nothing."""
     items: list[Tokens] = []
     for item in comma_separated(tokens):
         last = items[-1] if items else ()
@@ -119,7 +114,7 @@ def _settings(tokens: Tokens) -> list[Tokens]:
 
 
 def _joined_tiers(items: list[Tokens], ttl: str, next_item: str) -> list[Tokens]:
-    """The tiers of a TTL have commas between them, and no brackets around."""
+    """The items with each TTL whole again: its tiers have commas between them, and no brackets around."""
     joined: list[Tokens] = []
     for item in items:
         if joined and re.match(ttl, shape_of(joined[-1])) and not re.match(next_item, shape_of(item)):
@@ -138,86 +133,14 @@ def plainer(clause: Clause) -> Tokens | None:
         return tokens[: shape.count(" ", 0, tail.start()) + 1]
     if clause.subject is Subject.FEED and words[0] == "ADD":
         kept = [each for each in comma_separated(enclosed(tokens[4:])[0]) if _FEED_SETTINGS.match(shape_of(each))]
-        return [*tokens[:4], "(", *listed(kept), ")"]
+        return [*tokens[:4], "(", *with_commas(kept), ")"]
     if clause.subject is Subject.TTL and "DELETE" in words:
         # Only the last tier deletes, and the others move rows to another storage.
         end = words.index("DELETE")
-        start = words.index("TTL") + 1 + (words[words.index("TTL") + 1] == "=")
-        return [*tokens[:start], *itertools.chain(*comma_separated(tokens[start:end])[-1:]), *tokens[end + 1 :]]
+        start = words.index("TTL") + 1
+        if words[start] == "=":
+            start += 1
+        tiers = comma_separated(tokens[start:end])
+        last_tier = tiers[-1] if tiers else ()
+        return [*tokens[:start], *last_tier, *tokens[end + 1 :]]
     return None
-
-
-def listed(items: Iterable[Tokens]) -> Tokens:
-    """The items that are not empty, with commas between them."""
-    return [token for item in items if item for token in (",", *item)][1:]
-
-
-@attrs.frozen
-class ColumnDefinition:
-    """`unknown_options` are those that YQL's grammar is not known to have."""
-
-    name: str
-    type: Tokens
-    not_null: bool
-    default: Tokens
-    unknown_options: list[Tokens]
-
-    @classmethod
-    def of(cls, tokens: Tokens) -> "ColumnDefinition":
-        length = _type_length(tokens[1:])
-        options = _options(tokens[1 + length :])
-        return cls(
-            name=tokens[0],
-            type=tokens[1 : 1 + length],
-            not_null=any(shape_of(option).startswith("NOT NULL ") for option in options),
-            default=next((option[1:] for option in options if option[0].upper() == "DEFAULT"), ()),
-            unknown_options=[option for option in options if not _KNOWN_OPTION.fullmatch(shape_of(option))],
-        )
-
-    @property
-    def has_computed_default(self) -> bool:
-        """The local server is no judge of one that is more than a literal."""
-        return not re.fullmatch(r"(- )?(\? (\w )?|\w+ (\. \w+ )?)?", shape_of(self.default))
-
-    @property
-    def swallows_next(self) -> bool:
-        """Whether another entry follows with no comma before it."""
-        words = shape_of([token for option in self.unknown_options for token in option]).split()
-        return "INDEX" in words or "PRIMARY" in words or any(map(vocabulary.is_type, words[1:2]))
-
-    def plain(self) -> Tokens:
-        """All that a view can see of it: its type, whether it may be NULL, and whether a write must name it."""
-        tokens = [self.name, *self.type]
-        if self.not_null:
-            tokens += ["NOT", "NULL"]
-        if self.not_null and self.default:
-            tokens += ["DEFAULT", *tokens_of(f" {_any_value(self.type)}")]
-        return tokens
-
-
-def _any_value(of: Tokens) -> str:
-    name = of[0].lower()
-    if name == "uuid":
-        return f'Uuid("{_NO_UUID}")'
-    if name in ("json", "jsondocument", "yson", "dynumber"):
-        return f'{name}("0")'
-    return f"Unwrap(CAST(0 AS {' '.join(of)}))"
-
-
-def _type_length(tokens: Tokens) -> int:
-    shape = shape_of(tokens)
-    match = re.match(r"\S+ (< .*> |\( (\d+ |, )+\) )?", shape)
-    length = match[0].count(" ") if match else 0
-    return length + len(list(itertools.takewhile(lambda token: token == "?", tokens[length:])))
-
-
-def _options(tokens: Tokens) -> list[Tokens]:
-    if tokens and tokens[0] == "(" and not enclosed(tokens)[1]:
-        return comma_separated(tokens[1:-1])
-    words = ["", *shape_of(tokens).split()]
-    starts = [
-        at
-        for at in outermost(tokens)
-        if not at or (words[at + 1] in _OPTION_STARTS and words[at] not in ("NOT", "DEFAULT", "IS"))
-    ]
-    return [tokens[start:end] for start, end in itertools.pairwise([*starts, len(tokens)])]

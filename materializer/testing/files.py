@@ -16,7 +16,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _SQL = (".sql", ".yql")
 _NOT_YQL = (".go", ".java", ".py", ".xml", ".yaml", ".yml", ".json")
-_JOURNAL = "meta/_journal.json"
+_DRIZZLE_JOURNAL = "meta/_journal.json"
 # Some tools give each migration a numbered folder, with one of these in it.
 _IN_OWN_FOLDER = ("migration.sql", "up.sql")
 _UNDOES = re.compile(r"U\d[\d._]*__.*|.*\.(?i:(down|undo|rollback)\.[sy]ql)")
@@ -26,36 +26,34 @@ _INERT = re.compile(r".*(\.(md|txt|bak|orig|conf)|~|_test\.go)", re.IGNORECASE)
 
 
 @attrs.frozen
-class Migrations:
-    """`left_out` are the files that may be migrations and cannot be applied, each with the reason."""
+class MigrationFiles:
+    """The files to apply, in order. `left_out` are those that may be migrations and cannot be, each with the reason."""
 
     files: list[Path]
     left_out: dict[Path, str]
 
 
-class _JournalEntry(msgspec.Struct):
+class _DrizzleEntry(msgspec.Struct):
+    """One migration in drizzle's list. `tag` is its file's name, without the suffix."""
+
     tag: str
 
 
-class _Journal(msgspec.Struct):
+class _DrizzleJournal(msgspec.Struct):
     """drizzle's list of migrations."""
 
-    entries: list[_JournalEntry]
+    entries: list[_DrizzleEntry]
 
 
-def find_migrations(schema: Paths, definitions: Path) -> Migrations:
-    """Folders come in the order in which they are first named, and the files of each in their tool's order."""
-    paths = [Path(each) for each in ([schema] if isinstance(schema, str | os.PathLike) else schema)]
-    by_folder: dict[Path, dict[str, Path]] = {}
-    for file in (file for path in paths for file in _files_at(path)):
-        by_folder.setdefault(file.parent.resolve(), {}).setdefault(file.name, file)
-    chosen = [
-        named[name]
-        for folder, named in by_folder.items()
-        for name in _in_order(named, _journal(folder))
-        if not _undoes(name, named) and named[name].resolve() != definitions
-    ]
-    found = dict.fromkeys(file for each in flyway.in_order(chosen) for file in changelogs.files_of(each))
+def find_migrations(schema: Paths, definitions: Path) -> MigrationFiles:
+    """The migration files at these paths. The file of `definitions` is not one, wherever it lies.
+
+    Folders come in the order in which they are first named, and the files of each in their tool's order.
+    """
+    paths = [Path(schema)] if isinstance(schema, str | os.PathLike) else [Path(each) for each in schema]
+    by_folder = _files_by_folder(paths)
+    forward = _forward_steps(by_folder, definitions)
+    found = dict.fromkeys(file for each in flyway.in_order(forward) for file in changelogs.files_of(each))
     programs = [file for file in found if file.suffix.lower() in _NOT_YQL]
     files = [file for file in found if file not in programs]
     if not files:
@@ -63,7 +61,7 @@ def find_migrations(schema: Paths, definitions: Path) -> Migrations:
     left_out = dict.fromkeys(programs, "it is not YQL")
     for folder in filter(Path.is_dir, paths):
         left_out |= _left_out(folder, by_folder, definitions)
-    return Migrations(files, left_out)
+    return MigrationFiles(files, left_out)
 
 
 def read_migration(file: Path) -> str:
@@ -73,6 +71,25 @@ def read_migration(file: Path) -> str:
         raise ConfigError(str(error).replace("definitions file", "migration file")) from None
 
 
+def _files_by_folder(paths: Iterable[Path]) -> dict[Path, dict[str, Path]]:
+    """The files at these paths, by their resolved folders and then by name."""
+    by_folder: dict[Path, dict[str, Path]] = {}
+    for path in paths:
+        for file in _files_at(path):
+            by_folder.setdefault(file.parent.resolve(), {}).setdefault(file.name, file)
+    return by_folder
+
+
+def _forward_steps(by_folder: Mapping[Path, Mapping[str, Path]], definitions: Path) -> list[Path]:
+    """The files of each folder in order, without those that undo a migration."""
+    return [
+        by_name[name]
+        for folder, by_name in by_folder.items()
+        for name in _in_order(by_name, _drizzle_files(folder))
+        if not _undoes(name, by_name) and by_name[name].resolve() != definitions
+    ]
+
+
 def _files_at(path: Path) -> list[Path]:
     try:
         names = os.listdir(path)
@@ -80,10 +97,10 @@ def _files_at(path: Path) -> list[Path]:
         return [path]
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read the migrations at {path}: {getattr(error, 'strerror', error)}") from None
-    if journal := _journal(path):
-        return [path / name for name in journal]
+    if drizzle_order := _drizzle_files(path):
+        return [path / name for name in drizzle_order]
     files = [path / name for name in names if _is_sql(name) and not (path / name).is_dir()]
-    for name in sorted(names, key=_order):
+    for name in sorted(names, key=_sort_key):
         if (path / name).is_dir() and not name.startswith("."):
             files += _files_inside(path / name)
     if not files:
@@ -100,19 +117,21 @@ def _files_inside(folder: Path) -> list[Path]:
     return files
 
 
-def _journal(folder: Path) -> list[str]:
+def _drizzle_files(folder: Path) -> list[str]:
     """The names of the files that drizzle runs, in its order. It is empty if the folder is not drizzle's."""
-    path = folder / _JOURNAL
+    path = folder / _DRIZZLE_JOURNAL
     if not path.is_file():
         return []
     try:
-        return [f"{entry.tag}.sql" for entry in msgspec.json.decode(read_migration(path), type=_Journal).entries]
+        return [f"{entry.tag}.sql" for entry in msgspec.json.decode(read_migration(path), type=_DrizzleJournal).entries]
     except msgspec.DecodeError as error:
         raise ConfigError(f"{path} is not a journal of drizzle's: {error}") from None
 
 
-def _in_order(names: Collection[str], journal: list[str]) -> list[str]:
-    return [name for name in journal if name in names] + sorted(set(names).difference(journal), key=_order)
+def _in_order(names: Collection[str], drizzle_order: list[str]) -> list[str]:
+    return [name for name in drizzle_order if name in names] + sorted(
+        set(names).difference(drizzle_order), key=_sort_key
+    )
 
 
 def _is_sql(name: str) -> bool:
@@ -120,7 +139,10 @@ def _is_sql(name: str) -> bool:
 
 
 def _undoes(name: str, beside: Collection[str]) -> bool:
-    """`7_scale_down.sql` is a step forward, unless it stands beside the step that it takes back."""
+    """Whether the file takes a migration back.
+
+    `7_scale_down.sql` is a step forward, unless it stands beside the step that it takes back.
+    """
     if match := _MAY_UNDO.fullmatch(name):
         stem, mark, suffix = match.groups("")
         return f"{stem}{mark}up{suffix}" in beside or stem + suffix in beside
@@ -128,23 +150,36 @@ def _undoes(name: str, beside: Collection[str]) -> bool:
 
 
 def _left_out(top: Path, named: Mapping[Path, Collection[str]], definitions: Path) -> dict[Path, str]:
+    """The files under `top` that may be migrations and are not applied, each with the reason.
+
+    One file stands for a whole inner folder that is not `named`.
+    """
     found: dict[Path, str] = {}
     for place, inner, names in os.walk(top):
-        folder, names = Path(place), sorted(names)
+        folder = Path(place)
+        names.sort()
         inner[:] = sorted(name for name in inner if not name.startswith("."))
         if folder == top:
             applied = named.get(top.resolve(), ())
-            others = (name for name in names if name not in applied and not _INERT.fullmatch(name))
-            programs = (name for name in others if _NUMBERED.fullmatch(name) and not _is_sql(name))
-            found |= {top / name: "it is not YQL" for name in programs}
-        elif folder.resolve() not in named:
-            files = (folder / name for name in names if _is_sql(name) and not _undoes(name, names))
-            if file := next((each for each in files if each.resolve() != definitions), None):
-                found[file] = "--schema does not name its folder"
-                inner.clear()
+            found |= {top / name: "it is not YQL" for name in names if name not in applied and _may_be_program(name)}
+        elif folder.resolve() not in named and (file := _first_migration(folder, names, definitions)):
+            found[file] = "--schema does not name its folder"
+            inner.clear()
     return found
 
 
-def _order(name: str) -> tuple[list[str | int], str]:
-    """Migration tools run 2_a.sql before 10_b.sql."""
+def _may_be_program(name: str) -> bool:
+    """Whether the file may be a migration in another language."""
+    return bool(_NUMBERED.fullmatch(name)) and not _INERT.fullmatch(name) and not _is_sql(name)
+
+
+def _first_migration(folder: Path, names: list[str], definitions: Path) -> Path | None:
+    for name in names:
+        if _is_sql(name) and not _undoes(name, names) and (folder / name).resolve() != definitions:
+            return folder / name
+    return None
+
+
+def _sort_key(name: str) -> tuple[list[str | int], str]:
+    """A key that compares the numbers in names by value: migration tools run 2_a.sql before 10_b.sql."""
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))], name

@@ -20,12 +20,14 @@ _STEPS = (
 
 
 def owns(file: Path) -> bool:
+    """Whether the file is named as one of Flyway's."""
     return _step(file) is not None
 
 
 def in_order(files: Sequence[Path]) -> list[Path]:
-    """Flyway's files make one history, in the place of the first of them. Other files keep their order.
+    """The files that are run, in their order.
 
+    Flyway's files make one history, in the place of the first of them. Other files keep their order.
     Folders that repeat a version cannot be of one history, so then each is its own.
     """
     versions = [_version(file) for file in files if _step(file) == "V"]
@@ -34,11 +36,14 @@ def in_order(files: Sequence[Path]) -> list[Path]:
     for file in files:
         history = None if is_one_history else file.parent
         groups.setdefault(history if owns(file) else file, []).append(file)
-    return [file for group in groups.values() for file in (_history(group) if owns(group[0]) else group)]
+    ordered: list[Path] = []
+    for group in groups.values():
+        ordered += _history(group) if owns(group[0]) else group
+    return ordered
 
 
 def _history(files: Sequence[Path]) -> list[Path]:
-    """The latest baseline stands for every version up to its own."""
+    """The files of one history that are run, in order. The latest baseline stands for every version up to its own."""
     baseline = max((_version(file) for file in files if _step(file) == "B"), default=None)
 
     def runs(file: Path) -> bool:
@@ -55,13 +60,14 @@ def _history(files: Sequence[Path]) -> list[Path]:
 
 
 def _step(file: Path) -> str | None:
+    """The prefix or the callback that the file is named for."""
     if match := _VERSIONED.fullmatch(file.stem) or _CALLBACK.fullmatch(file.stem):
         return match[1]
     return "R" if file.name.startswith("R__") else None
 
 
 def _version(file: Path) -> Version:
-    """1.0 is the same version as 1."""
+    """The version in the file's name. 1.0 is the same version as 1."""
     match = _VERSIONED.fullmatch(file.stem)
     numbers = [int(number) for number in re.split(r"[._]", match[2])] if match else []
     while numbers and not numbers[-1]:

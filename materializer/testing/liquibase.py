@@ -18,7 +18,13 @@ _ATTRIBUTE = re.compile(r'(?<!\S)(\w+):(?:"([^"]*)"|(\S*))')
 
 @attrs.frozen
 class Changeset:
-    """`delimiter` is what ends each of its queries, or None if it is sent whole. An `optional` one may fail."""
+    """What a changeset's first line says of it.
+
+    Attributes:
+        runs: Whether it applies to YDB.
+        delimiter: What ends each of its queries, or None if it is sent whole.
+        optional: Whether it may fail.
+    """
 
     runs: bool
     delimiter: str | None
@@ -30,7 +36,7 @@ def changeset_of(line: str) -> Changeset:
     splits = attributes.get("splitstatements", "").lower() != "false"
     return Changeset(
         runs=runs(attributes),
-        delimiter=_plain(attributes.get("enddelimiter", ";")) if splits else None,
+        delimiter=_delimiter_mark(attributes.get("enddelimiter", ";")) if splits else None,
         optional=attributes.get("failonerror", "").lower() == "false",
     )
 
@@ -56,8 +62,11 @@ def runs(attributes: Mapping[str, str]) -> bool:
     return "!ydb" not in names and (not wanted or not wanted.isdisjoint({"ydb", "all"}))
 
 
-def _plain(delimiter: str) -> str | None:
-    r"""`endDelimiter` is a regular expression, but in practice a mark with anchors around it, such as `\nGO$`."""
+def _delimiter_mark(delimiter: str) -> str | None:
+    r"""The text that an `endDelimiter` stands for.
+
+    It is a regular expression, but in practice a mark with anchors around it, such as `\nGO$`.
+    """
     if delimiter.strip("$"):
         delimiter = re.sub(r"\\[nrs][*+?]?|^\^|(?<!\\)\$$", "", delimiter)
     return delimiter.replace("\\", "") or None

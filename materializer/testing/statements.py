@@ -22,15 +22,22 @@ _BLOCK_STARTS = (("DO", "BEGIN"), ("DEFINE", "ACTION"), ("DEFINE", "SUBQUERY"))
 _BLOCK_ENDS = (("END", "DO"), ("END", "DEFINE"))
 
 
-class Unreadable(Exception):
+class UnreadableMigration(Exception):
+    """An error that keeps a migration file from being split into statements."""
+
     def __init__(self, position: Position, message: str) -> None:
         super().__init__(message)
         self.position = position
 
 
 @attrs.frozen
-class Statement:
-    """Statements with the same `query` are sent together, so they share PRAGMAs. An `optional` one may fail."""
+class MigrationStatement:
+    """One statement of a migration file.
+
+    Attributes:
+        query: The number of its query. Statements with the same one are sent together, so they share PRAGMAs.
+        optional: Whether it may fail.
+    """
 
     position: Position
     tokens: Tokens
@@ -38,24 +45,29 @@ class Statement:
     optional: bool
 
 
-def split(
+def split_statements(
     text: str, file: str, environment: Mapping[str, str] | None = None, properties: dict[str, str] | None = None
-) -> list[Statement]:
-    """Placeholders are filled from `environment` and Liquibase's `properties`, to which the file's own are added."""
+) -> list[MigrationStatement]:
+    """The statements of a file's text.
+
+    Placeholders are filled from `environment` and Liquibase's `properties`, to which the file's own are added.
+    """
     text = re.sub(r"\r\n?", "\n", text)
     return _Splitter(text, file, environment or {}, {} if properties is None else properties).run()
 
 
 class _Splitter:
+    """One pass over a file's tokens, which follows the directives in its comments."""
+
     def __init__(self, text: str, file: str, environment: Mapping[str, str], properties: dict[str, str]) -> None:
         self._text = text
         self._file = file
         self._environment = environment
         self._properties = properties
         self._lines = text.split("\n")
-        self._starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._offset = 0
-        self._statements: list[Statement] = []
+        self._statements: list[MigrationStatement] = []
         self._query = 0
         # The statement that is being read.
         self._tokens: list[str] = []
@@ -71,30 +83,30 @@ class _Splitter:
         self._delimiter: str | None = None
         self._optional = False
 
-    def run(self) -> list[Statement]:
+    def run(self) -> list[MigrationStatement]:
         while match := TOKEN.match(self._text, self._offset):
             self._offset = match.end()
             if match["unclosed"]:
-                raise Unreadable(self._position(match.start()), f"this {match[0]} is never closed")
+                raise UnreadableMigration(self._position(match.start()), f"this {match[0]} is never closed")
             if match["space"]:
                 self._space += match[0]
                 if match[0].startswith("--"):
-                    self._comment(match[0], self._position(match.start()))
+                    self._read_comment(match[0], self._position(match.start()))
             elif end := self._separator_end(match):
                 self._offset = end
                 self._end_query()
             elif match[0] == ";" and self._open_blocks <= 0:
                 self._end_statement()
             else:
-                self._add(match)
+                self._add_token(match)
         self._end_statement()
         if self._goose_block:
-            raise Unreadable(self._goose_block, "this StatementBegin has no StatementEnd")
+            raise UnreadableMigration(self._goose_block, "this StatementBegin has no StatementEnd")
         return self._statements
 
     def _position(self, offset: int) -> Position:
-        line = bisect.bisect_right(self._starts, offset)
-        return Position(self._file, line, offset - self._starts[line - 1] + 1, self._lines[line - 1])
+        line = bisect.bisect_right(self._line_starts, offset)
+        return Position(self._file, line, offset - self._line_starts[line - 1] + 1, self._lines[line - 1])
 
     def _starts_line(self, at: Position) -> bool:
         return not at.source_line[: at.column - 1].strip()
@@ -112,27 +124,33 @@ class _Splitter:
             return found.end() if found else None
         return None
 
-    def _add(self, match: re.Match[str]) -> None:
+    def _add_token(self, match: re.Match[str]) -> None:
         word = match[0].upper()
         pair = (self._tokens[-1].upper() if self._tokens else "", word)
         # Lambdas, actions and loops have semicolons inside.
-        self._open_blocks += (word == "{" or pair in _BLOCK_STARTS) - (word == "}" or pair in _BLOCK_ENDS)
-        self._open_parentheses += (word == "(") - (word == ")")
+        if word == "{" or pair in _BLOCK_STARTS:
+            self._open_blocks += 1
+        elif word == "}" or pair in _BLOCK_ENDS:
+            self._open_blocks -= 1
+        elif word == "(":
+            self._open_parentheses += 1
+        elif word == ")":
+            self._open_parentheses -= 1
         if not self._tokens:
             self._start = match.start()
             self._space = ""
         if "$" in word:
-            self._tokens += tokens_of(self._space + self._filled(match[0]))
+            self._tokens += tokens_of(self._space + self._fill_placeholders(match[0]))
         else:
             self._tokens.append(spaced(match[0], self._space))
         self._space = ""
 
-    def _filled(self, token: str) -> str:
+    def _fill_placeholders(self, token: str) -> str:
         if self._envsub:
             token = _GOOSE_VARIABLE.sub(r"${\1}", token)
-        return PLACEHOLDER.sub(lambda found: self._value(found[1], found[0]), token)
+        return PLACEHOLDER.sub(lambda found: self._placeholder_value(found[1], found[0]), token)
 
-    def _value(self, name: str, unknown: str) -> str:
+    def _placeholder_value(self, name: str, unknown: str) -> str:
         if self._envsub:
             return self._environment.get(re.split(r"[:?-]", name)[0], unknown)
         if self._is_liquibase:
@@ -142,9 +160,10 @@ class _Splitter:
     def _end_statement(self) -> None:
         if self._tokens:
             position = self._position(self._start)
-            self._statements.append(Statement(position, tuple(self._tokens), self._query, self._optional))
+            self._statements.append(MigrationStatement(position, tuple(self._tokens), self._query, self._optional))
         self._tokens = []
-        self._open_blocks = self._open_parentheses = 0
+        self._open_blocks = 0
+        self._open_parentheses = 0
         if self._delimiter == ";" or (self._is_goose and not self._goose_block):
             self._query += 1
 
@@ -156,37 +175,37 @@ class _Splitter:
         found = line.search(self._text, self._offset)
         self._offset = found.start() if found else len(self._text)
 
-    def _comment(self, comment: str, at: Position) -> None:
+    def _read_comment(self, comment: str, at: Position) -> None:
         if _BREAKPOINT.match(comment):
             self._end_query()
         elif not self._starts_line(at):
             return
         elif self._is_liquibase:
-            self._liquibase(comment, at)
+            self._follow_liquibase(comment, at)
         elif goose := _GOOSE.fullmatch(comment):
-            self._goose(goose[1].strip(), at)
+            self._follow_goose(goose[1].strip(), at)
         elif _DOWN.match(comment):
             self._end_query()
             self._skip_to(_UP)
 
-    def _goose(self, written: str, at: Position) -> None:
+    def _follow_goose(self, written: str, at: Position) -> None:
         directive = " ".join(written.lower().split())
         if directive not in _GOOSE_DIRECTIVES:
-            raise Unreadable(at, f"goose has no annotation {written}")
+            raise UnreadableMigration(at, f"goose has no annotation {written}")
         if directive == "down":
             if not self._is_goose:
-                raise Unreadable(at, "goose needs `-- +goose Up` before `-- +goose Down`")
+                raise UnreadableMigration(at, "goose needs `-- +goose Up` before `-- +goose Down`")
             self._offset = len(self._text)
         elif directive.startswith("envsub"):
             self._envsub = directive == "envsub on"
         elif directive != "no transaction":
             if (directive == "statementend") != bool(self._goose_block):
-                raise Unreadable(at, "StatementBegin and StatementEnd must come in pairs")
+                raise UnreadableMigration(at, "StatementBegin and StatementEnd must come in pairs")
             self._end_query()
             self._is_goose = True
             self._goose_block = at if directive == "statementbegin" else None
 
-    def _liquibase(self, comment: str, at: Position) -> None:
+    def _follow_liquibase(self, comment: str, at: Position) -> None:
         if liquibase.CHANGESET.match(comment):
             self._end_query()
             changeset = liquibase.changeset_of(comment)
@@ -204,4 +223,4 @@ class _Splitter:
                 self._skip_to(liquibase.END_OF_IGNORED)
             else:
                 resumes = at.line + int(ignored[1])
-                self._offset = self._starts[resumes] if resumes < len(self._starts) else len(self._text)
+                self._offset = self._line_starts[resumes] if resumes < len(self._line_starts) else len(self._text)

@@ -26,6 +26,7 @@ Tokens = Sequence[str]
 
 
 def spaced(text: str, space: str) -> Token:
+    """A token with this space before it."""
     token = Token(text)
     token.space = space
     return token
@@ -58,7 +59,10 @@ def excerpt(tokens: Tokens, width: int = 80) -> str:
 
 
 def shape_of(tokens: Tokens) -> str:
-    """The keywords, for a pattern to match. Each token gives one word, with a space after it."""
+    """The tokens as text for a pattern to match.
+
+    Each token gives one word in upper case, with a space after it. What is quoted or has a placeholder gives `?`.
+    """
     return "".join("? " if token[0] in "`@'\"" or "${" in token else f"{token.upper()} " for token in tokens)
 
 
@@ -68,6 +72,7 @@ def length_of(shape: str) -> int:
 
 
 def name_of(token: str) -> str:
+    """The name that a token stands for, without back quotes."""
     return re.sub(r"\\([`\\])", r"\1", token[1:-1]) if token.startswith("`") else token
 
 
@@ -75,16 +80,24 @@ def outermost(tokens: Tokens) -> Iterator[int]:
     """The places of the tokens that no bracket encloses. The outer brackets are among them."""
     depth = 0
     for at, token in enumerate(tokens):
-        depth -= token in BRACKETS.values()
+        if token in BRACKETS.values():
+            depth -= 1
         if depth <= 0:
             yield at
-        depth += token in BRACKETS
+        if token in BRACKETS:
+            depth += 1
 
 
 def comma_separated(tokens: Tokens) -> list[Tokens]:
+    """The items between the commas that no bracket encloses. Empty ones are left out."""
     commas = [at for at in outermost(tokens) if tokens[at] == ","]
     bounds = zip([-1, *commas], [*commas, len(tokens)], strict=True)
     return [tokens[start + 1 : end] for start, end in bounds if start + 1 < end]
+
+
+def with_commas(items: Iterable[Tokens]) -> Tokens:
+    """The items that are not empty, with commas between them."""
+    return [token for item in items if item for token in (",", *item)][1:]
 
 
 def enclosed(tokens: Tokens) -> tuple[Tokens, Tokens]:

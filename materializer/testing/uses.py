@@ -1,17 +1,17 @@
-"""Which tables and columns the definitions use, and so which of the stand-in's doubts concern them."""
+"""Which tables and columns the definitions use, and so which unknowns of the schema concern them."""
 
 from collections.abc import Callable, Iterator
 
 import attrs
 
 from materializer.errors import Position, Problem
-from materializer.language.syntax import ColumnRef, Definitions, Part, View
+from materializer.language.syntax import ColumnRef, Definitions, Part, Source, View
 from materializer.planning import opaque
 from materializer.planning.findings import NOT_CHECKED, finding
 from materializer.planning.schema import Column, Table, Type
-from materializer.testing.doubts import Doubt
 from materializer.testing.stand_in import StandIn, tables_read
 from materializer.testing.tokens import name_of, tokens_of
+from materializer.testing.unknowns import Unknown
 
 # A column that is absent, or has another type, causes these before the view's table is looked at.
 _EARLY_ERRORS = ("unknown-column", "join-type-mismatch")
@@ -19,91 +19,122 @@ _EARLY_ERRORS = ("unknown-column", "join-type-mismatch")
 
 @attrs.frozen
 class Use:
-    """A use of a doubtful column. `positions` are the places where an error about it may be reported."""
+    """A view's use of an unknown column. `positions` are the places where an error about it may be reported."""
 
     column: str
-    doubt: Doubt
+    unknown: Unknown
     positions: tuple[Position, ...]
 
     def excuses(self, problem: Problem) -> bool:
+        """Whether the problem may arise only because the column is unknown."""
         return problem.code in _EARLY_ERRORS and problem.position in self.positions
 
 
 def tables_used(definitions: Definitions, path: Callable[[str], str]) -> set[str]:
+    """The paths of the tables that the definitions name in the main database."""
     names = [item.table for handler in definitions.handlers.values() for item in handler.inputs]
     for view in definitions.views.values():
-        names += [] if view.destination else [view.name]
+        if not view.destination:
+            names.append(view.name)
         for part in view.parts:
             names += [source.table for source in part.sources]
             names += [name for each in part.opaques() for name in tables_read(tokens_of(each.text))]
     return set(map(path, names))
 
 
-async def meet_doubts(db: StandIn, definitions: Definitions) -> list[Use]:
-    """Once the migrations are applied, notes the doubts that concern a view and would stop none of its checks.
+async def meet_unknowns(db: StandIn, definitions: Definitions) -> list[Use]:
+    """Once the migrations are applied, notes the unknowns that concern a view and would stop none of its checks.
 
-    A view that uses a doubtful column gets a doubtful table, as the types of its outputs are unknown.
+    Returns the uses of unknown columns. A view with one gets an unknown table, as its outputs' types are unknown.
     """
-    doubts = db.doubts
-    doubts.met.clear()  # A later migration may have settled those that `setup` met on the way.
+    unknowns = db.doubts
+    unknowns.met.clear()  # A later migration may have resolved those that `setup` met on the way.
     for path in tables_used(definitions, db.path):
-        doubts.met += doubts.tables[path].remarks
+        unknowns.met += unknowns.tables[path].left_out_clauses
     uses: list[Use] = []
     for view in definitions.views.values():
-        own = await _doubtful_uses(db, view)
+        own = await _uses_in_view(db, view)
         uses += own
-        doubts.met += [use.doubt for use in own]
-        if own and not view.destination:
-            doubts.add(db.path(view.name), Doubt(f"the view uses {own[0].column}, and {own[0].doubt.reason}"))
-        if not view.destination and (ttl := doubts.tables[db.path(view.name)].ttl):
-            doubts.met.append(ttl)
+        unknowns.met += [use.unknown for use in own]
+        if view.destination:
+            continue
+        path = db.path(view.name)
+        if own:
+            unknowns.add(path, Unknown(f"the view uses {own[0].column}, and {own[0].unknown.reason}"))
+        if ttl := unknowns.tables[path].ttl:
+            unknowns.met.append(ttl)
     return uses
 
 
-async def _doubtful_uses(db: StandIn, view: View) -> list[Use]:
-    uses = []
-    for part in view.parts:
-        for source in part.sources:
-            path = db.path(source.table)
-            if columns := db.doubts.tables[path].columns:
-                table = await db.local.describe_table(path)
-                for name, doubt in columns.items():
-                    places = [*_places(part, source.alias, name)]
-                    if table and name in table.key:
-                        places.append((source.position,))
-                    uses += [Use(f"{source.table}.{name}", doubt, place) for place in places]
-        uses += _in_subqueries(db, part)
-        if not view.destination:
-            own = db.doubts.tables[db.path(view.name)].columns
-            outputs = (output for output in part.outputs if output.name in own)
-            uses += [Use(f"{view.name}.{each.name}", own[each.name], (each.position,)) for each in outputs]
-    return uses
+meet_doubts = meet_unknowns
 
 
 def not_checked(use: Use) -> Problem:
-    message = f"not checked: the use of {use.column}, because {use.doubt.reason}"
+    """The problem that tells the user of this use."""
+    message = f"not checked: the use of {use.column}, because {use.unknown.reason}"
     return finding(NOT_CHECKED, use.positions[0], message).problem
 
 
-def _places(part: Part, alias: str, column: str) -> Iterator[tuple[Position, ...]]:
-    def is_it(expression: object) -> bool:
-        return isinstance(expression, ColumnRef) and (expression.alias, expression.column) == (alias, column)
-
-    yield from ((output.expression.position,) for output in part.outputs if is_it(output.expression))
-    for equality in (equality for source in part.sources for equality in source.on):
-        yield from ((side.position, equality.position) for side in (equality.left, equality.right) if is_it(side))
-    alone = Table("", (Column(column, Type("String")),), ())
-    aliases = {source.alias for source in part.sources}
-    for expression in part.opaques():
-        yield from ((reference.position,) for reference in expression.reads if is_it(reference))
-        if opaque.columns_read(expression, alias, alone, aliases):
-            yield (expression.position,)
+async def _uses_in_view(db: StandIn, view: View) -> list[Use]:
+    uses: list[Use] = []
+    for part in view.parts:
+        for source in part.sources:
+            uses += await _uses_of_source(db, part, source)
+        uses += _uses_in_subqueries(db, part)
+        if not view.destination:
+            uses += _uses_of_own_table(db, view, part)
+    return uses
 
 
-def _in_subqueries(db: StandIn, part: Part) -> Iterator[Use]:
+async def _uses_of_source(db: StandIn, part: Part, source: Source) -> list[Use]:
+    columns = _unknown_columns(db, source.table)
+    if not columns:
+        return []
+    table = await db.local.describe_table(db.path(source.table))
+    uses: list[Use] = []
+    for name, unknown in columns.items():
+        places = list(_places(part, source.alias, name))
+        if table and name in table.key:
+            places.append((source.position,))  # Every view uses the keys of its sources.
+        uses += [Use(f"{source.table}.{name}", unknown, place) for place in places]
+    return uses
+
+
+def _uses_in_subqueries(db: StandIn, part: Part) -> Iterator[Use]:
     for expression in part.opaques():
         tokens = tokens_of(expression.text)
         for table in tables_read(tokens):
-            for name, doubt in db.doubts.tables[db.path(table)].columns.items():
+            for name, unknown in _unknown_columns(db, table).items():
                 if name in map(name_of, tokens):
-                    yield Use(f"{table}.{name}", doubt, (expression.position,))
+                    yield Use(f"{table}.{name}", unknown, (expression.position,))
+
+
+def _uses_of_own_table(db: StandIn, view: View, part: Part) -> Iterator[Use]:
+    columns = _unknown_columns(db, view.name)
+    for output in part.outputs:
+        if output.name in columns:
+            yield Use(f"{view.name}.{output.name}", columns[output.name], (output.position,))
+
+
+def _unknown_columns(db: StandIn, table: str) -> dict[str, Unknown]:
+    return db.doubts.tables[db.path(table)].columns
+
+
+def _places(part: Part, alias: str, column: str) -> Iterator[tuple[Position, ...]]:
+    """For each use of a source's column in the part, the positions where an error about it may be reported."""
+
+    def is_the_column(expression: object) -> bool:
+        return isinstance(expression, ColumnRef) and (expression.alias, expression.column) == (alias, column)
+
+    yield from ((output.expression.position,) for output in part.outputs if is_the_column(output.expression))
+    for source in part.sources:
+        for equality in source.on:
+            for side in (equality.left, equality.right):
+                if is_the_column(side):
+                    yield (side.position, equality.position)
+    alone = Table("", (Column(column, Type("String")),), ())
+    aliases = {source.alias for source in part.sources}
+    for expression in part.opaques():
+        yield from ((reference.position,) for reference in expression.reads if is_the_column(reference))
+        if opaque.columns_read(expression, alias, alone, aliases):
+            yield (expression.position,)

@@ -51,5 +51,6 @@ def is_type(word: str) -> bool:
     return word.lower() in map(str.lower, _TYPES)
 
 
-def is_function(name: str) -> bool:
+def is_rare_function(name: str) -> bool:
+    """Whether YQL has a built-in function of this name that the local server has never heard of."""
     return name.lower().replace("_", "").startswith(_RARE_FUNCTIONS)

@@ -7,7 +7,7 @@ import pytest
 from materializer import Config, ConfigError
 from materializer.testing import check
 from materializer.testing.files import find_migrations
-from materializer.testing.statements import Unreadable, split
+from materializer.testing.statements import UnreadableMigration, split_statements
 from tests.testing.support import DROP_NAME, NAME_IS_GONE, places
 
 
@@ -16,7 +16,7 @@ def found(*schema):
 
 
 def texts(text):
-    return [" ".join(statement.tokens) for statement in split(text, "f")]
+    return [" ".join(statement.tokens) for statement in split_statements(text, "f")]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_comments_hide_semicolons_quotes_and_annotations():
 
 def test_goose_sends_a_block_as_one_query_and_the_down_half_never():
     text = "-- +goose NO TRANSACTION\n-- +goose up\na;\n-- +goose StatementBegin\nb; c\n-- +goose StatementEnd\nd;\n"
-    a, b, c, d = split(text + "-- +goose Down\ne; 'unclosed", "f")
+    a, b, c, d = split_statements(text + "-- +goose Down\ne; 'unclosed", "f")
     assert a.query < b.query == c.query < d.query
     assert (c.position.line, c.position.column) == (5, 4)
 
@@ -59,8 +59,8 @@ def test_goose_sends_a_block_as_one_query_and_the_down_half_never():
     ],
 )
 def test_a_file_that_cannot_be_split(text, line, words):
-    with pytest.raises(Unreadable, match=words) as caught:
-        split(text, "f")
+    with pytest.raises(UnreadableMigration, match=words) as caught:
+        split_statements(text, "f")
     assert caught.value.position.line == line
 
 

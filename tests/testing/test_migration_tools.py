@@ -7,7 +7,7 @@ import pytest
 
 from materializer import ConfigError
 from materializer.testing.files import find_migrations
-from materializer.testing.statements import split
+from materializer.testing.statements import split_statements
 from tests.testing.support import DROP_NAME, NAME_IS_GONE, places
 
 LIQUIBASE = "--liquibase formatted sql\n"
@@ -16,7 +16,7 @@ LIQUIBASE = "--liquibase formatted sql\n"
 def queries(text, environment=None):
     """The statements' texts, grouped as they are sent."""
     grouped = {}
-    for statement in split(text, "f", environment):
+    for statement in split_statements(text, "f", environment):
         grouped.setdefault(statement.query, []).append(" ".join(statement.tokens))
     return ["; ".join(each) for each in grouped.values()]
 

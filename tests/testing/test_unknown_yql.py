@@ -7,7 +7,7 @@ from materializer.testing import check
 from tests.testing.support import DEFINITIONS, DROP_NAME, NAME_IS_GONE, places
 
 HERE = ("not-checked", "2_next.sql:1")
-DOUBT = "cannot tell whether it is a typo"
+MAY_BE_A_TYPO = "cannot tell whether it is a typo"
 OTHER_VIEW = "CREATE ASYNC MATERIALIZED VIEW w AS SELECT c.id AS id, c.note AS note FROM customers AS c;"
 
 
@@ -71,7 +71,7 @@ async def test_an_unknown_clause_hides_nothing_else(checked, migration):
 async def test_an_unknown_action_leaves_the_others_of_its_statement_applied(checked):
     report = await checked(altered("SHRINK BY 3, DROP COLUMN name"))
     assert places(report) == [NAME_IS_GONE, HERE]
-    assert "`SHRINK BY 3`" in str(report) and DOUBT in str(report)
+    assert "`SHRINK BY 3`" in str(report) and MAY_BE_A_TYPO in str(report)
 
 
 async def test_the_columns_that_an_unknown_action_names_may_exist(checked):
@@ -88,7 +88,7 @@ async def test_the_columns_that_an_unknown_action_names_may_exist(checked):
         " ALTER TABLE n RENAME TO customers;",
     ],
 )
-async def test_a_doubtful_column_concerns_only_the_views_that_use_it(checked, migration):
+async def test_an_unknown_column_concerns_only_the_views_that_use_it(checked, migration):
     report = await checked(migration, DEFINITIONS + OTHER_VIEW, ignore="unused-view")
     assert places(report) == [HERE, ("not-checked", "views.sql:1"), ("not-checked", "views.sql:4")]
     report = await checked(migration + "ALTER TABLE orders DROP COLUMN status;")
@@ -214,7 +214,7 @@ async def test_an_expression_that_the_local_server_does_not_know_is_no_error(che
 async def test_an_expression_that_cannot_be_parsed_may_be_a_typo_and_its_columns_are_checked(checked):
     report = await checked(definitions=DEFINITIONS.replace("o.status", "#[ o.state RESEMBLES 'a' ]#"))
     assert places(report) == [("unknown-column", "views.sql:3"), ("not-checked", "views.sql:3")]
-    assert DOUBT in report.problems[1].message
+    assert MAY_BE_A_TYPO in report.problems[1].message
 
 
 @pytest.mark.parametrize(
