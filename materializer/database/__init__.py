@@ -1,22 +1,22 @@
 """All talk with YDB. Values are wire-level ones (see `values`), and every failure is a `DatabaseError`."""
 
 from materializer.database.batches import Batch
+from materializer.database.change_records import RecordDecoder, Records, record_timestamp
 from materializer.database.client import DDL_SECONDS, Database
 from materializer.database.connect import open_database
 from materializer.database.describe import Partition, Topic
 from materializer.database.failures import TransientError
 from materializer.database.feeds import FeedSession
+from materializer.database.formatting import key_text, shown, value_text
 from materializer.database.java_keys import java_key_from_json, java_key_to_json
 from materializer.database.key_json import key_from_json, key_to_json
 from materializer.database.layout import Layout
 from materializer.database.locks import LockBusy, LockLost, lock_name
 from materializer.database.logins import Logins
 from materializer.database.queries import Transaction
-from materializer.database.records import RecordDecoder, Records, record_timestamp
 from materializer.database.retries import BRIEFLY, Backoff, RetryPolicy, retry
 from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
 from materializer.database.sdk import Driver
-from materializer.database.showing import key_text, shown, value_text
 from materializer.database.values import Key, from_python, to_python
 from materializer.errors import DatabaseError
 

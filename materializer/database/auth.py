@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from materializer.config import AuthMode, ConnectionSettings
-from materializer.database.credentials import Credentials, FixedToken, RenewedToken, is_header_safe, refusal
+from materializer.database.credentials import Credentials, FixedToken, RenewedToken, credentials_error, is_header_safe
 from materializer.database.discovery import Dialer
 from materializer.database.logins import Logins
 from materializer.tuning import DatabaseTuning
@@ -42,7 +42,7 @@ async def _from_key_file(file: str | Path, tuning: DatabaseTuning) -> Credential
 
 
 async def _from_environment(tuning: DatabaseTuning) -> Credentials:
-    """Unlike the SDK, this never falls back to the metadata service."""
+    """The credentials that the `YDB_*` variables name. Unlike the SDK, this never falls back to metadata."""
     if os.environ.get("YDB_ANONYMOUS_CREDENTIALS") == "1":
         return FixedToken()
     if file := os.environ.get("YDB_SERVICE_ACCOUNT_KEY_FILE_CREDENTIALS"):
@@ -51,9 +51,9 @@ async def _from_environment(tuning: DatabaseTuning) -> Credentials:
         return _from_metadata(tuning)
     if token := os.environ.get("YDB_ACCESS_TOKEN_CREDENTIALS", "").strip():
         if not is_header_safe(token):
-            raise refusal("YDB_ACCESS_TOKEN_CREDENTIALS holds characters that no token has")
+            raise credentials_error("YDB_ACCESS_TOKEN_CREDENTIALS holds characters that no token has")
         return FixedToken(token)
-    raise refusal(
+    raise credentials_error(
         "The auth mode is ENV, but none of YDB_ANONYMOUS_CREDENTIALS=1, YDB_SERVICE_ACCOUNT_KEY_FILE_CREDENTIALS, "
         "YDB_METADATA_CREDENTIALS=1 and YDB_ACCESS_TOKEN_CREDENTIALS is set"
     )

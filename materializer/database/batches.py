@@ -19,16 +19,16 @@ _PLAIN = (ydb_topic_pb2.CODEC_UNSPECIFIED, ydb_topic_pb2.CODEC_RAW)
 
 @attrs.frozen(eq=False)
 class Batch:
-    """Messages of one partition. The ranges `[start, end)` of its batches join up, from the committed offset."""
+    """A run of one partition's messages. The ranges `[start, end)` of batches join up, from the committed offset."""
 
     partition: int
     start: int
     end: int
     messages: list[bytes] = attrs.field(repr=False)
     written_at: float
-    """Of the first message, or of one before it in the same response."""
+    """The Unix time of the first message, or of one before it in the same response."""
     lost: bool
-    """Records before these were dropped by retention, unread."""
+    """Whether records before these were dropped by retention, unread."""
     _cursor: "Cursor" = attrs.field(repr=False)
 
     def done(self) -> None:
@@ -37,17 +37,17 @@ class Batch:
 
 
 class Cursor:
-    """How far one partition session has got: `committed <= requested <= done <= taken <= received`."""
+    """The progress of one partition session: `committed <= requested <= done <= taken <= received`."""
 
     def __init__(self, session_id: int, partition: int, offset: int, on_progress: Callable[[], None]) -> None:
         self.session_id = session_id
         self.partition = partition
         self.committed = self.requested = self.done = self.taken = self.received = offset
-        self.stop_by: float | None = None
-        self.exhausted = False
-        self.probed = False
-        self.received_by_last_look = offset
-        self.idle_mark: tuple[int, int] | None = None
+        self.stop_by: float | None = None  # Set once the server has asked for the partition back.
+        self.exhausted = False  # It has been read to the end at which it was split.
+        self.probed = False  # A status request is waiting for its answer.
+        self.received_at_last_probe = offset
+        self.stalled_at: tuple[int, int] | None = None  # Where the last status found it, if records were waiting.
         self._on_progress = on_progress
         self._done_early: dict[int, int] = {}
 
@@ -67,7 +67,9 @@ class Cursor:
     def cut(self, chunks: Any) -> Iterator[Batch]:
         """Batches from a read response's data for this partition. A jump in offsets starts a new one."""
         messages: list[bytes] = []
-        expected, written_at, lost = self.received, 0.0, False
+        expected = self.received
+        written_at = 0.0
+        lost = False
         for chunk in chunks:
             for message in chunk.message_data:
                 offset = message.offset
@@ -76,26 +78,30 @@ class Cursor:
                         continue
                     if messages:
                         yield self._batch(messages, expected, written_at, lost)
-                    messages, written_at, lost = [], chunk.written_at.ToNanoseconds() / 1e9, offset > expected
+                    messages = []
+                    written_at = chunk.written_at.ToNanoseconds() / 1e9
+                    lost = offset > expected
                 messages.append(message.data)
                 expected = offset + 1
         if messages:
             yield self._batch(messages, expected, written_at, lost)
 
     def cut_columns(self, columns: Any) -> list[Batch] | None:
-        """The same from `lean.PartitionColumns`, with no step for each message. None unless the data is plain."""
-        offsets, messages, first = columns.message_data.offset[:], columns.message_data.data[:], self.received
+        """Batches from `raw_messages.PartitionColumns`, with no step per message. None unless the data is plain."""
+        offsets = columns.message_data.offset[:]
+        messages = columns.message_data.data[:]
         if not set(columns.codec).issubset(_PLAIN) or not columns.written_at or not messages:
             return None
         # The lists are out of step if a message is empty, or has the offset 0.
-        if offsets != list(range(first, first + len(messages))):
+        if offsets != list(range(self.received, self.received + len(messages))):
             return None
         written_at = columns.written_at[0].ToNanoseconds() / 1e9
         pieces = (messages[start : start + MAX_MESSAGES] for start in range(0, len(messages), MAX_MESSAGES))
         return [self._batch(piece, self.received + len(piece), written_at, lost=False) for piece in pieces]
 
     def _batch(self, messages: list[bytes], end: int, written_at: float, lost: bool) -> Batch:
-        start, self.received = self.received, end
+        start = self.received
+        self.received = end
         return Batch(self.partition, start, end, messages, written_at, lost, self)
 
 
@@ -104,7 +110,7 @@ def compressed_chunks(response: Any) -> list[Any]:
 
 
 def decompress(chunks: list[Any]) -> None:
-    """In place. A damaged message is left as it is, for the decoder to count as unreadable."""
+    """Decompresses in place. A damaged message is left as it is, for the decoder to count as unreadable."""
     for chunk in chunks:
         if chunk.codec != ydb_topic_pb2.CODEC_GZIP:
             raise DatabaseError(f"The feed uses codec {chunk.codec}; only raw and gzip can be read", "UNSUPPORTED")

@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager
 import attrs
 from google.protobuf.empty_pb2 import Empty
 
-from materializer.database import coordination, describe, feeds, layout, locks, queries, scheme, sdk
-from materializer.database.queries import NO_VALUES, Conversation, Transaction, Values
+from materializer.database import coordination, describe, feeds, layout, locks, queries, scheme, sdk, table_changes
+from materializer.database.queries import NO_VALUES, BorrowedSession, Transaction, Values
 from materializer.database.rows import Rows
 from materializer.database.sessions import SessionPool
 from materializer.database.switchboard import Switchboard
@@ -22,7 +22,10 @@ DDL_SECONDS = 24 * 3600
 
 
 class Database:
-    """Each call is one attempt that takes at most `timeout` seconds. Names are relative to the database."""
+    """An open connection to one YDB database.
+
+    Each call is one attempt that takes at most `timeout` seconds. Names are relative to the database.
+    """
 
     def __init__(self, transport: Transport, pool: SessionPool, url: str, tuning: DatabaseTuning) -> None:
         self._transport = transport
@@ -39,63 +42,65 @@ class Database:
 
     async def read(self, query: Query, values: Values = NO_VALUES, *, timeout: float = 30) -> list[Rows]:
         """Run a query on one snapshot. There is a `Rows` for each SELECT."""
-        return await queries.run_alone(self._conversation(), "snapshot_read_only", query, values, timeout)
+        return await queries.run_alone(self._borrow_session(), "snapshot_read_only", query, values, timeout)
 
     async def write(self, query: Query, values: Values = NO_VALUES, *, timeout: float = 30) -> list[Rows]:
         """Run a query in a serializable transaction of its own, in one round trip."""
-        return await queries.run_alone(self._conversation(), "serializable_read_write", query, values, timeout)
+        return await queries.run_alone(self._borrow_session(), "serializable_read_write", query, values, timeout)
 
     async def ddl(self, text: str, *, timeout: float = 30) -> None:
-        await queries.run_ddl(self._conversation(), text, timeout)
+        await queries.run_ddl(self._borrow_session(), text, timeout)
 
     async def explain(self, query: Query, *, timeout: float = 30) -> str:
         """Compile a query without running it, and give the server's plan."""
-        return await queries.explain(self._conversation(), query, timeout)
+        return await queries.explain(self._borrow_session(), query, timeout)
 
     def snapshot(self) -> AbstractAsyncContextManager[Transaction]:
-        return queries.open_transaction(self._conversation(), "snapshot_read_only")
+        return queries.open_transaction(self._borrow_session(), "snapshot_read_only")
 
     def transaction(self) -> AbstractAsyncContextManager[Transaction]:
         """A serializable transaction, rolled back unless committed."""
-        return queries.open_transaction(self._conversation(), "serializable_read_write")
+        return queries.open_transaction(self._borrow_session(), "serializable_read_write")
 
-    def _conversation(self) -> Conversation:
-        return Conversation(self._transport, self._pool, self.tuning.result_bytes)
+    def _borrow_session(self) -> BorrowedSession:
+        return BorrowedSession(self._transport, self._pool, self.tuning.result_bytes)
 
     async def describe_table(self, name: str, *, stats: bool = False, timeout: float = 30) -> Table | None:
-        """None if there is no such table. The result's `path` is `name` as given."""
+        """The table's schema, or None if there is no such table. The result's `path` is `name` as given."""
         return await describe.describe_table(self._transport, name, stats, timeout)
 
     async def estimate_rows(self, name: str, *, timeout: float = 30) -> int:
-        """The server's figure, which lags behind writes. It is 0 if there is no such table."""
+        """The server's count of rows, which lags behind writes. It is 0 if there is no such table."""
         table = await self.describe_table(name, stats=True, timeout=timeout)
-        return (table and table.estimated_rows) or 0
+        if table is None:
+            return 0
+        return table.estimated_rows or 0
 
     async def describe_layout(self, name: str, *, timeout: float = 30) -> layout.Layout | None:
-        """None if there is no such table."""
+        """The table's settings and permissions, or None if there is no such table."""
         return await layout.describe_layout(self._transport, name, timeout)
 
     async def list_tables(self, folder: str, *, timeout: float = 30) -> list[str]:
-        """The last segments of their names, sorted. Empty if the folder is absent or may not be read."""
+        """The names of the tables in a folder, without it, sorted. Empty if it is absent or may not be read."""
         return await scheme.list_tables(self._transport, folder, timeout)
 
     async def describe_path(self, name: str, *, timeout: float = 30) -> scheme.PathEntry | None:
-        """None if there is no such path."""
+        """A path's owner and permissions, or None if there is no such path."""
         return await scheme.describe_path(self._transport, name, timeout)
 
     async def list_folder(self, name: str, *, timeout: float = 30) -> dict[str, scheme.PathKind] | None:
-        """What is directly in it, by absolute path. None if there is no such folder."""
+        """What is directly in a folder, by absolute path. None if there is no such folder."""
         return await scheme.list_folder(self._transport, name, timeout)
 
     async def make_folder(self, name: str, *, timeout: float = 30) -> None:
         await scheme.make_folder(self._transport, name, timeout)
 
     async def remove_folder(self, name: str, *, timeout: float = 30) -> None:
-        """It must be empty."""
+        """Remove a folder, which must be empty."""
         await scheme.remove_folder(self._transport, name, timeout)
 
     async def current_user(self, *, timeout: float = 30) -> scheme.User | None:
-        """None if the server has let us in without a token. It then checks no rights."""
+        """Who the server takes us for. None if it has let us in without a token; it then checks no rights."""
         return await scheme.current_user(self._transport, timeout)
 
     async def shard_bounds(self, name: str, *, timeout: float = 30) -> list[Key]:
@@ -107,20 +112,20 @@ class Database:
 
         After a `TransientError` with `outcome_unknown`, look at the tables before trying again.
         """
-        await layout.rename_tables(self._transport, moves, timeout)
+        await table_changes.rename_tables(self._transport, moves, timeout)
 
     async def set_attributes(self, name: str, attributes: Mapping[str, str], *, timeout: float = 30) -> None:
-        """Attributes that are not named stay; an empty value removes one."""
-        await layout.set_attributes(self._transport, name, attributes, timeout)
+        """Set a table's attributes. Those that are not named stay; an empty value removes one."""
+        await table_changes.set_attributes(self._transport, name, attributes, timeout)
 
     async def copy_access(self, source: str, target: str, *, timeout: float = 30) -> None:
         """Give `target` the owner, the inheritance and exactly the permissions of `source`, in one step."""
-        await layout.copy_access(self._transport, source, target, timeout)
+        await table_changes.copy_access(self._transport, source, target, timeout)
 
     async def describe_topic(
         self, table: str, feed: str, consumer: str | None = None, *, timeout: float = 30
     ) -> describe.Topic | None:
-        """None if there is no such feed. A missing consumer is an error."""
+        """A feed's topic, or None if there is no such feed. A missing consumer is an error."""
         return await describe.describe_topic(self._transport, f"{table}/{feed}", consumer, timeout)
 
     async def commit_offset(

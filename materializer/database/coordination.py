@@ -10,14 +10,21 @@ from google.protobuf.empty_pb2 import Empty
 
 from materializer.database import sdk
 from materializer.database.failures import check, connection_lost, timed_out
-from materializer.database.retries import Backoff
+from materializer.database.retries import RetryPolicy, retry
 from materializer.database.sdk import ydb_coordination_pb2, ydb_scheme_pb2
 from materializer.database.transport import Stream, Transport
 from materializer.errors import DatabaseError
 
 
+class _BeingCreated(DatabaseError):
+    """The refusal to create a path that someone else is creating right now."""
+
+
+_WHILE_BEING_CREATED = RetryPolicy(repeats_after=lambda error: isinstance(error, _BeingCreated))
+
+
 async def ensure_node(transport: Transport, path: str, timeout: float) -> None:
-    """Looks before it creates, so that an existing node needs no right to change the schema."""
+    """Creates the node and its folders. It looks first, so that an existing node needs no right to change anything."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + timeout
 
@@ -25,34 +32,35 @@ async def ensure_node(transport: Transport, path: str, timeout: float) -> None:
         return await transport.operation(service, method, request, result, max(deadline - loop.time(), 0.001))
 
     async def kind_of(path: str) -> int | None:
-        request, result = ydb_scheme_pb2.DescribePathRequest(path=path), ydb_scheme_pb2.DescribePathResult()
+        request = ydb_scheme_pb2.DescribePathRequest(path=path)
         try:
-            return int((await call(sdk.SchemeServiceStub, "DescribePath", request, result)).self.type)
+            result = await call(sdk.SchemeServiceStub, "DescribePath", request, ydb_scheme_pb2.DescribePathResult())
         except DatabaseError as error:
             if error.status == "SCHEME_ERROR":
                 return None
             raise
+        return int(result.self.type)
 
-    async def ensure(path: str, service: type, method: str, request: Any) -> int | None:
-        backoff = Backoff()
-        while (kind := await kind_of(path)) is None:
-            parent = path.rpartition("/")[0]
-            if parent.startswith(transport.database + "/"):
-                directory = ydb_scheme_pb2.MakeDirectoryRequest(path=parent)
-                await ensure(parent, sdk.SchemeServiceStub, "MakeDirectory", directory)
-            try:
-                await call(service, method, request, Empty())
-                return None
-            except DatabaseError as error:
-                if error.status == "OVERLOADED":  # Someone else is creating it right now.
-                    await backoff.wait()
-                elif await kind_of(path) is None:
-                    raise
+    async def ensure(service: type, method: str, request: Any) -> int | None:
+        """The kind of what is at the request's path, or None if the request has just created it."""
+        return await retry(lambda: find_or_create(service, method, request), _WHILE_BEING_CREATED)
+
+    async def find_or_create(service: type, method: str, request: Any) -> int | None:
+        if (kind := await kind_of(request.path)) is not None:
+            return kind
+        parent = request.path.rpartition("/")[0]
+        if parent.startswith(transport.database + "/"):
+            await ensure(sdk.SchemeServiceStub, "MakeDirectory", ydb_scheme_pb2.MakeDirectoryRequest(path=parent))
+        try:
+            await call(service, method, request, Empty())
+        except DatabaseError as error:
+            if error.status == "OVERLOADED":
+                raise _BeingCreated(str(error)) from None
+            if (kind := await kind_of(request.path)) is None:
+                raise
         return kind
 
-    kind = await ensure(
-        path, sdk.CoordinationServiceStub, "CreateNode", ydb_coordination_pb2.CreateNodeRequest(path=path)
-    )
+    kind = await ensure(sdk.CoordinationServiceStub, "CreateNode", ydb_coordination_pb2.CreateNodeRequest(path=path))
     if kind not in (None, ydb_scheme_pb2.Entry.COORDINATION_NODE):
         raise DatabaseError(f"`{path}` exists, but is not a coordination node: choose another path", "SCHEME_ERROR")
 
@@ -71,7 +79,7 @@ class Attachment:
         self._stream.wake()
 
     async def next_message(self, until: float) -> tuple[str, Any] | None:
-        """Its kind and body, or None when woken or at `until`. Answers pings; raises failures."""
+        """The next message's kind and body, or None when woken or at `until`. Answers pings; raises failures."""
         if (message := await self._stream.receive(until)) is None:
             return None
         self.heard_at = asyncio.get_running_loop().time()
@@ -102,7 +110,10 @@ class Attachment:
 
 
 class CoordinationSession:
-    """It outlives a broken stream by `seconds`, keeping its semaphores, and can be attached to a new one."""
+    """A session on a coordination node.
+
+    It outlives a broken stream by `seconds`, keeping its semaphores, and can be attached to a new one.
+    """
 
     def __init__(self, transport: Transport, path: str, seconds: float) -> None:
         self._transport = transport

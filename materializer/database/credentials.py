@@ -14,19 +14,23 @@ log = logging.getLogger("materializer.database")
 
 
 @attrs.frozen
-class Grant:
+class IssuedToken:
+    """A token that has just been fetched, and the seconds for which it is good."""
+
     token: str = attrs.field(repr=False)
     seconds: float
 
 
 class FinalRefusal(DatabaseError):
-    """Credentials that were refused and will not be presented again."""
+    """The refusal of credentials that will not be presented again."""
 
     def __init__(self, message: str, status: str = "UNAUTHENTICATED") -> None:
         super().__init__(message, status)
 
 
 class Credentials(Protocol):
+    """What gives each call its token."""
+
     async def token(self) -> str:
         """The token to send; empty for anonymous access."""
 
@@ -36,6 +40,8 @@ class Credentials(Protocol):
 
 @attrs.frozen
 class FixedToken:
+    """A token that is never renewed. The empty one is anonymous access."""
+
     _token: str = attrs.field(default="", repr=False)
 
     async def token(self) -> str:
@@ -46,7 +52,9 @@ class FixedToken:
 
 
 class RenewedToken:
-    def __init__(self, fetch: Callable[[], Awaitable[Grant]], tuning: DatabaseTuning) -> None:
+    """A token that is fetched again half-way through its life, and at once when the server refuses it."""
+
+    def __init__(self, fetch: Callable[[], Awaitable[IssuedToken]], tuning: DatabaseTuning) -> None:
         self._fetch = fetch
         self._tuning = tuning
         self._fetching = asyncio.Lock()
@@ -78,14 +86,14 @@ class RenewedToken:
 
     async def _renew(self) -> None:
         asked_at = self._tuning.token_clock()
-        grant = await self._fetch()
-        self._token = grant.token
-        self._renew_at = asked_at + min(grant.seconds / 2, self._tuning.longest_token_use_seconds)
-        self._expires_at = asked_at + grant.seconds * 0.95
+        issued = await self._fetch()
+        self._token = issued.token
+        self._renew_at = asked_at + min(issued.seconds / 2, self._tuning.longest_token_use_seconds)
+        self._expires_at = asked_at + issued.seconds * 0.95
 
 
-def refusal(message: str) -> DatabaseError:
-    """Credentials that a prompt retry will not mend."""
+def credentials_error(message: str) -> DatabaseError:
+    """The error for credentials that a prompt retry will not mend."""
     return DatabaseError(message, "UNAUTHENTICATED")
 
 

@@ -19,7 +19,8 @@ def _significant(number: Decimal) -> tuple[str, str, int]:
     sign, digits, exponent = number.as_tuple()
     text = "".join(map(str, digits))
     stripped = text.rstrip("0")
-    return "-" * sign, stripped, int(exponent) + len(text) - len(stripped)
+    power = int(exponent) + len(text) - len(stripped)
+    return "-" if sign else "", stripped, power
 
 
 def to_scaled(number: Decimal, precision: int, scale: int) -> int:

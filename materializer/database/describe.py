@@ -22,7 +22,10 @@ TABLE_KINDS = (ydb_scheme_pb2.Entry.TABLE, ydb_scheme_pb2.Entry.COLUMN_TABLE)
 
 @attrs.frozen
 class Partition:
-    """It stores the offsets from `start` up to `end`. Without a consumer, `committed` is 0 and `read_session` empty."""
+    """One partition of a feed's topic, which stores the offsets from `start` up to `end`.
+
+    Without a consumer, `committed` is 0 and `read_session` is empty.
+    """
 
     id: int
     active: bool
@@ -38,7 +41,7 @@ class Partition:
 
 @attrs.frozen
 class Topic:
-    """`identity` changes when the feed is dropped and added again."""
+    """The topic of a feed. `identity` changes when the feed is dropped and added again."""
 
     identity: str
     retention_seconds: float
@@ -114,6 +117,7 @@ def _feed(feed: ydb_table_pb2.ChangefeedDescription) -> Feed:
 
 
 def enum_name(message: Any, field: str) -> str:
+    """The name of an enum field's value, without the field's own name as a prefix."""
     value = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number.get(getattr(message, field))
     return str(value.name).removeprefix(f"{field.upper()}_") if value else "UNKNOWN"
 
@@ -164,15 +168,14 @@ def _partitions(descriptions: Any) -> tuple[Partition, ...]:
     for item in sorted(descriptions, key=lambda item: item.partition_id):
         stored = item.partition_stats.partition_offsets
         reading = getattr(item, "partition_consumer_stats", None)
-        committed, session = (0, "") if reading is None else (reading.committed_offset, reading.read_session_id)
         partitions.append(
             Partition(
                 id=item.partition_id,
                 active=item.active,
                 start=stored.start,
                 end=stored.end,
-                committed=committed,
-                read_session=session,
+                committed=0 if reading is None else reading.committed_offset,
+                read_session="" if reading is None else reading.read_session_id,
                 parents=tuple(item.parent_partition_ids),
                 written_at=item.partition_stats.last_write_time.ToNanoseconds() / 1e9,
                 bytes_last_minute=item.partition_stats.bytes_written.per_minute,

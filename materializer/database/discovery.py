@@ -1,4 +1,4 @@
-"""Routes over channels of our own, to the nodes that YDB lists.
+"""Links over channels of our own, to the nodes that YDB lists.
 
 The SDK's driver would do this, but it hides why discovery failed and leaks a channel for each failed try.
 """
@@ -17,7 +17,7 @@ from materializer.database.credentials import Credentials
 from materializer.database.failures import TransientError
 from materializer.database.retries import Backoff
 from materializer.database.tasks import attempt
-from materializer.database.transport import TOKEN_HEADER, Node, Route
+from materializer.database.transport import TOKEN_HEADER, Link, Node
 from materializer.errors import DatabaseError
 from materializer.tuning import DatabaseTuning
 
@@ -27,7 +27,7 @@ _DISCOVERY_SECONDS = 5
 
 
 class Dialer:
-    """Opens channels to one database, all with the same TLS settings."""
+    """The maker of channels to one database, all with the same TLS settings."""
 
     def __init__(
         self, address: str, database: str, *, secure: bool, certificates: bytes | None, tuning: DatabaseTuning
@@ -56,16 +56,18 @@ class Dialer:
         return Node(sdk.channel_factory(address, self._config, grpc.aio, options))  # type: ignore[no-untyped-call]
 
     @contextlib.asynccontextmanager
-    async def entry(self) -> AsyncIterator[Route]:
-        """A route without a token to the configured address, for logging in and for listing the nodes."""
+    async def entry(self) -> AsyncIterator[Link]:
+        """A link without a token to the configured address, for logging in and for listing the nodes."""
         node = self.dial(self._config.endpoint)
         try:
-            yield Route(node, self.headers)
+            yield Link(node, self.headers)
         finally:
             await node.channel.close(None)
 
 
-class DiscoveryRouter:
+class DiscoveryLinkProvider:
+    """The provider of links over our own channels. It takes the nodes that are up in turn, the nearby ones first."""
+
     def __init__(
         self, dialer: Dialer, credentials: Credentials, tuning: DatabaseTuning, *, prefer_local_dc: bool
     ) -> None:
@@ -77,19 +79,19 @@ class DiscoveryRouter:
         self._by_id: dict[int, list[Node]] = {}
         self._nearby: list[Node] = []
         self._turns = itertools.count()
-        self._stale = asyncio.Event()
+        self._refresh_due = asyncio.Event()
 
     @property
     def addresses(self) -> list[str]:
         return list(self._by_address)
 
-    async def route(self, node_id: int = 0) -> Route:
+    async def link(self, node_id: int = 0) -> Link:
         token = await self._credentials.token()
-        return self._route_to(self._choose(node_id), token)
+        return self._link_to(self._choose(node_id), token)
 
-    def _route_to(self, node: Node, token: str) -> Route:
+    def _link_to(self, node: Node, token: str) -> Link:
         ticket = ((TOKEN_HEADER, token),) if token else ()
-        return Route(node, self._dialer.headers + ticket, self._report)
+        return Link(node, self._dialer.headers + ticket, self._report)
 
     def _choose(self, node_id: int) -> Node:
         everywhere = list(self._by_address.values())
@@ -99,16 +101,16 @@ class DiscoveryRouter:
         # The call will fail at once, with gRPC's account of the cause.
         return everywhere[next(self._turns) % len(everywhere)]
 
-    def _report(self, route: Route, error: DatabaseError) -> None:
+    def _report(self, link: Link, error: DatabaseError) -> None:
         if error.status == "UNAUTHENTICATED":
-            self._credentials.reject(route.token)
+            self._credentials.reject(link.token)
         elif error.status == "CONNECTION_LOST":
-            self._stale.set()
+            self._refresh_due.set()
 
     async def discover(self, timeout: float) -> None:
         token = await self._credentials.token()
         async with self._dialer.entry() as entry:
-            listing = await self._route_to(entry.node, token).operation(
+            listing = await self._link_to(entry.node, token).operation(
                 sdk.DiscoveryServiceStub,
                 "ListEndpoints",
                 sdk.ydb_discovery_pb2.ListEndpointsRequest(database=self._dialer.database),
@@ -122,11 +124,13 @@ class DiscoveryRouter:
         location = None
         if self._prefer_local_dc and len({endpoint.location for endpoint in endpoints}) > 1:
             location = await sdk.detect_local_dc(endpoints, timeout=1) or listing.self_location
-        await self._adopt(endpoints, location)
+        await self._replace_nodes(endpoints, location)
 
-    async def _adopt(self, endpoints: list[sdk.EndpointInfo], location: str | None) -> None:
+    async def _replace_nodes(self, endpoints: list[sdk.EndpointInfo], location: str | None) -> None:
         former = self._by_address
-        self._by_address, self._by_id, self._nearby = {}, {}, []
+        self._by_address = {}
+        self._by_id = {}
+        self._nearby = []
         for endpoint in endpoints:
             for address, options in endpoint.endpoints_with_options():
                 node = self._by_address.get(address) or former.pop(address, None) or self._dialer.dial(address, options)
@@ -138,20 +142,20 @@ class DiscoveryRouter:
         for node in former.values():
             await node.channel.close(None)
 
-    async def keep_fresh(self) -> None:
+    async def refresh_for_ever(self) -> None:
         """List the nodes again at intervals, and soon after a connection is lost."""
         backoff = Backoff()
         while True:
             await anyio.sleep(self._tuning.shortest_node_refresh_seconds)
             with anyio.move_on_after(self._tuning.node_refresh_seconds):
-                await self._stale.wait()
-            self._stale.clear()
+                await self._refresh_due.wait()
+            self._refresh_due.clear()
             try:
                 await attempt(self.discover(_DISCOVERY_SECONDS), _DISCOVERY_SECONDS)
                 backoff.reset()
             except DatabaseError as error:
                 log.debug("Cannot list the nodes of %s: %s", self._dialer.database, error)
-                self._stale.set()
+                self._refresh_due.set()
                 await backoff.wait(error)
 
     async def close(self) -> None:

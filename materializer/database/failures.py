@@ -18,7 +18,10 @@ _GRPC_PREAMBLE = re.compile(r"^.*?; last error: [A-Z_]+: (ipv[46]:)?")
 
 
 class TransientError(DatabaseError):
-    """The same call may succeed later. With `outcome_unknown`, this one may have taken effect, or may yet."""
+    """A failure after which the same call may succeed.
+
+    With `outcome_unknown`, this call may have taken effect, or may yet.
+    """
 
     def __init__(self, message: str, status: str = "", outcome_unknown: bool = False) -> None:
         super().__init__(message, status)
@@ -34,6 +37,7 @@ def timed_out(cause: str) -> TransientError:
 
 
 def reworded(error: DatabaseError, message: str) -> DatabaseError:
+    """The same kind of error with another message."""
     if isinstance(error, TransientError):
         return TransientError(message, error.status, error.outcome_unknown)
     return DatabaseError(message, error.status)
@@ -54,9 +58,10 @@ def check(reply: Any) -> None:
 
 
 def _is_access_denied(issue: Any) -> bool:
-    """YDB finds a missing row right only as it runs a query, and answers with the status of a conflict.
+    """Whether an issue is about a missing row right.
 
-    Only the text tells: the issue's code is also that of a schema change under the query, which passes.
+    YDB finds that only as it runs a query, and answers with the status of a conflict. Only the text tells:
+    the issue's code is also that of a schema change under the query, which passes.
     """
     return "status: AccessDenied" in issue.message or any(map(_is_access_denied, issue.issues))
 

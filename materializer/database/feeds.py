@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import anyio.to_thread
 
-from materializer.database import lean, sdk
+from materializer.database import raw_messages, sdk
 from materializer.database.batches import Batch, Cursor, compressed_chunks, decompress
 from materializer.database.describe import describe_topic
 from materializer.database.failures import TransientError, check, connection_lost, reworded, timed_out
@@ -49,14 +49,15 @@ class FeedSession:
         self._stop_seconds = tuning.partition_stop_seconds
         self._loop = asyncio.get_running_loop()
         self._cursors: dict[int, Cursor] = {}
-        self._ready: collections.deque[tuple[Batch, Cursor, int]] = collections.deque()
+        self._ready: collections.deque[tuple[Batch, Cursor, int]] = collections.deque()  # With their shares of credit.
         self._arrival = asyncio.Event()
-        self._credit = self._owed = 0
+        self._credit = 0  # The bytes that the server may still send.
+        self._credit_to_return = 0
         self._times_short_of_credit = 0
         self._taken_in_turn = 0
         self._commit_due = False
         self._closing = False
-        self._dead_end: Cursor | None = None  # Split into partitions that this session will never read.
+        self._split_parent: Cursor | None = None  # Split into partitions that this session will never read.
         self._end: Exception | None = None
 
     @property
@@ -82,7 +83,7 @@ class FeedSession:
         while True:
             if self._end is not None:
                 raise self._end
-            if (parent := self._dead_end) and parent.taken == parent.received:
+            if (parent := self._split_parent) and parent.taken == parent.received:
                 message = f"Reading `{self._topic}` stopped: partition {parent.partition} was split; read its children"
                 raise TransientError(message, "SESSION_EXPIRED")
             if self._ready:
@@ -92,19 +93,22 @@ class FeedSession:
         batch, cursor, size = self._ready.popleft()
         cursor.taken = batch.end
         self._taken_in_turn += len(batch.messages) + 1
-        self._grant(size)
+        self._return_credit(size)
         return batch
 
     def _send(self, **message: Any) -> None:
         self._stream.send(_FromClient(**message))
 
-    def _grant(self, size: int) -> None:
-        """In large lumps only: the server answers each with a response of that size, and each costs us the same."""
-        self._owed += size
-        if self._owed >= self._full_credit / 2 and not self._closing:
-            self._credit += self._owed
-            self._send(read_request={"bytes_size": self._owed})
-            self._owed = 0
+    def _return_credit(self, size: int) -> None:
+        """Lets the server send `size` bytes more.
+
+        It is told in large lumps only: it answers each with a response of that size, and each costs us the same.
+        """
+        self._credit_to_return += size
+        if self._credit_to_return >= self._full_credit / 2 and not self._closing:
+            self._credit += self._credit_to_return
+            self._send(read_request={"bytes_size": self._credit_to_return})
+            self._credit_to_return = 0
 
     def _close(self) -> None:
         self._closing = True
@@ -114,7 +118,7 @@ class FeedSession:
     async def _serve(self) -> None:
         end: Exception = connection_lost(f"the read session on `{self._topic}` was closed")
         try:
-            self._grant(self._full_credit)
+            self._return_credit(self._full_credit)
             probe_at = self._loop.time() + self._probe_seconds
             while not self._closing or any(cursor.committed < cursor.requested for cursor in self._cursors.values()):
                 stops = (cursor.stop_by for cursor in self._cursors.values() if cursor.stop_by is not None)
@@ -150,12 +154,15 @@ class FeedSession:
             case "stop_partition_session_request":
                 self._stop_partition(message.stop_partition_session_request)
             case "partition_session_status_response":
-                await self._judge_status(message.partition_session_status_response)
+                await self._check_status(message.partition_session_status_response)
             case "end_partition_session":
                 await self._end_partition(message.end_partition_session)
 
     async def _end_partition(self, ending: Any) -> None:
-        """The server offers the children to a consumer once it sees fit, but never to a reader without one."""
+        """Notes that a partition was split.
+
+        The server offers the children to a consumer once it sees fit, but never to a reader without one.
+        """
         if (cursor := self._cursors.get(ending.partition_session_id)) is None:
             return
         cursor.exhausted = True
@@ -163,11 +170,12 @@ class FeedSession:
         if cursor.stop_by is None:
             await self._all_dropped(cursor)
         if self._offsets is not None and not self._offsets.keys() >= set(ending.child_partition_ids):
-            self._dead_end = self._dead_end or cursor
+            self._split_parent = self._split_parent or cursor
             self._arrival.set()
 
     def _start_partition(self, request: Any) -> None:
-        session_id, partition = request.partition_session.partition_session_id, request.partition_session.partition_id
+        session_id = request.partition_session.partition_session_id
+        partition = request.partition_session.partition_id
         answer = {"partition_session_id": session_id}
         offset = request.committed_offset
         if self._offsets is not None:
@@ -177,7 +185,10 @@ class FeedSession:
         self._notice_loss(cursor, request.partition_offsets.start, request.partition_offsets.end)
 
     def _notice_loss(self, cursor: Cursor, start: int, end: int) -> bool:
-        """While the partition stores a record, the jump to its offset will show the loss."""
+        """Whether unread records were dropped and none is left; a batch then tells the reader.
+
+        While the partition stores a record, the jump to its offset will show the loss.
+        """
         if lost := cursor.received < start == end:
             self._enqueue([(cursor.skip_to(start), cursor)], 0)
         return lost
@@ -188,7 +199,7 @@ class FeedSession:
             self._times_short_of_credit += 1
         batches = []
         for data in response.partition_data:
-            columns = lean.PartitionColumns.FromString(data)
+            columns = raw_messages.PartitionColumns.FromString(data)
             if (cursor := self._cursors.get(columns.partition_session_id)) and cursor.stop_by is None:
                 cut = cursor.cut_columns(columns.batches) or await self._cut_one_by_one(cursor, data)
                 batches += [(batch, cursor) for batch in cut]
@@ -203,12 +214,12 @@ class FeedSession:
         return list(cursor.cut(response.partition_data[0].batches))
 
     def _enqueue(self, batches: list[tuple[Batch, Cursor]], size: int) -> None:
-        """Each batch carries a share of the credit, which goes back to the server when the batch is taken."""
+        """Queues batches, each with a share of the credit, which goes back to the server when it is taken."""
         for left, (batch, cursor) in zip(range(len(batches), 0, -1), batches, strict=True):
             share = size // left
             size -= share
             self._ready.append((batch, cursor, share))
-        self._grant(size)
+        self._return_credit(size)
         self._arrival.set()
 
     def _commit_soon(self) -> None:
@@ -232,8 +243,8 @@ class FeedSession:
     def _stop_partition(self, request: Any) -> None:
         if (cursor := self._cursors.get(request.partition_session_id)) is None:
             return
-        # The next owner reads again what we have not handed out.
-        self._grant(sum(size for _, owner, size in self._ready if owner is cursor))
+        # The next reader reads again what we have not handed out.
+        self._return_credit(sum(size for _, its_cursor, size in self._ready if its_cursor is cursor))
         self._ready = collections.deque(entry for entry in self._ready if entry[1] is not cursor)
         if not request.graceful:
             del self._cursors[cursor.session_id]
@@ -249,8 +260,10 @@ class FeedSession:
                 self._send(stop_partition_session_response={"partition_session_id": cursor.session_id})
 
     def _probe(self, *, strict: bool) -> None:
+        """Asks for the status of each quiet partition. If `strict`, raises for one that left the last unanswered."""
         for cursor in self._cursors.values():
-            is_quiet, cursor.received_by_last_look = cursor.received == cursor.received_by_last_look, cursor.received
+            is_quiet = cursor.received == cursor.received_at_last_probe
+            cursor.received_at_last_probe = cursor.received
             # The server ignores probes of a partition that it is taking away.
             if is_quiet and cursor.stop_by is None and not cursor.exhausted:
                 if cursor.probed and strict:
@@ -259,7 +272,7 @@ class FeedSession:
                     cursor.probed = True
                     self._send(partition_session_status_request={"partition_session_id": cursor.session_id})
 
-    async def _judge_status(self, status: Any) -> None:
+    async def _check_status(self, status: Any) -> None:
         """Raise if records have waited from one probe to the next though the server had credit to send them."""
         cursor = self._cursors.get(status.partition_session_id)
         if cursor is None or cursor.stop_by is not None:
@@ -267,13 +280,16 @@ class FeedSession:
         cursor.probed = False
         self._notice_loss(cursor, status.partition_offsets.start, status.partition_offsets.end)
         waiting = status.partition_offsets.end > cursor.received and self._credit > 0
-        mark = (cursor.received, self._times_short_of_credit) if waiting else None
-        if mark is not None and mark == cursor.idle_mark and not await self._all_dropped(cursor):
+        state = (cursor.received, self._times_short_of_credit) if waiting else None
+        if state is not None and state == cursor.stalled_at and not await self._all_dropped(cursor):
             raise timed_out(f"partition {cursor.partition} has records that the server does not send")
-        cursor.idle_mark = mark
+        cursor.stalled_at = state
 
     async def _all_dropped(self, cursor: Cursor) -> bool:
-        """In a read session YDB reports the committed offset as the first stored one; only a description tells."""
+        """Does `_notice_loss` by the topic's description.
+
+        In a read session YDB reports the committed offset as the first stored one, so only a description tells.
+        """
         topic = await describe_topic(self._transport, self._topic, None, self._probe_seconds)
         partitions = topic.partitions if topic else ()
         return any(
@@ -282,7 +298,7 @@ class FeedSession:
 
     async def _update_token(self) -> None:
         with contextlib.suppress(TransientError):
-            token = (await attempt(self._transport.route(), self._probe_seconds / 2)).token
+            token = (await attempt(self._transport.link(), self._probe_seconds / 2)).token
             if token != self._stream.token:
                 self._stream.token = token
                 self._send(update_token_request={"token": token})
@@ -302,7 +318,7 @@ async def read_feed(
         raise DatabaseError("A feed is read either through a consumer or from given offsets", "BAD_REQUEST")
     offsets = dict(offsets) if offsets else None
     deadline = asyncio.get_running_loop().time() + timeout
-    async with transport.stream(lean.TopicStub, "StreamRead", timeout) as stream:
+    async with transport.stream(raw_messages.TopicStub, "StreamRead", timeout) as stream:
         request = _FromClient()
         request.init_request.topics_read_settings.add(path=transport.path(topic), partition_ids=list(offsets or ()))
         request.init_request.consumer = consumer or ""

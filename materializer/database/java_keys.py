@@ -37,7 +37,7 @@ _INTEGER_CODES = ("d", "g", "h", "i")
 
 
 def java_key_to_json(columns: Sequence[Column], key: Key, *, history: bool = False) -> str:
-    """Raises ValueError if the form cannot hold the key exactly."""
+    """A key in the Java tool's form. Raises ValueError if the form cannot hold it exactly."""
     members = {
         column.name: {"t": _code(column), "v": _write(column.type, value, history)}
         for column, value in zip(columns, key, strict=True)
@@ -47,7 +47,7 @@ def java_key_to_json(columns: Sequence[Column], key: Key, *, history: bool = Fal
 
 
 def java_key_from_json(columns: Sequence[Column], text: str, *, history: bool = False) -> Key:
-    """Raises ValueError if the text is not a key of these columns. `{}` gives a key of NULLs."""
+    """A key from the Java tool's form. `{}` gives NULLs. Raises ValueError if it is no key of these columns."""
     try:
         members = json.loads(text)
     except RecursionError:
@@ -80,8 +80,7 @@ def _write(type: Type, value: Any, history: bool) -> str:
         case "l":
             return times.format_moment(value * times.SECOND, "seconds")
         case "m":
-            digits = "microseconds" if value % 1000 else "milliseconds" if value % times.SECOND else "seconds"
-            return times.format_moment(value, digits) + "Z"
+            return times.format_moment(value, _shortest_timespec(value)) + "Z"
         case "n" if history:
             return str(value)
         case "n":
@@ -91,13 +90,22 @@ def _write(type: Type, value: Any, history: bool) -> str:
     return str(to_python(type, value))
 
 
+def _shortest_timespec(microseconds: int) -> str:
+    if microseconds % 1000:
+        return "microseconds"
+    if microseconds % times.SECOND:
+        return "milliseconds"
+    return "seconds"
+
+
 def _write_decimal(value: int, scale: int, history: bool) -> str:
     if abs(value) > decimals.INFINITY:
         raise ValueError("The Java tool cannot store a Decimal that is not a number")
     if abs(value) == decimals.INFINITY:
         value *= 10**scale
     while history and scale and value % 10 == 0:
-        value, scale = value // 10, scale - 1
+        value //= 10
+        scale -= 1
     return str(Decimal(f"{value}E-{scale}")).upper()
 
 
@@ -117,7 +125,8 @@ def _write_float(value: float, *, single: bool) -> str:
 
 
 def _read(column: Column, member: Any, history: bool) -> Any:
-    code, type = _code(column), column.type
+    code = _code(column)
+    type = column.type
     match member:
         case {"t": found, "v": str(text)} if found == code or (found in _INTEGER_CODES and code in _INTEGER_CODES):
             pass
@@ -126,7 +135,8 @@ def _read(column: Column, member: Any, history: bool) -> Any:
     if code == "c":
         return base64.b64decode(text, b"-_", validate=True)
     if code == "n":
-        return in_range(type.name, int(text) * (1 if history else times.SECOND))
+        unit = 1 if history else times.SECOND
+        return in_range(type.name, int(text) * unit)
     if code == "j" and (number := decimals.parse_decimal(text)).is_finite() and number.copy_abs() == decimals.INFINITY:
         return int(number)
     return from_python(type, text)

@@ -1,26 +1,27 @@
 """What a table has besides its columns and rows: its place, shards, settings, attributes and permissions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from materializer.database import sdk, times
+from materializer.database import times
 from materializer.database.describe import enum_name, fetch_description
 from materializer.database.rows import Rows
-from materializer.database.sdk import ydb_scheme_pb2, ydb_table_pb2, ydb_value_pb2
+from materializer.database.sdk import ydb_table_pb2, ydb_value_pb2
 from materializer.database.transport import Transport
 from materializer.database.values import Key, to_python
 from materializer.database.wire_types import decimal_shape
 from materializer.errors import DatabaseError
+from materializer.planning.schema import Type
 from materializer.planning.yql import bytes_literal, quote
 
 
 @attrs.frozen
 class Layout:
-    """What a table that replaces this one must be given. Options, families and defaults are YQL."""
+    """The settings that a table which replaces this one must be given. Options, families and defaults are YQL."""
 
     attributes: Mapping[str, str]
     options: Mapping[str, str]
@@ -49,7 +50,7 @@ async def shard_bounds(transport: Transport, name: str, timeout: float) -> list[
 
 
 def _prefix(bound: ydb_value_pb2.TypedValue) -> Key:
-    """NULL sorts first, so a bound means the same without the NULLs at its end."""
+    """A shard's bound without the NULLs at its end. NULL sorts first, so it means the same."""
     types = bound.type.tuple_type.elements[: len(bound.value.items)]
     header = tuple(ydb_value_pb2.Column(type=type).SerializeToString() for type in types)
     [key] = Rows(header, [bound.value.SerializeToString()]).tuples()
@@ -66,7 +67,8 @@ async def describe_layout(transport: Transport, name: str, timeout: float) -> La
     ttl_column = None
     if mode := description.ttl_settings.WhichOneof("mode"):
         ttl = getattr(description.ttl_settings, mode)
-        ttl_column, options["TTL"] = ttl.column_name, _ttl(ttl)
+        ttl_column = ttl.column_name
+        options["TTL"] = _ttl(ttl)
     permissions: dict[str, tuple[str, ...]] = {}
     for entry in description.self.permissions:  # One subject can have several entries.
         permissions[entry.subject] = tuple(
@@ -89,37 +91,50 @@ async def describe_layout(transport: Transport, name: str, timeout: float) -> La
 
 def _families(description: ydb_table_pb2.DescribeTableResult) -> Iterator[tuple[str, str]]:
     for family in description.column_families:
-        settings = [f"DATA = {bytes_literal(family.data.media.encode())}"] * bool(family.data.media)
         is_compressed = enum_name(family, "compression") == "LZ4"
-        if settings or is_compressed or family.name != "default":
-            yield family.name, ", ".join([*settings, f"COMPRESSION = '{'lz4' if is_compressed else 'off'}'"])
+        if family.name == "default" and not family.data.media and not is_compressed:
+            continue
+        settings = []
+        if family.data.media:
+            settings.append(f"DATA = {bytes_literal(family.data.media.encode())}")
+        settings.append("COMPRESSION = 'lz4'" if is_compressed else "COMPRESSION = 'off'")
+        yield family.name, ", ".join(settings)
 
 
 def _literal(typed: ydb_value_pb2.TypedValue) -> str:
+    """A column's default as YQL."""
     rows = Rows(
         (ydb_value_pb2.Column(type=typed.type).SerializeToString(),),
         [ydb_value_pb2.Value(items=[typed.value]).SerializeToString()],
     )
-    [(value,)], kind, shape = rows.tuples(), rows.columns[0].type, ""
+    [(value,)] = rows.tuples()
     if value is None:
         return "NULL"
+    kind = rows.columns[0].type
+    arguments = [bytes_literal(value if isinstance(value, bytes) else _literal_text(kind, value).encode())]
+    if kind.family == "Decimal":
+        arguments += map(str, decimal_shape(kind))
+    return f"{kind.family}({', '.join(arguments)})"
+
+
+def _literal_text(kind: Type, value: Any) -> str:
+    """What goes between the quotes of a literal, as in `Date('2024-01-31')`."""
     if unit := times.UNITS.get(kind.name):
         moment = times.format_moment(value * unit, "microseconds" if unit == 1 else "seconds").lstrip("+")
-        value = moment.partition("T")[0] if unit == times.DAY else f"{moment}Z"
-    elif kind.name in ("Interval", "Interval64"):
-        value = "{}PT{}.{:06d}S".format("-" * (value < 0), *divmod(abs(value), times.SECOND))
-    elif kind.family == "Decimal":
-        value, shape = (
-            f"{to_python(kind, value):f}".lower().removesuffix("inity"),
-            ", {}, {}".format(*decimal_shape(kind)),
-        )
-    elif kind.name in ("Bool", "Uuid"):
-        value = str(to_python(kind, value)).lower()
-    return f"{kind.family}({bytes_literal(value if isinstance(value, bytes) else str(value).encode())}{shape})"
+        return moment.partition("T")[0] if unit == times.DAY else f"{moment}Z"
+    if kind.name in ("Interval", "Interval64"):
+        sign = "-" if value < 0 else ""
+        seconds, microseconds = divmod(abs(value), times.SECOND)
+        return f"{sign}PT{seconds}.{microseconds:06d}S"
+    if kind.family == "Decimal":
+        return f"{to_python(kind, value):f}".lower().replace("infinity", "inf")
+    if kind.name in ("Bool", "Uuid"):
+        return str(to_python(kind, value)).lower()
+    return str(value)
 
 
 def _unknown(description: ydb_table_pb2.DescribeTableResult) -> Iterator[str]:
-    """What is newer than the SDK's messages shows only as unknown fields."""
+    """The settings that we cannot copy, in words. Those newer than the SDK show only as unknown fields."""
     for column in description.columns:
         if column.HasField("from_sequence"):
             yield f"the sequence of {column.name} (older releases of YDB cannot even rename a table that has one)"
@@ -141,7 +156,7 @@ def _unknown_fields(message: Any) -> dict[int, Any]:
 
 
 def _is_tuned(index: Any) -> bool:
-    """Field 1 is the index's settings, which have the partitioning in 3 and the read replicas in 4."""
+    """Whether an index has partitioning or read replicas of its own. They are fields 3 and 4 of its field 1."""
     settings = _unknown_fields(Empty.FromString(_unknown_fields(index).get(1, b"")))
     partitioning = ydb_table_pb2.PartitioningSettings.FromString(settings.get(3, b""))
     by_load = enum_name(partitioning, "partitioning_by_load") == "ENABLED"
@@ -176,47 +191,3 @@ def _ttl(ttl: Any) -> str:
     if isinstance(ttl, ydb_table_pb2.ValueSinceUnixEpochModeSettings):
         clause += f" AS {enum_name(ttl, 'column_unit').removeprefix('UNIT_')}"
     return clause
-
-
-# YDB refuses a request that changes nothing, so the functions below send none.
-
-
-async def rename_tables(transport: Transport, moves: Sequence[tuple[str, str]], timeout: float) -> None:
-    request = ydb_table_pb2.RenameTablesRequest()
-    for source, destination in moves:
-        request.tables.add(source_path=transport.path(source), destination_path=transport.path(destination))
-    if moves:
-        await transport.operation(sdk.TableServiceStub, "RenameTables", request, Empty(), timeout)
-
-
-async def set_attributes(transport: Transport, name: str, attributes: Mapping[str, str], timeout: float) -> None:
-    if attributes:
-        request = ydb_table_pb2.AlterTableRequest(path=transport.path(name), alter_attributes=dict(attributes))
-        await transport.operation(sdk.TableServiceStub, "AlterTable", request, Empty(), timeout)
-
-
-async def copy_access(transport: Transport, source: str, target: str, timeout: float) -> None:
-    entries = []
-    for name in (target, source):
-        if (description := await fetch_description(transport, name, timeout)) is None:
-            raise DatabaseError(f"SCHEME_ERROR: there is no table `{name}`", "SCHEME_ERROR")
-        entries.append(description.self)
-    (present, wanted), request = entries, ydb_scheme_pb2.ModifyPermissionsRequest()
-    if _rights(present.permissions) != _rights(wanted.permissions):
-        request.clear_permissions = True
-        for each in wanted.permissions:
-            request.actions.add(grant=each)
-    if present.owner != wanted.owner:
-        request.actions.add(change_owner=wanted.owner)
-    # A server that does not describe the flag shows it all the same: the folder's rights are missing.
-    inherited = _rights(present.effective_permissions) - _rights(present.permissions)
-    is_cut_off = wanted.interrupt_permission_inheritance or not inherited <= _rights(wanted.effective_permissions)
-    if present.interrupt_permission_inheritance != is_cut_off:
-        request.interrupt_inheritance = is_cut_off
-    if request.ListFields():
-        request.path = transport.path(target)
-        await transport.operation(sdk.SchemeServiceStub, "ModifyPermissions", request, Empty(), timeout)
-
-
-def _rights(entries: Sequence[ydb_scheme_pb2.Permissions]) -> set[tuple[str, str]]:
-    return {(entry.subject, name) for entry in entries for name in entry.permission_names}

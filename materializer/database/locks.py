@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator
 
 import anyio
 
+from materializer.config import sanitise
 from materializer.database.coordination import Attachment, CoordinationSession
 from materializer.database.failures import TransientError, check, reworded, timed_out
 from materializer.database.retries import Backoff
@@ -24,27 +25,28 @@ log = logging.getLogger("materializer.database")
 
 _EVERYTHING = _FOR_EVER = (1 << 64) - 1
 _STOP_SECONDS = 1
-_UNSAFE = str.maketrans(dict.fromkeys(";.$`'\"()\\", "_"))
 
 # Parts of the lease: how often it is confirmed, how long an answer may take, and how much of it we rely on.
-_CONFIRM_EVERY, _PATIENCE, _TRUSTED = 0.15, 0.3, 0.9
+_CONFIRM_EVERY = 0.15
+_ANSWER_WITHIN = 0.3
+_TRUSTED = 0.9
 
 
 class LockBusy(DatabaseError):
-    """Someone else holds the lock."""
+    """The refusal of a lock that someone else holds."""
 
 
 class LockLost(DatabaseError):
-    """The lock is no longer ours, or we cannot prove that it is."""
+    """The loss of a lock: it is no longer ours, or we cannot prove that it is."""
 
 
 def lock_name(name: str) -> str:
     """The name of the semaphore that the Java tool would take."""
-    return name.translate(_UNSAFE)
+    return sanitise(name)
 
 
-class _Keeper:
-    """Takes the lock, and keeps moving the deadline of `scope` while the server confirms that it is ours."""
+class _LockHolder:
+    """The task that takes a lock, and moves the deadline of `scope` on while the server confirms that it is ours."""
 
     def __init__(self, transport: Transport, path: str, name: str, data: str, lease: float, wait: bool) -> None:
         self._session = CoordinationSession(transport, path, lease)
@@ -58,7 +60,7 @@ class _Keeper:
         self._stopping = asyncio.Event()
         self._backoff = Backoff()
         self.scope = anyio.CancelScope()
-        self.settled = asyncio.Event()  # The lock is held, or `error` says why it never will be.
+        self.decided = asyncio.Event()  # The lock is held, or `error` says why it never will be.
         self.held = False
         self.error: Exception | None = None
 
@@ -76,7 +78,11 @@ class _Keeper:
         finally:
             if not self._stopping.is_set():
                 self.scope.cancel()
-            self.settled.set()
+            self.decided.set()
+
+    def _answer_seconds(self) -> float:
+        """How long the server may be silent. With the lock held, time must be left to attach again."""
+        return self._lease * _ANSWER_WITHIN if self.held else self._lease
 
     async def _keep_attached(self) -> None:
         while True:
@@ -84,14 +90,15 @@ class _Keeper:
             if last_try and not self._session.id:
                 return
             try:
-                async with self._session.attach(self._lease * (_PATIENCE if self.held else 1)) as attachment:
+                async with self._session.attach(self._answer_seconds()) as attachment:
                     self._attachment = attachment
                     await self._hold(attachment)
                     await attachment.stop_session(self._loop.time() + _STOP_SECONDS)
                 return
             except TransientError as error:
                 gone = error.status in ("SESSION_EXPIRED", "BAD_SESSION")
-                if last_try or (gone if self.held else not self._wait):
+                gives_up = gone if self.held else not self._wait
+                if last_try or gives_up:
                     raise
                 if gone:
                     self._session.id = 0
@@ -110,21 +117,22 @@ class _Keeper:
             if not acquired and (self.held or not self._wait):
                 self.error = LockBusy(f"The lock `{self._name}` is held by someone else", "PRECONDITION_FAILED")
                 self.scope.cancel()
-                self.settled.set()
+                self.decided.set()
                 return
             # The lease counts from the request, so one that waited in the queue proves little and is repeated.
-            if acquired and (self.held or self._loop.time() < asked_at + self._lease * _PATIENCE):
+            if acquired and (self.held or self._loop.time() < asked_at + self._lease * _ANSWER_WITHIN):
                 self.held = True
                 self.scope.deadline = asked_at + self._lease * _TRUSTED
-                self.settled.set()
+                self.decided.set()
                 pause_until = asked_at + self._lease * _CONFIRM_EVERY
                 while not self._stopping.is_set() and self._loop.time() < pause_until:
                     await attachment.receive("acquire_semaphore_result", pause_until)
 
     async def _acquire(self, attachment: Attachment) -> bool | None:
-        """None if we are stopped before the answer."""
+        """Whether the server gives us the lock, or None if we are stopped before it answers."""
         queues = self._wait and not self.held
-        request_id, asked_at = next(self._request_ids), self._loop.time()
+        request_id = next(self._request_ids)
+        asked_at = self._loop.time()
         attachment.send(
             acquire_semaphore={
                 "req_id": request_id,
@@ -137,8 +145,7 @@ class _Keeper:
         )
         while not self._stopping.is_set():
             # In the queue, only the server's pings show that the stream is alive.
-            patience = self._lease * (_PATIENCE if self.held else 1)
-            deadline = (attachment.heard_at if queues else asked_at) + patience
+            deadline = (attachment.heard_at if queues else asked_at) + self._answer_seconds()
             if self._loop.time() >= deadline:
                 raise timed_out("the coordination node did not answer")
             result = await attachment.receive("acquire_semaphore_result", deadline)
@@ -154,23 +161,23 @@ async def hold_lock(
 ) -> AsyncIterator[None]:
     if not 0 < lease < math.inf:
         raise DatabaseError("The lease of a lock must be a positive number of seconds", "BAD_REQUEST")
-    keeper = _Keeper(transport, path, lock_name(name), data, lease, wait)
-    task = asyncio.create_task(keeper.run())
+    holder = _LockHolder(transport, path, lock_name(name), data, lease, wait)
+    task = asyncio.create_task(holder.run())
     try:
-        await keeper.settled.wait()
-        error = keeper.error
-        if not keeper.held:
+        await holder.decided.wait()
+        error = holder.error
+        if not holder.held:
             if isinstance(error, DatabaseError) and not isinstance(error, LockBusy):
                 raise reworded(error, f"Cannot take the lock `{name}` on `{path}`: {error}")
             raise error or timed_out(f"taking the lock `{name}` was interrupted")
-        with keeper.scope:
+        with holder.scope:
             yield
-            lost = keeper.scope.cancel_called
-        if keeper.scope.cancelled_caught or lost:
-            cause = keeper.error or f"YDB did not confirm it within {lease:g} s"
+            lost = holder.scope.cancel_called
+        if holder.scope.cancelled_caught or lost:
+            cause = holder.error or f"YDB did not confirm it within {lease:g} s"
             raise LockLost(f"The lock `{name}` was lost: {cause}", getattr(cause, "status", "CLIENT_TIMEOUT"))
     finally:
-        keeper.stop()
+        holder.stop()
         await finish(task, grace=_STOP_SECONDS)
 
 

@@ -8,7 +8,7 @@ import asyncio
 
 from materializer.config import ConnectionSettings
 from materializer.database import sdk
-from materializer.database.credentials import FinalRefusal, Grant, refusal
+from materializer.database.credentials import FinalRefusal, IssuedToken, credentials_error
 from materializer.database.discovery import Dialer
 from materializer.database.failures import TransientError
 from materializer.database.tasks import finish
@@ -30,7 +30,7 @@ _NOT_THE_PASSWORD = (
 
 
 def counts_as_wrong_password(error: DatabaseError) -> bool:
-    """An unknown reason does: it may come from an LDAP server, which has a lock-out of its own."""
+    """Whether a refusal counts towards a lock-out. An unknown reason does: an LDAP server has its own lock-out."""
     return error.status == "UNAUTHORIZED" and not any(reason in str(error) for reason in _NOT_THE_PASSWORD)
 
 
@@ -40,8 +40,11 @@ class Logins:
     def __init__(self) -> None:
         self._refusals: dict[tuple[str, str, str], str] = {}
 
-    async def log_in(self, dialer: Dialer, settings: ConnectionSettings, tuning: DatabaseTuning) -> Grant:
-        """A caller that is cancelled waits a moment for the answer: YDB counts a refusal that nobody hears, too."""
+    async def log_in(self, dialer: Dialer, settings: ConnectionSettings, tuning: DatabaseTuning) -> IssuedToken:
+        """Fetches a token.
+
+        A caller that is cancelled waits a moment for the answer: YDB counts a refusal that nobody hears, too.
+        """
         task = asyncio.create_task(self._try(dialer, settings))
         try:
             await asyncio.wait([task])
@@ -49,20 +52,20 @@ class Logins:
             await finish(task, grace=tuning.login_grace_seconds)
         return task.result()
 
-    async def _try(self, dialer: Dialer, settings: ConnectionSettings) -> Grant:
+    async def _try(self, dialer: Dialer, settings: ConnectionSettings) -> IssuedToken:
         user = settings.username or ""
         password = settings.password or ""
         login = (settings.url, user, password)
         if login in self._refusals:
             raise FinalRefusal(self._refusals[login])
         try:
-            return Grant(await _fetch_token(dialer, user, password), _ASSUMED_TOKEN_SECONDS)
+            return IssuedToken(await _fetch_token(dialer, user, password), _ASSUMED_TOKEN_SECONDS)
         except DatabaseError as error:
             if isinstance(error, TransientError) and error.status != "UNAUTHENTICATED":
                 raise
             message = f"The login of user '{user}' was refused ({error})"
             if not counts_as_wrong_password(error):
-                raise refusal(message) from None
+                raise credentials_error(message) from None
             self._refusals[login] = (
                 f"{message}. This password is not sent again, because YDB would lock the user out: "
                 "correct ydb.auth.password and restart"
@@ -72,8 +75,8 @@ class Logins:
 
 async def _fetch_token(dialer: Dialer, user: str, password: str) -> str:
     request = sdk.ydb_auth_pb2.LoginRequest(user=user, password=password)
-    async with dialer.entry() as route:
-        result = await route.operation(
+    async with dialer.entry() as link:
+        result = await link.operation(
             sdk.AuthServiceStub, "Login", request, sdk.ydb_auth_pb2.LoginResult(), _LOGIN_SECONDS
         )
     return result.token

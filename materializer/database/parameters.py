@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from materializer.database import lean
+from materializer.database import raw_messages
 from materializer.database.rows import Rows
 from materializer.database.sdk import ydb_value_pb2
 from materializer.database.values import Key
@@ -40,10 +40,12 @@ def _typed_value(kind: Type | RowList, value: Any) -> bytes:
         return target.SerializeToString()
     if isinstance(value, Rows) and value.header:
         _check(kind, value)
-        header, rows = value.header, value.encoded
+        header = value.header
+        rows = value.encoded
     else:
-        header, rows = (), _encode_rows(kind, () if isinstance(value, Rows) else value)
-    typed = lean.TypedList(type=_list_type(kind, header))
+        header = ()
+        rows = _encode_rows(kind, () if isinstance(value, Rows) else value)
+    typed = raw_messages.TypedList(type=_list_type(kind, header))
     typed.value.SetInParent()
     typed.value.items.extend(rows)
     encoded: bytes = typed.SerializeToString()
@@ -68,7 +70,7 @@ def _list_type(columns: RowList, header: tuple[bytes, ...]) -> bytes:
 
 
 def _encode_rows(columns: RowList, rows: Iterable[Key]) -> list[bytes]:
-    """Column by column, so that the loops run in C. A row is its cells, one after another."""
+    """Serializes rows column by column, so that the loops run in C. A row is its cells, one after another."""
     if not (rows := list(rows)):
         return []
     if set(map(len, rows)) != {len(columns)}:
@@ -98,8 +100,8 @@ def _packer(field: str) -> Callable[[int], bytes]:
 
 @functools.cache
 def _string_heads(field: str) -> list[bytes]:
-    """By length, what precedes a string."""
-    return [_item(**{field: b"-" * length})[: -length or None] for length in range(_SHORT)]
+    """The bytes that precede a string in a cell, by the string's length."""
+    return [_item(**{field: bytes(length)})[: -length or None] for length in range(_SHORT)]
 
 
 def _item(**cell: Any) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from types import MappingProxyType
 from typing import Any, Literal
 
-from materializer.database import lean, sdk
+from materializer.database import raw_messages, sdk
 from materializer.database.failures import TransientError, check, connection_lost
 from materializer.database.parameters import bind
 from materializer.database.rights import needing, right_for_ddl
@@ -14,23 +14,23 @@ from materializer.database.rows import ResultTooLarge, Rows
 from materializer.database.sdk import ydb_query_pb2
 from materializer.database.sessions import Session, SessionPool
 from materializer.database.tasks import attempt
-from materializer.database.transport import Transport, read
+from materializer.database.transport import Transport, read_message
 from materializer.errors import DatabaseError
 from materializer.planning.yql import Query
 
 Values = Mapping[str, Any]
-Mode = Literal["snapshot_read_only", "serializable_read_write"]
+TransactionMode = Literal["snapshot_read_only", "serializable_read_write"]
 NO_VALUES: Values = MappingProxyType({})
 
 _ROLLBACK_SECONDS = 1
 # After these the session is gone, or may still be running the request.
-_SESSION_SPOILERS = frozenset(
+_ENDS_THE_SESSION = frozenset(
     {"BAD_SESSION", "SESSION_EXPIRED", "SESSION_BUSY", "CONNECTION_LOST", "CLIENT_TIMEOUT", "TOO_LARGE"}
 )
 
 
 def _request(query: Query, values: Values) -> Any:
-    request = lean.ExecuteQueryRequest(
+    request = raw_messages.ExecuteQueryRequest(
         exec_mode=ydb_query_pb2.EXEC_MODE_EXECUTE, stats_mode=ydb_query_pb2.STATS_MODE_NONE
     )
     request.query_content.syntax = ydb_query_pb2.SYNTAX_YQL_V1
@@ -39,8 +39,8 @@ def _request(query: Query, values: Values) -> Any:
     return request
 
 
-class Conversation:
-    """Requests on one session, which is taken from the pool at the first of them."""
+class BorrowedSession:
+    """One caller's use of a session, which is taken from the pool at the first request."""
 
     def __init__(self, transport: Transport, pool: SessionPool, result_bytes: int) -> None:
         self._transport = transport
@@ -63,20 +63,20 @@ class Conversation:
             remaining = max(deadline - loop.time(), 0.001)
             return await attempt(self._stream(request, self._session.node_id, remaining, bounded), remaining)
         except BaseException as error:
-            if not isinstance(error, DatabaseError) or error.status in _SESSION_SPOILERS:
+            if not isinstance(error, DatabaseError) or error.status in _ENDS_THE_SESSION:
                 self._reusable = False
-            if isinstance(error, TransientError):
-                error.outcome_unknown &= writes and self._sent
+            if isinstance(error, TransientError) and not (writes and self._sent):
+                error.outcome_unknown = False
             raise
 
     async def _stream(self, request: Any, node_id: int, timeout: float, bounded: bool) -> list[Rows]:
-        route = await self._transport.route(node_id)
+        link = await self._transport.link(node_id)
         results: list[Rows] = []
         size = 0
         answered = False
         self._sent = True
-        with route.call(lean.QueryStub, "ExecuteQuery", request, timeout=timeout) as call:
-            while (part := await read(call)) is not None:
+        with link.call(raw_messages.QueryStub, "ExecuteQuery", request, timeout=timeout) as call:
+            while (part := await read_message(call)) is not None:
                 answered = True
                 self.transaction_id = part.tx_meta.id or self.transaction_id
                 check(part)
@@ -108,17 +108,17 @@ class Conversation:
         self.transaction_id = ""
 
     def release(self) -> None:
-        """Deleting the session is what ends a transaction that could not be rolled back."""
+        """Gives the session back. It is deleted if that is the only way left to end its transaction."""
         if self._session is not None:
             self._pool.release(self._session, reusable=self._reusable and not self.transaction_id)
             self._session = None
 
 
 class Transaction:
-    """Statements that run one after another. It begins with the first, and is over after any error."""
+    """A transaction, whose statements run one after another. It begins with the first, and any error ends it."""
 
-    def __init__(self, conversation: Conversation, mode: Mode) -> None:
-        self._conversation = conversation
+    def __init__(self, session: BorrowedSession, mode: TransactionMode) -> None:
+        self._session = session
         self._mode = mode
         self._usable = True
 
@@ -134,64 +134,66 @@ class Transaction:
             raise DatabaseError("The transaction is over, or is running another query", "BAD_REQUEST")
         request = _request(query, values)
         request.tx_control.commit_tx = commit
-        if begun := self._conversation.transaction_id:
+        if begun := self._session.transaction_id:
             request.tx_control.tx_id = begun
         else:
             getattr(request.tx_control.begin_tx, self._mode).SetInParent()
         self._usable = False
         try:
-            results = await self._conversation.execute(
+            results = await self._session.execute(
                 request, timeout, writes=commit and self._mode == "serializable_read_write", bounded=query.is_bounded
             )
         except DatabaseError as error:
             if begun and error.status == "NOT_FOUND":  # The server has dropped the transaction.
                 raise TransientError(str(error), error.status) from None
             raise
-        if not commit and not self._conversation.transaction_id:
+        if not commit and not self._session.transaction_id:
             raise DatabaseError("YDB began a transaction without naming it", "INTERNAL_ERROR")
         self._usable = not commit
         return results
 
 
 @contextlib.asynccontextmanager
-async def open_transaction(conversation: Conversation, mode: Mode) -> AsyncIterator[Transaction]:
-    transaction = Transaction(conversation, mode)
+async def open_transaction(session: BorrowedSession, mode: TransactionMode) -> AsyncIterator[Transaction]:
+    transaction = Transaction(session, mode)
     try:
         try:
             yield transaction
         except Exception:
-            await conversation.roll_back()
+            await session.roll_back()
             raise
-        await conversation.roll_back()
+        await session.roll_back()
     finally:
         transaction._usable = False
-        conversation.release()
+        session.release()
 
 
-async def run_alone(conversation: Conversation, mode: Mode, query: Query, values: Values, timeout: float) -> list[Rows]:
+async def run_alone(
+    session: BorrowedSession, mode: TransactionMode, query: Query, values: Values, timeout: float
+) -> list[Rows]:
     """A transaction of one query. It is the hot path, so it does without a context manager."""
     try:
-        return await Transaction(conversation, mode).commit(query, values, timeout=timeout)
+        return await Transaction(session, mode).commit(query, values, timeout=timeout)
     except Exception:
-        await conversation.roll_back()
+        await session.roll_back()
         raise
     finally:
-        conversation.release()
+        session.release()
 
 
-async def run_ddl(conversation: Conversation, text: str, timeout: float) -> None:
+async def run_ddl(session: BorrowedSession, text: str, timeout: float) -> None:
     try:
         with needing(right_for_ddl(text)):
-            await conversation.execute(_request(Query(text), NO_VALUES), timeout, writes=True)
+            await session.execute(_request(Query(text), NO_VALUES), timeout, writes=True)
     finally:
-        conversation.release()
+        session.release()
 
 
-async def explain(conversation: Conversation, query: Query, timeout: float) -> str:
+async def explain(session: BorrowedSession, query: Query, timeout: float) -> str:
     request = _request(Query(query.text), NO_VALUES)
     request.exec_mode = ydb_query_pb2.EXEC_MODE_EXPLAIN
     try:
-        await conversation.execute(request, timeout, writes=False)
+        await session.execute(request, timeout, writes=False)
     finally:
-        conversation.release()
-    return conversation.plan
+        session.release()
+    return session.plan

@@ -31,7 +31,7 @@ class Rows:
         self.encoded = encoded
 
     def extend(self, part: Any) -> int:
-        """Adds the rows of a lean result set, and returns their size."""
+        """Adds the rows of a result set of `raw_messages`, and returns their size."""
         self.header = self.header or tuple(part.columns[:])
         rows = part.rows[:]
         self.encoded += rows
@@ -39,19 +39,18 @@ class Rows:
 
     @classmethod
     def concat(cls, parts: Iterable["Rows"]) -> "Rows":
-        """The names are those of the first. A column is optional if it is so in any."""
+        """The rows of all the parts, with the names of the first. A column is optional if it is so in any."""
         parts = [part for part in parts if part.header]
         if len(parts) <= 1:
             return parts[0] if parts else cls((), [])
-        header, columns = list(parts[0].header), list(parts[0].columns)
+        header = list(parts[0].header)
+        columns = list(parts[0].columns)
         for part in parts[1:]:
             part.check_fit(columns)
             for position, column in enumerate(part.columns):
                 if column.type.optional and not columns[position].type.optional:
-                    name, kind = columns[position].name, columns[position].type
-                    optional = ydb_value_pb2.Column(name=name)
-                    optional.type.optional_type.item.CopyFrom(ydb_value_pb2.Column.FromString(header[position]).type)
-                    header[position], columns[position] = optional.SerializeToString(), Column(name, kind.nullable())
+                    header[position] = _made_optional(header[position])
+                    columns[position] = Column(columns[position].name, columns[position].type.nullable())
         return cls(tuple(header), [row for part in parts for row in part.encoded])
 
     def __len__(self) -> int:
@@ -79,7 +78,8 @@ class Rows:
         """Decode the columns at these positions, or all."""
         if not self.encoded:
             return []
-        columns, cells = self.columns, self._cells()
+        columns = self.columns
+        cells = self._cells()
         decoded = [
             _decode(columns[position].type, cells[position :: len(columns)])
             for position in (range(len(columns)) if positions is None else positions)
@@ -87,7 +87,7 @@ class Rows:
         return list(zip(*decoded, strict=True)) if decoded else [()] * len(self)
 
     def _cells(self) -> Any:
-        """Row after row: serialized messages, put end to end, parse as one with all their items."""
+        """The cells, row after row: serialized messages, put end to end, parse as one with all their items."""
         cells = ydb_value_pb2.Value.FromString(b"".join(self.encoded)).items
         if len(cells) != len(self) * len(self.header):
             raise DatabaseError("YDB sent rows that do not match their columns", "INTERNAL_ERROR")
@@ -110,7 +110,7 @@ class Rows:
 
 
 class ResultTooLarge(DatabaseError):
-    """A bounded query's result was given up. `rows` are the first of the result set that was being read."""
+    """The error of a bounded query that gave too much. `rows` are the first of the result set being read."""
 
     def __init__(self, rows: Rows, limit: int = RESULT_BYTES) -> None:
         super().__init__(f"TOO_LARGE: the result has more than {limit >> 20} MiB of rows", "TOO_LARGE")
@@ -123,17 +123,19 @@ def _columns(header: tuple[bytes, ...]) -> tuple[Column, ...]:
     return tuple(Column(column.name, type_from_wire(column.type)) for column in columns)
 
 
+def _made_optional(serialized_column: bytes) -> bytes:
+    column = ydb_value_pb2.Column.FromString(serialized_column)
+    optional = ydb_value_pb2.Column(name=column.name)
+    optional.type.optional_type.item.CopyFrom(column.type)
+    return optional.SerializeToString()
+
+
 def _decode(type: Type, cells: list[Any]) -> list[Any]:
     family = type.family
     field = FIELDS.get(family, _NULL)
     if field == _NULL:
         return [_decode_untyped(cell) for cell in cells]
-    if field == WIDE:
-        values: list[Any] = [cell.high_128 << 64 | cell.low_128 for cell in cells]
-        if family == "Decimal":
-            values = [value - (1 << 128) if value >> 127 else value for value in values]
-    else:
-        values = list(map(attrgetter(field), cells))
+    values: list[Any] = _decode_wide(family, cells) if field == WIDE else list(map(attrgetter(field), cells))
     # A NULL reads as its field's zero, so only zeros need a second look.
     if type.optional and not all(values):
         values = [value or (None if cell.HasField(_NULL) else value) for value, cell in zip(values, cells, strict=True)]
@@ -142,8 +144,16 @@ def _decode(type: Type, cells: list[Any]) -> list[Any]:
     return values
 
 
+def _decode_wide(family: str, cells: list[Any]) -> list[int]:
+    """Values of 128 bits. A Decimal is signed, and a Uuid is not."""
+    values = [cell.high_128 << 64 | cell.low_128 for cell in cells]
+    if family == "Decimal":
+        return [value - (1 << 128) if value >> 127 else value for value in values]
+    return values
+
+
 def _decode_untyped(cell: Any) -> Any:
-    """For types that no key has: containers become tuples."""
+    """The value of a type that no key has. Containers become tuples."""
     field = cell.WhichOneof("value")
     if field is None:
         pairs = ((_decode_untyped(pair.key), _decode_untyped(pair.payload)) for pair in cell.pairs)

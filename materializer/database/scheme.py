@@ -14,6 +14,8 @@ from materializer.errors import DatabaseError
 
 
 class PathKind(enum.Enum):
+    """What a path names."""
+
     FOLDER = enum.auto()
     TABLE = enum.auto()
     COORDINATION_NODE = enum.auto()
@@ -39,6 +41,8 @@ class PathEntry:
 
 @attrs.frozen
 class User:
+    """An account as the server knows it, with the groups that it is in."""
+
     name: str
     groups: tuple[str, ...] = ()
 

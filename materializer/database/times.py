@@ -23,7 +23,7 @@ _PERIOD_UNITS = {"W": 7 * DAY, "D": DAY, "H": 3600 * SECOND, "M": 60 * SECOND, "
 
 
 def since_epoch(moment: datetime.datetime) -> int:
-    """In microseconds. A moment without a zone is in UTC."""
+    """The microseconds since 1970. A moment without a zone is in UTC."""
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=datetime.UTC)
     return (moment - EPOCH) // MICROSECOND
@@ -38,7 +38,7 @@ def parse_moment(text: str) -> int:
 
 
 def format_moment(microseconds: int, timespec: str) -> str:
-    """Without a zone. Years outside 0000 to 9999 carry a sign."""
+    """A moment as text, without a zone. Years outside 0000 to 9999 carry a sign."""
     cycles, rest = divmod(microseconds, _CYCLE)
     moment = (EPOCH + rest * MICROSECOND).replace(tzinfo=None)
     year = moment.year + 400 * cycles

@@ -33,12 +33,12 @@ class Node:
 
 
 @attrs.frozen
-class Route:
-    """Where one call goes, with which headers, and who hears of a failure below YDB's own protocol."""
+class Link:
+    """A node with the headers for a call to it. `report` is told of a failure below YDB's own protocol."""
 
     node: Node
     headers: Headers = attrs.field(repr=False)
-    report: Callable[["Route", DatabaseError], None] = attrs.field(default=lambda route, error: None, repr=False)
+    report: Callable[["Link", DatabaseError], None] = attrs.field(default=lambda link, error: None, repr=False)
 
     @property
     def token(self) -> str:
@@ -77,12 +77,14 @@ class Route:
         return result
 
 
-class Router(Protocol):
-    async def route(self, node_id: int = 0) -> Route:
-        """A route to that node if it is known, else to any."""
+class LinkProvider(Protocol):
+    """What chooses the node for each call, and gives the call its headers."""
+
+    async def link(self, node_id: int = 0) -> Link:
+        """A link to that node if it is known, else to any."""
 
 
-async def read(call: Any) -> Any:
+async def read_message(call: Any) -> Any:
     """The next message of a stream, or None at its clean end."""
     message = await call.read()
     return None if message is grpc.aio.EOF else message
@@ -114,13 +116,13 @@ class Stream:
             raise message
         return message
 
-    async def _run(self, route: Route, service: type, method: str) -> None:
+    async def _run(self, link: Link, service: type, method: str) -> None:
         end: Exception = connection_lost("the stream was closed")
         try:
-            with route.call(service, method) as call:
+            with link.call(service, method) as call:
                 writer = asyncio.create_task(self._write(call))
                 try:
-                    while (message := await read(call)) is not None:
+                    while (message := await read_message(call)) is not None:
                         self._inbox.put_nowait(message)
                 finally:
                     await finish(writer)
@@ -136,10 +138,10 @@ class Stream:
 
 
 class Transport:
-    """One attempt at a call, within a time limit that covers finding a node and a token."""
+    """The maker of calls to one database. Each is one attempt, whose time limit covers finding a node and a token."""
 
-    def __init__(self, router: Router, database: str) -> None:
-        self._router = router
+    def __init__(self, provider: LinkProvider, database: str) -> None:
+        self._provider = provider
         self.database = database
         self._closed = False
 
@@ -149,14 +151,14 @@ class Transport:
     def path(self, name: str) -> str:
         return name if name.startswith("/") else f"{self.database}/{name}"
 
-    async def route(self, node_id: int = 0) -> Route:
+    async def link(self, node_id: int = 0) -> Link:
         if self._closed:
             raise closed_error()
-        return await self._router.route(node_id)
+        return await self._provider.link(node_id)
 
     async def unary(self, service: type, method: str, request: Message, timeout: float, node_id: int = 0) -> Any:
         async def work() -> Any:
-            return await (await self.route(node_id)).unary(service, method, request, timeout)
+            return await (await self.link(node_id)).unary(service, method, request, timeout)
 
         reply = await attempt(work(), timeout)
         check(reply)
@@ -164,15 +166,15 @@ class Transport:
 
     async def operation(self, service: type, method: str, request: Message, result: M, timeout: float) -> M:
         async def work() -> M:
-            return await (await self.route()).operation(service, method, request, result, timeout)
+            return await (await self.link()).operation(service, method, request, result, timeout)
 
         return await attempt(work(), timeout)
 
     @contextlib.asynccontextmanager
     async def stream(self, service: type, method: str, timeout: float) -> AsyncIterator[Stream]:
-        route = await attempt(self.route(), timeout)
-        stream = Stream(route.token)
-        task = asyncio.create_task(stream._run(route, service, method))
+        link = await attempt(self.link(), timeout)
+        stream = Stream(link.token)
+        task = asyncio.create_task(stream._run(link, service, method))
         try:
             yield stream
         finally:

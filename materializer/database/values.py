@@ -19,7 +19,9 @@ from materializer.planning.schema import Type
 Key = tuple[Any, ...]
 
 _DAYS = 49_673  # Up to the end of 2105.
-_FIRST_DAY, _LAST_DAY = -53_375_809, 53_375_807  # Of the wide types.
+# The first and last days of the wide types.
+_FIRST_DAY = -53_375_809
+_LAST_DAY = 53_375_807
 _WIDEST_INTERVAL = (_LAST_DAY + 1 - _FIRST_DAY) * times.DAY - 1
 
 RANGES = {
@@ -56,7 +58,7 @@ def uuid_to_wire(value: uuid.UUID) -> int:
 
 
 def to_python(type: Type, value: Any) -> Any:
-    """Raises ValueError for a date outside Python's years 1 to 9999. JSON stays text."""
+    """The Python value of a wire-level one. JSON stays text. Raises ValueError for a year outside 1 to 9999."""
     family = type.family
     if value is None:
         return None
@@ -79,7 +81,7 @@ def to_python(type: Type, value: Any) -> Any:
 
 
 def from_python(type: Type, obj: Any) -> Any:
-    """Takes a Python value or its text. Nothing is rounded but a Float; a time without a zone is in UTC."""
+    """The wire-level value of a Python one or its text. Only a Float is rounded; a time without a zone is UTC."""
     if obj is None:
         if not type.optional and type.name != "Null":
             raise ValueError(f"None is not a valid {type.name}: it cannot be NULL")

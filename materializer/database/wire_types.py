@@ -49,7 +49,7 @@ FIELDS = {name: field for name, (_, field) in _PRIMITIVES.items()} | {"Decimal":
 
 
 def decimal_shape(type: Type) -> tuple[int, int]:
-    """Precision and scale."""
+    """The precision and scale of a Decimal type."""
     precision, scale = type.name.removeprefix("Decimal(").removesuffix(")").split(",")
     return int(precision), int(scale)
 
@@ -87,9 +87,14 @@ def _spell(message: Any) -> str:
         case "tagged_type":
             return f"Tagged<{_spell(inner.type)},'{inner.tag}'>"
         case "pg_type":
-            name: str = inner.type_name
-            return f"Pg({inner.oid})" if not name else name if name.startswith(("pg", "_pg")) else f"pg{name}"
+            return _spell_pg(inner.type_name, inner.oid)
     return _SINGULAR.get(kind, "Unknown")
+
+
+def _spell_pg(name: str, oid: int) -> str:
+    if not name:
+        return f"Pg({oid})"
+    return name if name.startswith(("pg", "_pg")) else f"pg{name}"
 
 
 def _spell_parts(container: Any) -> str:
@@ -99,7 +104,7 @@ def _spell_parts(container: Any) -> str:
 
 
 def write_type(target: ydb_value_pb2.Type, type: Type, base: ydb_value_pb2.Type | None = None) -> None:
-    """`base` is the server's own message for a type that we cannot build from its name."""
+    """Fills a type's message. `base` is the server's own, for a type that we cannot build from its name."""
     if type.optional:
         target = target.optional_type.item
     if type.name in _IDS:

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from materializer import Config, Materializer, MaterializerError
 from materializer.config import AuthMode
 from materializer.database import DatabaseError, TransientError, open_database
-from materializer.database.credentials import Grant, RenewedToken
+from materializer.database.credentials import IssuedToken, RenewedToken
 from materializer.database.logins import Logins, counts_as_wrong_password
 from materializer.database.retries import RetryPolicy, retry
 from materializer.localdb import LocalServer
@@ -290,7 +290,7 @@ async def test_a_token_is_renewed_early_and_kept_while_renewal_fails():
         now = 0
         monotonic = classmethod(lambda cls: cls.now)
 
-    answers = [Grant("a", 100), TransientError("down"), Grant("b", 100), TransientError("down")]
+    answers = [IssuedToken("a", 100), TransientError("down"), IssuedToken("b", 100), TransientError("down")]
 
     async def fetch():
         if isinstance(answer := answers.pop(0), Exception):
@@ -311,8 +311,8 @@ async def test_secrets_are_in_no_log_message_or_repr(server, caplog, capfd):
         caplog.set_level(logging.DEBUG, name)
     make_feed(server)
     async with open_database(static(server)) as db, db.read_feed("t", "f", "c") as session:
-        route = await db._transport.route()
-        shown = [repr(item) for item in (static(server), db, session, route, *asyncio.all_tasks())]
+        link = await db._transport.link()
+        shown = [repr(item) for item in (static(server), db, session, link, *asyncio.all_tasks())]
     await server.stop()
     for password in PASSWORD, PASSWORD + "!":
         with pytest.raises(DatabaseError) as caught:
@@ -320,7 +320,7 @@ async def test_secrets_are_in_no_log_message_or_repr(server, caplog, capfd):
         shown += [repr(caught.value), *traceback.format_exception(caught.value)]
         await server.start()
     text = "".join([*shown, caplog.text, *capfd.readouterr()])
-    assert route.token and route.token not in text and "pa55" not in text
+    assert link.token and link.token not in text and "pa55" not in text
 
 
 async def test_the_metadata_service_is_asked_again_when_its_token_is_refused(server, cloud):

@@ -185,7 +185,7 @@ async def test_a_reader_without_a_consumer_first_gets_all_of_a_split_partition(s
     make_feed(server, records=2500)
     server.faults.split_partition("t/f")
     async with db.read_feed("t", "f", None, offsets={0: 0}) as session:
-        await until(lambda: session._dead_end)
+        await until(lambda: session._split_parent)
         assert numbers(await take(session, 2500)) == list(range(2500))
         with pytest.raises(TransientError, match="was split"):
             await anext(session)

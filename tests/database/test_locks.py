@@ -131,7 +131,7 @@ async def test_a_loss_is_reported_even_if_the_body_ends_without_noticing(server,
         async with lock(db):
             server.faults.expire_coordination_sessions()
             with anyio.CancelScope(shield=True):
-                await until(lambda: not any("_Keeper" in repr(task) for task in our_tasks()))
+                await until(lambda: not any("_LockHolder" in repr(task) for task in our_tasks()))
 
 
 async def test_an_owner_that_is_cut_off_stops_before_the_next_one_starts(server, db, node):

@@ -215,7 +215,7 @@ async def test_a_session_that_the_server_wants_back_finishes_its_transaction_fir
         async with db.transaction() as transaction:
             await transaction.read(ONE)
             wanted.set()
-            await until(lambda: all(session.draining for session in db._pool._keepers))
+            await until(lambda: all(session.draining for session in db._pool._tasks))
             await transaction.commit(ONE)
             assert deleted.hits == 0
         await until(lambda: deleted.hits)
@@ -258,11 +258,11 @@ def test_pauses_grow_to_a_limit_and_begin_longer_under_overload():
 
 
 async def test_an_answer_without_a_status_is_no_success(server, db, monkeypatch):
-    async def unfinished(route, service, method, request, timeout):
+    async def unfinished(link, service, method, request, timeout):
         return sdk.ydb_table_pb2.RenameTablesResponse(operation={"id": "running", "ready": False})
 
     with monkeypatch.context() as patch:
-        patch.setattr("materializer.database.transport.Route.unary", unfinished)
+        patch.setattr("materializer.database.transport.Link.unary", unfinished)
         with pytest.raises(TransientError) as caught:
             await db.rename_tables([("a", "b")])
     assert caught.value.outcome_unknown

@@ -11,7 +11,7 @@ import ydb
 
 from materializer import database
 from materializer.database import sdk
-from materializer.database.host_router import HostRouter
+from materializer.database.host_driver import HostLinkProvider
 from materializer.tuning import DatabaseTuning
 from tests.database.support import closed_port, count_calls
 from tests.world import until
@@ -102,7 +102,7 @@ async def test_a_driver_lends_its_channel_and_headers(server):
     credentials = ydb.AccessTokenCredentials("token")
     async with ydb.aio.Driver(endpoint=server.endpoint, database="/local", credentials=credentials) as driver:
         await driver.wait(5, fail_fast=True)
-        routes = [await HostRouter(driver, DatabaseTuning()).route(node_id) for node_id in (0, 1, 99)]
+        links = [await HostLinkProvider(driver, DatabaseTuning()).link(node_id) for node_id in (0, 1, 99)]
     assert sdk.EndpointKey(None, 1).node_id == 1
-    assert all(isinstance(route.node.channel, grpc.aio.Channel) for route in routes)
-    assert {(route.token, dict(route.headers)["x-ydb-database"]) for route in routes} == {("token", "/local")}
+    assert all(isinstance(link.node.channel, grpc.aio.Channel) for link in links)
+    assert {(link.token, dict(link.headers)["x-ydb-database"]) for link in links} == {("token", "/local")}

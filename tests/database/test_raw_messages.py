@@ -3,7 +3,7 @@
 import grpc
 import pytest
 
-from materializer.database import lean, sdk
+from materializer.database import raw_messages, sdk
 from materializer.database.batches import MAX_MESSAGES, Cursor
 from materializer.database.parameters import bind
 from materializer.database.wire_types import FIELDS
@@ -23,8 +23,8 @@ def test_the_stubs_call_the_methods_that_the_generated_ones_do():
             return "two ways", path
 
     Channel.__abstractmethods__ = frozenset()
-    assert lean.QueryStub(Channel()).ExecuteQuery == sdk.QueryServiceStub(Channel()).ExecuteQuery
-    assert lean.TopicStub(Channel()).StreamRead == sdk.TopicServiceStub(Channel()).StreamRead
+    assert raw_messages.QueryStub(Channel()).ExecuteQuery == sdk.QueryServiceStub(Channel()).ExecuteQuery
+    assert raw_messages.TopicStub(Channel()).StreamRead == sdk.TopicServiceStub(Channel()).StreamRead
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_the_stubs_call_the_methods_that_the_generated_ones_do():
     ],
 )
 def test_keys_arrive_as_protobuf_would_have_written_them(kind, values):
-    request, columns = lean.ExecuteQueryRequest(), (Column("n", Type("Int8")), Column("k", Type(kind, True)))
+    request, columns = raw_messages.ExecuteQueryRequest(), (Column("n", Type("Int8")), Column("k", Type(kind, True)))
     bind(request.parameters, Query("", {"keys": columns}), {"keys": [(7, value) for value in values]})
     received = sdk.ydb_query_pb2.ExecuteQueryRequest.FromString(request.SerializeToString()).parameters["$keys"]
     cells = [{"null_flag_value": 0} if value is None else {FIELDS[kind]: value} for value in values]
@@ -55,7 +55,7 @@ def columns_of(*chunks):
         for codec, messages in chunks
     ]
     data = sdk.ydb_topic_pb2.StreamReadMessage.ReadResponse.PartitionData(batches=batches)
-    return lean.PartitionColumns.FromString(data.SerializeToString()).batches
+    return raw_messages.PartitionColumns.FromString(data.SerializeToString()).batches
 
 
 def test_plain_data_is_cut_at_once():

@@ -8,7 +8,7 @@ from materializer.planning.schema import Column
 
 
 def shown(columns: Iterable[Column], values: Key) -> tuple[Any, ...]:
-    """Python values. A date outside Python's years stays the number that YDB stores."""
+    """A row's values as Python ones. A date outside Python's years stays the number that YDB stores."""
 
     def value_of(column: Column, value: Any) -> Any:
         try:
@@ -20,10 +20,12 @@ def shown(columns: Iterable[Column], values: Key) -> tuple[Any, ...]:
 
 
 def value_text(value: Any) -> str:
-    """Text is quoted and escaped, so that it cannot pass for a part of the message."""
-    return "NULL" if value is None else repr(value) if isinstance(value, str | bytes) else str(value)
+    """A value for a message. Text is quoted and escaped, so that it cannot pass for a part of the message."""
+    if value is None:
+        return "NULL"
+    return repr(value) if isinstance(value, str | bytes) else str(value)
 
 
 def key_text(key: Iterable[Any]) -> str:
-    """For values that `shown` gave."""
+    """A key for a message, from the values that `shown` gave."""
     return f"[{', '.join(map(value_text, key))}]"

@@ -15,7 +15,7 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 
 def _copy_with_imports(file: Any, copies: dict[str, descriptor_pb2.FileDescriptorProto]) -> None:
-    """Imports come first, as a pool needs them."""
+    """Adds copies of a file and of its imports. Imports come first, as a pool needs them."""
     if file.name not in copies:
         for imported in file.dependencies:
             _copy_with_imports(imported, copies)
@@ -47,7 +47,10 @@ def _redeclare_values(messages: Any) -> None:
 
 
 def _redeclare_read_response(response: Any) -> None:
-    """A parser merges all occurrences of a singular message, and joins their repeated fields."""
+    """Turns a partition's messages into columns.
+
+    A parser merges all occurrences of a singular message, and joins their repeated fields.
+    """
     _make_bytes(_named(response.field, "partition_data"))
     for message, field, label in (
         ("PartitionData", "batches", _Field.LABEL_OPTIONAL),
@@ -90,6 +93,8 @@ PartitionColumns = _message("Ydb.Topic.StreamReadMessage.ReadResponse.PartitionD
 
 
 class QueryStub:
+    """The Query service's `ExecuteQuery`, with the redeclared messages."""
+
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.ExecuteQuery = channel.unary_stream(
             "/Ydb.Query.V1.QueryService/ExecuteQuery",
@@ -99,6 +104,8 @@ class QueryStub:
 
 
 class TopicStub:
+    """The Topic service's `StreamRead`, with the redeclared messages."""
+
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.StreamRead = channel.stream_stream(
             "/Ydb.Topic.V1.TopicService/StreamRead",

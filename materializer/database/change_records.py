@@ -39,7 +39,7 @@ class Records:
     erased: list[bool] = attrs.field(factory=list)
 
     def without_deletes(self) -> "Records":
-        """The decoder must have been asked to `tell_deletes`."""
+        """The changes that are not deletes. The decoder must have been asked to `tell_deletes`."""
         kept = [not erased for erased in self.erased]
         lists = {
             name: list(itertools.compress(getattr(self, name), kept)) for name in ("keys", "old", "new", "changed")
@@ -48,11 +48,15 @@ class Records:
 
 
 class _Images(msgspec.Struct, gc=False):
+    """A record's images, with each value left as JSON."""
+
     old: dict[str, msgspec.Raw] | None = msgspec.field(default=None, name="oldImage")
     new: dict[str, msgspec.Raw] | None = msgspec.field(default=None, name="newImage")
 
 
 class _Stamped(msgspec.Struct):
+    """A record's key and timestamp."""
+
     key: list[Any]
     ts: tuple[_Count, _Count]
 
@@ -67,8 +71,9 @@ def record_timestamp(message: bytes) -> tuple[list[Any], Timestamp] | None:
 
 
 class RecordDecoder:
-    """Decodes keys, the images of the non-key `columns`, and with `compare` the names of the changed columns.
+    """The decoder of one table's change records.
 
+    It gives keys, the images of the non-key `columns`, and with `compare` the names of the changed columns.
     If columns are `watched`, a record is dropped when its two images prove that none of them has changed.
     """
 
@@ -90,7 +95,8 @@ class RecordDecoder:
         fields: list[Any] = [("key", key_type | None, None), ("resolved", tuple[_Count, _Count] | None, None)]
         self._read_image = None
         self._drops = watched is not None and self._embedded.isdisjoint(watched)
-        self._skim = _skimmer(fields, sorted(set(watched or ()) - set(table.key)) if self._drops else None)
+        compared = sorted(set(watched or ()) - set(table.key)) if self._drops else None
+        self._skim = _skimmer(fields, compared)
         self._tells_deletes = tell_deletes
         if tell_deletes:
             fields.append(("erase", dict[str, Any] | None, None))
@@ -101,7 +107,7 @@ class RecordDecoder:
         self._parse_images = msgspec.json.Decoder(_Images).decode if compare else None
 
     def decode(self, messages: Iterable[bytes]) -> Records:
-        """Never raises: a message that is neither a change of this table nor a barrier is counted as unreadable."""
+        """The changes in messages. One that is neither a change of this table nor a barrier counts as unreadable."""
         messages = list(messages)
         if not (self._read_image or self._parse_images or self._tells_deletes):
             with contextlib.suppress(*_UNREADABLE):
@@ -110,8 +116,10 @@ class RecordDecoder:
         return attrs.evolve(self._decode_one_by_one(kept), dropped=len(messages) - len(kept))
 
     def _decode_keys(self, messages: list[bytes]) -> Records:
-        """The common case. Each record is freed before the next is parsed, which keeps the work in the cache."""
-        keys, barriers, drops = [], [], self._drops
+        """Keys alone, the common case. Each record is freed before the next is parsed, to stay in the cache."""
+        keys = []
+        barriers = []
+        drops = self._drops
         for record in map(self._skim, messages):
             if record.key is None:
                 barriers.append(record.resolved)
@@ -119,7 +127,8 @@ class RecordDecoder:
                 keys.append(record.key)
         if self._convert_key:
             keys = list(map(self._convert_key, keys))
-        barrier, dropped = max(filter(None, barriers), default=None), len(messages) - len(keys) - len(barriers)
+        barrier = max(filter(None, barriers), default=None)
+        dropped = len(messages) - len(keys) - len(barriers)
         return Records(keys, [], [], [], barrier, barriers.count(None), dropped)
 
     def _may_matter(self, message: bytes) -> bool:
@@ -135,13 +144,12 @@ class RecordDecoder:
         news: list[Key | None] = []
         changes: list[tuple[str, ...] | None] = []
         erased: list[bool] = []
-        barrier, unreadable = None, 0
-        parse, convert_key, read_image, parse_images = (
-            self._parse,
-            self._convert_key,
-            self._read_image,
-            self._parse_images,
-        )
+        barrier = None
+        unreadable = 0
+        parse = self._parse
+        convert_key = self._convert_key
+        read_image = self._read_image
+        parse_images = self._parse_images
         for message in messages:
             try:
                 record = parse(message)
@@ -171,7 +179,8 @@ class RecordDecoder:
         return Records(keys, olds, news, changes, barrier, unreadable, erased=erased)
 
     def _changed_columns(self, key: Key, images: _Images) -> tuple[str, ...] | None:
-        old, new = images.old, images.new
+        old = images.old
+        new = images.new
         if new is None:
             return None
         if old is None:
@@ -186,7 +195,7 @@ class RecordDecoder:
 
 
 def _skimmer(fields: list[Any], watched: Sequence[str] | None) -> Callable[[bytes], Any]:
-    """Parses the `fields`, and leaves the `watched` columns of both images as text, which is enough to compare them."""
+    """A parser of the `fields` that leaves the `watched` columns of both images as text, enough to compare them."""
     if watched is not None:
         # A column that is absent proves nothing, so it gets a value that equals no other.
         cells = [(f"c{at}", msgspec.Raw, msgspec.field(default_factory=object, name=n)) for at, n in enumerate(watched)]
@@ -196,6 +205,7 @@ def _skimmer(fields: list[Any], watched: Sequence[str] | None) -> Callable[[byte
 
 
 def _image_reader(columns: Sequence[Column]) -> tuple[Any, Callable[[Any], Key]]:
+    """The type that an image is parsed into, and what turns one into the values of `columns`."""
     distinct = list(dict.fromkeys(columns))
     image_type = msgspec.defstruct(
         "Image",
@@ -216,8 +226,8 @@ def _image_reader(columns: Sequence[Column]) -> tuple[Any, Callable[[Any], Key]]
 
 
 def _tuple_converter(columns: Sequence[Column]) -> Callable[[Key], Key] | None:
-    """None if the parser's own values need no conversion, as with most keys."""
-    steps = [(position, step) for position, column in enumerate(columns) if (step := _reading(column.type)[1])]
+    """What turns parsed values into wire-level ones. None if they need no conversion, as with most keys."""
+    steps = [(position, step) for position, column in enumerate(columns) if (step := _parsing_of(column.type)[1])]
 
     def convert(parsed: Key) -> Key:
         values = list(parsed)
@@ -230,11 +240,11 @@ def _tuple_converter(columns: Sequence[Column]) -> Callable[[Key], Key] | None:
 
 
 def _json_type(type: Type) -> Any:
-    parsed = _reading(type)[0]
+    parsed = _parsing_of(type)[0]
     return parsed | None if type.optional and parsed is not msgspec.Raw else parsed
 
 
-def _reading(type: Type) -> tuple[Any, _Convert | None]:
+def _parsing_of(type: Type) -> tuple[Any, _Convert | None]:
     """What the parser accepts for a type, and what turns that into the wire-level value."""
     family = type.family
     match family:
