@@ -27,7 +27,7 @@ class Position:
 
 @attrs.frozen
 class Problem:
-    """One finding about the definitions. `code` is stable; `fix` is DDL or advice; `view` is the one concerned."""
+    """A fault or remark in the definitions. `code` is stable; `fix` is DDL or advice; `view` is the one concerned."""
 
     code: str
     severity: Literal["error", "warning", "note"]
@@ -37,7 +37,8 @@ class Problem:
     view: str | None = attrs.field(default=None, eq=False, kw_only=True)
 
     def __str__(self) -> str:
-        lines = [f"{f'{self.position}: ' if self.position else ''}{self.severity}: {self.message} [{self.code}]"]
+        place = f"{self.position}: " if self.position else ""
+        lines = [f"{place}{self.severity}: {self.message} [{self.code}]"]
         if self.position and self.position.source_line:
             lines += [f"    {line}" for line in self.position.excerpt().split("\n")]
         if self.fix:
@@ -77,4 +78,5 @@ class WaitTimeoutError(MaterializerError, TimeoutError):
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """A number with its noun, as in `1 row` and `1,200 rows`."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

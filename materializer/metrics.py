@@ -32,6 +32,8 @@ _Metric = TypeVar("_Metric", Counter, Gauge, Histogram)
 
 
 class Metrics:
+    """The metrics of one engine. Without a `registry` they are kept, but not exported."""
+
     def __init__(self, registry: CollectorRegistry | None) -> None:
         def add(kind: type[_Metric], name: str, meaning: str, labels: Sequence[str], **options: Any) -> _Metric:
             # A registry refuses a name twice, and a host may give one registry to several engines.
@@ -65,7 +67,7 @@ class Metrics:
 
         self.scanned = add(Counter, "scan_records_submitted", "Keys scanned", _PART)
         self.scan_delay = add(Counter, "scan_delay_millis", "Time that the rate limit held scans back", _PART)
-        self.scan_active = add(Gauge, "scan_active", "1 while a scan or sweep runs", _VIEW)
+        self.scan_active = add(Gauge, "scan_active", "1 while a scan runs", _VIEW)
         self.scan_progress = add(Gauge, "scan_progress_ratio", "Estimated share of the scan that is done", _VIEW)
 
         self.processed = add(Counter, "processing_records", "Keys of successful steps", _STEP)
@@ -85,14 +87,17 @@ class Metrics:
 
     def forget(self, handler: str, view: str) -> None:
         """Removes the series of a view's work. Each rebuild's shadow has a name of its own, so they would pile up."""
-        for metrics, names in (
-            ((self.scan_active, self.scan_progress, self.sampled), _VIEW),
-            ((self.sampler_findings,), (*_VIEW, "kind")),
-            ((self.scanned, self.scan_delay), _PART),
-            ((self.processed, self.processing_errors, self.processing_seconds, self.sql_seconds), _STEP),
-        ):
-            for metric in metrics:
-                samples = (sample for family in metric.collect() for sample in family.samples)
-                for labels in {tuple(sample.labels[name] for name in names) for sample in samples}:
-                    if labels[:2] == (handler, view):
-                        metric.remove(*labels)
+        for metric in self.scan_active, self.scan_progress, self.sampled:
+            _remove_series(metric, _VIEW, handler, view)
+        _remove_series(self.sampler_findings, (*_VIEW, "kind"), handler, view)
+        for metric in self.scanned, self.scan_delay:
+            _remove_series(metric, _PART, handler, view)
+        for step_metric in self.processed, self.processing_errors, self.processing_seconds, self.sql_seconds:
+            _remove_series(step_metric, _STEP, handler, view)
+
+
+def _remove_series(metric: Counter | Gauge | Histogram, label_names: Sequence[str], handler: str, view: str) -> None:
+    samples = (sample for family in metric.collect() for sample in family.samples)
+    for labels in {tuple(sample.labels[name] for name in label_names) for sample in samples}:
+        if labels[:2] == (handler, view):
+            metric.remove(*labels)

@@ -9,9 +9,10 @@ from typing import Any, Self
 import attrs
 
 from materializer.config.connection import ConnectionSettings, build_connection, redact_url
-from materializer.config.entries import Entry, as_shown, by_setting, flatten, locate, origin_of, read_entries
+from materializer.config.entries import Entry, by_setting, flatten, read_entries
 from materializer.config.feeds import FeedSettings, build_feed, configured_tables
 from materializer.config.files import read_config_file, read_definitions_file
+from materializer.config.paths import origin_of, path_text, resolve_path
 from materializer.config.sections import ClusterSettings, InputMode, JobSettings, MetricsSettings, build_section
 from materializer.config.views import ViewSettings, build_views
 from materializer.errors import ConfigError
@@ -74,7 +75,7 @@ class Config:
     def _fill(self, entries: dict[str, Entry], definitions: str | None, file: Path | None) -> Self:
         values, warnings = read_entries(entries)
         if "job.input.file" not in values and definitions is None and values.get("job.input.mode") != InputMode.TABLE:
-            values["job.input.file"] = locate("job.input.file", _DEFAULT_DEFINITIONS_FILE, file, warnings)
+            values["job.input.file"] = resolve_path("job.input.file", _DEFAULT_DEFINITIONS_FILE, file, warnings)
         self.__attrs_init__(
             job=build_section(JobSettings, values),
             cluster=build_section(ClusterSettings, values),
@@ -111,7 +112,9 @@ class Config:
         """The database of `DESTINATION name`. It inherits nothing from the main connection."""
         prefix = f"{name.strip().lower()}."
         if f"{prefix}ydb.url" not in self._values:
-            advice = f"set {prefix}ydb.url{' in a configuration (-c)' * (self._file is None)}"
+            advice = f"set {prefix}ydb.url"
+            if self._file is None:
+                advice += " in a configuration (-c)"
             raise ConfigError(f"{origin_of(self._file)}DESTINATION {name} has no database: {advice}")
         return build_connection(self._values, prefix, origin_of(self._file))
 
@@ -147,7 +150,7 @@ class Config:
                 f"{origin}there is no definitions file {path}{also}: "
                 "set job.input.file, or pass --definitions (definitions_file= in Python)"
             )
-        return read_definitions_file(path), as_shown(path)
+        return read_definitions_file(path), path_text(path)
 
     def _is_from_file(self, key: str) -> bool:
         return (self._entries[key].file if key in self._entries else self._file) is not None
@@ -161,7 +164,7 @@ class Config:
 
 
 def feed_settings(config: Config, table: str) -> FeedSettings:
-    """For the table of an INPUT, named as it is there."""
+    """The settings for the feed of an INPUT's table, which is named as it is there."""
     return build_feed(config._values, table)
 
 
@@ -176,19 +179,20 @@ def _arguments(
     handlers: str | Iterable[str] | None,
     settings: Mapping[str, object] | None,
 ) -> dict[str, Entry]:
+    """The arguments of `Config` as one layer of settings."""
     if not isinstance(definitions, str | None):
         raise ConfigError("definitions= takes the text itself: pass a path as definitions_file=")
     if definitions is not None and definitions_file is not None:
         raise ConfigError("both definitions= and definitions_file= are given: pass one of them")
     if not isinstance(settings, Mapping | None):
         raise ConfigError("settings= takes a mapping, such as {'job.scan.rate': 500}")
+    if isinstance(handlers, Iterable) and not isinstance(handlers, str):
+        handlers = tuple(handlers)
     named = {
         "ydb.url": url,
         "job.input.file": definitions_file,
         "job.input.mode": None if definitions_file is None else InputMode.FILE,
-        "job.handlers": tuple(handlers)
-        if isinstance(handlers, Iterable) and not isinstance(handlers, str)
-        else handlers,
+        "job.handlers": handlers,
     }
     overlay = {key: Entry(key, value) for key, value in named.items() if value is not None}
     return by_setting(flatten(settings or {})) | overlay

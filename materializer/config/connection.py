@@ -18,6 +18,8 @@ _URL_FORM = "write grpc://host:port/database, or grpcs://... for TLS"
 
 
 class AuthMode(enum.StrEnum):
+    """The way to log in: `ydb.auth.mode`."""
+
     NONE = "NONE"
     ENV = "ENV"
     STATIC = "STATIC"
@@ -31,7 +33,7 @@ def _default_pool_size() -> int:
 
 @attrs.frozen(kw_only=True)
 class ConnectionSettings:
-    """One database. `endpoint` is `host:port`."""
+    """The address of one database, and the way to log in to it. `endpoint` is `host:port`."""
 
     endpoint: str
     database: str
@@ -57,7 +59,11 @@ def redact_url(url: str) -> str:
     parameter = re.search(r"[?&;](?!database=)\w+=", url)
     shown = url[login + 1 : parameter.end() if parameter else None]
     shown = re.sub(r":(?!//|[0-9]*(?:[/?]|$))(?![0-9a-fA-F:]{0,40}\]).*", ":***", shown, flags=re.DOTALL)
-    return f"{'***@' if login >= 0 else ''}{shown}{'***' if parameter else ''}"
+    if login >= 0:
+        shown = f"***@{shown}"
+    if parameter:
+        shown += "***"
+    return shown
 
 
 def _parse_url(url: str) -> ConnectionSettings:
@@ -65,7 +71,8 @@ def _parse_url(url: str) -> ConnectionSettings:
         raise BadValue("take the login out of the URL, and set ydb.auth.mode=STATIC with a username and a password")
     try:
         parts = urlsplit(url if "://" in url else f"grpc://{url}")
-        host, port = parts.hostname, parts.port
+        host = parts.hostname
+        port = parts.port
     except ValueError:
         raise BadValue(f"the host or port is malformed; {_URL_FORM}") from None
     if parts.scheme not in ("grpc", "grpcs") or not host or port == 0 or parts.fragment or re.search(r"\s", url):
@@ -73,7 +80,9 @@ def _parse_url(url: str) -> ConnectionSettings:
     database = parse_qs(parts.query).get("database", [unquote(parts.path)])[0].strip("/")
     if not database:
         raise BadValue(f"the database is missing; {_URL_FORM}")
-    endpoint = f"{f'[{host}]' if ':' in host else host}:{port or DEFAULT_PORT}"
+    if ":" in host:
+        host = f"[{host}]"
+    endpoint = f"{host}:{port or DEFAULT_PORT}"
     return ConnectionSettings(endpoint=endpoint, database=f"/{database}", secure=parts.scheme == "grpcs")
 
 
@@ -97,22 +106,26 @@ READERS: Mapping[str, Reader] = {
 def unused_logins(values: Mapping[str, Any]) -> list[str]:
     """Warnings for credentials with no mode. The Java tool's sample keeps them beside any mode, so that is no slip."""
     modes = {"ydb.auth.username": AuthMode.STATIC, "ydb.auth.sakey": AuthMode.SAKEY}
-    return [
-        f"{key} has no effect, and the connection is anonymous: set {mode_key} to {mode}"
-        for key, value in values.items()
-        for name, mode in modes.items()
-        if value and key.endswith(name) and (mode_key := f"{key.removesuffix(name)}ydb.auth.mode") not in values
-    ]
+    warnings = []
+    for key, value in values.items():
+        for name, mode in modes.items():
+            mode_key = f"{key.removesuffix(name)}ydb.auth.mode"
+            if value and key.endswith(name) and mode_key not in values:
+                warnings.append(f"{key} has no effect, and the connection is anonymous: set {mode_key} to {mode}")
+    return warnings
 
 
 def build_connection(values: Mapping[str, Any], prefix: str, origin: str) -> ConnectionSettings:
-    """Checks the keys that start with `prefix` against each other. `origin` begins each message."""
+    """The connection of the keys that start with `prefix`, checked together. `origin` begins each message."""
     given = {key: values[prefix + key] for key in READERS if prefix + key in values}
     mode = given.get("ydb.auth.mode", AuthMode.NONE)
     needed = {AuthMode.STATIC: ["ydb.auth.username", "ydb.auth.password"], AuthMode.SAKEY: ["ydb.auth.sakey"]}
     if missing := [prefix + key for key in needed.get(mode, []) if key not in given]:
         raise ConfigError(f"{origin}{prefix}ydb.auth.mode is {mode}: set {' and '.join(missing)} too")
-    for key in ["ydb.cafile", "ydb.auth.sakey"] if mode is AuthMode.SAKEY else ["ydb.cafile"]:
+    file_keys = ["ydb.cafile"]
+    if mode is AuthMode.SAKEY:
+        file_keys.append("ydb.auth.sakey")
+    for key in file_keys:
         if key in given and not os.path.isfile(given[key]):
             raise ConfigError(f"{origin}{prefix}{key}: there is no file {given[key]}; correct the path")
     address = _parse_url(given["ydb.url"])

@@ -1,6 +1,5 @@
 """Settings as they were given: flattened, overlaid, and then read into checked values."""
 
-import filecmp
 import os
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,8 +10,9 @@ import attrs
 
 from materializer.config import keys
 from materializer.config.connection import redact_url, unused_logins
-from materializer.config.leniency import stand_in
-from materializer.config.values import BadValue
+from materializer.config.java_fallbacks import java_fallback
+from materializer.config.paths import origin_of, resolve_path
+from materializer.config.values import BadValue, Reader
 from materializer.errors import ConfigError
 
 MAX_KEY_LENGTH = 1000
@@ -30,10 +30,6 @@ class Entry:
     value: object = attrs.field(repr=False)
     file: Path | None = None
     from_xml: bool = False
-
-
-def origin_of(file: Path | None) -> str:
-    return f"{file}: " if file else ""
 
 
 def flatten(settings: Mapping[str, object], file: Path | None = None, prefix: str = "") -> Iterator[Entry]:
@@ -58,7 +54,7 @@ def by_setting(entries: Iterable[Entry]) -> dict[str, Entry]:
         if first.key != entry.key:
             raise ConfigError(f"{origin}both {first.key} and {entry.key} are set: remove one of them")
         if first is not entry and not _agree(first, entry):
-            both = f"{_shown(first)} and {_shown(entry)}"
+            both = f"{_value_text(first)} and {_value_text(entry)}"
             raise ConfigError(f"{origin}{entry.key} is given twice with different values ({both}): remove one of them")
     return layer
 
@@ -75,7 +71,7 @@ def _agree(first: Entry, second: Entry) -> bool:
         return False
 
 
-def _shown(entry: Entry) -> str:
+def _value_text(entry: Entry) -> str:
     # A password put in its `.env` companion by mistake is still a password, and so may a pasted key be.
     if "password" in entry.key or "sakey" in entry.key:
         return "***"
@@ -91,28 +87,40 @@ def read_entries(entries: Mapping[str, Entry]) -> tuple[dict[str, Any], list[str
     values: dict[str, Any] = {}
     warnings: list[str] = []
     for key, entry in entries.items():
-        origin = origin_of(entry.file)
         read = keys.reader_for(key)
         if not read:
-            guess = keys.nearest(key) if len(warnings) < MAX_SUGGESTIONS else None
-            warnings.append(f"{origin}unknown key {key} is ignored" + (f"; did you mean {guess}?" if guess else ""))
+            warnings.append(_unknown_key_warning(key, entry, suggest=len(warnings) < MAX_SUGGESTIONS))
             continue
         if entry.value is None:
             continue
         given = entry.value if entry.key == key else _from_environment(entry)
         if isinstance(given, str) and not given.strip() and not key.endswith(_MAY_BE_EMPTY):
             continue
-        try:
-            value = read(given)
-        except BadValue as advice:
-            shown = _shown(entry) if entry.key == key else f"the value of the variable {entry.value}"
-            instead = stand_in(key, given) if entry.from_xml and entry.key == key else None
-            if instead is None:
-                raise ConfigError(f"{origin}{key} = {shown} is not valid: {advice}") from None
-            warnings.append(f"{origin}{key} = {shown} is not valid, and is read as {instead}: {advice}")
-            value = read(instead)
-        values[key] = locate(key, value, entry.file, warnings) if isinstance(value, Path) else value
+        value = _read_value(key, entry, given, read, warnings)
+        values[key] = resolve_path(key, value, entry.file, warnings) if isinstance(value, Path) else value
     return values, warnings + unused_logins(values)
+
+
+def _unknown_key_warning(key: str, entry: Entry, *, suggest: bool) -> str:
+    warning = f"{origin_of(entry.file)}unknown key {key} is ignored"
+    if suggest and (guess := keys.nearest_key(key)):
+        warning += f"; did you mean {guess}?"
+    return warning
+
+
+def _read_value(key: str, entry: Entry, given: object, read: Reader, warnings: list[str]) -> Any:
+    """The checked value of `given`. A bad one that the Java tool runs with is replaced, with a warning."""
+    try:
+        return read(given)
+    except BadValue as advice:
+        is_direct = entry.key == key  # Not through its `.env` companion.
+        shown = _value_text(entry) if is_direct else f"the value of the variable {entry.value}"
+        complaint = f"{origin_of(entry.file)}{key} = {shown} is not valid"
+        fallback = java_fallback(key, given) if entry.from_xml and is_direct else None
+        if fallback is None:
+            raise ConfigError(f"{complaint}: {advice}") from None
+        warnings.append(f"{complaint}, and is read as {fallback}: {advice}")
+        return read(fallback)
 
 
 def _from_environment(entry: Entry) -> str:
@@ -120,44 +128,8 @@ def _from_environment(entry: Entry) -> str:
     if name.isprintable() and name in os.environ:
         return os.environ[name]
     # Only what looks like a variable's name is shown: the secret itself may have been put here.
-    shown = name if name.isidentifier() and name.isupper() else _shown(entry)
+    shown = name if name.isidentifier() and name.isupper() else _value_text(entry)
     raise ConfigError(
         f"{origin_of(entry.file)}{entry.key} = {shown}: this environment variable is not set; "
         "set it, or correct the name"
     )
-
-
-def locate(key: str, path: Path, config_file: Path | None, warnings: list[str]) -> Path:
-    """Looks for a relative path in the working folder, as the Java tool does, and then beside the configuration."""
-    here = _absolute(path)
-    beside = _absolute(config_file.parent / path) if config_file else here
-    if not os.path.exists(beside):
-        return here
-    if not os.path.exists(here):
-        return beside
-    if not here.samefile(beside) and not _same_contents(here, beside):
-        warnings.append(
-            f"{origin_of(config_file)}{key}: {here} and {beside} both exist and differ; the first, in the "
-            "working folder, is used. Write an absolute path to choose"
-        )
-    return here
-
-
-def _absolute(path: Path) -> Path:
-    try:
-        return path.absolute()
-    except FileNotFoundError:  # A deploy may have removed the working folder.
-        return path
-
-
-def as_shown(path: Path) -> str:
-    """Relative to the working folder, if it is inside it."""
-    folder = _absolute(Path())
-    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
-
-
-def _same_contents(first: Path, second: Path) -> bool:
-    try:
-        return filecmp.cmp(first, second, shallow=False)
-    except OSError:
-        return False

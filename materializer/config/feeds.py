@@ -13,7 +13,7 @@ _LONGEST_RETENTION_SECONDS = 30 * 86_400
 
 
 class WantedMode(enum.StrEnum):
-    """YDB's feed modes, and AUTO for the least that the views need."""
+    """The mode asked for a feed: one of YDB's, or AUTO for the least that the views need."""
 
     AUTO = "AUTO"
     KEYS_ONLY = "KEYS_ONLY"
@@ -25,7 +25,7 @@ class WantedMode(enum.StrEnum):
 
 @attrs.frozen(kw_only=True)
 class FeedSettings:
-    """What the user has set for one table's feed. None leaves the choice to the planner or to YDB."""
+    """The user's settings for one table's feed. None leaves the choice to the planner or to YDB."""
 
     mode: WantedMode = WantedMode.AUTO
     partitions: int | None = None

@@ -43,21 +43,36 @@ def setting_of(key: str) -> str:
     return bare if not reader_for(key) and reader_for(bare) else key
 
 
-def nearest(key: str) -> str | None:
+def nearest_key(key: str) -> str | None:
+    """The known key that an unknown one was most likely meant to be."""
     prefix = _split_destination(key)[0]
-    known = [prefix + name for name in (connection.READERS if prefix else READERS)]
+    readers = connection.READERS if prefix else READERS
+    known = [prefix + name for name in readers]
     if key.startswith(("view.", "views.")):
-        words = key.split(".")[1:]
-        stems = {".".join(words[:-cut]) for cut in (1, 2)} - {""}
-        if len(words) > 2 and difflib.get_close_matches(words[-2], ["index", "partitioning"]):
-            stems = {".".join(words[:-2])}
-        known += [f"view.{stem}.{end.replace('<index>', words[-1])}" for stem in stems for end in views.READERS]
+        known += _view_keys(key.split(".")[1:])
     if key.startswith(("input.", "inputs.")):
-        words = key.split(".")[1:]
-        stems = {".".join(words[:-cut]) for cut in (2, 1)} - {""}
-        known += [f"input.{stem}.feed.{end}" for stem in sorted(stems) for end in feeds.READERS]
+        known += _input_keys(key.split(".")[1:])
     if key.lower().endswith("env"):
         known += [name + ENV_SUFFIX for name in known]
     by_lower = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(key.lower(), by_lower, n=1, cutoff=0.5)
     return by_lower[matches[0]] if matches else None
+
+
+def _view_keys(words: list[str]) -> list[str]:
+    """The keys of each view that the words after `view.` may begin with."""
+    if len(words) > 2 and difflib.get_close_matches(words[-2], ["index", "partitioning"]):
+        view_names = [".".join(words[:-2])]
+    else:
+        view_names = _leading_names(words)
+    return [f"view.{view}.{end.replace('<index>', words[-1])}" for view in view_names for end in views.READERS]
+
+
+def _input_keys(words: list[str]) -> list[str]:
+    """The keys of each table that the words after `input.` may begin with."""
+    return [f"input.{table}.feed.{end}" for table in _leading_names(words) for end in feeds.READERS]
+
+
+def _leading_names(words: list[str]) -> list[str]:
+    """What is left without the last word or two. A name may hold dots, so where it ends is not known."""
+    return sorted({".".join(words[:-1]), ".".join(words[:-2])} - {""})

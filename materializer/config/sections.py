@@ -15,11 +15,15 @@ MAX_WORKERS = 4096
 
 
 class Partitioning(enum.StrEnum):
+    """The way that units are divided among lanes: `job.apply.partitioning`."""
+
     HASH = "HASH"
     RANGE = "RANGE"
 
 
 class InputMode(enum.StrEnum):
+    """The place where the definitions are kept: `job.input.mode`."""
+
     FILE = "FILE"
     TABLE = "TABLE"
 
@@ -45,7 +49,7 @@ def _setting(key: str, default: object, read: Reader) -> Any:
 
 @attrs.frozen(kw_only=True)
 class JobSettings:
-    """How handlers run. A `max_row_changes` of 0 is no limit; a `sampler_rate` of 0 is off."""
+    """The `job.*` settings: how handlers run. A `max_row_changes` of 0 is no limit; a `sampler_rate` of 0 is off."""
 
     scan_table: str = _setting("job.scan.table", "mv/scans_state", sanitised_table)
     scan_rate: int = _setting("job.scan.rate", 10_000, integer(1))
@@ -90,7 +94,7 @@ class ClusterSettings:
 
 @attrs.frozen(kw_only=True)
 class MetricsSettings:
-    """Where the daemon serves its metrics."""
+    """The `metrics.*` settings: where the daemon serves its metrics."""
 
     enabled: bool = _setting("metrics.enabled", False, boolean)
     host: str = _setting("metrics.host", "0.0.0.0", text)
@@ -105,4 +109,5 @@ READERS: Mapping[str, Reader] = {
 
 
 def build_section(section: type[_Section], values: Mapping[str, Any]) -> _Section:
-    return section(**{f.name: values[f.metadata["key"]] for f in attrs.fields(section) if f.metadata["key"] in values})
+    keys = {field.name: field.metadata["key"] for field in attrs.fields(section)}
+    return section(**{name: values[key] for name, key in keys.items() if key in values})

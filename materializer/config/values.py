@@ -14,7 +14,7 @@ INT32_MAX = 2**31 - 1
 
 
 class BadValue(Exception):
-    """Its text says what to write instead, and never repeats the value, which may be secret."""
+    """A reader's refusal. Its text says what to write instead, and never repeats the value, which may be secret."""
 
 
 def verbatim(value: object) -> str:

@@ -12,7 +12,7 @@ from materializer.errors import ConfigError
 
 @attrs.frozen(kw_only=True)
 class ViewSettings:
-    """Only what the user set. `partitioning` maps YQL option names to their values."""
+    """The user's settings for one view's table, with no defaults. `partitioning` maps YQL options to their values."""
 
     key: tuple[str, ...] = ()
     indexes: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)
@@ -64,7 +64,8 @@ def _build_view(name: str, given: Mapping[str, Any], origin: str) -> ViewSetting
     count = given.get("partitioning.count")
     if count:  # Without a minimum, YDB would merge the partitions again.
         given = {"partitioning.min": count, **given}
-    low, high = given.get("partitioning.min"), given.get("partitioning.max")
+    low = given.get("partitioning.min")
+    high = given.get("partitioning.max")
     if low and high and low > high:
         raise ConfigError(
             f"{origin}view.{name}.partitioning.min = {low} is above view.{name}.partitioning.max = {high}: "

@@ -7,7 +7,7 @@ import attrs
 
 from materializer.errors import Position
 from materializer.language.limits import MAX_JOINS, MAX_PARTS
-from materializer.language.source import Script, shown
+from materializer.language.script import Script, back_quoted
 from materializer.language.syntax import (
     ColumnRef,
     Definitions,
@@ -35,8 +35,11 @@ class ParsedHandler:
     view_positions: Mapping[str, Position]
 
 
-def check(script: Script, statements: Sequence[View | ParsedHandler], *, complete: bool) -> Definitions:
-    """`complete` is false if a statement did not parse, in which case a view that seems unknown may not be."""
+def check_statements(script: Script, statements: Sequence[View | ParsedHandler], *, complete: bool) -> Definitions:
+    """The definitions, with aliases resolved and problems reported to `script`.
+
+    `complete` is false if a statement did not parse, in which case a view that seems unknown may not be.
+    """
     views = [_checked_view(script, statement) for statement in statements if isinstance(statement, View)]
     parsed = [statement for statement in statements if isinstance(statement, ParsedHandler)]
     definitions = Definitions(
@@ -48,7 +51,7 @@ def check(script: Script, statements: Sequence[View | ParsedHandler], *, complet
         for name, position in each.view_positions.items():
             if complete and name not in definitions.views:
                 fix = script.did_you_mean(name, definitions.views) or "define it, or remove this PROCESS"
-                script.report("unknown-view", position, f"there is no view {shown(name)}", fix)
+                script.report("unknown-view", position, f"there is no view {back_quoted(name)}", fix)
     return definitions
 
 
@@ -57,7 +60,7 @@ def _by_name(script: Script, what: str, nodes: Iterable[_Named], name_of: Callab
     for node in nodes:
         first = named.setdefault(name_of(node), node)
         if first is not node:
-            message = f"the {what} {shown(name_of(node))} is already given on line {first.position.line}"
+            message = f"the {what} {back_quoted(name_of(node))} is already given on line {first.position.line}"
             fix = "a handler reads one feed of a table: remove one" if what == "input" else "rename or remove one"
             script.report(f"duplicate-{what}", node.position, message, fix)
     return named
@@ -67,12 +70,14 @@ def _check_handler(script: Script, handler: Handler) -> None:
     _by_name(script, "input", handler.inputs, lambda each: each.table)
     if handler.name.lower().startswith(RESERVED_HANDLER_PREFIX):
         message = f"names that start with {RESERVED_HANDLER_PREFIX} are kept for built-in jobs"
-        script.report("reserved-handler-name", handler.position, message, f"rename the handler {shown(handler.name)}")
+        script.report(
+            "reserved-handler-name", handler.position, message, f"rename the handler {back_quoted(handler.name)}"
+        )
 
 
 def _checked_view(script: Script, view: View) -> View:
     if len(view.parts) > MAX_PARTS:
-        message = f"the view {shown(view.name)} has {len(view.parts)} parts, and the limit is {MAX_PARTS}"
+        message = f"the view {back_quoted(view.name)} has {len(view.parts)} parts, and the limit is {MAX_PARTS}"
         script.report("too-many-parts", view.parts[MAX_PARTS].position, message, "split it into several views")
         return view
     _by_name(script, "part", view.parts, lambda part: part.alias)
@@ -110,8 +115,8 @@ class _Scope:
         on = tuple(attrs.evolve(e, left=self.resolved(e.left), right=self.resolved(e.right)) for e in source.on)
         for side in (side for equality in on for side in (equality.left, equality.right)):
             if isinstance(side, ColumnRef) and self._places.get(side.alias, place) > place:
-                message = f"the ON of {shown(source.alias)} uses {shown(side.alias)}, which is joined later"
-                fix = f"move this equality to the ON of {shown(side.alias)}, or join that table first"
+                message = f"the ON of {back_quoted(source.alias)} uses {back_quoted(side.alias)}, which is joined later"
+                fix = f"move this equality to the ON of {back_quoted(side.alias)}, or join that table first"
                 self._script.report("alias-joined-later", side.position, message, fix)
         return attrs.evolve(source, on=on)
 
@@ -131,7 +136,9 @@ class _Scope:
         spellings = self._spellings.get(column.alias.lower(), [])
         if len(spellings) == 1:
             return spellings[0]
-        fix = self._script.did_you_mean(column.alias, self._places) if not spellings else None
-        fix = fix or f"use one of {', '.join(map(shown, spellings or self._places))}"
-        self._script.report("unknown-alias", column.position, f"no table has the alias {shown(column.alias)}", fix)
+        guess = None if spellings else self._script.did_you_mean(column.alias, self._places)
+        fix = guess or f"use one of {', '.join(map(back_quoted, spellings or self._places))}"
+        self._script.report(
+            "unknown-alias", column.position, f"no table has the alias {back_quoted(column.alias)}", fix
+        )
         return column.alias

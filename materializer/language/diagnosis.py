@@ -3,10 +3,11 @@
 import unicodedata
 from collections.abc import Sequence
 
+import attrs
 from sly.lex import Token
 
 from materializer.language.grammar import acceptable_after
-from materializer.language.source import Script, shown
+from materializer.language.script import Script, back_quoted
 from materializer.language.words import KEYWORDS
 
 _UNCLOSED = {
@@ -17,9 +18,9 @@ _UNCLOSED = {
 }
 _DESCRIPTIONS = {"NAME": "a name", "DIGITS": "a number", "STRING": "a 'string'", "EXPRESSION": "#[ an expression ]#"}
 _FILTER = "put other conditions in WHERE #[ ... ]#"
-_HINTS_BY_TEXT = {
-    text: hint
-    for texts, hint in {
+_ADVICE_BY_TEXT = {
+    text: advice
+    for texts, advice in {
         "GROUP HAVING": "GROUP BY is not supported: keep the rows in the view, and aggregate when reading it",
         "DISTINCT": "DISTINCT is not supported: a view has one row for each value of its primary key",
         "ORDER LIMIT OFFSET": "a view is a table, with no order or limit: sort and limit when reading it",
@@ -38,8 +39,34 @@ _HINTS_BY_TEXT = {
 _COMPUTED = "write any other YQL as #[ expression ]# AS name"
 
 
+@attrs.frozen
+class _Mismatch:
+    """A token that does not fit, with the two tokens before it at most, and the types that would have fitted."""
+
+    token: Token
+    preceding: Sequence[Token]
+    expected: set[str]
+
+    @property
+    def word(self) -> str:
+        return str(self.token.value).upper()
+
+    @property
+    def previous(self) -> Token:
+        """The token before it, or itself if it begins the statement."""
+        return self.preceding[-1] if self.preceding else self.token
+
+    @property
+    def types_before(self) -> list[str]:
+        return [token.type for token in self.preceding]
+
+    @property
+    def touches_previous(self) -> bool:
+        return bool(self.previous.end == self.token.index)
+
+
 def report_syntax_error(script: Script, tokens: Sequence[Token], at: int, *, first_statement: bool) -> None:
-    """`tokens` are one statement's, and `tokens[at]` is the first that does not fit."""
+    """Reports `tokens[at]`, the first of one statement's tokens that does not fit."""
     token = tokens[at]
     position = script.position(token.index)
     if token.type == "UNCLOSED":
@@ -47,7 +74,7 @@ def report_syntax_error(script: Script, tokens: Sequence[Token], at: int, *, fir
         script.report(f"unclosed-{what}", position, f"this {what} is never closed", f"end it with {closer}")
         return
     expected = acceptable_after([before.type for before in tokens[:at]])
-    advice = [_hint(script, tokens, at, expected)]
+    advice = [_advice(script, _Mismatch(token, tokens[max(at - 2, 0) : at], expected))]
     if ";" in expected and (not first_statement or at == len(tokens) - 2):
         advice.append(
             "If this file ran under the Java tool, that tool silently ignored the text from here to the next `;`: "
@@ -68,16 +95,31 @@ def _listed(expected: set[str]) -> str:
 def _described(token: Token) -> str:
     if not token.value:
         return "the end of the text"
-    if token.type == "STRAY" and not (token.value.isascii() and token.value.isprintable()):
+    if _is_odd_character(token):
         return f"the character U+{ord(token.value):04X} {unicodedata.name(token.value, '')}".rstrip()
-    return shown(token.value.strip("`"))
+    return back_quoted(token.value.strip("`"))
 
 
-def _hint(script: Script, tokens: Sequence[Token], at: int, expected: set[str]) -> str | None:
-    token, previous = tokens[at], tokens[max(at - 1, 0)]
-    word, before = token.value.upper(), [earlier.type for earlier in tokens[max(at - 2, 0) : at]]
-    touches = previous.end == token.index
+def _is_odd_character(token: Token) -> bool:
+    return token.type == "STRAY" and not (token.value.isascii() and token.value.isprintable())
 
+
+def _advice(script: Script, mismatch: _Mismatch) -> str | None:
+    """What was probably meant. The surest signs are tried first."""
+    return (
+        _advice_on_unsupported_sql(mismatch)
+        or _advice_on_literals(mismatch)
+        or _advice_on_statements(mismatch)
+        or _advice_on_spelling(script, mismatch)
+        or _advice_on_missing_names(mismatch)
+        or _advice_by_place(mismatch)
+    )
+
+
+def _advice_on_unsupported_sql(mismatch: _Mismatch) -> str | None:
+    word = mismatch.word
+    previous = mismatch.previous
+    expected = mismatch.expected
     if expected == {"STRING"} or previous.type == "OPTIONS":
         return "write the option's name and its value in quotes: OPTIONS SKIP_DELETES 'true'"
     if previous.type == "WHERE" and "EXPRESSION" in expected:
@@ -85,50 +127,79 @@ def _hint(script: Script, tokens: Sequence[Token], at: int, expected: set[str]) 
     if word == "*" and previous.type in ("SELECT", ",", "."):
         return "`*` is not supported: list the columns, each as alias.column AS name"
     if expected == {"."} and previous.value.upper() == "DISTINCT":
-        return _HINTS_BY_TEXT["DISTINCT"]
-    if word in _HINTS_BY_TEXT and not (expected == {"AS"} and token.type == "STRAY" and word[0] in "<>!"):
-        return _HINTS_BY_TEXT[word]
-    if touches and previous.type == "DIGITS" and token.type in ("NAME", "."):
-        dropped = ". The Java tool silently ignored a suffix" if token.type == "NAME" else ""
-        return f"a number here is whole and has no suffix; {_COMPUTED}{dropped}"
-    if touches and previous.type == token.type == "STRING":
-        return r"write a quote inside a string as \'"
-    if token.type == "CREATE" and ";" in expected:
+        return _ADVICE_BY_TEXT["DISTINCT"]
+    if expected == {"AS"} and mismatch.token.type == "STRAY" and word[0] in "<>!":
+        return None  # A comparison in an output, which the advice about ON does not fit.
+    return _ADVICE_BY_TEXT.get(word)
+
+
+def _advice_on_literals(mismatch: _Mismatch) -> str | None:
+    if not mismatch.touches_previous:
+        return None
+    not_whole = f"a number here is whole and has no suffix; {_COMPUTED}"
+    match mismatch.previous.type, mismatch.token.type:
+        case "DIGITS", ".":
+            return not_whole
+        case "DIGITS", "NAME":
+            return f"{not_whole}. The Java tool silently ignored a suffix"
+        case "STRING", "STRING":
+            return r"write a quote inside a string as \'"
+    return None
+
+
+def _advice_on_statements(mismatch: _Mismatch) -> str | None:
+    found = mismatch.token.type
+    previous = mismatch.previous.type
+    if found == "CREATE" and ";" in mismatch.expected:
         return "end the statement before this one with `;`"
-    if previous.type == "UNION":
+    if previous == "UNION":
         return "only UNION ALL is supported"
-    if token.type == "UNION" or (previous.type == ")" and expected == {"AS"}):
+    if found == "UNION" or (previous == ")" and mismatch.expected == {"AS"}):
         return "name every part: (SELECT ...) AS first UNION ALL (SELECT ...) AS second"
-    if token.type == "(" and previous.type in ("FROM", "JOIN"):
+    if found == "(" and previous in ("FROM", "JOIN"):
         return "subqueries are not supported: name a table"
-    if token.type == "STRAY" and not (token.value.isascii() and token.value.isprintable()):
+    return None
+
+
+def _advice_on_spelling(script: Script, mismatch: _Mismatch) -> str | None:
+    token = mismatch.token
+    if _is_odd_character(token):
         return "remove this character, or put it in a string or a back-quoted name"
-    if token.type == "FOREIGN_WORD" or (
-        touches and word in ("/", "-", "$", ".") and "NAME" in expected | {*before[-1:]}
-    ):
+    is_by_a_name = "NAME" in mismatch.expected or mismatch.types_before[-1:] == ["NAME"]
+    is_in_a_name = is_by_a_name and mismatch.touches_previous and mismatch.word in ("/", "-", "$", ".")
+    if token.type == "FOREIGN_WORD" or is_in_a_name:
         return "a name with anything but Latin letters, digits and _ needs back quotes, as in `shop/orders`"
-    if token.type == "NAME" and (guess := script.did_you_mean(word, expected & KEYWORDS)):
-        return guess
-    return _hint_by_place(token, before, expected)
+    if token.type == "NAME":
+        return script.did_you_mean(mismatch.word, mismatch.expected & KEYWORDS)
+    return None
 
 
-def _hint_by_place(token: Token, before: list[str], expected: set[str]) -> str | None:
+def _advice_on_missing_names(mismatch: _Mismatch) -> str | None:
+    before = mismatch.types_before
+    expected = mismatch.expected
     if before == ["AS", "FROM"]:
         return "the output before FROM has no name after its AS"
     if expected == {"."}:
         return f"write a column as alias.column; {_COMPUTED}"
-    if expected == {"AS"} and token.type != "NAME" and before[:1] != ["CHANGEFEED"]:
-        return f"every output needs AS and a name; {_COMPUTED}"
     if expected == {"AS"} and before[:1] == ["CHANGEFEED"]:
         return "end an input with AS STREAM or AS BATCH"
+    if expected == {"AS"} and mismatch.token.type != "NAME":
+        return f"every output needs AS and a name; {_COMPUTED}"
     if expected == {"AS", "NAME"}:
         return "give the table an alias, as in orders AS o"
-    if token.type in KEYWORDS and "QUOTED" in expected:
-        return f"{token.type} is a keyword: as a name it needs back quotes"
-    if token.type in KEYWORDS | {"QUOTED"} and expected == {"NAME", "SQL_WORD"}:
+    return None
+
+
+def _advice_by_place(mismatch: _Mismatch) -> str | None:
+    """Advice for a token that would be right somewhere else."""
+    found = mismatch.token.type
+    expected = mismatch.expected
+    if found in KEYWORDS and "QUOTED" in expected:
+        return f"{found} is a keyword: as a name it needs back quotes"
+    if found in KEYWORDS | {"QUOTED"} and expected == {"NAME", "SQL_WORD"}:
         return "an alias cannot be a keyword or be quoted: choose a plain word"
-    if token.type == "EXPRESSION" and before[-1:] in (["ON"], ["AND"], ["="]):
+    if found == "EXPRESSION" and mismatch.previous.type in ("ON", "AND", "="):
         return f"ON takes only columns, numbers and strings: {_FILTER}"
-    if token.type == "CREATE" or "CREATE" in expected or expected == {"ASYNC"}:
+    if found == "CREATE" or "CREATE" in expected or expected == {"ASYNC"}:
         return "a statement begins with CREATE ASYNC MATERIALIZED VIEW or CREATE ASYNC HANDLER"
     return None

@@ -8,7 +8,7 @@ from materializer.language.syntax import ColumnRef, Expression, Number, Opaque, 
 
 
 def fingerprint(view: View) -> str:
-    """Ignores comments, white space and COMPUTE ON lists.
+    """A hash of the view that ignores comments, white space and COMPUTE ON lists.
 
     It is stored in users' databases and must never change, so it is spelt out here and not taken from the rendering.
     An option follows the hash, so that the hash alone is what a release that knows no options computes.

@@ -7,16 +7,21 @@ from sly import Parser
 from materializer.errors import Position
 from materializer.language import leaves, syntax, words
 from materializer.language.checks import ParsedHandler
-from materializer.language.source import Script
+from materializer.language.script import Script
 
 
 class UnexpectedToken(Exception):
+    """A syntax error at the token that begins at `index` in the text."""
+
     def __init__(self, index: int) -> None:
         self.index = index
 
 
 class StatementParser(Parser):
-    """Gives a `View` or a `ParsedHandler`. A bare alias in COMPUTE ON is left as a reference with an empty column."""
+    """The parser of one statement, which gives a `View` or a `ParsedHandler`.
+
+    A bare alias in COMPUTE ON is left as a reference with an empty column.
+    """
 
     tokens = {"NAME", "SQL_WORD", "QUOTED", "DIGITS", "STRING", "EXPRESSION", "OPTIONS", *words.KEYWORDS}
 
@@ -46,7 +51,7 @@ class StatementParser(Parser):
 
     @_("option", 'option_list "," option')
     def option_list(self, p):
-        return _grown(p)
+        return _appended(p)
 
     @_("located_name STRING")
     def option(self, p):
@@ -66,7 +71,7 @@ class StatementParser(Parser):
 
     @_("part", "parts UNION ALL part")
     def parts(self, p):
-        return _grown(p)
+        return _appended(p)
 
     @_("select AS plain", '"(" select ")" AS plain')
     def part(self, p):
@@ -78,7 +83,7 @@ class StatementParser(Parser):
 
     @_("output", 'outputs "," output')
     def outputs(self, p):
-        return _grown(p)
+        return _appended(p)
 
     @_("column AS any_name", "literal AS any_name", "opaque AS any_name")
     def output(self, p):
@@ -86,7 +91,7 @@ class StatementParser(Parser):
 
     @_("main", "sources join")
     def sources(self, p):
-        return _grown(p)
+        return _appended(p)
 
     @_("table")
     def main(self, p):
@@ -116,7 +121,7 @@ class StatementParser(Parser):
 
     @_("equality", "equalities AND equality")
     def equalities(self, p):
-        return _grown(p)
+        return _appended(p)
 
     @_('operand "=" operand')
     def equality(self, p):
@@ -140,7 +145,7 @@ class StatementParser(Parser):
 
     @_("read", 'reads "," read')
     def reads(self, p):
-        return _grown(p)
+        return _appended(p)
 
     @_("column")
     def read(self, p):
@@ -172,7 +177,7 @@ class StatementParser(Parser):
 
     @_("clause", "clauses comma clause")
     def clauses(self, p):
-        return _grown(p)
+        return _appended(p)
 
     @_("PROCESS located_name")
     def clause(self, p):
@@ -222,7 +227,7 @@ class StatementParser(Parser):
         return leaves.expression(self.script, p.index, p[0])
 
 
-def _grown(p):
+def _appended(p):
     """The value of `items : item | items ... item`. Appending in place keeps long lists linear."""
     items = p[0] if len(p) > 1 else []
     items.append(p[len(p) - 1])

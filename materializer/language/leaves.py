@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from materializer.errors import Position
 from materializer.language.limits import MAX_LITERAL_LENGTH, MAX_NAME_LENGTH
-from materializer.language.opaque import scan
-from materializer.language.source import Script, shown
+from materializer.language.opaque import token_matches
+from materializer.language.script import Script, back_quoted
 from materializer.language.syntax import Number, String
 
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
@@ -15,10 +15,12 @@ _TRUTHS = {
     **dict.fromkeys((b"true", b"yes", b"1", b"y", b"t"), True),
     **dict.fromkeys((b"false", b"no", b"0", b"n", b"f"), False),
 }
-_LOWEST, _HIGHEST = -(2**63), 2**64 - 1
+_LOWEST = -(2**63)
+_HIGHEST = 2**64 - 1
 
 
 def _fits(script: Script, index: int, what: str, text: str | bytes, limit: int) -> bool:
+    """Whether the text is within the limit. If it is not, that is reported."""
     if len(text) > limit:
         unit = "bytes" if isinstance(text, bytes) else "characters"
         message = f"this {what} has {len(text):,} {unit}, and the limit is {limit:,}"
@@ -27,7 +29,7 @@ def _fits(script: Script, index: int, what: str, text: str | bytes, limit: int) 
 
 
 def name(script: Script, index: int, written: str) -> str:
-    """Back quotes are removed and nothing is unescaped, as in the Java tool."""
+    """A name without its back quotes. Nothing is unescaped, as in the Java tool."""
     text = written[1:-1] if written.startswith("`") else written
     _fits(script, index, "name", text, MAX_NAME_LENGTH)
     if not text:
@@ -81,12 +83,12 @@ def expression(script: Script, index: int, written: str) -> str:
 
 def _check_expression(script: Script, index: int, body: str) -> None:
     token = None
-    for token in scan(body):
+    for token in token_matches(body):
         if token.lastgroup == "unclosed":
             script.report(
                 "unclosed-expression",
                 script.position(index + 2 + token.start()),
-                f"the quote or comment at {shown(token[0])} is still open where the expression ends",
+                f"the quote or comment at {back_quoted(token[0])} is still open where the expression ends",
                 "close it; an expression ends at the first ]#, even in a string, so write that as ']' || '#'",
             )
             return
@@ -109,7 +111,7 @@ def view_options(script: Script, options: Sequence[tuple[str, Position, bytes]])
         truth = _TRUTHS.get(value.strip().lower())
         if option.upper() != "SKIP_DELETES":
             fix = script.did_you_mean(option.upper(), ["SKIP_DELETES"]) or "the only one is SKIP_DELETES"
-            script.report("bad-option", position, f"there is no option {shown(option)}", fix)
+            script.report("bad-option", position, f"there is no option {back_quoted(option)}", fix)
         elif truth is None:
             script.report("bad-option", position, "SKIP_DELETES is neither true nor false", "write 'true' or 'false'")
         elif fields.setdefault("skip_deletes", truth) != truth:

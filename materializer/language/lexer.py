@@ -11,6 +11,8 @@ from materializer.language import words
 
 
 class DefinitionsLexer(Lexer):
+    """The lexer of a whole script. Its rules are tried in the order written."""
+
     reflags = re.DOTALL
     tokens = {"NAME", "QUOTED", "DIGITS", "STRING", "EXPRESSION", "UNCLOSED", "PUNCTUATION", "FOREIGN_WORD", "STRAY"}
 

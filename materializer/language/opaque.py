@@ -19,11 +19,11 @@ _TOKEN = re.compile(
 )
 
 
-def scan(text: str) -> Iterator[re.Match[str]]:
-    """A quote or comment that is never closed gives one last match, of the group `unclosed`."""
+def token_matches(text: str) -> Iterator[re.Match[str]]:
+    """A match for each token. A quote or comment that is never closed gives a last one, of the group `unclosed`."""
     return (match for match in _TOKEN.finditer(text) if match.lastgroup != "blank")
 
 
 def yql_tokens(text: str) -> list[str]:
     """Strings, back-quoted names and numbers as written, words, `::` and single other characters."""
-    return [match[0] for match in scan(text)]
+    return [match[0] for match in token_matches(text)]

@@ -27,7 +27,7 @@ def render_view(view: View) -> str:
 
 
 def render_handler(handler: Handler) -> str:
-    """The text parses only together with that of the views it names."""
+    """A handler's text, which parses only together with that of the views it names."""
     clauses = [f"  PROCESS {_name(view)}" for view in handler.views]
     clauses += [
         f"  INPUT {_name(each.table)} CHANGEFEED {_name(each.feed)} AS {'BATCH' if each.batch else 'STREAM'}"
@@ -52,7 +52,8 @@ def _select(part: Part) -> str:
 
 def _source(source: Source) -> str:
     on = " AND ".join(f"{_expression(equality.left)} = {_expression(equality.right)}" for equality in source.on)
-    return f"  {source.kind.value} {_name(source.table)} AS {source.alias}" + (f" ON {on}" if on else "")
+    table = f"  {source.kind.value} {_name(source.table)} AS {source.alias}"
+    return f"{table} ON {on}" if on else table
 
 
 def _expression(expression: Expression) -> str:
@@ -65,7 +66,7 @@ def _expression(expression: Expression) -> str:
             return f"'{''.join(map(_character, value.decode(errors='surrogateescape')))}'{suffix}"
         case Opaque(text, reads, reads_aliases):
             listed = ", ".join([*map(_expression, reads), *reads_aliases])
-            return (f"COMPUTE ON {listed} " if listed else "") + f"#[ {text} ]#"
+            return f"COMPUTE ON {listed} #[ {text} ]#" if listed else f"#[ {text} ]#"
 
 
 def _character(character: str) -> str:

@@ -1,73 +1,53 @@
-"""Parsing a whole script, one statement at a time, so that an error in one does not hide those in the next."""
+"""The text being parsed: positions in it, and the problems found so far."""
 
-import re
-from collections.abc import Iterator
-
-from sly.lex import Token
+import bisect
+import difflib
+import itertools
+from collections.abc import Iterable
 
 from materializer.errors import DefinitionError, Position, Problem
-from materializer.language.checks import check
-from materializer.language.diagnosis import report_syntax_error
-from materializer.language.grammar import StatementParser, UnexpectedToken
-from materializer.language.lexer import DefinitionsLexer
-from materializer.language.limits import MAX_STATEMENT_TOKENS, MAX_TEXT_LENGTH
-from materializer.language.source import Script
-from materializer.language.syntax import Definitions
+from materializer.language.limits import MAX_PROBLEMS
 
-_LONGEST_HEAD = 7
-"""The tokens of `CREATE ASYNC MATERIALIZED VIEW name DESTINATION name`."""
+# A suggestion compares a name with every other, so only the first few are made.
+_MAX_SUGGESTIONS = 10
+_MAX_SHOWN = 60
 
 
-def parse_script(text: str, file: str) -> Definitions:
-    if len(text) > MAX_TEXT_LENGTH:
-        message = f"the definitions have {len(text):,} characters, and the limit is {MAX_TEXT_LENGTH:,}"
-        raise DefinitionError([Problem("too-long", "error", Position(file, 1, 1), message, "split the file")])
-    script = Script(text, file)
-    if surrogate := re.search("[\ud800-\udfff]", script.text):
-        message = "the text holds a byte that was not decoded"
-        script.report("bad-encoding", script.position(surrogate.start()), message, "save and read it as UTF-8")
-        raise script.failure()
+class Script:
+    """The text of some definitions, with the problems found in it so far."""
 
-    statements, count = [], 0
-    for count, tokens in enumerate(_statements(script), 1):
-        try:
-            statements.append(StatementParser(script).parse(iter(tokens)))
-        except UnexpectedToken as unexpected:
-            at = next(at for at, token in enumerate(tokens) if token.index == unexpected.index)
-            report_syntax_error(script, tokens, at, first_statement=count == 1)
-    if not count:
-        fix = "write a CREATE ASYNC MATERIALIZED VIEW statement, or check that this is the right file"
-        script.report("no-statements", script.position(0), "there is no view or handler here", fix)
-    definitions = check(script, statements, complete=len(statements) == count)
-    if script.problems:
-        raise script.failure()
-    return definitions
+    def __init__(self, text: str, file: str) -> None:
+        # One kind of line end, so that a definition is the same on whichever system it was saved.
+        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self._file = file
+        self._lines = self.text.split("\n")
+        self._starts = list(itertools.accumulate((len(line) + 1 for line in self._lines), initial=0))
+        self._suggestions_left = _MAX_SUGGESTIONS
+        self.problems: list[Problem] = []
 
+    def position(self, index: int) -> Position:
+        line = bisect.bisect_right(self._starts, index)
+        return Position(self._file, line, index - self._starts[line - 1] + 1, self._lines[line - 1])
 
-def _statements(script: Script) -> Iterator[list[Token]]:
-    """The tokens of each statement. The last is always a semicolon, with no text if it was left out."""
-    tokens: list[Token] = []
-    for token in DefinitionsLexer().tokenize(script.text):
-        if _begins_options(tokens, token):
-            token.type = "OPTIONS"
-        tokens.append(token)
-        if token.type == ";":
-            if len(tokens) > 1:
-                yield tokens
-            tokens = []
-        elif len(tokens) > MAX_STATEMENT_TOKENS:
-            message = f"this statement has more than {MAX_STATEMENT_TOKENS:,} words and marks"
-            script.report("too-long", script.position(tokens[0].index), message, "split it, or add the missing `;`")
-            raise script.failure()
-    if tokens:
-        end = Token()
-        end.type, end.value, end.lineno = ";", "", 1
-        end.index = end.end = tokens[-1].end
-        yield [*tokens, end]
+    def report(self, code: str, position: Position, message: str, fix: str | None = None) -> None:
+        if len(self.problems) == MAX_PROBLEMS:
+            more = Problem("too-many-problems", "note", None, f"only the first {MAX_PROBLEMS} problems are shown")
+            raise DefinitionError([*self.failure().problems, more])
+        self.problems.append(Problem(code, "error", position, message, fix))
+
+    def failure(self) -> DefinitionError:
+        return DefinitionError(sorted(self.problems, key=lambda problem: problem.position or self.position(0)))
+
+    def did_you_mean(self, name: str, known: Iterable[str]) -> str | None:
+        if not self._suggestions_left:
+            return None
+        self._suggestions_left -= 1
+        by_lower = {option.lower()[-_MAX_SHOWN:]: option for option in known}
+        matches = difflib.get_close_matches(name.lower()[-_MAX_SHOWN:], by_lower, n=1, cutoff=0.7)
+        return f"did you mean {back_quoted(by_lower[matches[0]])}?" if matches else None
 
 
-def _begins_options(before: list[Token], token: Token) -> bool:
-    """OPTIONS is a keyword only after a view's name or its destination, and an ordinary name anywhere else."""
-    if len(before) > _LONGEST_HEAD or token.type != "NAME" or token.value.upper() != "OPTIONS":
-        return False
-    return len(before) >= 2 and before[-2].type in ("VIEW", "DESTINATION")
+def back_quoted(text: str) -> str:
+    """User text for a message: short, on one line, in back quotes."""
+    cut = "".join(c if c.isprintable() else " " for c in text[:_MAX_SHOWN])
+    return f"`{cut}{'...' if len(text) > _MAX_SHOWN else ''}`"

@@ -15,7 +15,7 @@ def _position() -> Any:
 
 @attrs.frozen
 class ColumnRef:
-    """`alias.column`. The alias is spelt as in FROM or JOIN, whatever its case at the place of use."""
+    """A column, as `alias.column`. The alias is spelt as in FROM or JOIN, whatever its case at the place of use."""
 
     alias: str
     column: str
@@ -24,6 +24,8 @@ class ColumnRef:
 
 @attrs.frozen
 class Number:
+    """A whole number."""
+
     value: int
     position: Position = _position()
 
@@ -39,7 +41,7 @@ class String:
 
 @attrs.frozen
 class Opaque:
-    """YQL between `#[` and `]#`, trimmed. `reads` and `reads_aliases` are its COMPUTE ON list."""
+    """An expression in YQL between `#[` and `]#`, trimmed. `reads` and `reads_aliases` are its COMPUTE ON list."""
 
     text: str
     reads: tuple[ColumnRef, ...] = ()
@@ -53,6 +55,8 @@ Expression = ColumnRef | Number | String | Opaque
 
 @attrs.frozen
 class Output:
+    """One column of a part: `expression AS name`."""
+
     expression: Expression
     name: str
     position: Position = _position()
@@ -60,12 +64,16 @@ class Output:
 
 @attrs.frozen
 class Equality:
+    """One condition of a join's ON."""
+
     left: ColumnRef | Literal
     right: ColumnRef | Literal
     position: Position = _position()
 
 
 class JoinKind(enum.Enum):
+    """The way that a source enters its part. The value is the keyword that introduces it."""
+
     MAIN = "FROM"
     INNER = "INNER JOIN"
     LEFT = "LEFT JOIN"
@@ -115,6 +123,8 @@ class View:
 
 @attrs.frozen
 class Input:
+    """A table whose feed a handler reads. `batch` is AS BATCH, which makes the table a dictionary."""
+
     table: str
     feed: str
     batch: bool = False
@@ -123,7 +133,7 @@ class Input:
 
 @attrs.frozen
 class Handler:
-    """`consumer` is the one in force: the CONSUMER clause, or else the one derived from the name."""
+    """A handler's definition. `consumer` is that of the CONSUMER clause, or else the one derived from the name."""
 
     name: str
     consumer: str

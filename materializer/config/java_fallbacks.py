@@ -15,8 +15,11 @@ _ZERO_OR_LESS = {
 }
 
 
-def stand_in(key: str, refused: object) -> str | None:
+def java_fallback(key: str, refused: object) -> str | None:
     """What to read in place of a value that the key's reader has refused."""
     if key in _ZERO_OR_LESS:
         return _ZERO_OR_LESS[key] if re.fullmatch(r"\+?0+|-[0-9]+", str(refused).strip()) else None
-    return next((value for name, value in _ANY_TEXT.items() if key == name or key.endswith(f".{name}")), None)
+    for name, fallback in _ANY_TEXT.items():
+        if key == name or key.endswith(f".{name}"):
+            return fallback
+    return None
