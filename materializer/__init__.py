@@ -13,7 +13,7 @@ from materializer.errors import (
     Problem,
     WaitTimeoutError,
 )
-from materializer.operations.validate import Report
+from materializer.operations.report import Report
 from materializer.operations.verify import Verification
 from materializer.operations.wait import CaughtUp
 from materializer.rebuild.preparation import RebuildPlan

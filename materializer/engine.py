@@ -1,42 +1,57 @@
-"""`Materializer`, the one object that users hold."""
+"""`Materializer`, the one object that users hold. Each method checks its arguments, connects, and hands the work on."""
 
 import contextlib
-import logging
-from collections.abc import AsyncIterator, Callable, Iterable
-from typing import NoReturn, Self
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from typing import Any, NoReturn, Self, TypeVar, overload
 
 import anyio
 from prometheus_client import CollectorRegistry
 
-from materializer.cluster.calls import ClusterCalls
-from materializer.cluster.status import Status, with_cluster
+from materializer.cluster.job_commands import JobCommands
+from materializer.cluster.runner import Runner
+from materializer.cluster.status import Cluster, JobStatus, Status, read_cluster, with_cluster
 from materializer.config import Config
 from materializer.database import Driver
-from materializer.definitions.choice import handler_named
+from materializer.definitions.source import parse_file
 from materializer.doctor import DoctorReport, examine
 from materializer.errors import ConfigError
+from materializer.jobs.kinds import Mode
 from materializer.language.syntax import Definitions
+from materializer.logs import log
 from materializer.metrics import Metrics
-from materializer.operations import controls, generate, java_migration, setup, validate, verify, wait
+from materializer.operations import controls
 from materializer.operations.connection import SharedConnection
-from materializer.operations.explain import ExplainCalls
+from materializer.operations.explain import ExplainStyle, explain_view
+from materializer.operations.generate import ListingStyle, generate
+from materializer.operations.java_migration import Migration, check_migration
+from materializer.operations.rebuild import RebuildCommands, RebuildProgress, wishes
+from materializer.operations.report import Report
 from materializer.operations.run import running_jobs
-from materializer.operations.status import ScanStatus, read_status
-from materializer.operations.wait import CaughtUp, time_limit
-from materializer.rebuild.calls import RebuildCalls
-from materializer.rebuild.owner import Rebuilder
-from materializer.replica.calls import ReplicaCalls
-from materializer.store.context import parse_file
+from materializer.operations.setup import setup
+from materializer.operations.status import read_status
+from materializer.operations.status_model import ScanStatus
+from materializer.operations.time_limit import time_limit
+from materializer.operations.validate import validate
+from materializer.operations.verify import Verification, VerifyOptions, verify
+from materializer.operations.wait import CaughtUp, Waits
+from materializer.rebuild.preparation import RebuildPlan
+from materializer.rebuild.state import Phase
+from materializer.replica.opening import add_replica_feed, check_replica_name, new_replica
+from materializer.replica.replica import Replica
+from materializer.replica.shapes import MAX_ROWS
 from materializer.store.parked import ParkedKey
-from materializer.store.requests import Action, Request
+from materializer.store.rebuild_status import RebuildStatus
+from materializer.store.requests import Action
 from materializer.tasks import hosted
+from materializer.tuning import Tuning
 
-log = logging.getLogger("materializer")
-
+Row = TypeVar("Row")
 Handlers = str | Iterable[str] | None
 
+_USUAL_TUNING = Tuning()
 
-class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
+
+class Materializer:
     """Keeps views up to date, and inspects and controls those that any process keeps.
 
     Making one costs nothing. Each call connects for as long as it needs, and calls that overlap share the connection.
@@ -48,7 +63,12 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
     """
 
     def __init__(
-        self, config: Config, *, driver: Driver | None = None, registry: CollectorRegistry | None = None
+        self,
+        config: Config,
+        *,
+        driver: Driver | None = None,
+        registry: CollectorRegistry | None = None,
+        _tuning: Tuning = _USUAL_TUNING,
     ) -> None:
         if not isinstance(config, Config):
             raise ConfigError("Materializer takes a Config, such as Config.load('config.xml')")
@@ -56,7 +76,9 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
             raise ConfigError("driver= takes a ydb.aio.Driver, not the blocking ydb.Driver or a session pool")
         self.config = config
         self._driver = driver
-        self._connected = SharedConnection(config, Metrics(registry), driver, Rebuilder)
+        self._metrics = Metrics(registry)
+        self._connected = SharedConnection(config, self._metrics, driver, _tuning)
+        self._runner: Runner | None = None
         for warning in config.warnings:
             log.warning("%s", warning)
 
@@ -66,34 +88,48 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
     def _names(self, handlers: Handlers) -> list[str]:
         if not isinstance(handlers, Iterable | None):
             raise ConfigError(f"Name a handler or several, not {handlers!r}. A time-out is passed as timeout=")
-        return [handlers] if isinstance(handlers, str) else list(self.config.handlers if handlers is None else handlers)
+        if handlers is None:
+            return list(self.config.handlers)
+        return [handlers] if isinstance(handlers, str) else list(handlers)
+
+    # Definitions and the schema
 
     async def parse(self) -> Definitions:
         """The views and handlers, by name. It needs no database unless the definitions are kept in one."""
         if self.config.definitions_table is None:
             return await parse_file(self.config)
-        async with self._connected() as crew:
-            return await crew.context.definitions(needed=None)
+        async with self._connected() as connection:
+            return await connection.resources.source.read(needed=None)
 
-    async def validate(self) -> validate.Report:
+    async def validate(self) -> Report:
         """Checks the definitions against the database, and changes nothing."""
-        async with self._connected() as crew:
-            return await validate.validate(crew.context)
+        async with self._connected() as connection:
+            return await validate(connection.resources)
 
-    async def generate(self, *, style: generate.Style = "full") -> str:
+    async def generate(self, *, style: ListingStyle = "full") -> str:
         """The DDL that `setup` would run and the queries that will run; or the Java tool's SQL or SQL_DEBUG listing."""
-        async with self._connected() as crew:
-            return await generate.generate(crew.context, style)
+        async with self._connected() as connection:
+            return await generate(connection.resources, style)
 
     async def setup(self, *, dry_run: bool = False, feeds_only: bool = False) -> list[str]:
         """Creates what is missing, has changed definitions adopted, and returns the statements."""
-        async with self._connected() as crew:
-            return await setup.setup(crew.context, dry_run=dry_run, feeds_only=feeds_only)
+        async with self._connected() as connection:
+            return await setup(connection.resources, dry_run=dry_run, feeds_only=feeds_only)
 
-    async def check_migration(self) -> java_migration.Migration:
+    async def explain(self, view: str, *, style: ExplainStyle = "tree") -> str:
+        """A view's joins, how a change in each table finds its rows, its ownership case and its lanes.
+
+        It goes by the configured definitions, or without any by the stored ones, and changes nothing.
+        """
+        async with self._connected() as connection:
+            source = connection.resources.source
+            definitions = await (source.read() if source.is_configured else connection.deployment.definitions())
+            return await explain_view(connection.resources, definitions, view, style)
+
+    async def check_migration(self) -> Migration:
         """What a move from the Java tool would cost, and what stands in the way of a move back. It changes nothing."""
-        async with self._connected() as crew:
-            return await java_migration.check_migration(crew.context)
+        async with self._connected() as connection:
+            return await check_migration(connection.resources)
 
     async def doctor(self) -> DoctorReport:
         """Tries on the server all that the guarantees rest on, in a scratch folder, and judges this user's rights.
@@ -101,6 +137,8 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
         It needs no definitions. If it is cancelled, it first removes the folder.
         """
         return await examine(self.config, self._driver)
+
+    # Running and waiting
 
     async def run(self, handlers: Handlers = None) -> NoReturn:
         """Runs these handlers, or the configured ones, or else all, until it is cancelled."""
@@ -111,7 +149,10 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
     @contextlib.asynccontextmanager
     async def running(self, handlers: Handlers = None) -> AsyncIterator[Self]:
         """Runs the handlers in the background. It enters once they are valid, and no later fault cancels the block."""
-        async with self._connected() as crew, hosted(running_jobs(crew, self._names(handlers))):
+        async with (
+            self._connected() as connection,
+            hosted(running_jobs(connection.resources, connection.jobs, self._names(handlers))),
+        ):
             yield self
 
     async def caught_up(self, handlers: Handlers = None, *, timeout: float | None = 60) -> CaughtUp:
@@ -119,27 +160,25 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
 
         By default it waits for the handlers that this object runs, or else the configured ones, or else all.
         """
-        async with self._connected() as crew, time_limit(crew, timeout, "The views did not catch up"):
-            definitions = await crew.patient_definitions()
-            own = await self._own_handlers(crew, definitions.handlers) if handlers is None else None
-            if own == []:
-                return CaughtUp()
-            names = own or self._names(handlers)
-            chosen = [handler_named(definitions, name) for name in names if not name.lower().startswith("ydbmv$")]
-            views = [view for handler in chosen or definitions.handlers.values() for view in handler.views]
-            return await wait.catch_up(crew, definitions, views)
+        async with self._connected() as connection, time_limit(connection, timeout, "The views did not catch up"):
+            return await Waits(connection).for_handlers(self._names(handlers), prefer_own=handlers is None)
 
     async def sync_rows(self, table: str, keys: Iterable[object], *, timeout: float | None = 60) -> CaughtUp:
         """Waits until the views reflect the rows of `table` that have these keys, which are tuples."""
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
             raise ConfigError(f"sync_rows takes a list of keys, such as [({keys!r},)]")
-        async with self._connected() as crew, time_limit(crew, timeout, f"The rows of {table} did not reach the views"):
-            return await wait.sync_rows(crew, await crew.patient_definitions(), table, list(keys))
+        async with (
+            self._connected() as connection,
+            time_limit(connection, timeout, f"The rows of {table} did not reach the views"),
+        ):
+            return await Waits(connection).for_rows(table, list(keys))
+
+    # Looking at views, and steering them
 
     async def status(self) -> Status:
         """Each handler's owner, lag and its cause, the state of its views, and the cluster's runners and jobs."""
-        async with self._connected() as crew:
-            return await with_cluster(crew.context, await read_status(crew))
+        async with self._connected() as connection:
+            return await with_cluster(connection.resources.store, self.config.cluster, await read_status(connection))
 
     async def verify(
         self,
@@ -153,7 +192,7 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
         restart: bool = False,
         timeout: float | None = 600,
         progress: Callable[[int, int], object] | None = None,
-    ) -> verify.Verification:
+    ) -> Verification:
         """Compares a view with its query. An interrupted run with the same options is resumed, unless `restart`.
 
         Args:
@@ -168,9 +207,9 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
             progress: Called with the keys read, and their estimated total.
         """
         controls.check_rate(rate)
-        options = verify.Options(repair, rate, sample, start, end, restart, timeout, progress)
-        async with self._connected() as crew:
-            return await verify.verify(crew, view, options)
+        options = VerifyOptions(repair, rate, sample, start, end, restart, timeout, progress)
+        async with self._connected() as connection:
+            return await verify(connection, view, options)
 
     async def scan(
         self,
@@ -182,39 +221,265 @@ class Materializer(ExplainCalls, RebuildCalls, ClusterCalls, ReplicaCalls):
     ) -> None:
         """Recomputes every row of a view. While it waits, it runs the view's handler if nobody does."""
         controls.check_rate(rate)
-        async with self._connected() as crew:
+        async with self._connected() as connection:
             if wait:
-                await controls.scan(crew, view, rate, progress)
+                await controls.scan(connection, view, rate, progress)
             else:
-                await controls.ask_about(crew, view, Request(Action.START_SCAN, (view,), rate))
+                await controls.ask_about(connection, view, Action.START_SCAN, rate)
 
     async def stop_scan(self, view: str) -> bool:
         """Whether there was one. A scan that the view needs keeps its place, and `scan` starts it again."""
-        async with self._connected() as crew:
-            return bool(await controls.ask_about(crew, view, Request(Action.STOP_SCAN, (view,))))
+        async with self._connected() as connection:
+            return bool(await controls.ask_about(connection, view, Action.STOP_SCAN))
 
     async def set_scan_rate(self, view: str, rate: int | None) -> bool:
-        """Whether there was a scan or sweep to re-rate. None stands for `job.scan.rate`."""
+        """Whether there was a scan to re-rate. None stands for `job.scan.rate`."""
         controls.check_rate(rate)
-        async with self._connected() as crew:
-            return bool(await controls.ask_about(crew, view, Request(Action.SET_SCAN_RATE, (view,), rate)))
+        async with self._connected() as connection:
+            return bool(await controls.ask_about(connection, view, Action.SET_SCAN_RATE, rate))
 
     async def parked(self, view: str | None = None, *, limit: int = 1000) -> list[ParkedKey]:
         """The keys that are set aside because their rows cannot be written, up to `limit` of each view."""
-        async with self._connected() as crew:
-            return await controls.parked_keys(crew, view, limit)
+        async with self._connected() as connection:
+            return await controls.parked_keys(connection.resources.store, connection.deployment, view, limit)
 
     async def retry_parked(self, view: str) -> list[ParkedKey]:
         """Tries a view's parked keys again now, and returns those that still fail."""
-        async with self._connected() as crew:
-            await controls.ask_about(crew, view, Request(Action.RETRY_PARKED, (view,)))
-            return await controls.parked_keys(crew, view, 1000)
+        async with self._connected() as connection:
+            await controls.ask_about(connection, view, Action.RETRY_PARKED)
+            return await controls.parked_keys(connection.resources.store, connection.deployment, view, 1000)
 
     async def pause(self, handler: str, *, timeout: float | None = 60) -> None:
         """Stops a handler's reads and writes, wherever it runs and across restarts, until `resume`."""
-        async with self._connected() as crew, time_limit(crew, timeout, f"The owner of {handler} did not pause"):
-            await controls.set_paused(crew, handler, True)
+        async with (
+            self._connected() as connection,
+            time_limit(connection, timeout, f"The owner of {handler} did not pause"),
+        ):
+            await controls.set_paused(connection, handler, True)
 
     async def resume(self, handler: str, *, timeout: float | None = 60) -> None:
-        async with self._connected() as crew, time_limit(crew, timeout, f"The owner of {handler} did not resume"):
-            await controls.set_paused(crew, handler, False)
+        """Ends a pause, and waits until the handler runs again."""
+        async with (
+            self._connected() as connection,
+            time_limit(connection, timeout, f"The owner of {handler} did not resume"),
+        ):
+            await controls.set_paused(connection, handler, False)
+
+    # Rebuilds
+
+    async def plan_rebuild(self, view: str, *, recreate_feeds: bool = False) -> RebuildPlan:
+        """What `rebuild` would change, its DDL, and the space that it needs. It changes nothing."""
+        async with self._connected() as connection:
+            return (await (await RebuildCommands.of(connection, view, as_configured=True)).plan(recreate_feeds)).plan
+
+    async def rebuild(
+        self,
+        view: str,
+        *,
+        wait: bool = True,
+        priority: int | None = None,
+        rate: int | None = None,
+        duration: str | float | None = None,
+        window: str | None = None,
+        hold: bool = False,
+        recreate_feeds: bool = False,
+        progress: RebuildProgress = None,
+    ) -> RebuildStatus:
+        """Builds the view anew from the configured definition and settings, and swaps it in with no gap.
+
+        If the same rebuild is under way, it goes on with the options given here. A failure is a MaterializerError.
+
+        Args:
+            view: Its name.
+            wait: Wait as `wait_for_rebuild` does, or return once it is queued.
+            priority: Higher ones leave the queue first. The default is 0.
+            rate: Rows a second, in place of `job.scan.rate`.
+            duration: Stop working after this long, in seconds or as text such as "2h", until `resume_rebuild`.
+            window: Work only at these times of day, such as "01:00-05:00" (UTC) or "22:00-06:00 Europe/Berlin".
+            hold: Stop before the swap, until `swap_rebuild`.
+            recreate_feeds: Drop the view's changefeeds for the swap, and add them again.
+            progress: Called now and then with the status.
+        """
+        wished = wishes(priority, rate, duration, window)
+        async with self._connected() as connection:
+            commands = await RebuildCommands.of(connection, view, as_configured=True)
+            await commands.start(recreate_feeds, hold, wished)
+            return await (commands.wait(progress) if wait else commands.status())
+
+    async def wait_for_rebuild(self, view: str, *, progress: RebuildProgress = None) -> RebuildStatus:
+        """Waits until it ends, is held, or runs out of time. Meanwhile it runs the handler if nobody does."""
+        async with self._connected() as connection:
+            return await (await RebuildCommands.of(connection, view)).wait(progress)
+
+    async def pause_rebuild(self, view: str) -> RebuildStatus:
+        """Stops the copying and the verifying. The new table still gets every change."""
+        async with self._connected() as connection:
+            commands = await RebuildCommands.of(connection, view)
+            await commands.steer(paused=True)
+            return await commands.status()
+
+    async def resume_rebuild(
+        self,
+        view: str,
+        *,
+        priority: int | None = None,
+        rate: int | None = None,
+        duration: str | float | None = None,
+        window: str | None = None,
+        progress: RebuildProgress = None,
+    ) -> RebuildStatus:
+        """Lets it go on, with these changes. If nobody runs the handler, this call does the work."""
+        wished = wishes(priority, rate, duration, window)
+        async with self._connected() as connection:
+            commands = await RebuildCommands.of(connection, view)
+            await commands.steer(**wished)
+            return await (commands.wait(progress) if await commands.is_unattended() else commands.status())
+
+    async def cancel_rebuild(self, view: str) -> RebuildStatus:
+        """Drops the new table. A swap that has begun is finished instead."""
+        async with self._connected() as connection:
+            commands = await RebuildCommands.of(connection, view)
+            await commands.steer(cancel=True)
+            return await commands.wait(mode=Mode.WRITES_ONLY)
+
+    async def swap_rebuild(self, view: str) -> RebuildStatus:
+        """Swaps in a table that is ready, at once."""
+        async with self._connected() as connection:
+            commands = await RebuildCommands.of(connection, view)
+            if (phase := (await commands.status()).phase) not in (Phase.READY, Phase.SWAPPING):
+                raise ConfigError(f"The rebuild of {view} is {phase}, and only one that is ready can be swapped")
+            await commands.steer(swap=True)
+            return await commands.wait()
+
+    async def rollback_rebuild(
+        self, view: str, *, rate: int | None = None, recreate_feeds: bool = False, progress: RebuildProgress = None
+    ) -> RebuildStatus:
+        """Catches up the table that the last swap put aside, and swaps it back with its definition."""
+        wished = wishes(None, rate, None, None)
+        async with self._connected() as connection:
+            commands = await RebuildCommands.of(connection, view)
+            await commands.roll_back(recreate_feeds, wished)
+            return await commands.wait(progress)
+
+    async def drop_old_tables(self, view: str) -> list[str]:
+        """Drops the tables that swaps have put aside, and returns their names. There is no rollback after this."""
+        async with self._connected() as connection:
+            return await (await RebuildCommands.of(connection, view)).drop_old()
+
+    # JOB mode
+
+    @property
+    def runner_id(self) -> str | None:
+        """This object's name in the cluster, or None while it is not a member: a readiness check."""
+        return self._runner.id if self._runner and self._runner.is_member else None
+
+    async def run_cluster(self) -> NoReturn:
+        """Runs its share of the cluster's jobs until it is cancelled, and then hands them over."""
+        async with self.running_cluster():
+            while True:
+                await anyio.sleep_forever()
+
+    @contextlib.asynccontextmanager
+    async def running_cluster(self) -> AsyncIterator[Self]:
+        """The same in the background. No fault after it has entered cancels the block."""
+        async with self._connected() as connection:
+            if self._runner:
+                raise ConfigError("This object is in the cluster already: make another Materializer for another runner")
+            self._runner = Runner(connection)
+            try:
+                with connection.deployment.as_runner(JobCommands(connection).wanted_handlers):
+                    async with hosted(self._runner.running()):
+                        yield self
+            finally:
+                self._runner = None
+
+    async def jobs(self) -> Cluster:
+        """The jobs, the runners, and which runs where."""
+        async with self._connected() as connection:
+            return await read_cluster(connection.resources.store, self.config.cluster)
+
+    async def start_job(
+        self,
+        name: str,
+        *,
+        settings: Mapping[str, object] | None = None,
+        copies: int | None = None,
+        wait: bool = True,
+        timeout: float | None = 60,
+    ) -> JobStatus:
+        """Has the cluster run a handler, or `ydbmv$dictionary`. It is safe to repeat.
+
+        Args:
+            name: The job.
+            settings: Its `job_settings`, in place of those that it has. They apply at its next start.
+            copies: On how many runners it is to run.
+            wait: Return only once it runs, unless no runner is alive. A failure to start is raised.
+            timeout: For that wait.
+        """
+        async with self._connected() as connection:
+            return await JobCommands(connection).start(name, settings, copies, wait=wait, timeout=timeout)
+
+    async def stop_job(self, name: str, *, wait: bool = True, timeout: float | None = 60) -> JobStatus:
+        """Sets `should_run` to false, and waits until the job has stopped. Its settings stay."""
+        async with self._connected() as connection:
+            return await JobCommands(connection).stop(name, wait=wait, timeout=timeout)
+
+    async def remove_job(self, name: str, *, wait: bool = True, timeout: float | None = 60) -> JobStatus:
+        """Deletes a job's row and its requests for scans, which stops it. Its views and consumers stay."""
+        async with self._connected() as connection:
+            return await JobCommands(connection).remove(name, wait=wait, timeout=timeout)
+
+    # Replicas
+
+    @overload
+    def replica(
+        self,
+        name: str,
+        *,
+        prefix: object = (),
+        columns: Iterable[str] | None = None,
+        row_type: None = None,
+        max_rows: int | None = MAX_ROWS,
+    ) -> Replica[dict[str, Any]]: ...
+
+    @overload
+    def replica(
+        self,
+        name: str,
+        *,
+        prefix: object = (),
+        columns: Iterable[str] | None = None,
+        row_type: type[Row],
+        max_rows: int | None = MAX_ROWS,
+    ) -> Replica[Row]: ...
+
+    def replica(
+        self,
+        name: str,
+        *,
+        prefix: object = (),
+        columns: Iterable[str] | None = None,
+        row_type: type | None = None,
+        max_rows: int | None = MAX_ROWS,
+    ) -> Replica[Any]:
+        """A live copy of a view or table in this process's memory, to be entered with `async with`.
+
+        Args:
+            name: The view or table. It must have a JSON changefeed.
+            prefix: Only the rows whose key starts with these values.
+            columns: Only these columns.
+            row_type: An attrs class or dataclass whose fields name the columns. Without one, rows are dicts.
+            max_rows: Fail rather than hold more rows than this.
+        """
+        return new_replica(self._connected, name, prefix, columns, row_type, max_rows)
+
+    async def setup_replica(self, name: str, *, dry_run: bool = False) -> list[str]:
+        """Adds a feed to a view or table, unless it has one that a replica can follow. Returns the statements."""
+        check_replica_name(name)
+        async with self._connected() as connection:
+            return await add_replica_feed(connection.resources, name, dry_run=dry_run)
+
+
+def metrics_of(engine: Materializer) -> Metrics:
+    """An engine's metrics, for the router, which serves them beside its replicas' with no registry."""
+    return engine._metrics

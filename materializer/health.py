@@ -6,24 +6,36 @@ import enum
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from typing import TypeVar
 
 import attrs
 
-from materializer.database import Backoff, TransientError
+from materializer.database import Backoff, retry
+from materializer.errors import DatabaseError
+from materializer.logs import Throttle, log
 from materializer.metrics import Metrics
 from materializer.tasks import Signal
 
 T = TypeVar("T")
 
-log = logging.getLogger("materializer")
-
-_QUIET_SECONDS = 60
 _RECENT_SECONDS = 60
+_DURATIONS_KEPT = 200
 
 
 class State(enum.StrEnum):
+    """The state of a job in one process.
+
+    STANDBY -> STARTING         it has taken the lock
+    STARTING -> RUNNING         its work has started
+    RUNNING -> STARTING         what it was started on has changed, or it has failed once
+    STARTING -> BLOCKED         it cannot start. It goes on trying, and success leads to RUNNING
+    RUNNING -> BLOCKED          it has failed again soon after a start
+    any owner -> PAUSED         an operator has paused it. A resume leads to STARTING
+    any owner -> STANDBY        it has lost the lock
+    any -> STOPPED              it is cancelled
+    """
+
     STANDBY = "standby"
     STARTING = "starting"
     RUNNING = "running"
@@ -31,52 +43,90 @@ class State(enum.StrEnum):
     BLOCKED = "blocked"
     STOPPED = "stopped"
 
+    @property
+    def owns(self) -> bool:
+        return self not in (State.STANDBY, State.STOPPED)
+
 
 @attrs.frozen
 class SlowQuery:
+    """The text of a query, and the 99th percentile of its recent durations."""
+
     text: str
     p99_seconds: float
 
 
+class QueryTimings:
+    """The recent durations of a job's queries, by their text."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._ends_and_durations: dict[str, collections.deque[tuple[float, float]]] = {}
+        self._in_flight: dict[object, tuple[str, float]] = {}
+
+    @contextlib.contextmanager
+    def timing(self, text: str) -> Iterator[None]:
+        token = object()
+        start = self._clock()
+        self._in_flight[token] = (text, start)
+        try:
+            yield
+        finally:
+            del self._in_flight[token]
+            if text not in self._ends_and_durations:
+                self._ends_and_durations[text] = collections.deque(maxlen=_DURATIONS_KEPT)
+            end = self._clock()
+            self._ends_and_durations[text].append((end, end - start))
+
+    def slowest(self) -> SlowQuery | None:
+        """The slowest query of the last minute. One that still runs counts with its time so far."""
+        now = self._clock()
+        recent = {
+            text: [seconds for end, seconds in durations if now - end < _RECENT_SECONDS]
+            for text, durations in self._ends_and_durations.items()
+        }
+        for text, start in self._in_flight.values():
+            recent.setdefault(text, []).append(now - start)
+        queries = [SlowQuery(text, sorted(each)[int(len(each) * 0.99)]) for text, each in recent.items() if each]
+        return max(queries, key=lambda query: query.p99_seconds, default=None)
+
+
 class Health:
+    """The condition of one job, with its log and its metrics. `name` is the job's."""
+
     def __init__(self, name: str, metrics: Metrics) -> None:
         self.name = name
+        self.metrics = metrics
         self.state = State.STANDBY
         self.last_error: str | None = None
         self.last_error_at: float | None = None
         self.changed = Signal()
-        self._metrics = metrics
-        self._retrying = 0
+        self.queries = QueryTimings()
+        self._retrying_tasks: set[Failures] = set()
         self._logged_state = self.state
-        self._logged_at: dict[object, float] = {}
-        self._durations: dict[str, collections.deque[tuple[float, float]]] = {}
-        self._in_flight: dict[object, tuple[str, float]] = {}
+        self._throttle = Throttle()
         self._publish()
 
     @property
     def retrying(self) -> bool:
-        return self._retrying > 0
+        return bool(self._retrying_tasks)
 
-    def log(self, level: int, message: str, view: str | None = None, *, repeats: object = None) -> bool:
-        """Of the lines with equal `repeats`, one a minute is written. Returns whether this one was."""
-        if repeats is not None:
-            now = time.monotonic()
-            self._logged_at = {key: at for key, at in self._logged_at.items() if now - at < _QUIET_SECONDS}
-            if (view, repeats) in self._logged_at:
-                return False
-            self._logged_at[view, repeats] = now
-        place = f"handler {self.name}" + (f", view {view}" if view else "")
+    def log(self, level: int, message: str, view: str | None = None, *, repeats: Hashable = None) -> bool:
+        """Writes a line, and says whether it did. Of the lines with equal `repeats`, one a minute is written."""
+        if repeats is not None and not self._throttle.lets_through((view, repeats)):
+            return False
+        place = f"handler {self.name}, view {view}" if view else f"handler {self.name}"
         line = " ".join(each.strip() for each in message.splitlines() if each.strip(" ^"))
         log.log(level, "%s: %s", place, line, extra={"handler": self.name, "view": view})
         return True
 
     def enter(self, state: State, error: BaseException | None = None) -> None:
-        """A job that flaps between two states logs each once a minute, and the one that it settles in at once."""
+        """Changes the state. A job that flaps between two logs each once a minute, and the one it stays in at once."""
         if error is not None:
-            self._note(error)
-            settled = state is self.state and state is not self._logged_state
+            self._note_error(error)
+            stays = state is self.state and state is not self._logged_state
             # A server's text may hold the id of a session or a transaction.
-            repeats = None if settled else (state, re.sub(r"\d{4,}", "", str(error)))
+            repeats = None if stays else (state, re.sub(r"\d{4,}", "", str(error)))
             if self.log(logging.ERROR, f"{state}: {error}", repeats=repeats):
                 self._logged_state = state
         elif state is not self._logged_state:
@@ -86,84 +136,65 @@ class Health:
         self._publish()
         self.changed.notify()
 
-    def _note(self, error: BaseException) -> None:
-        self.last_error, self.last_error_at = str(error), time.time()
+    async def retry(self, call: Callable[[], Awaitable[T]], view: str | None = None) -> T:
+        """Retries `call` for ever, and shows the job as retrying meanwhile."""
+        with self.failures(view) as failures:
+            return await retry(call, on_error=failures.note)
+
+    @contextlib.contextmanager
+    def failures(self, view: str | None = None) -> Iterator["Failures"]:
+        """The same showing, for a loop that does something else after each failure."""
+        failures = Failures(self, view)
+        try:
+            yield failures
+        except BaseException:
+            failures.end(recovered=False)
+            raise
+        failures.end()
+
+    def _begin_retrying(self, task: "Failures", error: BaseException) -> None:
+        self._retrying_tasks.add(task)
+        self._note_error(error)
+        self._publish()
+
+    def _end_retrying(self, task: "Failures") -> None:
+        if task in self._retrying_tasks:
+            self._retrying_tasks.remove(task)
+            self._publish()
+
+    def _note_error(self, error: BaseException) -> None:
+        self.last_error = str(error)
+        self.last_error_at = time.time()
 
     def _publish(self) -> None:
-        owns = self.state not in (State.STANDBY, State.STOPPED)
-        self._metrics.active.labels(self.name).set(owns)
-        self._metrics.blocked.labels(self.name).set(self.state is State.BLOCKED)
-        self._metrics.paused.labels(self.name).set(self.state is State.PAUSED)
-        self._metrics.retrying.labels(self.name).set(self.retrying or self.state is State.BLOCKED)
-
-    @contextlib.contextmanager
-    def trouble(self, view: str | None = None) -> Iterator["Trouble"]:
-        trouble = Trouble(self, view)
-        try:
-            yield trouble
-        except BaseException:
-            trouble.end(recovered=False)
-            raise
-        trouble.end()
-
-    async def retry(self, call: Callable[[], Awaitable[T]], view: str | None = None) -> T:
-        """Repeats `call` for as long as its errors are transient."""
-        with self.trouble(view) as trouble:
-            while True:
-                try:
-                    return await call()
-                except TransientError as error:
-                    await trouble.pause(error)
-
-    @contextlib.contextmanager
-    def timing(self, text: str) -> Iterator[None]:
-        token, start = object(), time.monotonic()
-        self._in_flight[token] = text, start
-        try:
-            yield
-        finally:
-            del self._in_flight[token]
-            if text not in self._durations:
-                self._durations[text] = collections.deque(maxlen=200)
-            self._durations[text].append((now := time.monotonic(), now - start))
-
-    def slowest_query(self) -> SlowQuery | None:
-        """Over the last minute. A query that still runs counts with its time so far."""
-        now = time.monotonic()
-        recent = {
-            text: [seconds for at, seconds in durations if now - at < _RECENT_SECONDS]
-            for text, durations in self._durations.items()
-        }
-        for text, start in self._in_flight.values():
-            recent.setdefault(text, []).append(now - start)
-        queries = [SlowQuery(text, sorted(each)[int(len(each) * 0.99)]) for text, each in recent.items() if each]
-        return max(queries, key=lambda query: query.p99_seconds, default=None)
+        self.metrics.active.labels(self.name).set(self.state.owns)
+        self.metrics.blocked.labels(self.name).set(self.state is State.BLOCKED)
+        self.metrics.paused.labels(self.name).set(self.state is State.PAUSED)
+        self.metrics.retrying.labels(self.name).set(self.retrying or self.state is State.BLOCKED)
 
 
-class Trouble:
-    """One task's run of failures, which shows as "retrying" until it ends."""
+class Failures:
+    """One task's run of failures. Its job shows as retrying until the run ends."""
 
     def __init__(self, health: Health, view: str | None) -> None:
         self._health = health
         self._view = view
-        self._backoff: Backoff | None = None
-        self._logged = False
+        self._backoff = Backoff()
+        self._was_logged = False
 
-    async def pause(self, error: BaseException) -> None:
-        health, status = self._health, getattr(error, "status", "")
-        if self._backoff is None:
-            self._backoff = Backoff()
-            health._retrying += 1
-            health._publish()
-        health._note(error)
-        self._logged |= health.log(logging.WARNING, f"retrying: {error}", self._view, repeats=status or str(error))
+    def note(self, error: DatabaseError) -> None:
+        self._health._begin_retrying(self, error)
+        repeats = error.status or str(error)
+        if self._health.log(logging.WARNING, f"retrying: {error}", self._view, repeats=repeats):
+            self._was_logged = True
+
+    async def pause_after(self, error: DatabaseError) -> None:
+        self.note(error)
         await self._backoff.wait(error)
 
     def end(self, *, recovered: bool = True) -> None:
-        if self._logged and recovered:
+        if self._was_logged and recovered:
             self._health.log(logging.INFO, "no longer retrying", self._view)
-        self._logged = False
-        if self._backoff is not None:
-            self._backoff = None
-            self._health._retrying -= 1
-            self._health._publish()
+        self._was_logged = False
+        self._backoff.reset()
+        self._health._end_retrying(self)

@@ -2,19 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
-from materializer.batches import chunks
-
 T = TypeVar("T")
-
-
-def halves(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return chunks(items, (len(items) + 1) // 2)
 
 
 @contextlib.asynccontextmanager
@@ -39,6 +33,7 @@ async def background(*loops: Callable[[], Coroutine[Any, Any, object]]) -> Async
 
 
 async def gather(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """The results of the calls, which run side by side. The first error cancels the rest."""
     pending = list(calls)
     results: dict[int, T] = {}
 
@@ -59,7 +54,8 @@ async def hosted(resource: contextlib.AbstractAsyncContextManager[T]) -> AsyncIt
     the block from another task (as test fixtures do), and a native `Task.cancel()`, which no shield
     stops, cannot cut our clean-up short.
     """
-    scope, entered = anyio.CancelScope(), asyncio.get_running_loop().create_future()
+    scope = anyio.CancelScope()
+    entered = asyncio.get_running_loop().create_future()
 
     async def hold() -> None:
         with scope:
@@ -76,11 +72,11 @@ async def hosted(resource: contextlib.AbstractAsyncContextManager[T]) -> AsyncIt
     finally:
         scope.cancel()
         with anyio.CancelScope(shield=True):
-            await _outlast(task)
+            await _await_despite_cancellation(task)
     task.result()
 
 
-async def _outlast(task: "asyncio.Task[None]") -> None:
+async def _await_despite_cancellation(task: "asyncio.Task[None]") -> None:
     cancelled = None
     while not task.done():
         try:
@@ -91,8 +87,21 @@ async def _outlast(task: "asyncio.Task[None]") -> None:
         raise cancelled
 
 
+async def unless(watch: Callable[[], Awaitable[object]], call: Callable[[], Awaitable[object]]) -> bool:
+    """Makes the call, and gives it up if `watch` returns first. The result says whether the call ended."""
+
+    async def cancel_after_watch() -> None:
+        await watch()
+        scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        async with background(cancel_after_watch):
+            await call()
+    return not scope.cancelled_caught
+
+
 class Signal:
-    """Wakes every task that waits for some state to change."""
+    """A notice that some state has changed, for any number of tasks that wait on it."""
 
     def __init__(self) -> None:
         self._event: anyio.Event | None = None
@@ -111,8 +120,8 @@ class Signal:
             await self.wait()
 
 
-class Ticket:
-    """Counts the unfinished work that one feed batch, page or request stands for.
+class Completion:
+    """A count of the unfinished work that one feed batch, page or request stands for.
 
     It starts with one hold, its maker's, so that it cannot finish while work is still being added.
     """
@@ -136,15 +145,15 @@ class Ticket:
         await self._done.until(lambda: not self._holds)
 
 
-class Pace:
-    """Holds a loop to `rate` rows a second, or lets it run free."""
+class RateLimit:
+    """A limit of `rate` rows a second on a loop. With a rate of None there is no limit."""
 
     def __init__(self, rate: float | None) -> None:
         self.rate = rate
         self._due = anyio.current_time()
 
     def page_size(self, most: int) -> int:
-        """Small enough that a slow loop still moves, and saves its place, several times a second."""
+        """A size small enough that a slow loop still moves, and saves its place, several times a second."""
         return max(1, min(most, int(self.rate / 5))) if self.rate else most
 
     async def spend(self, rows: int) -> float:
@@ -155,14 +164,14 @@ class Pace:
         return self._due - now
 
 
-class polling:  # noqa: N801
+class Polling:
     """An endless loop whose pauses grow, for waiting on another process."""
 
     def __init__(self, longest: float = 0.25) -> None:
         self._pause = 0.0
         self._longest = longest
 
-    def __aiter__(self) -> "polling":
+    def __aiter__(self) -> "Polling":
         return self
 
     async def __anext__(self) -> None:

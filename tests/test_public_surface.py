@@ -22,7 +22,9 @@ SPECIAL = ("__init__", "__aenter__", "__aexit__", "__getitem__", "__iter__", "__
 def function_line(name, function):
     """Names, kinds and defaults. Annotations are left out: each Python prints them in its own way."""
     signature = inspect.signature(function)
-    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    parameters = [
+        each.replace(annotation=each.empty) for each in signature.parameters.values() if not each.name.startswith("_")
+    ]
     text = str(signature.replace(parameters=parameters, return_annotation=signature.empty))
     inner = inspect.unwrap(function)
     kind = "async with " * inspect.isasyncgenfunction(inner) + "async " * inspect.iscoroutinefunction(inner)

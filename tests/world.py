@@ -7,11 +7,13 @@ import os
 import sys
 from urllib.parse import urlsplit
 
+import attrs
 import pytest
 import ydb
 
 from materializer import Config, Materializer
 from materializer.testing import LocalServer
+from materializer.tuning import Tuning
 from tests import oracle
 
 REAL_URL = os.environ.get("YDB_TEST_URL")
@@ -63,6 +65,7 @@ class World:
         self.database = urlsplit(url).path
         self.driver = driver
         self.pool = pool
+        self.tuning = Tuning()
         self._server = server
 
     @property
@@ -110,7 +113,12 @@ class World:
         return Config(url=self.url, definitions=definitions, settings=quick | (settings or {}))
 
     def engine(self, definitions=None, settings=None, **options):
-        return Materializer(self.config(definitions, settings), **options)
+        return Materializer(self.config(definitions, settings), **options, _tuning=self.tuning)
+
+    def tune(self, **sections):
+        """Changes fields of the tuning of the engines that are made from now on, given as a dict for each section."""
+        changed = {name: attrs.evolve(getattr(self.tuning, name), **fields) for name, fields in sections.items()}
+        self.tuning = attrs.evolve(self.tuning, **changed)
 
     @contextlib.asynccontextmanager
     async def running(self, definitions, settings=None, **options):

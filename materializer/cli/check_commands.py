@@ -15,9 +15,9 @@ from materializer.cli import execution
 from materializer.cli.formatting import format_duration, print_json
 from materializer.cli.options import AsyncCommand, json_option, with_config
 from materializer.errors import counted
-from materializer.operations.explain import Style
+from materializer.operations.explain import ExplainStyle
 from materializer.operations.java_migration import Migration
-from materializer.operations.validate import waivers
+from materializer.operations.report import waivers
 
 
 class _SchemaCommand(click.Command):
@@ -156,7 +156,7 @@ def _print_section(title: str, items: tuple[object, ...], indent: str = "") -> N
 @_with_config_or_schema
 async def explain(config: Config, view: str, schema: tuple[str, ...], mermaid: bool) -> None:
     """Show a view's joins, how each change finds its rows, its ownership case and its lanes."""
-    style: Style = "mermaid" if mermaid else "tree"
+    style: ExplainStyle = "mermaid" if mermaid else "tree"
     if schema:
         from materializer import testing
 

@@ -8,7 +8,7 @@ from rich.text import Text
 from materializer import Status
 from materializer.cli.formatting import format_duration, plain_table
 from materializer.cluster.status import Cluster, RunnerStatus
-from materializer.operations.status import HandlerStatus, ViewStatus
+from materializer.operations.status_model import HandlerStatus, ViewStatus
 from materializer.store.rebuild_status import RebuildStatus
 
 

@@ -10,31 +10,41 @@ from materializer.cluster.placement import Plan, Rules, live_runners, plan
 from materializer.cluster.state import COORDINATOR, Snapshot, is_dictionary, presence
 from materializer.cluster.status import remarks
 from materializer.cluster.tables import Outdated, Tables, prepare
-from materializer.database import Backoff, TransientError, lock_name
+from materializer.config import ClusterSettings
+from materializer.database import Backoff, TransientError
 from materializer.database.switchboard import Switchboard
+from materializer.definitions.source import DefinitionSource
 from materializer.errors import MaterializerError
-from materializer.store.context import Context
+from materializer.store.store import Store
 
 _LEAST_COMMAND_SECONDS = 60
 
 
 class Coordinator:
-    def __init__(self, context: Context, runner: str, board: Switchboard, journal: Journal) -> None:
-        self._context = context
+    def __init__(
+        self,
+        store: Store,
+        source: DefinitionSource,
+        settings: ClusterSettings,
+        runner: str,
+        board: Switchboard,
+        journal: Journal,
+    ) -> None:
+        self._store = store
+        self._source = source
         self._runner = runner
         self._board = board
         self._journal = journal
-        self._tables = Tables(context)
-        self._timing = context.config.cluster
+        self._tables = Tables(store, settings)
+        self._timing = settings
         self._moves_from = anyio.current_time() + self._timing.coord_startup_ms / 1000
         self._remarks: list[str] = []
 
     async def run(self) -> None:
-        db, settings, backoff = self._context.db, self._context.settings, Backoff()
-        data, seconds = f"coordinator://{self._runner}", settings.coordination_timeout
+        backoff = Backoff()
         while True:
             try:
-                async with db.lock(settings.coordination_path, lock_name(COORDINATOR), data=data, timeout=seconds):
+                async with self._store.lock(COORDINATOR, f"coordinator://{self._runner}"):
                     self._journal.info("it is the coordinator")
                     await self._lead(backoff)
             except Exception as error:  # The lock goes to another runner, which may fare better.
@@ -66,7 +76,7 @@ class Coordinator:
         held = await self._board.held(presence(each.id) for each in snapshot.runners if each.is_ours)
         present = {each.id for each in snapshot.runners if presence(each.id) in held}
         live = live_runners(snapshot, present, timing.runner_timeout_ms / 1000, judge=self._runner)
-        patience = max(_LEAST_COMMAND_SECONDS, 3 * self._context.settings.coordination_timeout + 2 * period)
+        patience = max(_LEAST_COMMAND_SECONDS, 3 * self._store.lock_seconds + 2 * period)
         rules = Rules(timing.coord_runners_count, until_moves <= 0, patience)
         decided = plan(snapshot, live, rules)
         if decided != plan(snapshot, live, attrs.evolve(rules, may_move=False)):
@@ -87,7 +97,7 @@ class Coordinator:
     async def _defined(self, snapshot: Snapshot) -> set[str]:
         """A job reads the definitions as it starts, so a broken edit would make each move the end of a sound job."""
         try:
-            handlers = (await self._context.definitions()).handlers
+            handlers = (await self._source.read()).handlers
         except MaterializerError as error:
             self._journal.failed("no job is moved while the definitions cannot be read", error)
             return set()
@@ -96,8 +106,8 @@ class Coordinator:
     async def _mend_tables(self) -> None:
         """The jobs' own table is not made anew: an empty one would stop them all."""
         with contextlib.suppress(MaterializerError):
-            if await self._context.db.describe_table(self._timing.jobs_table):
-                await prepare(self._context, afresh=True)
+            if await self._store.db.describe_table(self._timing.jobs_table):
+                await prepare(self._store, self._timing, afresh=True)
 
     def _remark(self, current: list[str]) -> None:
         for text in current:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 import attrs
@@ -13,14 +14,15 @@ from materializer.cluster import settings
 from materializer.cluster.journal import Journal
 from materializer.cluster.state import Command, Kind, Placed, is_dictionary
 from materializer.cluster.tables import Tables
+from materializer.config import JobSettings
 from materializer.database import BRIEFLY, RetryPolicy, retry
-from materializer.definitions.choice import handler_named
-from materializer.dictionaries.logger import DICTIONARY_JOB
+from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, has_batch_inputs
 from materializer.errors import ConfigError, MaterializerError
 from materializer.health import State
 from materializer.jobs.job import Job
-from materializer.jobs.local_jobs import Crew
-from materializer.store.handlers import lock_owner
+from materializer.jobs.local_jobs import LocalJobs, new_job
+from materializer.language.syntax import Definitions
+from materializer.operations.connection import Connection
 from materializer.store.requests import Action, Request
 
 _REQUEST_SECONDS = 30
@@ -28,15 +30,15 @@ _REQUEST_SECONDS = 30
 
 @attrs.frozen
 class _Duty:
-    job: Job
+    job: Job[Any]
     settings: str | None
     scope: anyio.CancelScope = attrs.Factory(anyio.CancelScope)
     ended: anyio.Event = attrs.Factory(anyio.Event)
 
-    async def run(self, crew: Crew) -> None:
+    async def run(self, local: LocalJobs) -> None:
         try:
             with self.scope:
-                await crew.run(self.job)
+                await local.run(self.job)
         finally:
             self.ended.set()
 
@@ -48,14 +50,17 @@ class _Duty:
 class Duties:
     """Commands for one job run in order, and those for different jobs side by side. All of it ends with `tasks`."""
 
-    def __init__(self, crew: Crew, runner: str, tasks: TaskGroup, journal: Journal, ring: Callable[[], None]) -> None:
+    def __init__(
+        self, connection: Connection, runner: str, tasks: TaskGroup, journal: Journal, ring: Callable[[], None]
+    ) -> None:
         self.running: dict[str, _Duty] = {}
-        self._crew = crew
+        self._connection = connection
+        self._resources = connection.resources
         self._runner = runner
         self._tasks = tasks
         self._journal = journal
         self._ring = ring
-        self._tables = Tables(crew.context)
+        self._tables = Tables(connection.resources.store, connection.resources.config.cluster)
         self._turns = collections.defaultdict[tuple[str, str | None], anyio.Lock](anyio.Lock)
         self._seen: set[int] = set()
 
@@ -101,42 +106,40 @@ class Duties:
     async def _start(self, command: Command) -> None:
         if command.job in self.running:
             return
-        duty = _Duty(await self._job(command.job, command.settings), command.settings)
-        self._tasks.start_soon(duty.run, self._crew)
+        definitions, own = await self._definitions_and_settings(command.job, command.settings)
+        resources = attrs.evolve(self._resources.with_settings(own), lock_holder=f"service://{self._runner}")
+        name = DICTIONARY_JOB if is_dictionary(command.job) else command.job
+        duty = _Duty(new_job(resources, name, definitions), command.settings)
+        self._tasks.start_soon(duty.run, self._connection.jobs)
         try:
-            await self._see_started(duty.job)
+            await self._see_started(duty.job, own)
         except Exception:
             await duty.stop()
             raise
         self.running[command.job] = duty
 
-    async def _job(self, name: str, text: str | None) -> Job:
-        context = self._crew.context
-        own = settings.job_settings(context.settings, name, text)
+    async def _definitions_and_settings(self, name: str, text: str | None) -> tuple[Definitions, JobSettings]:
+        own = settings.job_settings(self._resources.settings, name, text)
         for sentence in settings.unknown_fields(name, text):
             self._journal.warn(sentence)
-        definitions = await context.definitions(needed=[name])
-        if is_dictionary(name):
-            name = DICTIONARY_JOB
-        elif any(item.batch for item in handler_named(definitions, name).inputs):
+        definitions = await self._resources.source.read(needed=[name])
+        if not is_dictionary(name) and has_batch_inputs(handler_named(definitions, name)):
             for other, limits in (await retry(self._tables.jobs, BRIEFLY)).items():
                 with contextlib.suppress(ConfigError):  # Bad ones fail the dictionary job alone.
                     own = settings.with_dictionary_limits(own, limits) if is_dictionary(other) else own
-        context = context.with_settings(own)
-        context.lock_data = f"service://{self._runner}"
-        return Job(context, name, definitions)
+        return definitions, own
 
-    async def _see_started(self, job: Job) -> None:
-        health, own = job.health, job.context.settings
+    async def _see_started(self, job: Job[Any], own: JobSettings) -> None:
+        health = job.health
         # A dead owner's lock is free within one time-out, and a frozen one's within two.
         with anyio.move_on_after(2 * own.coordination_timeout):
-            while not job.owns and not job.is_sharing:
+            while not job.owns and not job.sharing.is_active:
                 with anyio.move_on_after(0.1 if own.shared else None):  # Nothing signals the start of sharing.
                     await health.changed.wait()
         if not job.owns and own.shared:
             return  # It shares the work whenever the owner has any: a paused one has none.
         if not job.owns:
-            holder = await retry(lambda: lock_owner(job.context, job.name), RetryPolicy(seconds=1))
+            holder = await retry(lambda: self._resources.store.lock_holder(job.name), RetryPolicy(seconds=1))
             if not job.owns:
                 raise MaterializerError(f"Its lock is held by {holder}" if holder else health.last_error or "No lock")
         settled = (State.RUNNING, State.PAUSED, State.BLOCKED)
@@ -164,5 +167,5 @@ class Duties:
         if not command.target or is_dictionary(command.job):
             raise ConfigError(f"{command.kind} needs a handler in job_name, and one of its views in target_name")
         with anyio.move_on_after(_REQUEST_SECONDS):
-            return await self._crew.ask(command.job, Request(action, (command.target,), rate))
+            return await self._connection.owners.ask(command.job, Request(action, (command.target,), rate))
         raise MaterializerError(f"The job {command.job} did not answer within {_REQUEST_SECONDS} s")

@@ -21,41 +21,42 @@ from materializer.cluster.tables import Tables, prepare
 from materializer.database import BRIEFLY, Backoff, lock_name, retry
 from materializer.database.switchboard import Switchboard
 from materializer.errors import MaterializerError
-from materializer.jobs.local_jobs import Crew
-from materializer.store.context import Context
+from materializer.operations.connection import Connection
+from materializer.store.store import Store
 from materializer.tasks import Signal, background, task_group
 
 _HAND_OVER_SECONDS = 1.5
 
 
-def switchboard(context: Context) -> Switchboard:
-    settings = context.settings
-    return context.db.switchboard(settings.coordination_path, lock_name(BELL), timeout=settings.coordination_timeout)
+def switchboard(store: Store) -> Switchboard:
+    return store.db.switchboard(store.coordination_node, lock_name(BELL), timeout=store.lock_seconds)
 
 
 class Runner:
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, connection: Connection) -> None:
         self.id = secrets.token_urlsafe(16)
         self.is_member = False
         self._identity = f"host:{socket.gethostname()},pid:{os.getpid()},start:{int(time.time() * 1000)}{OUR_MARK}"
-        self._crew = crew
-        self._timing = crew.context.config.cluster
-        self._tables = Tables(crew.context)
+        self._connection = connection
+        self._store = connection.resources.store
+        self._source = connection.resources.source
+        self._timing = connection.resources.config.cluster
+        self._tables = Tables(self._store, self._timing)
         self._journal = Journal(self.id)
-        self._board = switchboard(crew.context)
-        self._coordinator = Coordinator(crew.context, self.id, self._board, self._journal)
+        self._board = switchboard(self._store)
+        self._coordinator = Coordinator(self._store, self._source, self._timing, self.id, self._board, self._journal)
         self._duties: Duties | None = None
         self._joined = Signal()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """What no retry would mend is raised before the block: a script that does not parse, or unusable tables."""
-        await self._crew.context.definitions()
-        await prepare(self._crew.context)
+        await self._source.read()
+        await prepare(self._store, self._timing)
         await retry(self._tables.snapshot, BRIEFLY)
         try:
             async with background(self._board.run, self._stay):
-                with anyio.move_on_after(self._crew.context.settings.coordination_timeout):
+                with anyio.move_on_after(self._store.lock_seconds):
                     await self._joined.until(lambda: self.is_member)
                 yield
         finally:
@@ -63,18 +64,17 @@ class Runner:
                 await self._hand_over(self._duties.running.keys() if self._duties else ())
 
     async def _stay(self) -> None:
-        context, backoff = self._crew.context, Backoff()
-        node, seconds = context.settings.coordination_path, context.settings.coordination_timeout
+        backoff = Backoff()
         while True:
             try:
-                async with context.db.lock(node, presence(self.id), data=f"runner://{self.id}", timeout=seconds):
+                async with self._store.lock(presence(self.id), f"runner://{self.id}"):
                     await self._serve(backoff)
             except Exception as error:
                 self._duties = None
                 self._journal.failed("its jobs are stopped until it has joined again", error)
                 await backoff.wait(error)
                 with contextlib.suppress(MaterializerError):
-                    await prepare(context, afresh=True)
+                    await prepare(self._store, self._timing, afresh=True)
 
     async def _serve(self, backoff: Backoff) -> None:
         timeout = self._timing.runner_timeout_ms / 1000
@@ -83,7 +83,7 @@ class Runner:
             self._journal.joined()
             self._board.ring()
             async with task_group() as tasks:
-                self._duties = Duties(self._crew, self.id, tasks, self._journal, self._board.ring)
+                self._duties = Duties(self._connection, self.id, tasks, self._journal, self._board.ring)
                 tasks.start_soon(self._beat, lease, timeout)
                 tasks.start_soon(self._coordinator.run)
                 self.is_member = True

@@ -4,7 +4,7 @@ import enum
 
 import attrs
 
-from materializer.dictionaries.logger import DICTIONARY_JOB
+from materializer.definitions.lookup import DICTIONARY_JOB
 
 COORDINATOR = "ydbmv$coordinator"
 BELL = "ydbmv$bell"

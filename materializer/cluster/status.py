@@ -15,9 +15,8 @@ from materializer.cluster.tables import Tables
 from materializer.config import ClusterSettings
 from materializer.database import BRIEFLY, retry
 from materializer.errors import DatabaseError
-from materializer.operations.status import HandlersStatus
-from materializer.store.context import Context
-from materializer.store.handlers import lock_owner
+from materializer.operations.status_model import HandlersStatus
+from materializer.store.store import Store
 from materializer.tasks import gather
 
 _PATIENCE_SECONDS = 10
@@ -128,39 +127,39 @@ def describe(snapshot: Snapshot, live: Collection[str], timing: ClusterSettings)
     return Cluster(statuses, runners, tuple(remarks(snapshot, live, timing)))
 
 
-async def read_snapshot(context: Context) -> Snapshot:
+async def read_snapshot(store: Store, settings: ClusterSettings) -> Snapshot:
     """It is empty if nothing has been set up for JOB mode."""
     try:
-        return await retry(Tables(context).snapshot, BRIEFLY)
+        return await retry(Tables(store, settings).snapshot, BRIEFLY)
     except DatabaseError as error:
         if error.status != "SCHEME_ERROR":
             raise
-    names = context.config.cluster
+    names = settings
     tables = (names.jobs_table, names.scans_table, names.runners_table, names.runner_jobs_table, names.commands_table)
-    missing = [name for name in tables if not await retry(functools.partial(context.db.describe_table, name), BRIEFLY)]
+    missing = [name for name in tables if not await retry(functools.partial(store.db.describe_table, name), BRIEFLY)]
     if len(missing) == len(tables):
         return Snapshot()
     if missing:
         raise DatabaseError(f"JOB mode lacks {', '.join(missing)}: run `materializer setup`", "SCHEME_ERROR")
-    return await retry(lambda: Tables(context).snapshot(handlers=False), BRIEFLY)
+    return await retry(lambda: Tables(store, settings).snapshot(handlers=False), BRIEFLY)
 
 
-async def read_cluster(context: Context) -> Cluster:
-    snapshot = await read_snapshot(context)
-    ours, timing = [each.id for each in snapshot.runners if each.is_ours], context.config.cluster
-    owners = await gather(lock_owner(context, presence(runner)) for runner in ours)
+async def read_cluster(store: Store, settings: ClusterSettings) -> Cluster:
+    snapshot = await read_snapshot(store, settings)
+    ours, timing = [each.id for each in snapshot.runners if each.is_ours], settings
+    owners = await gather(store.lock_holder(presence(runner)) for runner in ours)
     present = {runner for runner, owner in zip(ours, owners, strict=True) if owner is not None}
     # Whoever holds its lock may be running jobs, and its own mv.runner.timeout.ms may be longer than ours.
     return describe(snapshot, present | live_runners(snapshot, present, timing.runner_timeout_ms / 1000), timing)
 
 
-async def with_cluster(context: Context, status: HandlersStatus) -> Status:
+async def with_cluster(store: Store, settings: ClusterSettings, status: HandlersStatus) -> Status:
     """The handlers' status is worth having even if the cluster's cannot be read."""
     cluster, failure = Cluster(), status.error and "the database does not answer"
     if not failure:
         with anyio.move_on_after(_PATIENCE_SECONDS) as scope:
             try:
-                cluster = await read_cluster(context)
+                cluster = await read_cluster(store, settings)
             except DatabaseError as error:
                 failure = str(error)
         failure = "the database does not answer" if scope.cancelled_caught else failure

@@ -8,14 +8,15 @@ import attrs
 
 from materializer.cluster.placement import KEPT_COMMANDS, Plan
 from materializer.cluster.state import COORDINATOR, Command, JobRow, Kind, Placed, RunnerRow, ScanRow, Snapshot, Stage
+from materializer.config import ClusterSettings
 from materializer.database import Key
-from materializer.dictionaries.logger import DICTIONARY_JOB
+from materializer.definitions.lookup import DICTIONARY_JOB
 from materializer.errors import DatabaseError
-from materializer.operations.setup import ensure_job_tables
 from materializer.planning.schema import Column, Type
 from materializer.planning.yql import Query, quote
-from materializer.store.context import Context
-from materializer.store.schema import BOOL, COUNT, TEXT, ensure_control_tables
+from materializer.store.control_tables import BOOL, COUNT, TEXT
+from materializer.store.schema import ensure_job_tables
+from materializer.store.store import Store
 
 _NOTE, _JSON = Type("Utf8", optional=True), Type("JsonDocument", optional=True)
 _NOW = "CurrentUtcTimestamp()"
@@ -34,12 +35,12 @@ class Outdated(Exception):
     """Another coordinator has taken over, or a command has been added or a job stopped since the plan was made."""
 
 
-async def prepare(context: Context, *, afresh: bool = False) -> None:
+async def prepare(store: Store, cluster: ClusterSettings, *, afresh: bool = False) -> None:
     """Creates the missing tables. `afresh` also looks for those that were there before."""
     if afresh:
-        context.prepared.clear()
-    await ensure_control_tables(context)
-    await ensure_job_tables(context)
+        store.distrust_tables()
+    await store.ensure_tables()
+    await ensure_job_tables(store.db, cluster)
 
 
 def _command(row: Key, age: float | None = None) -> Command:
@@ -52,15 +53,14 @@ def _command(row: Key, age: float | None = None) -> Command:
 
 
 class Tables:
-    def __init__(self, context: Context) -> None:
-        self._db = db = context.db
-        names = context.config.cluster
+    def __init__(self, store: Store, names: ClusterSettings) -> None:
+        self._db = db = store.db
         self._jobs = quote(db.path(names.jobs_table))
         self._scans = quote(db.path(names.scans_table))
         self._runners = quote(db.path(names.runners_table))
         self._placed = quote(db.path(names.runner_jobs_table))
         self._commands = quote(db.path(names.commands_table))
-        self._handlers = context.control_table(db, "handlers")
+        self._handlers = store.main.quoted("handlers")
 
     async def wanted(self) -> list[str]:
         """The jobs that should run."""

@@ -2,8 +2,8 @@
 
 from materializer.config.config import Config, feed_settings, tables_with_feed_settings
 from materializer.config.connection import AuthMode, ConnectionSettings
-from materializer.config.feeds import FeedSettings, WantedMode
-from materializer.config.sections import ClusterSettings, JobSettings, MetricsSettings, Partitioning, sanitise
+from materializer.config.feeds import FeedModeSetting, FeedSettings
+from materializer.config.sections import ClusterSettings, JobSettings, MetricsSettings, Partitioning, java_safe_name
 from materializer.config.views import ViewSettings
 
 __all__ = [
@@ -11,13 +11,13 @@ __all__ = [
     "ClusterSettings",
     "Config",
     "ConnectionSettings",
+    "FeedModeSetting",
     "FeedSettings",
     "JobSettings",
     "MetricsSettings",
     "Partitioning",
     "ViewSettings",
-    "WantedMode",
     "feed_settings",
-    "sanitise",
+    "java_safe_name",
     "tables_with_feed_settings",
 ]

@@ -12,7 +12,7 @@ from materializer.config.values import Reader, boolean, choice, integer
 _LONGEST_RETENTION_SECONDS = 30 * 86_400
 
 
-class WantedMode(enum.StrEnum):
+class FeedModeSetting(enum.StrEnum):
     """The mode asked for a feed: one of YDB's, or AUTO for the least that the views need."""
 
     AUTO = "AUTO"
@@ -27,7 +27,7 @@ class WantedMode(enum.StrEnum):
 class FeedSettings:
     """The user's settings for one table's feed. None leaves the choice to the planner or to YDB."""
 
-    mode: WantedMode = WantedMode.AUTO
+    mode: FeedModeSetting = FeedModeSetting.AUTO
     partitions: int | None = None
     auto_partitioning: bool = False
     retention_seconds: int | None = None
@@ -35,7 +35,7 @@ class FeedSettings:
 
 
 READERS: Mapping[str, Reader] = {
-    "mode": choice(WantedMode),
+    "mode": choice(FeedModeSetting),
     "partitions": integer(1, 10_000),
     "auto_partitioning": boolean,
     "retention_seconds": integer(1, _LONGEST_RETENTION_SECONDS),

@@ -28,13 +28,13 @@ class InputMode(enum.StrEnum):
     TABLE = "TABLE"
 
 
-def sanitise(name: str) -> str:
+def java_safe_name(name: str) -> str:
     """A name as the Java tool spells it in locks, and in the statements and scan tables' paths."""
     return re.sub(r"""[;.$`'"()\\]""", "_", name)
 
 
 def sanitised_table(value: object) -> str:
-    return sanitise(text(value))
+    return java_safe_name(text(value))
 
 
 def _folder(value: object) -> str:

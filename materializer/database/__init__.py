@@ -1,13 +1,13 @@
 """All talk with YDB. Values are wire-level ones (see `values`), and every failure is a `DatabaseError`."""
 
 from materializer.database.batches import Batch
-from materializer.database.change_records import RecordDecoder, Records, record_timestamp
+from materializer.database.change_records import ChangeRecords, RecordDecoder, record_timestamp
 from materializer.database.client import DDL_SECONDS, Database
 from materializer.database.connect import open_database
 from materializer.database.describe import Partition, Topic
 from materializer.database.failures import TransientError
 from materializer.database.feeds import FeedSession
-from materializer.database.formatting import key_text, shown, value_text
+from materializer.database.formatting import key_text, python_values, value_text
 from materializer.database.java_keys import java_key_from_json, java_key_to_json
 from materializer.database.key_json import key_from_json, key_to_json
 from materializer.database.layout import Layout
@@ -17,8 +17,9 @@ from materializer.database.queries import Transaction
 from materializer.database.retries import BRIEFLY, Backoff, RetryPolicy, retry
 from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
 from materializer.database.sdk import Driver
-from materializer.database.values import Key, from_python, to_python
+from materializer.database.values import from_python, to_python
 from materializer.errors import DatabaseError
+from materializer.planning.schema import Key
 
 __all__ = [
     "BRIEFLY",
@@ -26,6 +27,7 @@ __all__ = [
     "RESULT_BYTES",
     "Backoff",
     "Batch",
+    "ChangeRecords",
     "Database",
     "DatabaseError",
     "Driver",
@@ -37,7 +39,6 @@ __all__ = [
     "Logins",
     "Partition",
     "RecordDecoder",
-    "Records",
     "ResultTooLarge",
     "RetryPolicy",
     "Rows",
@@ -52,9 +53,9 @@ __all__ = [
     "key_to_json",
     "lock_name",
     "open_database",
+    "python_values",
     "record_timestamp",
     "retry",
-    "shown",
     "to_python",
     "value_text",
 ]

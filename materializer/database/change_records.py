@@ -11,9 +11,9 @@ import attrs
 import msgspec
 
 from materializer.database import decimals, times
-from materializer.database.values import RANGES, Key, in_range, to_float32, uuid_to_wire
+from materializer.database.values import RANGES, in_range, to_float32, uuid_to_wire
 from materializer.database.wire_types import decimal_shape
-from materializer.planning.schema import Column, Table, Type
+from materializer.planning.schema import Column, Key, Table, Type
 
 Timestamp = tuple[int, int]
 _Convert = Callable[[Any], Any]
@@ -25,7 +25,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 @attrs.frozen
-class Records:
+class ChangeRecords:
     """The changes in some messages. `old`, `new`, `changed` and `erased` run parallel to `keys`, if asked for."""
 
     keys: list[Key]
@@ -38,13 +38,13 @@ class Records:
     """How many changes were left out, because their images showed that they do not matter."""
     erased: list[bool] = attrs.field(factory=list)
 
-    def without_deletes(self) -> "Records":
+    def without_deletes(self) -> "ChangeRecords":
         """The changes that are not deletes. The decoder must have been asked to `tell_deletes`."""
         kept = [not erased for erased in self.erased]
         lists = {
             name: list(itertools.compress(getattr(self, name), kept)) for name in ("keys", "old", "new", "changed")
         }
-        return Records(**lists, barrier=self.barrier, unreadable=self.unreadable, dropped=self.dropped)
+        return ChangeRecords(**lists, barrier=self.barrier, unreadable=self.unreadable, dropped=self.dropped)
 
 
 class _Images(msgspec.Struct, gc=False):
@@ -106,7 +106,7 @@ class RecordDecoder:
         self._parse: Callable[[bytes], Any] = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False)).decode
         self._parse_images = msgspec.json.Decoder(_Images).decode if compare else None
 
-    def decode(self, messages: Iterable[bytes]) -> Records:
+    def decode(self, messages: Iterable[bytes]) -> ChangeRecords:
         """The changes in messages. One that is neither a change of this table nor a barrier counts as unreadable."""
         messages = list(messages)
         if not (self._read_image or self._parse_images or self._tells_deletes):
@@ -115,7 +115,7 @@ class RecordDecoder:
         kept = list(filter(self._may_matter, messages)) if self._drops else messages
         return attrs.evolve(self._decode_one_by_one(kept), dropped=len(messages) - len(kept))
 
-    def _decode_keys(self, messages: list[bytes]) -> Records:
+    def _decode_keys(self, messages: list[bytes]) -> ChangeRecords:
         """Keys alone, the common case. Each record is freed before the next is parsed, to stay in the cache."""
         keys = []
         barriers = []
@@ -129,7 +129,7 @@ class RecordDecoder:
             keys = list(map(self._convert_key, keys))
         barrier = max(filter(None, barriers), default=None)
         dropped = len(messages) - len(keys) - len(barriers)
-        return Records(keys, [], [], [], barrier, barriers.count(None), dropped)
+        return ChangeRecords(keys, [], [], [], barrier, barriers.count(None), dropped)
 
     def _may_matter(self, message: bytes) -> bool:
         try:
@@ -138,7 +138,7 @@ class RecordDecoder:
             return True
         return record.oldImage is None or record.key is None or bool(record.oldImage != record.newImage)
 
-    def _decode_one_by_one(self, messages: Iterable[bytes]) -> Records:
+    def _decode_one_by_one(self, messages: Iterable[bytes]) -> ChangeRecords:
         keys: list[Key] = []
         olds: list[Key | None] = []
         news: list[Key | None] = []
@@ -176,7 +176,7 @@ class RecordDecoder:
             if read_image:
                 olds.append(old)
                 news.append(new)
-        return Records(keys, olds, news, changes, barrier, unreadable, erased=erased)
+        return ChangeRecords(keys, olds, news, changes, barrier, unreadable, erased=erased)
 
     def _changed_columns(self, key: Key, images: _Images) -> tuple[str, ...] | None:
         old = images.old

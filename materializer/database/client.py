@@ -12,8 +12,7 @@ from materializer.database.rows import Rows
 from materializer.database.sessions import SessionPool
 from materializer.database.switchboard import Switchboard
 from materializer.database.transport import Transport
-from materializer.database.values import Key
-from materializer.planning.schema import Table
+from materializer.planning.schema import Key, Table
 from materializer.planning.yql import Query
 from materializer.tuning import DatabaseTuning
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from materializer.database.values import Key, to_python
-from materializer.planning.schema import Column
+from materializer.database.values import to_python
+from materializer.planning.schema import Column, Key
 
 
-def shown(columns: Iterable[Column], values: Key) -> tuple[Any, ...]:
+def python_values(columns: Iterable[Column], values: Key) -> tuple[Any, ...]:
     """A row's values as Python ones. A date outside Python's years stays the number that YDB stores."""
 
     def value_of(column: Column, value: Any) -> Any:
@@ -27,5 +27,5 @@ def value_text(value: Any) -> str:
 
 
 def key_text(key: Iterable[Any]) -> str:
-    """A key for a message, from the values that `shown` gave."""
+    """A key for a message, from the values that `python_values` gave."""
     return f"[{', '.join(map(value_text, key))}]"

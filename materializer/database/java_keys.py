@@ -12,9 +12,9 @@ from decimal import Decimal
 from typing import Any
 
 from materializer.database import decimals, times
-from materializer.database.values import Key, from_python, in_range, to_float32, to_python
+from materializer.database.values import from_python, in_range, to_float32, to_python
 from materializer.database.wire_types import decimal_shape
-from materializer.planning.schema import Column, Type
+from materializer.planning.schema import Column, Key, Type
 
 _FAMILIES = {
     "a": ("Bool",),

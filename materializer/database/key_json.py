@@ -8,7 +8,7 @@ import base64
 import json
 from typing import Any
 
-from materializer.database.values import Key
+from materializer.planning.schema import Key
 
 
 def key_to_json(key: Key) -> str:

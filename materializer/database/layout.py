@@ -12,10 +12,10 @@ from materializer.database.describe import enum_name, fetch_description
 from materializer.database.rows import Rows
 from materializer.database.sdk import ydb_table_pb2, ydb_value_pb2
 from materializer.database.transport import Transport
-from materializer.database.values import Key, to_python
+from materializer.database.values import to_python
 from materializer.database.wire_types import decimal_shape
 from materializer.errors import DatabaseError
-from materializer.planning.schema import Type
+from materializer.planning.schema import Key, Type
 from materializer.planning.yql import bytes_literal, quote
 
 

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 
 import anyio
 
-from materializer.config import sanitise
+from materializer.config import java_safe_name
 from materializer.database.coordination import Attachment, CoordinationSession
 from materializer.database.failures import TransientError, check, reworded, timed_out
 from materializer.database.retries import Backoff
@@ -42,7 +42,7 @@ class LockLost(DatabaseError):
 
 def lock_name(name: str) -> str:
     """The name of the semaphore that the Java tool would take."""
-    return sanitise(name)
+    return java_safe_name(name)
 
 
 class _LockHolder:

@@ -1,19 +1,21 @@
-"""Running the planner's keyed queries and pagers."""
+"""Running the planner's keyed queries and pagers, and the one loop over pages."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
-from typing import TypeVar
+from typing import Generic, Self, TypeVar
 
-from materializer.database import Database, Key, ResultTooLarge, Rows, Transaction, TransientError
 from materializer.database.batch_size import BatchSize
-from materializer.errors import DatabaseError
+from materializer.database.client import Database
+from materializer.database.queries import Transaction
+from materializer.database.retries import BRIEFLY, retry
+from materializer.database.rows import ResultTooLarge, Rows
 from materializer.planning.access import KeyedQuery, Nulls, Pager
-from materializer.planning.yql import Query
-from materializer.tasks import halves
+from materializer.planning.schema import Key, Table
+from materializer.planning.yql import Query, quote
 
 T = TypeVar("T")
+Cursor = TypeVar("Cursor")
 
 Read = Callable[[Query, Mapping[str, object]], Awaitable[list[Rows]]]
 """One attempt at a read-only query."""
@@ -23,23 +25,36 @@ WHOLE_QUERY_SECONDS = 1800
 
 _KEYS_PER_PART = 1000
 
-TIME_OUTS = ("TIMEOUT", "CLIENT_TIMEOUT", "CANCELLED")
-_NEVER_A_ROWS_FAULT = ("SCHEME_ERROR", "UNAUTHORIZED", "UNAUTHENTICATED", "UNSUPPORTED", "NOT_FOUND")
-_OF_EXPRESSIONS = ("PRECONDITION_FAILED", "GENERIC_ERROR")
-_OF_SIZE = ("materialization exceeded", "result size limit exceeded", "memory limit exceeded")
-
 
 def reader(source: Database | Transaction, seconds: float) -> Read:
     return lambda query, values: source.read(query, values, timeout=seconds)
 
 
-def may_be_a_rows_fault(error: DatabaseError) -> bool:
-    return not isinstance(error, TransientError) and error.status not in _NEVER_A_ROWS_FAULT
+class Pages(Generic[T, Cursor]):
+    """The pages that `read_page` gives, for `async for`.
 
+    It takes a cursor, or None for the first page. It returns a page, and the next one's cursor or None after the last.
+    """
 
-def is_surely_a_rows_fault(error: DatabaseError) -> bool:
-    """For callers that pass over the row without parking it. A busy server fails innocent queries for memory too."""
-    return error.status in _OF_EXPRESSIONS and "memory" not in str(error).lower()
+    def __init__(self, read_page: Callable[[Cursor | None], Awaitable[tuple[T, Cursor | None]]]) -> None:
+        self._read_page = read_page
+        self._cursor: Cursor | None = None
+        self._is_finished = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        if self._is_finished:
+            raise StopAsyncIteration
+        content, self._cursor = await self._read_page(self._cursor)
+        self._is_finished = self._cursor is None
+        return content
+
+    async def exhaust(self) -> None:
+        """Goes through all pages, where `read_page` does the work itself."""
+        async for _ in self:
+            pass
 
 
 def nulls_of(key: Key) -> Nulls:
@@ -55,33 +70,27 @@ def numbered(name: str, values: Sequence[object]) -> dict[str, object]:
     return {f"{name}{at}": value for at, value in enumerate(values)}
 
 
-def is_too_much(error: DatabaseError) -> bool:
-    """Whether a query failed as one does that reads too many rows. YDB may apply a LIMIT only after a join."""
-    return error.status in TIME_OUTS or is_too_large(error)
-
-
-def is_too_large(error: DatabaseError) -> bool:
-    """Whether a query's rows were more than the client or the server would hold."""
-    text = str(error).lower()
-    return error.status == "TOO_LARGE" or (error.status == "PRECONDITION_FAILED" and any(w in text for w in _OF_SIZE))
+def by_nulls(keys: Iterable[Key]) -> dict[Nulls, list[Key]]:
+    """The keys by their patterns of NULLs, each of which takes its own query."""
+    groups: dict[Nulls, list[Key]] = {}
+    for key in keys:
+        groups.setdefault(nulls_of(key), []).append(key)
+    return groups
 
 
 async def fetch(read: Read, query: KeyedQuery, keys: Sequence[Key], *, bounded: bool = False) -> Rows:
     """All result sets for these keys, as one. If it is `bounded`, it may raise ResultTooLarge."""
     if keys and None not in itertools.chain.from_iterable(keys):
         return Rows.concat(await read(query.plain.bounded if bounded else query.plain, {"keys": keys}))
-    by_nulls: dict[Nulls, list[Key]] = defaultdict(list)
-    for key in keys:
-        by_nulls[nulls_of(key)].append(without_nulls(key))
     results = []
-    for nulls, values in by_nulls.items():
+    for nulls, some in by_nulls(keys).items():
         variant = query.variant(nulls)
-        results += await read(variant.bounded if bounded else variant, {"keys": values})
+        results += await read(variant.bounded if bounded else variant, {"keys": list(map(without_nulls, some))})
     return Rows.concat(results)
 
 
 async def fetch_in_parts(read: Read, query: KeyedQuery, keys: Sequence[Key], size: BatchSize) -> AsyncIterator[Rows]:
-    """The same for keys that have one row at most, in parts that fit in memory however wide the rows are."""
+    """What `fetch` gives for keys that have one row at most, in parts that fit in memory however wide the rows are."""
     while keys:
         some = keys[: size.within(_KEYS_PER_PART)]
         try:
@@ -94,34 +103,11 @@ async def fetch_in_parts(read: Read, query: KeyedQuery, keys: Sequence[Key], siz
         yield rows
 
 
-async def sparing(call: Callable[[Sequence[Key]], Awaitable[T]], keys: Sequence[Key]) -> tuple[list[T], dict[Key, str]]:
-    """The results of `call` over groups of the keys, and the error of each key whose own data fails it twice.
-
-    `call` must reach the server even with no keys: a query that fails then is no row's fault.
-    """
-    try:
-        return [await call(keys)], {}
-    except DatabaseError as error:
-        if not may_be_a_rows_fault(error):
-            raise
-        await call([])
-    if len(keys) <= 1:
-        try:
-            return [await call(keys)], {}
-        except DatabaseError as error:
-            if not is_surely_a_rows_fault(error):
-                raise
-            return [], dict.fromkeys(keys, str(error))
-    outcomes = [await sparing(call, half) for half in halves(keys)]
-    return [each for found, _ in outcomes for each in found], {k: e for _, bad in outcomes for k, e in bad.items()}
-
-
-async def fetch_sparing(read: Read, query: KeyedQuery, keys: Sequence[Key]) -> tuple[Rows, dict[Key, str]]:
-    async def call(some: Sequence[Key]) -> Rows:
-        return await fetch(read, query, some) if some else Rows.concat(await read(query.plain, {"keys": []}))
-
-    results, failed = await sparing(call, keys) if keys else ([], {})
-    return Rows.concat(results), failed
+async def fetch_or_check(read: Read, query: KeyedQuery, keys: Sequence[Key], *, bounded: bool = False) -> Rows:
+    """What `fetch` gives, but it asks the server even for no keys, which shows whether the query itself is sound."""
+    if keys:
+        return await fetch(read, query, keys, bounded=bounded)
+    return Rows.concat(await read(query.plain, {"keys": []}))
 
 
 async def page_rows(
@@ -147,7 +133,10 @@ async def page_rows(
             raise
         rows = error.rows
         limit = len(rows)
-    return rows, rows.take([-1]).tuples(range(len(pager.cursor)))[0] if len(rows) == limit else None
+    if len(rows) != limit:
+        return rows, None
+    [last] = rows.take([-1]).tuples(range(len(pager.cursor)))
+    return rows, last
 
 
 async def page(
@@ -158,6 +147,7 @@ async def page(
     values: Mapping[str, object] | None = None,
     until: Key | None = None,
 ) -> tuple[list[Key], Key | None]:
+    """What `page_rows` gives, decoded."""
     rows, following = await page_rows(read, pager, cursor, limit, values, until)
     return rows.tuples(), following
 
@@ -168,5 +158,17 @@ def project(rows: Sequence[Key], columns: Sequence[str], wanted: Sequence[str]) 
         return list(dict.fromkeys(rows))
     positions = [columns.index(name) for name in wanted]
     if not positions:
-        return [()] * bool(rows)
+        return [()] if rows else []
     return list(dict.fromkeys(zip(*(map(itemgetter(at), rows) for at in positions), strict=True)))
+
+
+async def random_rows(db: Database, table: Table, columns: Sequence[str], share: float, wanted: int) -> list[Key]:
+    """These columns of a random share of a table's rows, which should be about `wanted`. It reads the whole table."""
+    names = ", ".join(map(quote, columns))
+    varying = ", ".join(map(quote, table.key))
+    # Random is evaluated once for each set of arguments. The limit matters only if the estimate is far too low.
+    query = Query(
+        f"SELECT {names} FROM {quote(table.path)} WHERE Random({varying}) < {share:.12f} LIMIT {wanted * 20};"
+    )
+    [result] = await retry(lambda: db.read(query, timeout=WHOLE_QUERY_SECONDS), BRIEFLY)
+    return result.tuples()

@@ -9,10 +9,9 @@ from typing import Any
 from materializer.database import raw_messages
 from materializer.database.rows import Rows
 from materializer.database.sdk import ydb_value_pb2
-from materializer.database.values import Key
 from materializer.database.wire_types import FIELDS, WIDE, base_of, write_type
 from materializer.errors import DatabaseError
-from materializer.planning.schema import Type
+from materializer.planning.schema import Key, Type
 from materializer.planning.yql import Query, RowList
 
 _LOW_BITS = (1 << 64) - 1

@@ -9,10 +9,9 @@ from typing import Any
 
 from materializer.database.decimals import canonical_dynumber
 from materializer.database.sdk import ydb_value_pb2
-from materializer.database.values import Key
 from materializer.database.wire_types import FIELDS, WIDE, type_from_wire
 from materializer.errors import DatabaseError
-from materializer.planning.schema import Column, Type
+from materializer.planning.schema import Column, Key, Type
 from materializer.tuning import DatabaseTuning
 
 _NULL = "null_flag_value"

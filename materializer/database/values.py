@@ -16,8 +16,6 @@ from materializer.database import decimals, times
 from materializer.database.wire_types import decimal_shape
 from materializer.planning.schema import Type
 
-Key = tuple[Any, ...]
-
 _DAYS = 49_673  # Up to the end of 2105.
 # The first and last days of the wide types.
 _FIRST_DAY = -53_375_809

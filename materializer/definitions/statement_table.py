@@ -16,7 +16,7 @@ from materializer.planning.yql import Query, quote
 
 _ROOT = ""
 
-Statement = tuple[str, str]
+ModuleRow = tuple[str, str]
 """A module's name, and the text of one of its rows."""
 
 
@@ -29,12 +29,11 @@ class StatementTable:
         self._parse = functools.lru_cache(maxsize=1)(parse_modules)
 
     async def read(self, needed: Collection[str] | None) -> Definitions:
-        """A module with errors is left out unless it is among the `needed`. None stands for all."""
+        """The definitions. A module with errors is left out, unless it is `needed`. None stands for all."""
         modules, errors = await self._modules()
-        if problems := [
-            each for name, error in errors.items() if needed is None or name in needed for each in error.problems
-        ]:
-            raise DefinitionError(problems)
+        fatal = [error for name, error in errors.items() if needed is None or name in needed]
+        if fatal:
+            raise DefinitionError([problem for error in fatal for problem in error.problems])
         return _merged(modules)
 
     async def broken_modules(self) -> dict[str, DefinitionError]:
@@ -44,7 +43,7 @@ class StatementTable:
     async def _modules(self) -> tuple[list[Definitions], dict[str, DefinitionError]]:
         return await anyio.to_thread.run_sync(self._parse, await self._statements(), self._name)
 
-    async def _statements(self) -> tuple[Statement, ...]:
+    async def _statements(self) -> tuple[ModuleRow, ...]:
         db = self._db
         if not (table := await retry(lambda: db.describe_table(self._name), BRIEFLY)):
             columns = "statement_no Int32 NOT NULL, statement_text Text NOT NULL, PRIMARY KEY (statement_no)"
@@ -61,7 +60,7 @@ class StatementTable:
         return tuple((name, text) for name, _, text in rows.tuples())
 
 
-def parse_modules(statements: Sequence[Statement], table: str) -> tuple[list[Definitions], dict[str, DefinitionError]]:
+def parse_modules(statements: Sequence[ModuleRow], table: str) -> tuple[list[Definitions], dict[str, DefinitionError]]:
     """The definitions that handlers would load, and the errors of the modules that do not parse."""
     texts: dict[str, str] = {}
     for name, text in statements:
@@ -78,7 +77,9 @@ def parse_modules(statements: Sequence[Statement], table: str) -> tuple[list[Def
         if name in definitions.handlers:  # No handler loads any other module.
             modules.append(definitions)
     # A handler in the root may process a view of its own module, so the root need not parse alone.
-    return modules or ([parse(root, table)] if root else []), errors
+    if root and not modules:
+        modules.append(parse(root, table))
+    return modules, errors
 
 
 def _merged(modules: Sequence[Definitions]) -> Definitions:

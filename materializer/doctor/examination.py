@@ -18,10 +18,8 @@ from materializer.doctor.rights import judge_rights
 from materializer.doctor.running import failure, run_probes
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError, counted
-from materializer.metrics import Metrics
 from materializer.planning.yql import Query
-from materializer.rebuild.owner import Rebuilder
-from materializer.store.context import Context
+from materializer.store.databases import ConnectedDatabases, Databases
 from materializer.tasks import background, hosted
 
 log = logging.getLogger("materializer.doctor")
@@ -46,9 +44,9 @@ async def _examination(
     connection = None if driver else attrs.evolve(config.connection, pool_size=_SESSIONS)
     async with open_database(connection, driver=driver) as db, background() as tasks:
         version = await _version(db, limits)
-        rights = await judge_rights(Context(config, Metrics(None), db, tasks, Rebuilder), limits)
-        plain_context = Context(Config(definitions=""), Metrics(None), db, tasks, Rebuilder)
-        results = await _in_a_scratch_folder(plain_context, config, probes, limits)
+        databases = ConnectedDatabases(db, config, tasks)
+        rights = await judge_rights(config, databases, limits)
+        results = await _in_a_scratch_folder(databases, config, probes, limits)
     yield DoctorReport(version, (*results, *rights))
 
 
@@ -61,16 +59,16 @@ async def _version(db: Database, limits: Limits) -> str | None:
 
 
 async def _in_a_scratch_folder(
-    context: Context, config: Config, probes: Sequence[Probe], limits: Limits
+    databases: Databases, config: Config, probes: Sequence[Probe], limits: Limits
 ) -> list[ProbeResult]:
-    db = context.db
+    db = databases.main
     try:
         listings = await folders.existing_folders(db, config.job.control_dir)
     except DatabaseError as error:
         return _without_a_folder(db.path(config.job.control_dir), error, probes)
     # Never in a folder that is still to be made: it would stay ours, and `setup` may be filling it meanwhile.
     parent = next(iter(listings), db.name)
-    scratch = Scratch(context, folders.new_folder(parent), config, limits)
+    scratch = Scratch(databases, folders.new_folder(parent), config, limits)
     may_exist = True
     try:
         try:

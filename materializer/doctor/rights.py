@@ -9,8 +9,10 @@ import anyio
 import attrs
 
 from materializer.batches import chunks
+from materializer.config import Config
 from materializer.database import BRIEFLY, Database, retry
 from materializer.database.scheme import PathEntry, User
+from materializer.definitions.source import DefinitionSource
 from materializer.doctor.folders import upwards
 from materializer.doctor.limits import Limits
 from materializer.doctor.permissions import ALL_RIGHTS, CREATED_BY_SETUP, NEEDS, NO_RIGHTS, Right, Role, granted, held
@@ -18,7 +20,7 @@ from materializer.doctor.report import Outcome, ProbeResult
 from materializer.doctor.running import failure
 from materializer.errors import DatabaseError, MaterializerError, counted
 from materializer.language.syntax import Definitions
-from materializer.store.context import Context
+from materializer.store.databases import Databases
 from materializer.store.schema import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
 from materializer.tasks import gather
 
@@ -47,19 +49,19 @@ class _Standing:
     cannot_be_created: bool = False
 
 
-async def judge_rights(context: Context, limits: Limits) -> list[ProbeResult]:
+async def judge_rights(config: Config, connected: Databases, limits: Limits) -> list[ProbeResult]:
     """One result for each command."""
     results = []
     with anyio.move_on_after(limits.probe_seconds):
         definitions = None
         try:
-            if context.config.has_definitions:
-                definitions = await context.definitions(needed=None)
+            if config.has_definitions:
+                definitions = await DefinitionSource(config, connected.main).read(needed=None)
         except MaterializerError as error:
             meaning = "So the rights on their sources and views were not judged. `materializer check` tells more."
             results.append(failure("rights: definitions", f"They cannot be read: {error}", meaning))
         try:
-            return results + await _judge(context, definitions, limits)
+            return results + await _judge(config, connected, definitions, limits)
         except MaterializerError as error:
             return [*results, _not_judged(str(error))]
     return [*results, _not_judged(f"Timed out after {limits.probe_seconds:g} s")]
@@ -69,9 +71,11 @@ def _not_judged(why: str) -> ProbeResult:
     return failure("rights", why, "So this user's rights are unknown. Run doctor again when that is mended.")
 
 
-async def _judge(context: Context, definitions: Definitions | None, limits: Limits) -> list[ProbeResult]:
-    places = list(dict.fromkeys(_places(context, definitions)))
-    databases = {place.destination: await context.database(place.destination) for place in places}
+async def _judge(
+    config: Config, connected: Databases, definitions: Definitions | None, limits: Limits
+) -> list[ProbeResult]:
+    places = list(dict.fromkeys(_places(config, definitions)))
+    databases = {place.destination: await connected.of(place.destination) for place in places}
     users = {destination: await retry(db.current_user, BRIEFLY) for destination, db in databases.items()}
     standings: list[_Standing] = []
     for some in chunks(places, limits.at_once):
@@ -81,8 +85,8 @@ async def _judge(context: Context, definitions: Definitions | None, limits: Limi
     return [_verdict(command, needs, standings, who, note) for command, needs in NEEDS.items()]
 
 
-def _places(context: Context, definitions: Definitions | None) -> Iterator[_Place]:
-    settings, cluster = context.settings, context.config.cluster
+def _places(config: Config, definitions: Definitions | None) -> Iterator[_Place]:
+    settings, cluster = config.job, config.cluster
     yield _Place(Role.COORDINATION_NODE, settings.coordination_path)
     for name in (*(f"{settings.control_dir}/{each}" for each in CONTROL_TABLES), settings.scan_table):
         yield _Place(Role.CONTROL_TABLE, name)
@@ -90,8 +94,8 @@ def _places(context: Context, definitions: Definitions | None) -> Iterator[_Plac
     for name in (cluster.jobs_table, cluster.scans_table, cluster.runners_table, cluster.runner_jobs_table):
         yield _Place(Role.JOB_TABLE, name)
     yield _Place(Role.JOB_TABLE, cluster.commands_table)
-    if context.config.definitions_table:
-        yield _Place(Role.DEFINITIONS_TABLE, context.config.definitions_table)
+    if config.definitions_table:
+        yield _Place(Role.DEFINITIONS_TABLE, config.definitions_table)
     for view in definitions.views.values() if definitions else ():
         yield _Place(Role.VIEW, view.name, view.destination)
         yield _Place(Role.VIEW_FOLDER, posixpath.dirname(view.name), view.destination)

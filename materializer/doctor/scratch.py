@@ -1,4 +1,4 @@
-"""The scratch folder as the probes see it: a place for their tables, and an engine context that is confined to it."""
+"""The scratch folder as the probes see it: a place for their tables, and an engine that is confined to it."""
 
 import asyncio
 import functools
@@ -12,10 +12,12 @@ from materializer.config import Config
 from materializer.database import Backoff, Key, TransientError
 from materializer.database.tasks import finish
 from materializer.doctor.limits import Limits
+from materializer.jobs.resources import Resources
+from materializer.metrics import Metrics
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query, quote
-from materializer.store.context import Context
-from materializer.store.schema import missing_control_tables
+from materializer.store.databases import Databases
+from materializer.tuning import Tuning
 
 T = TypeVar("T")
 
@@ -23,26 +25,33 @@ T = TypeVar("T")
 class Scratch:
     """Every change of the schema must go through `change` or `ddl`, so that none can land after the removal.
 
-    `config` is the user's. `context` has default settings, and its control tables and node are in the folder.
+    `config` is the user's. `resources` have default settings, and their control tables and node are in the folder.
     """
 
-    def __init__(self, context: Context, folder: str, config: Config, limits: Limits) -> None:
-        settings = attrs.evolve(
-            context.settings,
-            control_dir=folder,
-            coordination_path=f"{folder}/coordination",
-            scan_table=f"{folder}/scans_state",
-            dict_hist_table=f"{folder}/dict_hist",
-        )
-        self.context = context.with_settings(settings)
-        self.db = context.db
+    def __init__(self, databases: Databases, folder: str, config: Config, limits: Limits) -> None:
+        self._databases = databases
+        self.db = databases.main
         self.folder = folder
+        self.resources = self.resources_for("")
+        self.store = self.resources.store
         self.config = config
         self.limits = limits
         self._numbers = itertools.count(1)
         self._changes: list[asyncio.Task[None]] = []
         self._shared: dict[Hashable, asyncio.Task[Any]] = {}
         self._closing = False
+
+    def resources_for(self, definitions: str) -> Resources:
+        """The parts of an engine with these definitions, which keeps all its state in the folder."""
+        config = Config(definitions=definitions)
+        settings = attrs.evolve(
+            config.job,
+            control_dir=self.folder,
+            coordination_path=f"{self.folder}/coordination",
+            scan_table=f"{self.folder}/scans_state",
+            dict_hist_table=f"{self.folder}/dict_hist",
+        )
+        return Resources.of(config, self._databases, Metrics(None), Tuning(), settings)
 
     def new_path(self, stem: str) -> str:
         """A path that no probe, and no earlier attempt of this one, has used."""
@@ -84,14 +93,14 @@ class Scratch:
         """Creates these control tables by the engine's own DDL. A probe asks only for those that it needs."""
 
         async def create(name: str) -> None:
-            table = self.context.control_table(self.db, name)
-            await self.ddl(*(each for each in await missing_control_tables(self.context, self.db) if table in each))
+            table = self.store.main.quoted(name)
+            await self.ddl(*(each for each in await self.store.missing_tables(self.db) if table in each))
 
         for name in names:
             await self.shared(name, functools.partial(create, name))
 
     async def coordination_node(self) -> str:
-        path = self.context.settings.coordination_path
+        path = self.store.coordination_node
         await self.shared(path, lambda: self.change(lambda: self.db.ensure_coordination_node(path)))
         return path
 

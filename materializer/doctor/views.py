@@ -7,20 +7,22 @@ import attrs
 
 from materializer.config import ViewSettings
 from materializer.database import Key, Rows
-from materializer.definitions.inspection import Inspection, inspect
+from materializer.definitions.inspection import Inspection
+from materializer.definitions.setup_steps import setup_steps
 from materializer.doctor.probe import Failed
 from materializer.doctor.scratch import Scratch
 from materializer.health import Health
 from materializer.language import parse
 from materializer.language.syntax import Definitions
-from materializer.operations.setup import planned_steps
 from materializer.planning.plan import ViewPlan
-from materializer.planning.table_design import propose_table
+from materializer.planning.planner import TableDesign
 from materializer.planning.yql import Query
 from materializer.store.fences import Fence, take_over
-from materializer.store.generations import Generation, take_handler
-from materializer.store.parked import ParkedTable, Parking
-from materializer.view_kinds.joined.diff import ViewReader
+from materializer.store.generations import Generation, take_over_handler
+from materializer.store.parked import ParkedTable
+from materializer.view_kinds.protocol import ViewReader
+from materializer.views.host import ViewHost, open_reader
+from materializer.views.parking import Parking
 from materializer.views.shared_writer import SharedWriter
 from materializer.views.writer import Writer
 
@@ -43,12 +45,11 @@ async def parsed(script: str) -> Definitions:
 
 async def set_up(scratch: Scratch, definitions: Definitions, key: Sequence[str] = ()) -> Inspection:
     """Runs the DDL that `setup` would, for definitions with one view. `key` is that of its table, if it has none."""
-    [path] = definitions.views
-    settings = ViewSettings(key=tuple(key))
+    design = TableDesign(ViewSettings(key=tuple(key)))
     done: list[str] = []
     while True:
-        found = await inspect(scratch.context, definitions, design=lambda parts: propose_table(path, parts, settings))
-        statements = [statement for _, statement in planned_steps(found)]
+        found = await scratch.resources.inspector().inspect(definitions, design=design)
+        statements = [statement for _, statement in setup_steps(found.findings)]
         if not statements:
             return found
         if statements[0] in done:
@@ -60,7 +61,7 @@ async def set_up(scratch: Scratch, definitions: Definitions, key: Sequence[str] 
 async def open_view(
     scratch: Scratch, path: str, query: str, *, key: Sequence[str] = (), options: str = "", shared: bool = False
 ) -> ScratchView:
-    context, db = scratch.context, scratch.db
+    resources = scratch.resources
     definitions = await parsed(f"CREATE ASYNC MATERIALIZED VIEW `{path}` {options} AS {query};")
     plan = (await set_up(scratch, definitions, key)).plans[path]
     await scratch.control_tables("fences", "parked")
@@ -68,26 +69,28 @@ async def open_view(
 
     async def read(query: Query, values: Mapping[str, object]) -> list[Rows]:
         queries[query.text] = query
-        return await db.read(query, values)
+        return await scratch.db.read(query, values)
 
-    reader = ViewReader(plan, db, read, read, read)
-    parking = Parking(ParkedTable(context, db, path), plan.routes)
-    writer = (SharedWriter if shared else Writer)(context, Health(path, context.metrics), reader, parking)
-    fence = await new_generation(scratch, path) if shared else await new_fence(scratch, path)
-    return ScratchView(plan, reader, writer, fence, queries)
+    reader = attrs.evolve(await open_reader(scratch.store, plan), sources=read, table=read, compute=read)
+    host = ViewHost(scratch.store, resources.settings, Health(path, resources.metrics), resources.wide_batches)
+    parking = Parking(ParkedTable(scratch.store.main, path), reader.routes, shared=shared)
+    if shared:
+        generation = await new_generation(scratch, path)
+        return ScratchView(plan, reader, SharedWriter(host, reader, parking, generation), generation, queries)
+    return ScratchView(plan, reader, Writer(host, reader, parking), await new_fence(scratch, path), queries)
 
 
 async def new_fence(scratch: Scratch, subject: str) -> Fence:
     """Takes the subject over from any earlier fence."""
     await scratch.control_tables("fences")
-    return (await take_over(scratch.context, scratch.db, subject, [0]))[0]
+    return (await take_over(scratch.store.main, subject, [0]))[0]
 
 
 async def new_generation(scratch: Scratch, handler: str) -> Generation:
     await scratch.control_tables("fences")
-    return await Generation.begin(scratch.context, handler, await take_handler(scratch.context, handler))
+    return await Generation.begin(scratch.store.main, handler, await take_over_handler(scratch.store.main, handler))
 
 
 async def reconcile(view: ScratchView, units: Sequence[Key]) -> None:
-    for route in view.plan.routes:
+    for route in view.reader.routes:
         await view.writer.reconcile(route, units, view.fence)

@@ -8,11 +8,10 @@ import anyio.to_thread
 from fastapi import APIRouter, Header, HTTPException, Response, params
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from materializer.engine import Materializer
+from materializer.engine import Materializer, metrics_of
 from materializer.errors import ConfigError, MaterializerError
 from materializer.fastapi.reports import metrics_text, status_report
 from materializer.fastapi.streams import stream
-from materializer.operations.connection import metrics_of
 from materializer.replica import Replica
 from materializer.replica.replica import open_keeper
 from materializer.replica.updates import check_seconds

@@ -1,7 +1,7 @@
 """The feeds that this process's waits are waiting on, so that a time-out can name them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import anyio
 import attrs
@@ -11,6 +11,8 @@ _SLACK_SECONDS = 0.5
 
 @attrs.frozen(eq=False)
 class _Wait:
+    """One wait for a feed. `usual_seconds` is its barrier interval, or 0 for a marker."""
+
     feed: str
     since: float
     usual_seconds: float
@@ -19,12 +21,13 @@ class _Wait:
 class AwaitedFeeds:
     """The waits for a barrier or a marker that are under way."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = anyio.current_time) -> None:
+        self._clock = clock
         self._waits: list[_Wait] = []
 
     @contextlib.contextmanager
     def awaiting(self, feed: str, *, usual_seconds: float = 0) -> Iterator[None]:
-        wait = _Wait(feed, anyio.current_time(), usual_seconds)
+        wait = _Wait(feed, self._clock(), usual_seconds)
         self._waits.append(wait)
         try:
             yield
@@ -33,7 +36,7 @@ class AwaitedFeeds:
 
     def overdue(self) -> dict[str, float]:
         """The feeds that are taking longer than they should, each with the seconds of its longest wait."""
-        now = anyio.current_time()
+        now = self._clock()
         newest_first = reversed(self._waits)
         return {w.feed: now - w.since for w in newest_first if now - w.since > w.usual_seconds + _SLACK_SECONDS}
 

@@ -11,7 +11,7 @@ def _is_finished(partition: Partition) -> bool:
     return not partition.active and partition.committed >= partition.end
 
 
-def frontier(partitions: Sequence[Partition]) -> list[Partition]:
+def settable_partitions(partitions: Sequence[Partition]) -> list[Partition]:
     """The unfinished partitions whose ancestors are all finished. Only in these may an offset be set directly.
 
     YDB then moves every ancestor to its end, past records that nobody may have applied, and every descendant to 0.
@@ -34,7 +34,7 @@ class _Standstill:
     since: float
 
 
-class Neglect:
+class StallWatch:
     """A watch for partitions whose records wait while their reader, in another process, commits nothing."""
 
     def __init__(self, patience_seconds: float) -> None:
@@ -42,15 +42,15 @@ class Neglect:
         self._standstills: dict[int, _Standstill] = {}
 
     @property
-    def has_suspects(self) -> bool:
+    def is_watching(self) -> bool:
         return bool(self._standstills)
 
-    def neglected(self, partitions: Sequence[Partition], held: Collection[int], now: float) -> list[Partition]:
+    def stalled(self, partitions: Sequence[Partition], held: Collection[int], now: float) -> list[Partition]:
         """Takes a new description. `held` are the partitions that this process's own session reads."""
         earlier = self._standstills
         self._standstills = {}
         found = []
-        for partition in frontier(partitions):
+        for partition in settable_partitions(partitions):
             if partition.id in held:
                 continue
             has_unread = partition.committed < partition.end

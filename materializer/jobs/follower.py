@@ -1,74 +1,56 @@
-"""A process that takes its share of a handler's feeds while another is the owner."""
+"""Shared mode in a process that is not the owner: it reads its share of the feeds, by the owner's plan."""
 
 import contextlib
-import functools
-import secrets
 from collections.abc import Callable
 
 import anyio
 
-from materializer.definitions.choice import inspect_for_mode
+from materializer.definitions.handler_plan import HandlerPlan
+from materializer.definitions.inspection import Inspector
 from materializer.errors import DefinitionError
 from materializer.health import Health
-from materializer.store.context import Context
-from materializer.store.fences import LEFTOVERS, RECORDS, Fence, Fenced
+from materializer.restarts import Fenced
+from materializer.store.control_tables import ControlTables
 from materializer.store.generations import Generation, read_manifest
 from materializer.store.scripts import parse_stored
-from materializer.store.views import Asked, Scans
-from materializer.tasks import polling, task_group
-from materializer.view_kinds.joined.diff import ViewReader
-from materializer.views.queues import Errands
-from materializer.views.resolver import Resolver
-from materializer.views.running import RunningView, lane_room
-from materializer.views.stream_inputs import FAN_OUTS_AT_ONCE, stream_reader
+from materializer.tasks import Polling, task_group
+from materializer.views.hint_flow import HintFlow
+from materializer.views.host import ViewHost, open_reader
+from materializer.views.lanes import queue_room
+from materializer.views.running import FollowedView
 
-_WATCH_SECONDS = 2
+_CHECK_SECONDS = 2
 
 
-async def _await_generation(context: Context, health: Health) -> tuple[Generation, str]:
-    pauses = polling(longest=1)
+async def _await_generation(tables: ControlTables, health: Health) -> tuple[Generation, str]:
+    """Waits until an owner has published a generation, and gives that with its script."""
+    pauses = Polling(longest=1)
     while True:
         await anext(pauses)
-        if manifest := await health.retry(lambda: read_manifest(context, health.name)):
-            generation = Generation(context, health.name, manifest.token)
+        if manifest := await health.retry(lambda: read_manifest(tables, health.name)):
+            generation = Generation(tables, health.name, manifest.token)
             with contextlib.suppress(Fenced):
                 await health.retry(generation.confirm)
                 return generation, manifest.script
 
 
-async def follow(context: Context, health: Health, started: Callable[[], None]) -> None:
+async def follow_owner(host: ViewHost, inspector: Inspector, started: Callable[[], None]) -> None:
     """Runs by the owner's plan, whatever this process's own file says, until that plan's generation ends."""
-    generation, script = await _await_generation(context, health)
-    definitions = await parse_stored(script)
-    inspection, handler = await inspect_for_mode(context, definitions), definitions.handlers[health.name]
+    store = host.store
+    generation, script = await _await_generation(store.main, host.health)
+    inspection = await inspector.inspect_for_mode(await parse_stored(script))
     if inspection.errors:
         await generation.confirm()  # The tables may have been swapped meanwhile.
         raise DefinitionError(inspection.errors)
-    fences: dict[int, Fence] = dict.fromkeys([RECORDS, LEFTOVERS, *range(context.settings.lanes)], generation)
-    room, views, fan_outs = lane_room(context, handler), [], Errands()
-    for plan in inspection.plans.values():
-        views.append(
-            view := RunningView(context, health, await ViewReader.open(context, plan), fences, Scans(), None, room)
-        )
-        view.scanner.forward = functools.partial(_ask_for_sweep, health, view, generation)
-
+    plan = HandlerPlan.of(inspection, host.health.name, store.db.path)
+    room = queue_room(host.settings, len(plan.handler.views))
+    views = [FollowedView(host, await open_reader(store, each), generation, room) for each in plan.plans.values()]
+    flow = HintFlow(host, plan, views, generation)
     async with task_group() as group:
-        for view in views:
-            group.start_soon(view.run)
-        for _ in range(FAN_OUTS_AT_ONCE):
-            group.start_soon(fan_outs.work)
-        for item in [item for item in handler.inputs if not item.batch]:
-            table = inspection.tables[context.db.path(item.table)]
-            resolver, topic = Resolver(context, health, table, item.table, views, fan_outs), inspection.topics[item]
-            reader = stream_reader(context, health, item, handler.consumer, topic, resolver, generation, is_owner=False)
-            await group.start(reader.run)
+        flow.start_writing(group)
+        for item in flow.stream_inputs:
+            await group.start(flow.feed_reader(item, is_owner=False).run)
         started()
         while True:
-            await anyio.sleep(_WATCH_SECONDS)
-            await health.retry(generation.confirm)
-
-
-async def _ask_for_sweep(health: Health, view: RunningView, generation: Generation, reason: str, lazy: bool) -> None:
-    """The request is stored for the owner. Its number keeps it from being cleared along with an earlier one."""
-    query, values = view.store.setting(**{"sweep_later" if lazy else "sweep_now": Asked(reason, secrets.token_hex(6))})
-    await health.retry(lambda: generation.write([query], values), view.name)
+            await anyio.sleep(_CHECK_SECONDS)
+            await host.health.retry(generation.confirm)

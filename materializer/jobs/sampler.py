@@ -1,68 +1,77 @@
-"""The background sampler: a slow `verify --repair` that goes round and round inside the owner."""
+"""`Sampler`: a slow `verify --repair` that goes round and round inside the owner."""
 
 import logging
 from collections.abc import Sequence
 
 import anyio
 
-from materializer.definitions.choice import Choice
+from materializer.definitions.lookup import consumed_inputs
 from materializer.dictionaries.checks import DictionaryCheck
 from materializer.errors import DatabaseError
-from materializer.feeds.barriers import consumers_pass_now
-from materializer.health import Health
-from materializer.store.context import Context
-from materializer.verify.comparison import Comparer, Kind
-from materializer.verify.verifier import Hooks, Scope, Tally, Verifier
-from materializer.views.running import RunningView
+from materializer.feeds.barriers import Barriers
+from materializer.language.syntax import Handler
+from materializer.verify.comparison import Comparer, DifferenceKind
+from materializer.verify.verifier import Verifier, VerifyHooks, VerifyProgress, VerifyScope
+from materializer.views.host import ViewHost
+from materializer.views.running import OwnedView
+
+_PAUSE_SECONDS = 1
 
 
-class _Round:
+class Sampler:
+    """The background check of one view."""
+
     def __init__(
         self,
-        context: Context,
-        health: Health,
-        choice: Choice,
-        view: RunningView,
+        host: ViewHost,
+        barriers: Barriers,
+        handler: Handler,
+        view: OwnedView,
         dictionaries: Sequence[DictionaryCheck],
     ) -> None:
-        self._context = context
-        self._health = health
+        self._health = host.health
+        self._barriers = barriers
         self._view = view
         self._dictionaries = dictionaries
-        consumers = (choice.handler.consumer, context.settings.dict_consumer)
-        self._inputs = [(item, consumers[item.batch]) for item in choice.handler.inputs]
-        self._counted = Tally()
-        self._excused = False
+        self._inputs = consumed_inputs(handler, host.settings.dict_consumer)
+        self._scope = VerifyScope(rate=host.settings.sampler_rate, seeks_extra_rows=not view.plan.traits.needs_search)
+        self._counted = VerifyProgress()
+        self._is_work_deferred = False
 
     async def run(self) -> None:
-        scope = Scope(rate=self._context.settings.sampler_rate, both_ways=not self._view.plan.needs_search)
-        hooks = Hooks(self._settle, self._view.repair, self._count)
-        await self._count(await Verifier(Comparer(self._view.reader), scope, hooks, Tally()).run())
+        scans = self._view.scans
+        while True:
+            await scans.changed.until(lambda: scans.state.filled)
+            try:
+                await self._round()
+            except DatabaseError as error:
+                self._health.log(
+                    logging.WARNING, f"the sampler starts again: {error}", self._view.name, repeats="sampler"
+                )
+            await anyio.sleep(_PAUSE_SECONDS)
 
-    async def _settle(self) -> None:
-        """It forces no sweep and no dictionary check. While one is due, a wrong row is no finding."""
-        await consumers_pass_now(self._context, self._inputs)
+    async def _round(self) -> None:
+        self._counted = VerifyProgress()
+        self._is_work_deferred = False
+        hooks = VerifyHooks(self._let_changes_land, self._view.repair, self._count)
+        await self._count(await Verifier(Comparer(self._view.reader), self._scope, hooks, VerifyProgress()).run())
+
+    async def _let_changes_land(self) -> None:
+        """Waits for the feeds, but forces no scan and no dictionary check. While one is due, nothing is counted."""
+        await self._barriers.consumers_pass_now(self._inputs.items())
         unread = [await dictionary.has_unread() for dictionary in self._dictionaries]
-        self._excused = any(unread) or any(scan.needed for scan in self._view.scanner.state.waiting)
+        self._is_work_deferred = any(unread) or any(scan.needed for scan in self._view.scans.state.waiting)
 
-    async def _count(self, tally: Tally) -> None:
-        metrics, labels, before = self._context.metrics, (self._health.name, self._view.name), self._counted
-        metrics.sampled.labels(*labels).inc(tally.checked - before.checked)
-        for kind in Kind:
-            count = 0 if self._excused else tally.found.get(kind, 0) - before.found.get(kind, 0)
+    async def _count(self, progress: VerifyProgress) -> None:
+        metrics = self._health.metrics
+        labels = (self._health.name, self._view.name)
+        before = self._counted
+        metrics.sampled.labels(*labels).inc(progress.checked - before.checked)
+        for kind in DifferenceKind:
+            count = 0 if self._is_work_deferred else progress.found.get(kind, 0) - before.found.get(kind, 0)
             metrics.sampler_findings.labels(*labels, kind).inc(count)
             if count:
-                self._health.log(logging.WARNING, f"the sampler found and repaired {count} {kind} rows", labels[1])
-        self._counted = tally
-
-
-async def sample_for_ever(
-    context: Context, health: Health, choice: Choice, view: RunningView, dictionaries: Sequence[DictionaryCheck]
-) -> None:
-    while True:
-        await view.scanner.changed.until(lambda: view.scanner.state.filled)
-        try:
-            await _Round(context, health, choice, view, dictionaries).run()
-        except DatabaseError as error:
-            health.log(logging.WARNING, f"the sampler starts again: {error}", view.name, repeats="sampler")
-        await anyio.sleep(1)
+                self._health.log(
+                    logging.WARNING, f"the sampler found and repaired {count} {kind} rows", self._view.name
+                )
+        self._counted = progress

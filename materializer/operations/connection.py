@@ -1,52 +1,72 @@
-"""One connection for however many calls overlap."""
+"""`Connection`: an engine while it is connected, which is for as long as any of its calls runs."""
 
 import contextlib
 from collections.abc import AsyncIterator
+from typing import Self
 
 import anyio
+import attrs
 
 from materializer.config import Config
-from materializer.database import Driver, Logins
-from materializer.jobs.extension import Extend
-from materializer.jobs.local_jobs import Crew
+from materializer.database import Driver, Logins, open_database
+from materializer.jobs.deployment import Deployment
+from materializer.jobs.local_jobs import LocalJobs
+from materializer.jobs.owners import Owners
+from materializer.jobs.resources import Resources
 from materializer.metrics import Metrics
-from materializer.store.context import open_context
-from materializer.tasks import hosted
+from materializer.store.databases import ConnectedDatabases
+from materializer.tasks import background, hosted
+from materializer.tuning import Tuning
+
+
+@attrs.frozen
+class Connection:
+    """The parts that an operation may need. Each takes those that it uses."""
+
+    resources: Resources
+    jobs: LocalJobs
+    owners: Owners
+    deployment: Deployment
+
+    @classmethod
+    def of(cls, resources: Resources) -> Self:
+        jobs = LocalJobs(resources)
+        return cls(resources, jobs, Owners(resources, jobs), Deployment(resources.store, resources.source, jobs))
 
 
 class SharedConnection:
-    """The first user opens it and the last one closes it."""
+    """One connection for however many calls overlap. The first opens it, and the last one closes it."""
 
-    def __init__(self, config: Config, metrics: Metrics, driver: Driver | None, extend: Extend) -> None:
-        self.metrics = metrics
-        self._arguments = (config, metrics, driver, extend, Logins())
-        self._open: tuple[Crew, contextlib.AsyncExitStack] | None = None
+    def __init__(self, config: Config, metrics: Metrics, driver: Driver | None, tuning: Tuning) -> None:
+        self._config = config
+        self._metrics = metrics
+        self._driver = driver
+        self._tuning = tuning
+        self._logins = Logins()
+        self._open: tuple[Connection, contextlib.AsyncExitStack] | None = None
         self._users = 0
         self._opening = anyio.Lock(fast_acquire=True)
 
     @contextlib.asynccontextmanager
-    async def __call__(self) -> AsyncIterator[Crew]:
+    async def __call__(self) -> AsyncIterator[Connection]:
         self._users += 1
         try:
             async with self._opening:
                 if self._open is None:
                     stack = contextlib.AsyncExitStack()
-                    self._open = Crew(await stack.enter_async_context(hosted(open_context(*self._arguments)))), stack
+                    self._open = (await stack.enter_async_context(hosted(self._connect())), stack)
             yield self._open[0]
         finally:
             self._users -= 1
             if not self._users and self._open:
-                (_, stack), self._open = self._open, None
+                _, stack = self._open
+                self._open = None
                 await stack.aclose()
 
-
-class Calls:
-    """The base of the classes that each give `Materializer` one group of its methods."""
-
-    config: Config
-    _connected: SharedConnection
-
-
-def metrics_of(engine: Calls) -> Metrics:
-    """For the router, which serves an engine's metrics beside its replicas' with neither registry nor connection."""
-    return engine._connected.metrics
+    @contextlib.asynccontextmanager
+    async def _connect(self) -> AsyncIterator[Connection]:
+        settings = None if self._driver else self._config.connection
+        opening = open_database(settings, driver=self._driver, logins=self._logins, tuning=self._tuning.database)
+        async with opening as db, background() as tasks:
+            databases = ConnectedDatabases(db, self._config, tasks, self._logins)
+            yield Connection.of(Resources.of(self._config, databases, self._metrics, self._tuning))

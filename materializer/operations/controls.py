@@ -3,18 +3,21 @@
 from collections.abc import Callable
 
 from materializer.database import BRIEFLY, retry
-from materializer.definitions.choice import choose, handler_named
-from materializer.dictionaries.logger import DICTIONARY_JOB
+from materializer.definitions.choice import choose
+from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, handler_of
 from materializer.errors import ConfigError, DefinitionError, MaterializerError
-from materializer.jobs.local_jobs import Crew, Owner, handler_of
+from materializer.jobs.deployment import Deployment
+from materializer.jobs.kinds import Mode
+from materializer.jobs.owners import OwnerState
 from materializer.language.syntax import Definitions
-from materializer.operations.status import ScanStatus, scan_status
-from materializer.store.handlers import Registry
+from materializer.operations.connection import Connection
+from materializer.operations.status_model import ScanStatus, scan_status
+from materializer.store.handlers import HandlerTable
 from materializer.store.parked import ParkedKey, ParkedTable
 from materializer.store.requests import Action, Request
-from materializer.store.schema import ensure_control_tables
+from materializer.store.store import Store
 from materializer.store.views import view_store
-from materializer.tasks import polling
+from materializer.tasks import Polling
 
 
 def check_rate(rate: float | None) -> None:
@@ -22,52 +25,65 @@ def check_rate(rate: float | None) -> None:
         raise ConfigError(f"A rate is a whole number of rows a second, at least 1, not {rate!r}")
 
 
-async def set_paused(crew: Crew, name: str, paused: bool) -> None:
+async def set_paused(connection: Connection, name: str, paused: bool) -> None:
+    store = connection.resources.store
+    owners = connection.owners
     if name != DICTIONARY_JOB:
-        handler_named(await crew.definitions(), name)
-    await ensure_control_tables(crew.context)
-    await retry(lambda: Registry(crew.context).set_paused(name, paused), BRIEFLY)
+        handler_named(await connection.deployment.definitions(), name)
+    await store.ensure_tables()
+    await retry(lambda: HandlerTable(store).set_paused(name, paused), BRIEFLY)
     request = Request(Action.PAUSE if paused else Action.RESUME)
-    await crew.while_owned(name, (Owner.WORKING, Owner.STUCK, Owner.STRANGER), lambda: crew.ask(name, request))
+    any_owner = (OwnerState.WORKING, OwnerState.STUCK, OwnerState.SILENT)
+    await owners.while_in(name, any_owner, lambda: owners.ask(name, request))
 
 
-async def _handler_for(crew: Crew, view: str) -> tuple[Definitions, str]:
-    definitions = await crew.definitions()
+async def _runnable_handler(connection: Connection, view: str) -> tuple[Definitions, str]:
+    """The definitions and the name of a view's handler. If it would have to run here, it must be able to."""
+    resources = connection.resources
+    definitions = await connection.deployment.definitions()
     name = handler_of(definitions, view).name
-    if await crew.owner(name) is Owner.NOBODY and (errors := (await choose(crew.context, definitions, name)).errors):
-        raise DefinitionError(errors)
-    await ensure_control_tables(crew.context)
+    if await connection.owners.state(name) is OwnerState.NOBODY:
+        choice = await choose(resources.store, resources.inspector(), definitions, name)
+        if choice.errors:
+            raise DefinitionError(choice.errors)
+    await resources.store.ensure_tables()
     return definitions, name
 
 
-async def ask_about(crew: Crew, view: str, request: Request) -> int:
-    """Has the view's owner serve the request, or serves it under the handler's lock if there is none."""
-    definitions, name = await _handler_for(crew, view)
-    async with crew.covering(definitions, name, lanes_only=True):
-        return await crew.ask(name, request)
+async def ask_about(connection: Connection, view: str, action: Action, rate: int | None = None) -> int:
+    """Has the view's owner serve a request, or serves it under the handler's lock if there is none."""
+    definitions, name = await _runnable_handler(connection, view)
+    async with connection.owners.ensuring(definitions, name, Mode.WRITES_ONLY):
+        return await connection.owners.ask(name, Request(action, (view,), rate))
 
 
-async def scan(crew: Crew, view: str, rate: int | None, progress: Callable[[ScanStatus], object] | None) -> None:
-    definitions, name = await _handler_for(crew, view)
-    store = await view_store(crew.context, view, definitions.views[view].destination)
-    async with crew.covering(definitions, name, scan_rate=rate) as visiting:
+async def scan(
+    connection: Connection, view: str, rate: int | None, progress: Callable[[ScanStatus], object] | None
+) -> None:
+    """Starts a scan, and waits for its end."""
+    definitions, name = await _runnable_handler(connection, view)
+    stored = await view_store(connection.resources.store, definitions.views[view])
+    async with connection.owners.ensuring(definitions, name, Mode.COMMAND, scan_rate=rate) as had_no_owner:
         # A scan that nobody was running is one that was interrupted: go on with it.
-        number = await crew.ask(name, Request(Action.START_SCAN, (view,), rate, join=visiting))
-        async for _ in polling():
-            scans = (await retry(store.read)).scans
+        number = await connection.owners.ask(name, Request(Action.START_SCAN, (view,), rate, join=had_no_owner))
+        async for _ in Polling():
+            scans = (await retry(stored.read)).scans
             if scans.finished >= number:
                 return
             if scans.stopped or not scans.awaits(number):
                 raise MaterializerError(f"The scan of {view} was stopped")
-            if progress and (status := scan_status(crew.context, scans)):
+            if progress and (status := scan_status(scans, connection.resources.settings.scan_rate)):
                 progress(status)
 
 
-async def parked_keys(crew: Crew, view: str | None, limit: int) -> list[ParkedKey]:
-    definitions, found = await crew.definitions(), list[ParkedKey]()
+async def parked_keys(store: Store, deployment: Deployment, view: str | None, limit: int) -> list[ParkedKey]:
+    """The parked keys of one view, or of all, up to `limit` of each."""
+    definitions = await deployment.definitions()
+    views = list(definitions.views.values())
     if view is not None:
         handler_of(definitions, view)
-    for each in definitions.views.values() if view is None else [definitions.views[view]]:
-        table = ParkedTable(crew.context, await crew.context.database(each.destination), each.name)
-        found += await table.listed(limit)
+        views = [definitions.views[view]]
+    found: list[ParkedKey] = []
+    for each in views:
+        found += await ParkedTable(await store.beside(each), each.name).listed(limit)
     return found

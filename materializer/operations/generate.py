@@ -2,24 +2,24 @@
 
 from typing import Literal
 
-from materializer.definitions.inspection import inspect
-from materializer.errors import DefinitionError
-from materializer.operations.setup import control_steps, planned_steps, shown
+from materializer.definitions.setup_steps import check_mendable, setup_steps
+from materializer.jobs.resources import Resources
+from materializer.operations.setup import control_steps
 from materializer.planning import listing
-from materializer.store.context import Context
 
-Style = Literal["full", "SQL", "SQL_DEBUG"]
+ListingStyle = Literal["full", "SQL", "SQL_DEBUG"]
 
 
-async def generate(context: Context, style: Style) -> str:
-    definitions = await context.definitions(needed=None)
-    inspection = await inspect(context, definitions)
+async def generate(resources: Resources, style: ListingStyle) -> str:
+    definitions = await resources.source.read(needed=None)
+    inspection = await resources.inspector().inspect(definitions)
     if style != "full":
-        if errors := [each.problem for each in inspection.findings if each.is_error and not each.ddl]:
-            raise DefinitionError(errors)
-        return listing.in_java_form(inspection.plans.values(), context.config.view, queries=style == "SQL_DEBUG")
-    missing = shown(await control_steps(context, definitions) + planned_steps(inspection))
-    sections = ["-- What `setup` would create.", *missing] if missing else ["-- Nothing is left to set up."]
+        check_mendable(inspection.findings)
+        return listing.in_java_form(inspection.plans.values(), resources.config.view, queries=style == "SQL_DEBUG")
+    missing = await control_steps(resources.store, resources.config.cluster, definitions) + setup_steps(
+        inspection.findings
+    )
+    sections = ["-- What `setup` would create.", *map(str, missing)] if missing else ["-- Nothing is left to set up."]
     for name in definitions.views:
         sections += listing.view_sections(inspection.plans[name])
     return "\n\n".join(sections) + "\n"

@@ -1,39 +1,45 @@
 """`check --migration`: what we would do that the Java tool does not, and what it could not take over from us."""
 
 import functools
-import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import attrs
 
 from materializer.database import BRIEFLY, retry
-from materializer.definitions.adoption import is_empty
-from materializer.definitions.inspection import Inspection, inspect
-from materializer.dictionaries.logger import DICTIONARY_JOB
+from materializer.definitions.inspection import Inspection
+from materializer.definitions.lookup import DICTIONARY_JOB, is_reserved
+from materializer.definitions.scan_reasons import is_empty
 from materializer.errors import Problem, counted
+from materializer.jobs.resources import Resources
 from materializer.language import fingerprint
-from materializer.language.syntax import Definitions
-from materializer.planning.plan import ViewPlan
+from materializer.language.syntax import Definitions, View
+from materializer.logs import log
+from materializer.planning.findings import Finding
 from materializer.planning.yql import Query, quote
-from materializer.store.context import Context
-from materializer.store.handlers import Registry
+from materializer.store.control_tables import ControlTables, read_if_present, table_exists
+from materializer.store.handlers import HandlerRow, HandlerTable
 from materializer.store.history import History
 from materializer.store.java_positions import read_positions
 from materializer.store.parked import ParkedTable
 from materializer.store.rebuild_status import read_rebuild
-from materializer.store.schema import read_if_present
+from materializer.store.scripts import may_have_batch_inputs
+from materializer.store.store import Store
 from materializer.store.views import ViewStore
-from materializer.view_kinds.joined.diff import estimate_main_rows
-
-log = logging.getLogger("materializer")
+from materializer.view_kinds.protocol import ViewReader
+from materializer.views.host import open_reader
 
 _INDEX_CODES = ("missing-index", "missing-view-index", "async-index")
-_SWEEP_CODES = ("join-on-constants", "feed-without-old-images", "batch-sweep")
+_SCAN_CODES = ("join-on-constants", "feed-without-old-images", "batch-sweep")
+
+JavaPositions = Mapping[tuple[str, str], str]
 
 
 @attrs.frozen
 class ViewMigration:
-    """Each of the `sweeps` takes at least `sweep_seconds`, at `job.scan.rate`. `feed_steps` leave no gap."""
+    """What one view costs after a move from the Java tool.
+
+    `sweeps` are the causes of scans, each of which takes at least `sweep_seconds`. `feed_steps` leave no gap.
+    """
 
     name: str
     estimated_rows: int
@@ -45,7 +51,10 @@ class ViewMigration:
 
 @attrs.frozen
 class Migration:
-    """`errors` stop us from running. `outstanding` is work that the Java tool would not see, and its cure."""
+    """What a move from the Java tool, or back to it, involves.
+
+    `errors` stop us from running. `outstanding` is work that the Java tool would not see, and its cure.
+    """
 
     views: tuple[ViewMigration, ...]
     jobs_to_stop: tuple[str, ...]
@@ -57,60 +66,70 @@ class Migration:
         return not self.errors and not self.outstanding
 
 
-async def check_migration(context: Context) -> Migration:
-    definitions = await context.definitions(needed=None)
-    for name in context.config.handlers:
-        if name not in definitions.handlers and not name.lower().startswith("ydbmv$"):
+async def check_migration(resources: Resources) -> Migration:
+    store = resources.store
+    definitions = await resources.source.read(needed=None)
+    for name in resources.config.handlers:
+        if name not in definitions.handlers and not is_reserved(name):
             # No error, since JOB mode does not read the key.
             log.warning("job.handlers lists %s, which is not defined: remove it, or LOCAL will refuse to start", name)
-    inspection, positions = await inspect(context, definitions), await read_positions(context)
-    views, outstanding = [], []
+    inspection = await resources.inspector().inspect(definitions)
+    positions = await read_positions(store)
+    views = []
+    outstanding = []
     for view in definitions.views.values():
-        store = ViewStore(context, await context.database(view.destination), view.name)
-        outstanding += await _outstanding(context, store, view.name, fingerprint(view))
+        outstanding += await _outstanding_for_view(await store.beside(view), view)
         if plan := inspection.plans.get(view.name):
-            interrupted = any(
-                (name, view.name) in positions and view.name in each.views
-                for name, each in definitions.handlers.items()
+            findings = [each for each in inspection.findings if each.view == view.name]
+            interrupted = _has_unfinished_scan(definitions, view.name, positions)
+            views.append(
+                await _view_migration(
+                    await open_reader(store, plan), findings, interrupted, resources.settings.scan_rate
+                )
             )
-            views.append(await _view(context, inspection, plan, store, interrupted))
     outstanding += _unknown_to_the_java_tool(definitions, inspection)
-    outstanding += await _sweeps_in_history(context, inspection, positions)
-    handlers = await Registry(context).read()
+    outstanding += await _scans_in_history(store, inspection, positions)
+    handlers = await HandlerTable(store).read()
+    jobs_table = quote(store.db.path(resources.config.cluster.jobs_table))
+    rows = await read_if_present(store.db, Query(f"SELECT job_name, should_run FROM {jobs_table};"))
+    jobs = {row[0]: row[1] for row in sorted(rows)}
+    outstanding += _outstanding_for_jobs(handlers, jobs.keys())
+    stopped = tuple(name for name, should_run in jobs.items() if should_run is False)
+    return Migration(tuple(views), stopped, tuple(inspection.errors), tuple(outstanding))
+
+
+def _has_unfinished_scan(definitions: Definitions, view: str, positions: JavaPositions) -> bool:
+    return any((name, view) in positions and view in handler.views for name, handler in definitions.handlers.items())
+
+
+def _outstanding_for_jobs(handlers: Mapping[str, HandlerRow], jobs: Collection[str]) -> Iterator[str]:
     for name, row in handlers.items():
         if row.paused:
-            outstanding.append(
-                f"handler {name} is paused, which the Java tool would ignore: `materializer resume {name}`"
-            )
-    jobs = quote(context.db.path(context.config.cluster.jobs_table))
-    rows = await read_if_present(context.db, Query(f"SELECT job_name, should_run FROM {jobs};"))
-    readers = [
-        name for name, _ in sorted(rows) if name in handlers and " AS BATCH" in (handlers[name].definitions or "")
-    ]
-    if readers and not any(name.lower() == DICTIONARY_JOB for name, _ in rows):
-        outstanding.append(
+            yield f"handler {name} is paused, which the Java tool would ignore: `materializer resume {name}`"
+    readers = [name for name in jobs if name in handlers and may_have_batch_inputs(handlers[name].definitions)]
+    if readers and not any(name.lower() == DICTIONARY_JOB for name in jobs):
+        yield (
             f"the BATCH inputs of {', '.join(readers)} need a job that the Java tool runs only if it has a row:"
             f" `materializer jobs start '{DICTIONARY_JOB}'`"
         )
-    stopped = sorted(name for name, should_run in rows if should_run is False)
-    return Migration(tuple(views), tuple(stopped), tuple(inspection.errors), tuple(outstanding))
 
 
-async def _outstanding(context: Context, store: ViewStore, view: str, configured: str) -> list[str]:
-    row, found = await store.read(), []
-    if count := await ParkedTable(context, store.db, view).count():
-        advice = f"mend the rows, then `materializer parked --retry {view}`"
-        found.append(f"view {view} has {counted(count, 'parked key')}: {advice}")
+async def _outstanding_for_view(tables: ControlTables, view: View) -> list[str]:
+    name = view.name
+    row = await ViewStore(tables, name).read()
+    found = []
+    if count := await ParkedTable(tables, name).count():
+        advice = f"mend the rows, then `materializer parked --retry {name}`"
+        found.append(f"view {name} has {counted(count, 'parked key')}: {advice}")
     if reason := next((scan.reason for scan in row.scans.waiting), row.doubt):
-        found.append(f"view {view} awaits a scan, because {reason}: `materializer scan {view}`")
-    if (rebuild := await read_rebuild(context, store.db, view)) and rebuild.is_active:
-        found.append(
-            f"view {view} has a rebuild that is {rebuild.phase}: let it end, or `materializer rebuild cancel {view}`"
-        )
-    if any(each and each.fingerprint != configured for each in (row.wanted, row.record and row.record.definition)):
-        found.append(
-            f"view {view} was not built from this definition: `materializer setup`, then `materializer scan {view}`"
-        )
+        found.append(f"view {name} awaits a scan, because {reason}: `materializer scan {name}`")
+    if (rebuild := await read_rebuild(tables, name)) and rebuild.is_active:
+        advice = f"let it end, or `materializer rebuild cancel {name}`"
+        found.append(f"view {name} has a rebuild that is {rebuild.phase}: {advice}")
+    stored = (row.wanted, row.record.definition if row.record else None)
+    if any(each and each.fingerprint != fingerprint(view) for each in stored):
+        advice = f"`materializer setup`, then `materializer scan {name}`"
+        found.append(f"view {name} was not built from this definition: {advice}")
     return found
 
 
@@ -130,45 +149,43 @@ def _unknown_to_the_java_tool(definitions: Definitions, inspection: Inspection) 
             )
 
 
-async def _sweeps_in_history(
-    context: Context, inspection: Inspection, positions: dict[tuple[str, str], str]
-) -> list[str]:
+async def _scans_in_history(store: Store, inspection: Inspection, positions: JavaPositions) -> list[str]:
     found: list[str] = []
-    if not await retry(lambda: context.db.describe_table(context.settings.dict_hist_table), BRIEFLY):
+    if not await table_exists(store.db, store.history_table):
         return found
     for name, handler in inspection.definitions.handlers.items():
         for item in handler.inputs:
-            if item.batch and (table := inspection.tables.get(context.db.path(item.table))):
-                history = History(context, item.table, table)
-                if await retry(
-                    functools.partial(history.awaits_sweep, history.cursor(positions.get((name, item.table)))), BRIEFLY
-                ):
+            if item.batch and (table := inspection.tables.get(store.db.path(item.table))):
+                history = History(store, item.table, table)
+                cursor = history.cursor(positions.get((name, item.table)))
+                if await retry(functools.partial(history.calls_for_scan, cursor), BRIEFLY):
                     found.append(
-                        f"handler {name} awaits a sweep, because some changes of {item.table} were not logged by key:"
+                        f"handler {name} awaits a scan, because some changes of {item.table} were not logged by key:"
                         " restart it, which checks its dictionaries"
                     )
     return found
 
 
-async def _view(
-    context: Context, inspection: Inspection, plan: ViewPlan, store: ViewStore, interrupted: bool
+async def _view_migration(
+    view: ViewReader, findings: Sequence[Finding], interrupted: bool, scan_rate: int
 ) -> ViewMigration:
-    main_rows = await retry(lambda: estimate_main_rows(context.db, plan), BRIEFLY)
-    view_rows = await retry(lambda: store.db.estimate_rows(plan.target.path), BRIEFLY)
-    problems = [each.problem for each in inspection.findings if each.view == plan.name]
-    sweeps = [problem.message for problem in problems if problem.code in _SWEEP_CODES]
-    if plan.target.proposed or await retry(lambda: is_empty(store.db, plan), BRIEFLY):
-        sweeps.insert(0, "the view is empty, so it is filled at the start")
+    target = view.plan.target
+    source_rows = await retry(view.estimate_source_rows, BRIEFLY)
+    view_rows = await retry(view.estimate_table_rows, BRIEFLY)
+    scans = []
+    if target.awaits_setup or await retry(lambda: is_empty(view.table_db, target), BRIEFLY):
+        scans.append("the view is empty, so it is filled at the start")
     elif interrupted:
-        sweeps.insert(0, "a scan was left unfinished, and goes on at the start")
-    indexes = [
-        ddl
-        for each in inspection.findings
-        if each.view == plan.name and each.problem.code in _INDEX_CODES
-        for ddl in each.ddl
-    ]
-    steps = [problem.fix for problem in problems if problem.code == "feed-without-old-images" and problem.fix]
-    seconds = (main_rows + view_rows) / context.settings.scan_rate
+        scans.append("a scan was left unfinished, and goes on at the start")
+    problems = [each.problem for each in findings]
+    scans += [problem.message for problem in problems if problem.code in _SCAN_CODES]
+    indexes = [statement for each in findings if each.problem.code in _INDEX_CODES for statement in each.ddl]
+    feed_steps = [problem.fix for problem in problems if problem.code == "feed-without-old-images" and problem.fix]
     return ViewMigration(
-        plan.name, view_rows, seconds, *(tuple(dict.fromkeys(each)) for each in (sweeps, indexes, steps))
+        name=view.plan.name,
+        estimated_rows=view_rows,
+        sweep_seconds=(source_rows + view_rows) / scan_rate,
+        sweeps=tuple(dict.fromkeys(scans)),
+        missing_indexes=tuple(dict.fromkeys(indexes)),
+        feed_steps=tuple(dict.fromkeys(feed_steps)),
     )

@@ -1,26 +1,25 @@
 """Starting jobs in this process, once they are known to be valid."""
 
 import contextlib
-import logging
 import time
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
-from materializer.definitions.choice import check_kept_rows, choose, handler_named, log_warnings, note_doubts
-from materializer.definitions.readers import rival_readers
-from materializer.dictionaries.logger import DICTIONARY_JOB
+from materializer.definitions.choice import choose
+from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, has_batch_inputs
+from materializer.definitions.scan_reasons import note_doubts
+from materializer.definitions.stored_checks import check_kept_rows, check_other_readers
 from materializer.errors import ConfigError, DatabaseError, DefinitionError, Problem
 from materializer.jobs.job import Job
-from materializer.jobs.local_jobs import Crew
+from materializer.jobs.local_jobs import LocalJobs, new_job
+from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions
-from materializer.store.context import Context
-from materializer.store.schema import ensure_control_tables
+from materializer.logs import log
 from materializer.tasks import background
-
-log = logging.getLogger("materializer")
 
 
 def job_names(definitions: Definitions, names: Sequence[str]) -> list[str]:
-    """No names stand for every handler."""
+    """The jobs to run for these names. No names stand for every handler."""
     chosen = []
     for name in names or definitions.handlers:
         if name.lower() == "ydbmv$coordinator":
@@ -29,40 +28,47 @@ def job_names(definitions: Definitions, names: Sequence[str]) -> list[str]:
             chosen.append(DICTIONARY_JOB if name.lower() == DICTIONARY_JOB else name)
     if not chosen:
         raise ConfigError("There is no handler to run: add a CREATE ASYNC HANDLER statement, or set job.handlers")
+    handlers = [handler_named(definitions, name) for name in chosen if name != DICTIONARY_JOB]
+    if any(map(has_batch_inputs, handlers)):
+        chosen.append(DICTIONARY_JOB)  # Without it the views would go stale in silence.
     return list(dict.fromkeys(chosen))
 
 
-async def _errors(context: Context, definitions: Definitions, name: str) -> Sequence[Problem]:
-    choice = await choose(context, definitions, name, file_time=time.time())
+async def _errors(resources: Resources, definitions: Definitions, name: str) -> Sequence[Problem]:
+    """What keeps a handler from starting. If nothing does, its warnings are logged."""
+    store = resources.store
+    choice = await choose(store, resources.inspector(), definitions, name, file_time=time.time())
     with contextlib.suppress(DatabaseError):
-        await note_doubts(context, choice.inspection)
+        await note_doubts(store, choice.plan.definitions, choice.findings)
     if not choice.errors:
-        rivals = await rival_readers(context, definitions, [choice.handler])
-        log_warnings(context, f"handler {name}", (*choice.inspection.findings, *rivals))
-        for view, row in choice.rows.items():
-            chosen = choice.inspection.definitions.views[view]
-            log_warnings(context, f"handler {name}", await check_kept_rows(chosen, row))
+        warnings = [*choice.findings, *await check_other_readers(store, definitions, [choice.plan.handler])]
+        for view, each in choice.views.items():
+            warnings += await check_kept_rows(choice.plan.definitions.views[view], each.row)
+        resources.warnings.write(f"handler {name}", warnings)
     return choice.errors
 
 
-@contextlib.asynccontextmanager
-async def running_jobs(crew: Crew, names: Sequence[str]) -> AsyncIterator[None]:
-    context, definitions = crew.context, await crew.context.definitions(needed=names or None)
-    chosen = job_names(definitions, names)
-    handlers = [handler_named(definitions, name) for name in chosen if name != DICTIONARY_JOB]
-    if DICTIONARY_JOB not in chosen and any(item.batch for handler in handlers for item in handler.inputs):
-        chosen.append(DICTIONARY_JOB)  # Without it the views would go stale in silence.
-    jobs = [Job(context, name, definitions) for name in chosen]
-    failing = [handler.name for handler in handlers if await _errors(context, definitions, handler.name)]
+async def _check_can_start(resources: Resources, definitions: Definitions, jobs: Sequence[Job[Any]]) -> None:
+    handlers = [job.name for job in jobs if job.name in definitions.handlers]
+    failing = [name for name in handlers if await _errors(resources, definitions, name)]
     # In the midst of a swap the tables fit no definition. If it has ended meanwhile, a second look passes.
-    swapping = failing and any([await job.is_changing_tables() for job in jobs])
-    if not swapping and (errors := [each for name in failing for each in await _errors(context, definitions, name)]):
+    if not failing or any([await job.kind.is_changing_tables() for job in jobs]):
+        return
+    if errors := [each for name in failing for each in await _errors(resources, definitions, name)]:
         raise DefinitionError(dict.fromkeys(errors))
-    await ensure_control_tables(context, [definitions.views[v].destination for each in handlers for v in each.views])
+
+
+@contextlib.asynccontextmanager
+async def running_jobs(resources: Resources, local: LocalJobs, names: Sequence[str]) -> AsyncIterator[None]:
+    definitions = await resources.source.read(needed=names or None)
+    jobs = [new_job(resources, name, definitions) for name in job_names(definitions, names)]
+    await _check_can_start(resources, definitions, jobs)
+    handlers = [definitions.handlers[job.name] for job in jobs if job.name in definitions.handlers]
+    await resources.store.ensure_tables(definitions.views[view].destination for each in handlers for view in each.views)
     with contextlib.ExitStack() as stack:
         for job in jobs:
-            stack.enter_context(crew.employing(job))
+            stack.enter_context(local.listing(job))
         async with background(*(job.run for job in jobs)) as group:
             for job in jobs:
-                group.start_soon(crew.log_dictionaries_for, job)
+                group.start_soon(local.log_dictionaries_for, job)
             yield

@@ -1,148 +1,70 @@
 """`validate`: every problem of the configured definitions against the database. It writes nothing."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-import attrs
-
-from materializer.config import tables_with_feed_settings
-from materializer.definitions.choice import check_kept_rows, inspect_for_mode, is_replaced, pending_problem
+from materializer.config import Config, tables_with_feed_settings
+from materializer.definitions import succession
+from materializer.definitions.choice import unadopted_problem
 from materializer.definitions.inspection import Inspection
-from materializer.definitions.readers import inputs_not_read, rival_readers
-from materializer.errors import ConfigError, DefinitionError, Problem, counted
+from materializer.definitions.lookup import is_reserved
+from materializer.definitions.stored_checks import check_inputs_are_read, check_kept_rows, check_other_readers
+from materializer.errors import DefinitionError, Problem
 from materializer.feeds.flow import check_limits
+from materializer.jobs.resources import Resources
+from materializer.language import fingerprint
 from materializer.language.syntax import Definitions
-from materializer.planning.findings import BROKEN_PROMISES, NOT_CHECKED, SEVERITIES, Finding, suggestion
-from materializer.store.context import Context
-from materializer.store.views import view_store
-
-_ORDER = ("error", "warning", "note")
-# The local server may refuse what a newer YDB accepts. Any other error would stop the handler.
-_WAIVABLE = {"bad-migration", *(code for code, severity in SEVERITIES.items() if severity != "error")}
-_IN_MESSAGE = {ord(mark): f"%{ord(mark):02X}" for mark in "%\r\n"}
-_IN_PROPERTY = {ord(mark): f"%{ord(mark):02X}" for mark in "%\r\n:,"}
+from materializer.operations.report import Report, report_of
+from materializer.planning.dependencies import Resolve
+from materializer.planning.findings import Finding, suggestion
+from materializer.store.views import read_view_row
 
 
-@attrs.frozen
-class Report:
-    """Errors come first, then warnings, then notes, each in the order of the text.
-
-    `ok` says that no error was found, and `complete` that nothing was left unchecked.
-    """
-
-    problems: tuple[Problem, ...]
-    complete: bool = True
-    # The defined views. It is None if the definitions did not parse.
-    _views: tuple[str, ...] | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
-
-    @property
-    def ok(self) -> bool:
-        return all(problem.severity != "error" for problem in self.problems)
-
-    def judged(self, *, strict: bool = False, ignore: str | Iterable[str] = ()) -> "Report":
-        """The report as `check --strict --ignore CODE` gives it.
-
-        Args:
-            strict: Make errors of the warnings under which a view may stay wrong.
-            ignore: The warnings and notes to leave out, each as `CODE`, or as `CODE:VIEW` for one view.
-        """
-        waived = waivers(ignore)
-        if self._views is not None:
-            _check_waived_views(waived, self._views)
-        kept = _in_order(
-            attrs.evolve(each, severity="error") if strict and each.code in BROKEN_PROMISES else each
-            for each in self.problems
-            if waived.isdisjoint([each.code, *([f"{each.code}:{each.view}"] if each.view else [])])
-        )
-        hides_a_refusal = any(each.code == "bad-migration" and each.code in waived for each in self.problems)
-        return attrs.evolve(self, problems=kept, complete=self.complete and not hides_a_refusal)
-
-    def annotations(self) -> list[str]:
-        """Lines that GitHub Actions, once they are printed, shows beside the code."""
-        return [_annotation(problem) for problem in self.problems]
-
-    def __str__(self) -> str:
-        kinds = [NOT_CHECKED if each.code == NOT_CHECKED else each.severity for each in self.problems]
-        counts = [counted(kinds.count(kind), kind) for kind in _ORDER]
-        if not self.complete:
-            counts.append(f"{kinds.count(NOT_CHECKED) or 'some'} not checked")
-        return "\n".join([*map(str, self.problems), ", ".join(counts)])
+async def validate(resources: Resources) -> Report:
+    store = resources.store
+    try:
+        definitions = await resources.source.read(needed=None)
+    except DefinitionError as error:
+        return Report(error.problems)
+    inspection = await resources.inspector().inspect_for_mode(definitions)
+    findings = [*inspection.findings, *_check_feed_limits(inspection, store.db.path, time.time())]
+    findings += await check_other_readers(store, definitions, list(definitions.handlers.values()))
+    findings += await check_inputs_are_read(store, definitions)
+    for view in definitions.views.values():
+        row = await read_view_row(store, view)
+        findings += await check_kept_rows(view, row)
+        if succession.is_retired(fingerprint(view), row):
+            findings.append(Finding(unadopted_problem(view, [])))
+    findings += _unused_view_settings(resources.config, definitions)
+    findings += unused_feed_settings(resources.config, definitions)
+    findings += _unknown_handlers(resources.config, definitions)
+    return report_of((found.problem for found in findings), tuple(definitions.views))
 
 
-def report_of(problems: Iterable[Problem], views: tuple[str, ...] | None) -> Report:
-    ordered = _in_order(problems)
-    return Report(ordered, all(each.code != NOT_CHECKED for each in ordered), views=views)
-
-
-def waivers(ignore: str | Iterable[str]) -> frozenset[str]:
-    given = frozenset([ignore] if isinstance(ignore, str) else ignore)
-    for code in sorted({waiver.partition(":")[0] for waiver in given} - _WAIVABLE):
-        if code in SEVERITIES:
-            raise ConfigError(f"{code} cannot be ignored: it is an error, and would stop the handler")
-        raise ConfigError(f"No warning or note has the code {code}.{suggestion(code, _WAIVABLE)}")
-    return given
-
-
-def _check_waived_views(waived: Iterable[str], views: tuple[str, ...]) -> None:
-    for waiver in sorted(waived):
-        _, colon, view = waiver.partition(":")
-        if colon and view not in views:
-            known = f" The views are: {', '.join(views) or 'none'}."
-            raise ConfigError(f"Cannot ignore {waiver}: there is no view {view}.{suggestion(view, views) or known}")
-
-
-def _in_order(problems: Iterable[Problem]) -> tuple[Problem, ...]:
-    def place(problem: Problem) -> tuple[int, str, int, int]:
-        at = problem.position
-        return _ORDER.index(problem.severity), *((at.file, at.line, at.column) if at else ("", 0, 0))
-
-    return tuple(sorted(dict.fromkeys(problems), key=place))
-
-
-def _annotation(problem: Problem) -> str:
-    at = problem.position
-    properties = {**({"file": at.file, "line": at.line, "col": at.column} if at else {}), "title": problem.code}
-    listed = ",".join(f"{name}={str(value).translate(_IN_PROPERTY)}" for name, value in properties.items())
-    message = problem.message + (f"\nfix: {problem.fix}" if problem.fix else "")
-    return f"::{problem.severity.replace('note', 'notice')} {listed}::{message.translate(_IN_MESSAGE)}"
-
-
-def _check_feed_limits(context: Context, inspection: Inspection) -> Iterator[Finding]:
+def _check_feed_limits(inspection: Inspection, path: Resolve, now: float) -> Iterator[Finding]:
     read = {item for handler in inspection.definitions.handlers.values() for item in handler.inputs}
     for item, topic in inspection.topics.items():
         if item in read:
-            yield from check_limits(item, inspection.tables[context.db.path(item.table)], topic, time.time())
+            yield from check_limits(item, inspection.tables[path(item.table)], topic, now)
 
 
-def unused_feed_settings(context: Context, definitions: Definitions) -> Iterator[Finding]:
+def _unused_view_settings(config: Config, definitions: Definitions) -> Iterator[Finding]:
+    for name in config.configured_views:
+        if name not in definitions.views:
+            message = f"there are settings for view {name}, which is not defined.{suggestion(name, definitions.views)}"
+            yield Finding(Problem("unused-view-setting", "warning", None, message, view=name))
+
+
+def unused_feed_settings(config: Config, definitions: Definitions) -> Iterator[Finding]:
     inputs = {item.table for handler in definitions.handlers.values() for item in handler.inputs}
-    for name in tables_with_feed_settings(context.config):
+    for name in tables_with_feed_settings(config):
         if name not in inputs:
             message = f"there are settings for the feed of {name}, which no INPUT names.{suggestion(name, inputs)}"
             yield Finding(Problem("unused-feed-setting", "warning", None, message))
 
 
-async def validate(context: Context) -> Report:
-    try:
-        definitions = await context.definitions(needed=None)
-    except DefinitionError as error:
-        return Report(error.problems)
-    inspection = await inspect_for_mode(context, definitions)
-    problems = [found.problem for found in (*inspection.findings, *_check_feed_limits(context, inspection))]
-    problems += [found.problem for found in await rival_readers(context, definitions, [*definitions.handlers.values()])]
-    problems += [found.problem for found in await inputs_not_read(context, definitions)]
-    for view in definitions.views.values():
-        row = await (await view_store(context, view.name, view.destination)).read()
-        problems += [found.problem for found in await check_kept_rows(view, row)]
-        if is_replaced(view, row):
-            problems.append(pending_problem(view, []))
-    for name in context.config.configured_views:
-        if name not in definitions.views:
-            message = f"there are settings for view {name}, which is not defined.{suggestion(name, definitions.views)}"
-            problems.append(Problem("unused-view-setting", "warning", None, message, view=name))
-    problems += [found.problem for found in unused_feed_settings(context, definitions)]
-    for name in context.config.handlers:
-        if name not in definitions.handlers and not name.lower().startswith("ydbmv$"):
+def _unknown_handlers(config: Config, definitions: Definitions) -> Iterator[Finding]:
+    for name in config.handlers:
+        if name not in definitions.handlers and not is_reserved(name):
             message = f"job.handlers names {name}, which is not defined.{suggestion(name, definitions.handlers)}"
-            problems.append(Problem("unknown-handler", "warning", None, message, "correct it, or `run` will refuse"))
-    return report_of(problems, tuple(definitions.views))
+            yield Finding(Problem("unknown-handler", "warning", None, message, "correct it, or `run` will refuse"))

@@ -1,44 +1,44 @@
-"""`verify` from any process: its options, its checkpoint, and its result."""
+"""`verify` from any process: its options, its waits and repairs through the owner, and its result."""
 
-import contextlib
-import hashlib
-import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
-import anyio
 import attrs
 
-from materializer.database import BRIEFLY, Database, Key, from_python, key_to_json, retry
-from materializer.definitions.choice import choose
-from materializer.errors import ConfigError, DatabaseError, DefinitionError
-from materializer.jobs.local_jobs import Crew, Owner, handler_of
+from materializer.database import BRIEFLY, Key, from_python, key_to_json, retry
+from materializer.definitions.choice import Choice, choose
+from materializer.definitions.deployed import within_reach
+from materializer.definitions.lookup import handler_of
+from materializer.errors import ConfigError, DatabaseError, DefinitionError, Problem
+from materializer.jobs.kinds import Mode
+from materializer.jobs.owners import OwnerState
 from materializer.language import fingerprint
-from materializer.operations.wait import feeds_pass_now, settle, time_limit
-from materializer.planning.handler_checks import tables_read
+from materializer.language.syntax import Definitions, View
+from materializer.operations.connection import Connection
+from materializer.operations.time_limit import time_limit
+from materializer.operations.wait import Waits
 from materializer.planning.plan import ViewPlan
-from materializer.planning.yql import Query
-from materializer.store.context import Context
-from materializer.store.failed_verify import FailedVerify, FailedVerifyStore
-from materializer.store.handlers import within_reach
+from materializer.store.control_tables import ControlTables
 from materializer.store.requests import Action, Request
-from materializer.store.schema import TEXT, ensure_control_tables, read_if_present
-from materializer.store.views import Scans, Verified, ViewStore, from_json, to_json
+from materializer.store.store import Store
+from materializer.store.verifications import FAILED_SCOPE, FailedVerify, VerificationStore
+from materializer.store.views import Verified, ViewStore
+from materializer.verify.checkpoint import Checkpoint
 from materializer.verify.comparison import Comparer
 from materializer.verify.differences import Difference, difference
-from materializer.verify.verifier import Hooks, Scope, Tally, Verifier
-from materializer.view_kinds.joined.diff import ViewReader, estimate_main_rows
+from materializer.verify.verifier import Verifier, VerifyHooks, VerifyProgress, VerifyScope, estimate_keys_to_read
+from materializer.view_kinds.protocol import EVERY_KEY, KeyRange, ViewReader
+from materializer.views.host import open_reader
 
-log = logging.getLogger("materializer")
-
-_SAVE_SECONDS = 1
-_RESUME_SECONDS = 24 * 3600
+_KINDS = ("missing", "stale", "extra", "failed")
 
 
 @attrs.frozen
 class Verification:
-    """The counts are of what was found, of which `repaired` are right now. `examples` has up to ten of each kind."""
+    """The result of a `verify`.
+
+    The counts are of what was found, of which `repaired` are right now. `examples` has up to ten of each kind.
+    """
 
     view: str
     checked: int
@@ -57,7 +57,9 @@ class Verification:
 
 
 @attrs.frozen
-class Options:
+class VerifyOptions:
+    """The arguments of `Materializer.verify`."""
+
     repair: bool = False
     rate: int | None = None
     sample: float | None = None
@@ -68,173 +70,191 @@ class Options:
     progress: Callable[[int, int], object] | None = None
 
 
-@attrs.frozen
-class _Saved:
-    tally: Tally
-    started_at: float
-    saved_at: float
-
-
-class _Checkpoint:
-    """A run goes on from the place of a recent one with the same view, definition and options."""
-
-    def __init__(self, context: Context, db: Database, plan: ViewPlan, options: Options) -> None:
-        scope = [
-            fingerprint(plan.view),
-            plan.target.identity,
-            [part.main.table.identity for part in plan.parts],
-            options.repair,
-            options.sample,
-            options.start,
-            options.end,
-        ]
-        self._db = db
-        self._key = {"view_path": plan.target.path, "scope": hashlib.sha256(repr(scope).encode()).hexdigest()[:32]}
-        self._saved_at = anyio.current_time()
-        table, key = context.control_table(db, "verifications"), dict.fromkeys(self._key, TEXT)
-        where = "WHERE view_path = $view_path AND scope = $scope;"
-        self._load = Query(f"SELECT progress FROM {table} {where}", key)
-        self._drop = Query(f"DELETE FROM {table} {where}", key)
-        self._save = Query(
-            f"UPSERT INTO {table} (view_path, scope, progress) VALUES ($view_path, $scope, $progress);",
-            {**key, "progress": TEXT},
-        )
-        self.usable = True
-        self.started_at = time.time()
-
-    async def load(self, verified: Verified | None) -> Tally | None:
-        """What a run saw is out of date once the whole view has been covered since."""
-        rows = await read_if_present(self._db, self._load, self._key) if self.usable else []
-        saved = from_json(rows[0][0], _Saved) if rows else None
-        if saved is None or saved.saved_at < max(time.time() - _RESUME_SECONDS, verified.at if verified else 0):
-            return None
-        self.started_at = saved.started_at
-        return saved.tally
-
-    async def save(self, tally: Tally) -> None:
-        if self.usable and anyio.current_time() - self._saved_at >= _SAVE_SECONDS:
-            self._saved_at = anyio.current_time()
-            with contextlib.suppress(DatabaseError):
-                saved = _Saved(tally, self.started_at, time.time())
-                await self._db.write(self._save, {**self._key, "progress": to_json(saved)})
-
-    async def drop(self) -> None:
-        if self.usable:
-            await retry(lambda: self._db.write(self._drop, self._key), BRIEFLY)
-
-
-def _bounds(plan: ViewPlan, options: Options) -> dict[str, Any]:
-    given = {name: value for name in ("start", "end") if (value := getattr(options, name)) is not None}
-    columns = [part.main.table.key_columns[0] for part in plan.parts]
-    if given and len({column.type.name for column in columns}) > 1:
-        raise ConfigError(f"The main keys of the parts of {plan.name} differ in type, so it cannot take a range")
+def _key_range(view: ViewReader, options: VerifyOptions) -> KeyRange:
+    """The options' range in wire values. It raises an error for one that the view cannot take."""
+    if options.start is None and options.end is None:
+        return EVERY_KEY
+    name = view.plan.name
+    [column, *others] = [source.cursor_columns[0] for _, source in view.unit_sources]
+    if any(other.type.name != column.type.name for other in others):
+        raise ConfigError(f"The main keys of the parts of {name} differ in type, so it cannot take a range")
     try:
-        bounds: dict[str, Any] = {name: from_python(columns[0].type, value) for name, value in given.items()}
+        start, end = (
+            None if value is None else from_python(column.type, value) for value in (options.start, options.end)
+        )
     except ValueError as error:
-        raise ConfigError(f"A range of {plan.name} is one of {columns[0].name}: {error}") from None
-    # YDB has its own order for these two.
-    if len(bounds) == 2 and columns[0].type.name not in ("Uuid", "DyNumber") and bounds["start"] >= bounds["end"]:
+        raise ConfigError(f"A range of {name} is one of {column.name}: {error}") from None
+    within = KeyRange(start, end)
+    has_python_order = column.type.name not in ("Uuid", "DyNumber")
+    if len(within.values) == 2 and has_python_order and within.start >= within.end:
         raise ConfigError(f"The range from {options.start} to {options.end} is empty: its end must be above its start")
-    return bounds
+    return within
 
 
 def _share(sample: float | None, rows: int) -> float:
-    if sample is not None and not (isinstance(sample, int | float) and sample > 0):
+    """The share of the keys to check, from a share or a number."""
+    if sample is None:
+        return 1
+    if not (isinstance(sample, int | float) and sample > 0):
         raise ConfigError(f"A sample is a share below 1 or a number of rows, not {sample!r}")
-    return 1 if sample is None else sample if sample < 1 else min(1, sample / max(rows, 1))
+    return sample if sample < 1 else min(1, sample / max(rows, 1))
 
 
-async def verify(crew: Crew, view: str, options: Options) -> Verification:
-    context, definitions = crew.context, await crew.definitions()
-    name = handler_of(definitions, view).name
-    choice = await choose(context, within_reach(context, definitions, view), name)
-    if (plan := choice.inspection.plans.get(view)) is None or plan.target.proposed:
+def _plan_to_verify(choice: Choice, view: str, options: VerifyOptions) -> ViewPlan:
+    """The view's plan. A repair also needs a handler that can start."""
+    plan = choice.plan.plans.get(view)
+    if plan is None or plan.target.awaits_setup or (options.repair and choice.errors):
         raise DefinitionError(choice.errors)
-    if options.repair and choice.errors:
-        raise DefinitionError(choice.errors)
-    reader, notes = await ViewReader.open(context, plan), [p.message for v, p in choice.pending.items() if v == view]
-    main_rows = await retry(lambda: estimate_main_rows(context.db, plan), BRIEFLY)
-    scope = Scope(_bounds(plan, options), _share(options.sample, main_rows), options.rate)
-    total = main_rows + (
-        0 if plan.needs_search else await retry(lambda: reader.db.estimate_rows(plan.target.path), BRIEFLY)
+    return plan
+
+
+def _input_error(choice: Choice, view: View) -> Problem | None:
+    """An error of one of the view's inputs, because of which later changes may pass it by."""
+    inputs = {item.position for item in choice.plan.inputs_of(view)}
+    return next((problem for problem in choice.errors if problem.position in inputs), None)
+
+
+async def verify(connection: Connection, view: str, options: VerifyOptions) -> Verification:
+    resources = connection.resources
+    store = resources.store
+    definitions = await connection.deployment.definitions()
+    reachable = definitions
+    handler = handler_of(definitions, view).name
+    if not resources.source.is_configured:
+        reachable = within_reach(definitions, view)
+    choice = await choose(store, resources.inspector(), reachable, handler)
+    plan = _plan_to_verify(choice, view, options)
+    reader = await open_reader(store, plan)
+    source_rows = await retry(reader.estimate_source_rows, BRIEFLY)
+    scope = VerifyScope(_key_range(reader, options), _share(options.sample, source_rows), options.rate)
+    tables = await _writable_tables(store, plan.view, required=options.repair)
+    checkpoint = Checkpoint(
+        tables, plan, [options.repair, options.sample, options.start, options.end], resources.tuning.commands
     )
-    checkpoint = _Checkpoint(context, reader.db, plan, options)
-    try:
-        await ensure_control_tables(context, [plan.view.destination])
-    except DatabaseError as error:
-        if options.repair or error.status != "UNAUTHORIZED":
-            raise
-        checkpoint.usable = False
 
-    async def let_changes_land() -> None:
-        async with time_limit(crew, options.timeout, f"{view} did not catch up"):
-            running = choice.inspection.definitions
-            if await crew.while_owned(name, (Owner.WORKING,), lambda: settle(crew, running, [view])):
-                return
-            owners = (Owner.STRANGER, Owner.WORKING)
-            if not await crew.while_owned(name, owners, lambda: feeds_pass_now(crew, {name: running}, [view])):
-                notes.append(
-                    f"the handler {name} is not running, so changes that wait in its feeds count as differences"
-                )
-
-    async def repair(keys: Sequence[Key]) -> None:
-        limit = time_limit(crew, options.timeout, f"{view} was not repaired")
-        async with limit, crew.covering(definitions, name, lanes_only=True):
-            await crew.ask(name, Request(Action.REPAIR, (view,), keys=tuple(map(key_to_json, keys))))
-
-    def progress(read: int) -> None:
-        if options.progress:
-            options.progress(read, max(read, total))
-
-    earlier, comparer = None if options.restart else await checkpoint.load(choice.rows[view].verified), Comparer(reader)
-    if earlier:
-        start = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(checkpoint.started_at))
-        notes.append(f"the first {earlier.read:,} keys were checked by a run that began at {start}, and not again")
-    hooks = Hooks(let_changes_land, repair if options.repair else None, checkpoint.save, progress)
-    tally = await Verifier(comparer, scope, hooks, earlier or Tally()).run()
-    assumes = any(member.claim.assumed for route in plan.routes for member in route.members)
-    if assumes and 0 < tally.repaired == sum(tally.found.values()):
-        # If a key column is not one-to-one after all, mending one row has deleted others.
-        tally = await Verifier(comparer, scope, attrs.evolve(hooks, repair=None, save=_unsaved), _rewound(tally)).run()
-    await checkpoint.drop()
-    read = tables_read(plan.view, context.db.path)
-    inputs = {item.position for item in choice.handler.inputs if context.db.path(item.table) in read}
-    if unfed := [problem for problem in choice.errors if problem.position in inputs]:
-        notes.append(f"this run is not recorded, since later changes may pass the view by: {unfed[0].message}")
-    result = _result(comparer, tally, earlier is not None, notes)
-    if checkpoint.usable:
-        store, failures = ViewStore(context, reader.db, view), FailedVerifyStore(context, reader.db, view)
-        if not result.ok:
-            await failures.write(_failure(result, plan, (await store.read()).scans))
-        elif not scope.bounds and scope.share >= 1 and not unfed:
-            await failures.clear()
-            await store.set(verified=Verified(checkpoint.started_at, fingerprint(plan.view), plan.target.identity))
+    run = _Run(connection, definitions, choice, reader, options)
+    result = await run.run(scope, checkpoint)
+    if tables and not result.ok:
+        await _record_failure(tables, plan, result)
+    elif tables and scope.within == EVERY_KEY and scope.share >= 1 and not _input_error(choice, plan.view):
+        await _record_success(tables, plan, checkpoint.started_at)
     return result
 
 
-def _failure(result: Verification, plan: ViewPlan, scans: Scans) -> FailedVerify:
-    counts = {"missing": result.missing, "stale": result.stale, "extra": result.extra, "failed": result.failed}
-    summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+async def _writable_tables(store: Store, view: View, *, required: bool) -> ControlTables | None:
+    """The control tables beside a view. None if they are missing and this user may not create them."""
+    try:
+        await store.ensure_tables([view.destination])
+    except DatabaseError as error:
+        if required or error.status != "UNAUTHORIZED":
+            raise
+        return None
+    return await store.beside(view)
+
+
+class _Run:
+    """One call of `verify`, which gets its waits and repairs from the view's owner. `definitions` are in force."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        definitions: Definitions,
+        choice: Choice,
+        reader: ViewReader,
+        options: VerifyOptions,
+    ) -> None:
+        self._connection = connection
+        self._definitions = definitions
+        self._choice = choice
+        self._comparer = Comparer(reader)
+        self._plan = reader.plan
+        self._view = reader.plan.name
+        self._handler = choice.plan.handler.name
+        self._options = options
+        self._notes: list[str] = []
+
+    async def run(self, scope: VerifyScope, checkpoint: Checkpoint) -> Verification:
+        view_choice = self._choice.views[self._view]
+        if view_choice.unadopted:
+            self._notes.append(view_choice.unadopted.problem.message)
+        earlier = None if self._options.restart else await checkpoint.load(view_choice.row.verified)
+        if earlier:
+            start = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(checkpoint.started_at))
+            self._notes.append(
+                f"the first {earlier.read:,} keys were checked by a run that began at {start}, and not again"
+            )
+        progress = await self._compare(scope, checkpoint, earlier or VerifyProgress())
+        await checkpoint.delete()
+        if error := _input_error(self._choice, self._plan.view):
+            self._notes.append(f"this run is not recorded, since later changes may pass the view by: {error.message}")
+        counts: Mapping[str, int] = {kind: progress.found.get(kind, 0) for kind in _KINDS}
+        return Verification(
+            view=self._view,
+            checked=progress.checked,
+            repaired=progress.repaired,
+            examples=tuple(difference(self._comparer, each) for each in progress.examples),
+            resumed=earlier is not None,
+            notes=tuple(dict.fromkeys(self._notes)),
+            **counts,
+        )
+
+    async def _compare(self, scope: VerifyScope, checkpoint: Checkpoint, progress: VerifyProgress) -> VerifyProgress:
+        total = await retry(lambda: estimate_keys_to_read(self._comparer.view), BRIEFLY)
+
+        def show(read: int) -> None:
+            if self._options.progress:
+                self._options.progress(read, max(read, total))
+
+        hooks = VerifyHooks(
+            self._let_changes_land, self._repair if self._options.repair else None, checkpoint.save, show
+        )
+        progress = await Verifier(self._comparer, scope, hooks, progress).run()
+        has_repaired_all = 0 < progress.repaired == sum(progress.found.values())
+        if has_repaired_all and self._plan.traits.assumes_one_to_one:
+            # If a key column is not one-to-one after all, mending one row has deleted others.
+            rewound = attrs.evolve(progress, stage=0, cursor=None, read=0, checked=0)
+            progress = await Verifier(
+                self._comparer, scope, attrs.evolve(hooks, repair=None, save=_save_nothing), rewound
+            ).run()
+        return progress
+
+    async def _let_changes_land(self) -> None:
+        owners = self._connection.owners
+        waits = Waits(self._connection)
+        running = self._choice.plan.definitions
+        name = self._handler
+        views = [self._view]
+        async with time_limit(self._connection, self._options.timeout, f"{self._view} did not catch up"):
+            if await owners.while_in(name, [OwnerState.WORKING], lambda: waits.level_with_sources(running, views)):
+                return
+            # The Java tool takes no requests, but it commits its offsets.
+            if await owners.while_in(
+                name, [OwnerState.SILENT, OwnerState.WORKING], lambda: waits.for_feeds({name: running}, views)
+            ):
+                return
+            self._notes.append(
+                f"the handler {name} is not running, so changes that wait in its feeds count as differences"
+            )
+
+    async def _repair(self, keys: Sequence[Key]) -> None:
+        owners = self._connection.owners
+        limit = time_limit(self._connection, self._options.timeout, f"{self._view} was not repaired")
+        async with limit, owners.ensuring(self._definitions, self._handler, Mode.WRITES_ONLY):
+            await owners.ask(self._handler, Request(Action.REPAIR, (self._view,), keys=tuple(map(key_to_json, keys))))
+
+
+async def _save_nothing(_: VerifyProgress) -> None:
+    """Saves no place, so that a run which is killed in its second pass goes on from the end of its first."""
+
+
+async def _record_failure(tables: ControlTables, plan: ViewPlan, result: Verification) -> None:
+    scans = (await ViewStore(tables, plan.name).read()).scans
+    summary = ", ".join(f"{count:,} {kind}" for kind in _KINDS if (count := getattr(result, kind)))
     last_begun = scans.pending.number - 1 if scans.pending else scans.issued
-    return FailedVerify(time.time(), summary, plan.target.identity, last_begun)
+    failure = FailedVerify(time.time(), summary, plan.target.identity, last_begun)
+    await retry(lambda: VerificationStore(tables, plan.name, FAILED_SCOPE).write(failure), BRIEFLY)
 
 
-def _rewound(tally: Tally) -> Tally:
-    return attrs.evolve(tally, stage=0, cursor=None, read=0, checked=0)
-
-
-async def _unsaved(_: Tally) -> None:
-    """A run that is killed in its second pass goes on from the end of its first."""
-
-
-def _result(comparer: Comparer, tally: Tally, resumed: bool, notes: Sequence[str]) -> Verification:
-    counts: Mapping[str, int] = {kind: tally.found.get(kind, 0) for kind in ("missing", "stale", "extra", "failed")}
-    return Verification(
-        view=comparer.view.plan.name,
-        checked=tally.checked,
-        repaired=tally.repaired,
-        examples=tuple(difference(comparer, each) for each in tally.examples),
-        resumed=resumed,
-        notes=tuple(dict.fromkeys(notes)),
-        **counts,
-    )
+async def _record_success(tables: ControlTables, plan: ViewPlan, started_at: float) -> None:
+    await VerificationStore(tables, plan.name, FAILED_SCOPE).delete()
+    await ViewStore(tables, plan.name).set(verified=Verified(started_at, fingerprint(plan.view), plan.target.identity))

@@ -2,27 +2,32 @@
 
 import contextlib
 import functools
-import math
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import anyio
 import attrs
 
-from materializer.database import Key, from_python, retry
-from materializer.errors import ConfigError, MaterializerError, WaitTimeoutError
-from materializer.feeds.barriers import consumers_pass_now
-from materializer.jobs.job import NotOwner
-from materializer.jobs.local_jobs import Crew
-from materializer.jobs.reporter import consumed_inputs
-from materializer.language.syntax import Definitions, Handler, View
-from materializer.operations.status import read_status
-from materializer.planning.findings import suggestion
-from materializer.planning.handler_checks import tables_read, upstream_views, view_levels
+from materializer.database import Key, retry
+from materializer.database.user_keys import wire_keys
+from materializer.definitions.lookup import consumed_inputs, handler_named, is_reserved
+from materializer.errors import ConfigError
+from materializer.jobs.handler import RunningHandler
+from materializer.jobs.supervisor import NotOwner
+from materializer.language.syntax import Definitions, View
+from materializer.operations.connection import Connection
+from materializer.operations.wait_order import (
+    ViewOrder,
+    check_input,
+    gained_views,
+    inputs_to_wait_for,
+    outdates_a_wait,
+    views_reading,
+)
+from materializer.planning.dependencies import tables_read
 from materializer.planning.schema import Table
 from materializer.store.parked import ParkedKey, ParkedTable
 from materializer.store.requests import Action, Request
-from materializer.store.schema import ensure_control_tables
-from materializer.tasks import background, gather
+from materializer.tasks import gather, unless
 
 _LISTED_PARKED_KEYS = 1000
 _INPUTS_SECONDS = 3
@@ -30,7 +35,7 @@ _INPUTS_SECONDS = 3
 
 @attrs.frozen
 class CaughtUp:
-    """`parked` has the keys whose rows could not be written, up to 1000 of each view."""
+    """The result of a wait. `parked` has the keys whose rows could not be written, up to 1000 of each view."""
 
     parked: tuple[ParkedKey, ...] = ()
 
@@ -39,196 +44,157 @@ class CaughtUp:
         return not self.parked
 
 
-@contextlib.asynccontextmanager
-async def time_limit(crew: Crew, seconds: float | None, goal: str) -> AsyncIterator[None]:
-    """On running out, the error says what holds the handlers back."""
-    overdue: dict[str, float] = {}
-    intervals: dict[str, float] = {}
+class Waits:
+    """The waits of one connection. Each goes on through any outage, so its caller sets a time limit."""
 
-    async def run_out() -> None:
-        await anyio.sleep(math.inf if seconds is None else seconds)
-        overdue.update(crew.context.awaited_feeds.overdue())  # Now, before the waits unwind.
-        intervals.update(crew.context.awaited_feeds.between_barriers())
-        scope.cancel()
+    def __init__(self, connection: Connection) -> None:
+        self._store = connection.resources.store
+        self._path = self._store.db.path
+        self._barriers = connection.resources.barriers
+        self._dictionary_consumer = connection.resources.settings.dict_consumer
+        self._jobs = connection.jobs
+        self._owners = connection.owners
+        self._deployment = connection.deployment
 
-    with anyio.CancelScope() as scope:
-        async with background(run_out):
-            yield
-    if scope.cancelled_caught:
-        causes = [f" The feed {feed} has delivered nothing new for {waited:.0f} s." for feed, waited in overdue.items()]
-        with anyio.move_on_after(1), contextlib.suppress(MaterializerError):
-            handlers = (await read_status(crew, lag=False)).handlers
-            causes += [f" Handler {each.name}: {each.detail}." for each in handlers.values() if each.cause]
-            causes += [
-                f" Job {name} has no owner, and is not in these definitions: if it is retired, stop the job."
-                for name in await crew.wanted_jobs()
-                if name not in handlers
-            ]
-        causes = causes or [f" Handler {job.name} is {job.health.state}." for job in crew.jobs]
-        causes += [
-            f" The wait is for a barrier of the feed {feed}, which gets one every {interval:g} s."
-            for feed, interval in intervals.items()
-        ]
-        raise WaitTimeoutError(f"{goal} within {seconds:g} s.{''.join(causes)}")
+    async def for_handlers(self, names: Sequence[str], *, prefer_own: bool) -> CaughtUp:
+        """Waits for these handlers, or with none for all. With `prefer_own`, those of this process come first."""
+        definitions = await self._deployment.definitions_to_wait_by()
+        own = await self._deployment.own_handlers(definitions.handlers) if prefer_own else None
+        if own == []:
+            return CaughtUp()
+        chosen = [handler_named(definitions, name) for name in own or names if not is_reserved(name)]
+        return await self.for_views(
+            definitions, [view for each in chosen or definitions.handlers.values() for view in each.views]
+        )
 
+    async def for_views(self, definitions: Definitions, views: Iterable[str]) -> CaughtUp:
+        """Waits for these views, and for those that they read."""
+        order = await self._order(definitions)
+        wanted = order.with_upstream(views)
+        for some in order.by_level(wanted):
+            await self.level_with_sources(definitions, some)
+        now = await self._deployment.definitions_to_wait_by()
+        if outdates_a_wait(definitions, now, self._path):
+            return await self.for_views(now, wanted.intersection(now.views) | gained_views(definitions, now, wanted))
+        return await self._parked([view for name, view in definitions.views.items() if name in wanted])
 
-async def feeds_pass_now(crew: Crew, handlers: Mapping[str, Definitions], views: Collection[str]) -> None:
-    context = crew.context
-    inputs = {
-        (item, consumer): None
-        for name, definitions in handlers.items()
-        for item, consumer in consumed_inputs(context, definitions, name).items()
-        for view in definitions.handlers[name].views
-        if view in views and context.db.path(item.table) in tables_read(definitions.views[view], context.db.path)
-    }
-    await retry(lambda: ensure_control_tables(context))
-    await consumers_pass_now(context, inputs)
+    async def for_rows(self, table: str, keys: Sequence[object]) -> CaughtUp:
+        """Waits for what depends on some rows of a table. An owner in this process need not wait for the feeds."""
+        return await self._for_rows(await self._deployment.definitions_to_wait_by(), table, keys)
 
+    async def _for_rows(self, definitions: Definitions, table: str, keys: Sequence[object]) -> CaughtUp:
+        direct = views_reading(definitions, table, self._path)
+        order = await self._order(definitions)
+        affected = order.with_downstream(direct)
+        if not (converted := wire_keys(await self._describe(table), keys)):
+            return CaughtUp()
+        through_feeds = {view for view in affected if order.upstream[view] & affected}
+        may_have_parked: list[str] = []
+        for handler in definitions.handlers.values():
+            for view in through_feeds.intersection(handler.views):
+                for source in order.upstream[view] & affected:
+                    check_input(handler, source, [view], self._path)
+            if views := direct.intersection(handler.views):
+                if not await self._reconcile_here(handler.name, table, converted):
+                    check_input(handler, table, views, self._path)
+                    through_feeds |= views
+                if not self._has_nothing_parked(handler.name):
+                    may_have_parked += sorted(views)
+        for some in order.by_level(through_feeds):
+            await self.level_with_sources(definitions, some)
+        if through_feeds:
+            now = await self._deployment.definitions_to_wait_by()
+            if outdates_a_wait(definitions, now, self._path):
+                return await self._for_rows(now, table, keys)
+        names = dict.fromkeys([*may_have_parked, *sorted(through_feeds)])
+        return await self._parked([definitions.views[name] for name in names])
 
-async def settle(crew: Crew, definitions: Definitions, views: Collection[str]) -> None:
-    """Brings these views level with their own sources."""
-    running, due = dict[str, Definitions](), dict[str, tuple[str, ...]]()
-    for name, handler in definitions.handlers.items():
-        if some := [view for view in handler.views if view in views]:
-            running[name], due[name] = await crew.as_running(name, some)
-            if len(due[name]) < len(some):
-                await crew.starts_end()  # Only then can a view that has moved be told from one that is gone.
-    if not await _feeds_pass_unless_replaced(crew, running, views):
-        return await settle(crew, definitions, views)
-    await gather(crew.ask(name, Request(Action.SETTLE, some)) for name, some in due.items() if some)
-    return None
+    async def _describe(self, table: str) -> Table:
+        path = self._path(table)
+        known = (handler.plan.tables.get(path) for handler in self._jobs.running_handlers.values())
+        described = next(filter(None, known), None) or await retry(lambda: self._store.db.describe_table(path))
+        if described is None:
+            raise ConfigError(f"There is no table {table}")
+        return described
 
+    async def _reconcile_here(self, handler: str, table: str, keys: Sequence[Key]) -> bool:
+        """Has this process reconcile what depends on the rows. False if it is not the owner, or cannot find that."""
 
-async def _feeds_pass_unless_replaced(crew: Crew, handlers: Mapping[str, Definitions], views: Collection[str]) -> bool:
-    """False as soon as a handler has started again on other feeds, since nobody then commits in the old ones."""
+        async def sync_rows(running: RunningHandler) -> bool:
+            return await running.sync_rows(self._path(table), keys)
 
-    async def watch() -> None:
+        if job := await self._jobs.owning(handler):
+            with contextlib.suppress(NotOwner):
+                return await job.supervisor.with_work(sync_rows)
+        return False
+
+    def _has_nothing_parked(self, handler: str) -> bool:
+        """Whether this process knows that without a read."""
+        running = self._jobs.running_handlers.get(handler)
+        return running is not None and all(view.parking.is_empty for view in running.views.values())
+
+    async def level_with_sources(self, definitions: Definitions, views: Collection[str]) -> None:
+        """Waits until these views reflect their own sources: first for the feeds, then for the deferred work."""
+        while True:
+            running, due = await self._as_running(definitions, views)
+            replaced = functools.partial(self._until_feeds_are_replaced, running)
+            if await unless(replaced, functools.partial(self.for_feeds, running, views)):
+                break
+        await gather(
+            self._owners.ask(name, Request(Action.FINISH_DEFERRED_WORK, some)) for name, some in due.items() if some
+        )
+
+    async def _as_running(
+        self, definitions: Definitions, views: Collection[str]
+    ) -> tuple[dict[str, Definitions], dict[str, tuple[str, ...]]]:
+        """For each handler of these views: the definitions that it runs, and the views that are due from it."""
+        running = {}
+        due = {}
+        for name, handler in definitions.handlers.items():
+            if some := [view for view in handler.views if view in views]:
+                running[name], due[name] = await self._deployment.as_running(name, some)
+                if len(due[name]) < len(some):
+                    # Only then can a view that has moved be told from one that is gone.
+                    await self._deployment.until_starts_end()
+        return running, due
+
+    async def for_feeds(self, handlers: Mapping[str, Definitions], views: Collection[str]) -> None:
+        """Waits until the feeds that these views read are committed up to now. `handlers` has what each one runs."""
+        await retry(self._store.ensure_tables)
+        await self._barriers.consumers_pass_now(
+            inputs_to_wait_for(handlers, views, self._path, self._dictionary_consumer)
+        )
+
+    async def _until_feeds_are_replaced(self, handlers: Mapping[str, Definitions]) -> None:
+        """Returns once a handler has started again on other feeds, since nobody then commits in the old ones."""
         while True:
             await anyio.sleep(_INPUTS_SECONDS)
             for name, before in handlers.items():
-                now, _ = await crew.as_running(name, ())
-                read_before, read_now = (consumed_inputs(crew.context, each, name) for each in (before, now))
+                now, _ = await self._deployment.as_running(name, ())
+                read_before = consumed_inputs(before.handlers[name], self._dictionary_consumer)
+                read_now = consumed_inputs(now.handlers[name], self._dictionary_consumer)
                 if not read_before.items() <= read_now.items():
-                    scope.cancel()
+                    return
 
-    with anyio.CancelScope() as scope:
-        async with background(watch):
-            await feeds_pass_now(crew, handlers, views)
-    return not scope.cancelled_caught
+    async def _order(self, definitions: Definitions) -> ViewOrder:
+        """The order of the views. A DESTINATION may be the main database under other credentials, and so feed views."""
+        views = dict(definitions.views)
+        read = {table for view in views.values() for table in tables_read(view, self._path)}
+        for view in definitions.views.values():
+            if view.destination and self._path(view.name) in read and await self._is_in_main_database(view):
+                views[view.name] = attrs.evolve(view, destination=None)
+        return ViewOrder.of(attrs.evolve(definitions, views=views), self._path)
 
+    async def _is_in_main_database(self, view: View) -> bool:
+        main = self._store.db
+        destination = await self._store.databases.of(view.destination)
+        near = await retry(lambda: main.describe_table(view.name))
+        far = await retry(lambda: destination.describe_table(view.name))
+        return near is not None and far is not None and (main.name, near.identity) == (destination.name, far.identity)
 
-async def _as_sources(crew: Crew, definitions: Definitions) -> Definitions:
-    """For the order of views. A DESTINATION may be the main database under other credentials, and so feed views."""
-    db, views = crew.context.db, dict(definitions.views)
-    read = {table for view in views.values() for table in tables_read(view, db.path)}
-    for view in [view for view in views.values() if view.destination and db.path(view.name) in read]:
-        places = (db, await crew.context.database(view.destination))
-        near, far = [await retry(functools.partial(place.describe_table, view.name)) for place in places]
-        if near and far and (db.name, near.identity) == (places[1].name, far.identity):
-            views[view.name] = attrs.evolve(view, destination=None)
-    return attrs.evolve(definitions, views=views)
-
-
-async def catch_up(crew: Crew, definitions: Definitions, views: Iterable[str]) -> CaughtUp:
-    """Upstream views go first, since what they write is a change that the others must then catch up with."""
-    path, wanted, sources = crew.context.db.path, set(views), await _as_sources(crew, definitions)
-    upstream, levels = upstream_views(sources, path), view_levels(sources, path)
-    handled = {view for handler in definitions.handlers.values() for view in handler.views}
-    for view in (view for level in reversed(levels) for view in level if view in wanted):
-        wanted |= upstream[view] & handled
-    for level in levels:
-        if some := wanted.intersection(level):
-            await settle(crew, definitions, some)
-    if now := await _rewired(crew, definitions):
-        return await catch_up(crew, now, wanted.intersection(now.views) | _gained(definitions, now, wanted))
-    return await _parked(crew, [view for name, view in definitions.views.items() if name in wanted])
-
-
-async def _rewired(crew: Crew, before: Definitions) -> Definitions | None:
-    """The definitions, if a start or a swap has brought views, sources or handlers other than those waited for."""
-    now, path = await crew.patient_definitions(), crew.context.db.path
-    both = now.views.keys() & before.views.keys()
-    has_new_sources = any(tables_read(now.views[v], path) != tables_read(before.views[v], path) for v in both)
-    has_moved = any(view in before.views for _, view in _placements(now) - _placements(before))
-    return now if has_new_sources or has_moved or _gained(before, now, before.views) else None
-
-
-def _placements(definitions: Definitions) -> set[tuple[str, str]]:
-    return {(name, view) for name, handler in definitions.handlers.items() for view in handler.views}
-
-
-def _gained(before: Definitions, now: Definitions, views: Collection[str]) -> set[str]:
-    """The views that are new in the handlers of these."""
-    pairs = ((old, now.handlers[name]) for name, old in before.handlers.items() if name in now.handlers)
-    return {v for old, new in pairs if any(v in views for v in old.views) for v in set(new.views) - set(old.views)}
-
-
-async def _parked(crew: Crew, views: Iterable[View]) -> CaughtUp:
-    parked: list[ParkedKey] = []
-    for view in views:
-        table = ParkedTable(crew.context, await crew.context.database(view.destination), view.name)
-        parked += await retry(functools.partial(table.listed, _LISTED_PARKED_KEYS))
-    return CaughtUp(tuple(parked))
-
-
-def wire_keys(table: Table, keys: Iterable[object]) -> list[Key]:
-    converted = []
-    for key in keys:
-        values = tuple(key) if isinstance(key, tuple | list) else (key,)
-        if len(values) != len(table.key):
-            raise ConfigError(f"{key!r} is not a key of {table.path}, whose key is ({', '.join(table.key)})")
-        try:
-            converted.append(tuple(from_python(c.type, v) for c, v in zip(table.key_columns, values, strict=True)))
-        except ValueError as error:
-            raise ConfigError(f"{key!r} is not a key of {table.path}: {error}") from None
-    return converted
-
-
-def _check_input(crew: Crew, handler: Handler, table: str, views: Iterable[str]) -> None:
-    path = crew.context.db.path
-    if all(path(item.table) != path(table) for item in handler.inputs):
-        raise ConfigError(
-            f"The handler {handler.name} has no INPUT for {table}, so no change to it can be waited for: "
-            f"add one, or scan {', '.join(sorted(views))}"
-        )
-
-
-async def sync_rows(crew: Crew, definitions: Definitions, table: str, keys: Sequence[object]) -> CaughtUp:
-    db = crew.context.db
-    path, handled = db.path(table), {view for handler in definitions.handlers.values() for view in handler.views}
-    direct = {name for name in handled if path in tables_read(definitions.views[name], db.path)}
-    if not direct:
-        known = {source.table for view in definitions.views.values() for part in view.parts for source in part.sources}
-        raise ConfigError(f"No view reads the table {table}.{suggestion(table, known)}")
-    sources = await _as_sources(crew, definitions)
-    upstream, levels, affected = upstream_views(sources, db.path), view_levels(sources, db.path), set(direct)
-    for view in (view for level in levels for view in level if view in handled):
-        affected |= {view} if upstream[view] & affected else set()
-    waiting = {view for view in affected if upstream[view] & affected}
-    running = [job.handler.choice.inspection.tables.get(path) for job in crew.jobs if job.handler]
-    described = next(filter(None, running), None) or await retry(lambda: db.describe_table(path))
-    if described is None:
-        raise ConfigError(f"There is no table {table}")
-    converted, doubtful = wire_keys(described, keys), []
-    if not converted:
-        return CaughtUp()
-    for name, handler in definitions.handlers.items():
-        for view in waiting.intersection(handler.views):
-            for source in upstream[view] & affected:
-                _check_input(crew, handler, source, [view])
-        if views := direct.intersection(handler.views):
-            done = False
-            if job := await crew.owning(name):
-                with contextlib.suppress(NotOwner):
-                    done = await job.with_handler(lambda running: running.sync_rows(path, converted))
-            if not done:
-                _check_input(crew, handler, table, views)
-                waiting |= views
-            clean = job and job.handler and all(view.parking.is_empty for view in job.handler.views.values())
-            doubtful += [] if clean else sorted(views)
-    for level in levels:
-        if some := waiting.intersection(level):
-            await settle(crew, definitions, some)
-    if waiting and (now := await _rewired(crew, definitions)):
-        return await sync_rows(crew, now, table, keys)
-    return await _parked(crew, [definitions.views[name] for name in dict.fromkeys([*doubtful, *sorted(waiting)])])
+    async def _parked(self, views: Iterable[View]) -> CaughtUp:
+        parked: list[ParkedKey] = []
+        for view in views:
+            table = ParkedTable(await self._store.beside(view), view.name)
+            parked += await retry(functools.partial(table.listed, _LISTED_PARKED_KEYS))
+        return CaughtUp(tuple(parked))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
+from materializer.config import ViewSettings
 from materializer.planning.schema import Column, FeedMode, Index, Table
 from materializer.planning.yql import quote
 
@@ -27,6 +28,11 @@ def new_index(table: Table, columns: Sequence[str]) -> Index:
         number += 1
         name = f"{stem}_{number}"
     return Index(name, tuple(columns))
+
+
+def table_options(settings: ViewSettings) -> dict[str, str]:
+    # A table starts as one shard, which writes on one core, and YDB's default splits it only at 2 GB.
+    return {"AUTO_PARTITIONING_BY_LOAD": "ENABLED", **settings.partitioning}
 
 
 def create_table(table: Table, options: Mapping[str, str]) -> str:

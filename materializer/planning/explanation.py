@@ -7,11 +7,12 @@ import attrs
 from materializer.config import JobSettings
 from materializer.language.syntax import Handler, Input, JoinKind
 from materializer.planning.access import Access, best_access, leading
-from materializer.planning.binding import Join, literal_yql
 from materializer.planning.findings import listed
-from materializer.planning.ownership import Ownership
+from materializer.planning.joins.binding import Join, literal_yql
+from materializer.planning.joins.ownership import Ownership
+from materializer.planning.joins.plan import as_join_plan
+from materializer.planning.joins.routes import Member, RoutePlan
 from materializer.planning.plan import ViewPlan
-from materializer.planning.routes import Member, Route
 from materializer.planning.walks import Walk
 
 
@@ -41,22 +42,26 @@ class Explanation:
     parts: tuple[ExplainedPart, ...]
 
 
-def explain_plan(plan: ViewPlan, handler: Handler | None, path: Callable[[str], str], job: JobSettings) -> Explanation:
+def explain_plan(
+    view_plan: ViewPlan, handler: Handler | None, path: Callable[[str], str], job: JobSettings
+) -> Explanation:
+    plan = as_join_plan(view_plan)
     inputs = {path(item.table): item for item in handler.inputs} if handler else {}
     members = {member.part: (route, member) for route in plan.routes for member in route.members}
     parts = []
     for part in plan.parts:
         route, member = members[part]
-        tables = tuple(_table(walk, inputs.get(walk.table.path)) for walk in plan.walks if walk.part is part)
+        walks = [walk for walk in plan.walks if walk.part == part.part.alias]
+        tables = tuple(_table(part.joins[walk.alias], walk, inputs.get(walk.table.path)) for walk in walks)
         title = f"part {part.part.alias}" if len(plan.parts) > 1 else "query"
         parts.append(ExplainedPart(title, tuple(_facts(plan, route, member, job)), tables))
     details = [f"key {listed(plan.target.key)}", f"handler {handler.name}" if handler else "in no handler"]
     details += [f"destination {plan.view.destination}"] * bool(plan.view.destination)
-    details += ["once `setup` has made its table"] * plan.target.proposed
+    details += ["once `setup` has made its table"] * plan.target.awaits_setup
     return Explanation(f"view {plan.name}: {', '.join(details)}", tuple(parts))
 
 
-def _facts(plan: ViewPlan, route: Route, member: Member, job: JobSettings) -> Iterator[str]:
+def _facts(plan: ViewPlan, route: RoutePlan, member: Member, job: JobSettings) -> Iterator[str]:
     claim = member.claim
     if claim.ownership in (Ownership.INDEX, Ownership.HELD):
         index = best_access(plan.target, claim.locator).index
@@ -82,8 +87,7 @@ def _facts(plan: ViewPlan, route: Route, member: Member, job: JobSettings) -> It
         yield f"reconciled together with {', '.join(others)}"
 
 
-def _table(walk: Walk, item: Input | None) -> JoinedTable:
-    join = walk.part.joins[walk.alias]
+def _table(join: Join, walk: Walk, item: Input | None) -> JoinedTable:
     parents = tuple(dict.fromkeys(alias for _, (alias, _) in join.links))
     return JoinedTable(walk.alias, join.source.table, _clause(join), parents, tuple(_on_change(walk, item)))
 
@@ -116,7 +120,7 @@ def _on_change(walk: Walk, item: Input | None) -> Iterator[str]:
     if not steps:
         yield f"in memory, from {listed(walk.columns)}"
     for number, step in enumerate(steps):
-        table = walk.part.joins[step.alias].source.table
+        table = step.source.table
         yield f"{'then ' * bool(number)}look up {table} {listed(step.by)} {_way(step.access, step.by)}"
     if walk.image_columns and feed and not feed.mode.has_old_image:
         yield "and a sweep, at most once in job.dict.scan.seconds: the feed has no old images"

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 
 import attrs
 
-from materializer.config import FeedSettings, WantedMode
+from materializer.config import FeedModeSetting, FeedSettings
 from materializer.errors import counted
 from materializer.language.syntax import Input
 from materializer.planning import ddl
@@ -39,7 +39,7 @@ def can_count_partitions(table: Table) -> bool:
 
 def design_feed(table: Table, needs: FeedNeeds) -> ddl.FeedOptions:
     settings, shards = needs.settings, table.shards or 1
-    if settings.mode is WantedMode.AUTO:
+    if settings.mode is FeedModeSetting.AUTO:
         mode = FeedMode.NEW_AND_OLD_IMAGES if needs.images else FeedMode.KEYS_ONLY
     else:
         mode = FeedMode[settings.mode]
@@ -86,7 +86,7 @@ def better_feed(item: Input, table: Table, consumer: str, needs: FeedNeeds) -> s
     interval = needs.settings.barrier_seconds or 0
     settings = attrs.evolve(
         needs.settings,
-        mode=WantedMode.AUTO,
+        mode=FeedModeSetting.AUTO,
         barrier_seconds=interval if 0 < interval <= _LONGEST_BARRIER_SECONDS else None,
     )
     options = design_feed(table, attrs.evolve(needs, settings=settings))

@@ -1,7 +1,7 @@
 """Problems as the checks collect them, with the DDL that `setup` runs to mend some."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
 
 import attrs
@@ -119,3 +119,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def listed(names: Iterable[str]) -> str:
     return f"({', '.join(names)})"
+
+
+def suggestion_or_choices(name: str, known: Collection[str], plural: str) -> str:
+    """A sentence that offers the nearest known name or else lists them all, with a space before it."""
+    return suggestion(name, known) or f" The {plural} are: {', '.join(known) or 'none'}."

@@ -3,50 +3,18 @@
 import graphlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from materializer.config import FeedSettings, sanitise
+from materializer.config import FeedSettings, java_safe_name
 from materializer.language.syntax import Definitions, Handler, Input, View
 from materializer.planning import feeds
+from materializer.planning.dependencies import Resolve, upstream_views
 from materializer.planning.findings import Finding, finding, listed, of_view
+from materializer.planning.index_checks import check_index
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
-from materializer.planning.view_checks import check_index
 from materializer.planning.walks import Walk
 from materializer.planning.yql import quote
 
-Resolve = Callable[[str], str]
-"""From a table's name as written to its absolute path."""
-
 _OWN_LOCKS = ("ydbmv_coordinator", "ydbmv_dictionary", "ydbmv_setup")
-
-
-def tables_read(view: View, path: Resolve) -> set[str]:
-    return {path(source.table) for part in view.parts for source in part.sources}
-
-
-def upstream_views(definitions: Definitions, path: Resolve) -> dict[str, set[str]]:
-    """For each view, the views that it reads."""
-    by_path = {path(view.name): view.name for view in definitions.views.values() if not view.destination}
-    return {
-        view.name: {by_path[table] for table in tables_read(view, path) if table in by_path}
-        for view in definitions.views.values()
-    }
-
-
-def view_levels(definitions: Definitions, path: Resolve) -> list[list[str]]:
-    """The views in groups, each of which reads only views of earlier groups. A cycle is cut anywhere."""
-    upstream = upstream_views(definitions, path)
-    while True:
-        sorter = graphlib.TopologicalSorter(upstream)
-        try:
-            sorter.prepare()
-        except graphlib.CycleError as error:
-            upstream[error.args[1][1]].discard(error.args[1][0])
-            continue
-        levels = []
-        while ready := sorter.get_ready():
-            levels.append(list(ready))
-            sorter.done(*ready)
-        return levels
 
 
 def check_script(
@@ -60,7 +28,7 @@ def check_script(
         if not handler.views or not handler.inputs:
             message = f"handler {name} has no {'INPUT' if handler.views else 'PROCESS'} clause"
             yield {name}, finding("empty-handler", handler.position, message, "name its views and its inputs")
-        if (other := locks.setdefault(sanitise(name), name)) != name:
+        if (other := locks.setdefault(java_safe_name(name), name)) != name:
             message = f"handlers {other} and {name} take the same lock, so they cannot run at the same time"
             yield {name, other}, finding("lock-collision", handler.position, message, "rename one of them")
         for view in map(definitions.views.__getitem__, handler.views):
@@ -123,7 +91,7 @@ def check_walks(
 
 
 def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, needs: feeds.FeedNeeds) -> Iterator[Finding]:
-    position = walk.part.joins[walk.alias].source.position
+    position = walk.source.position
     if walk.columns is None:
         message = f"no column links {walk.alias} to the main table, so a change in it rescans all of {plan.name}"
         yield finding("join-on-constants", position, message)
@@ -133,7 +101,7 @@ def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, needs
     else:
         for step in walk.steps:
             purpose = f"finding the rows that a change in {item.table} affects"
-            yield from check_index(walk.part.joins[step.alias].source, step.access, step.by, purpose)
+            yield from check_index(step.source, step.access, step.by, purpose)
         if walk.image_columns:
             yield from _check_old_images(handler, plan, walk, item, needs)
 

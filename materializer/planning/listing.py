@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 
 from materializer.config import ViewSettings
 from materializer.planning import ddl
-from materializer.planning.binding import BoundPart
+from materializer.planning.ddl import table_options
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.plan import as_join_plan
 from materializer.planning.plan import ViewPlan
-from materializer.planning.table_design import table_options
 from materializer.planning.yql import quote
 
 _RULE = "-" * 55
@@ -22,15 +23,17 @@ def _query(part: BoundPart) -> str:
 
 def view_sections(plan: ViewPlan) -> list[str]:
     sections = [_comment(f"View {plan.name}")]
-    if not plan.target.proposed:
+    if not plan.target.awaits_setup:
         sections.append(_comment(f"Its table exists:\n{ddl.create_table(plan.target, {})}"))
-    return sections + [f"{_comment(f'To {each.purpose}:')}\n{each.query.text}" for each in plan.statements()]
+    return sections + [
+        f"{_comment(f'To {each.purpose}:')}\n{each.query.text}" for each in as_join_plan(plan).statements()
+    ]
 
 
 def in_java_form(plans: Iterable[ViewPlan], settings: Callable[[str], ViewSettings], *, queries: bool) -> str:
     """The headings and order of the Java tool's SQL and SQL_DEBUG modes, which users' scripts may look for."""
     lines = []
-    parts = [(plan, part) for plan in plans for part in plan.parts]
+    parts = [(plan, part) for plan in map(as_join_plan, plans) for part in plan.parts]
     for plan, part in sorted(parts, key=lambda pair: (pair[0].name.lower(), pair[1].part.alias.lower())):
         if queries:
             sections = [(f"To {each.purpose}", each.query.text) for each in plan.statements(part)]

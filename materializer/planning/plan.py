@@ -1,18 +1,15 @@
-"""The plan of one view: its routes, its walks, and the statements that read and write its table."""
+"""`ViewPlan`: what the runtime may know of a view, whatever its kind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from materializer.language.syntax import ColumnRef, Opaque, View
-from materializer.planning import opaque
-from materializer.planning.access import Pager, lookup
-from materializer.planning.binding import BoundPart
-from materializer.planning.partners import plan_partner_checks
-from materializer.planning.routes import plan_routes
+from materializer.language.syntax import View
+from materializer.planning.access import lookup
+from materializer.planning.findings import Finding, finding, of_view
 from materializer.planning.schema import Column, Table
 from materializer.planning.unique_indexes import plan_unique_indexes
-from materializer.planning.walks import plan_walks
+from materializer.planning.walks import Walk
 from materializer.planning.yql import Query, quote
 
 
@@ -26,83 +23,105 @@ class Statement:
     hot: bool = True
 
 
-class ViewPlan:
-    """A row of the view has `columns`: the key first, then the other columns that some part names."""
+@attrs.frozen(kw_only=True)
+class Traits:
+    """What follows from a view's query for the work around it. The defaults are those of the easiest view."""
 
-    def __init__(self, view: View, parts: Sequence[BoundPart], target: Table) -> None:
+    volatile_columns: frozenset[str] = frozenset()
+    """The columns whose values change by themselves, and so cannot be compared."""
+    is_steady: bool = True
+    """Whether a row can change only if one of the walks' `used_columns` does."""
+    keys_give_units: bool = True
+    """Whether a view key alone tells its unit, with no query."""
+    needs_search: bool = False
+    """Whether going from a view row back to its unit takes a pass over all units."""
+    leaves_extra_rows: bool = False
+    """Whether reconciling may miss rows that it should delete, so that only a scan or a repair removes them."""
+    keys_can_be_taken: bool = False
+    """Whether one unit can take a view key from another, which is then parked until the key is free."""
+    assumes_one_to_one: bool = False
+    """Whether it rests on an assumption about the view's key. If that is false, mending one row deletes others."""
+    may_lose_rows_until_indexed: bool = False
+    """Whether an index that the view's table lacks is needed to keep its rows, and not only for speed."""
+    has_unique_keys: bool = False
+    """Whether it is proved that the query gives no view key twice."""
+    needed_indexes: frozenset[str] = frozenset()
+    """The indexes of the view's table that reconciling reads."""
+    range_columns: tuple[Column, ...] = ()
+    """The view's columns that hold the value by which a range of `verify` chooses units."""
+    link_columns: frozenset[str] = frozenset()
+    """With SKIP_DELETES, the view's columns that name partners whose values may be kept."""
+    obstacles_to_sharing: tuple[str, ...] = ()
+    """The reasons, besides those of any view, why shared mode cannot keep it right."""
+
+
+@attrs.frozen
+class Dependencies:
+    """The tables that a view reads. A stored record of them shows when changes may have gone unseen.
+
+    `columns` are those that it uses, each with its table's path. `unit_tables` are those that its scans read.
+    """
+
+    tables: tuple[Table, ...]
+    columns: frozenset[tuple[str, Column]]
+    unit_tables: tuple[Table, ...]
+
+
+def written_columns(target: Table, outputs: Iterable[str]) -> tuple[Column, ...]:
+    """The columns of a view row: the key first, then the other outputs."""
+    return target.select(tuple(dict.fromkeys([*target.key, *outputs])))
+
+
+class ViewPlan:
+    """The plan of one view: its table, the statements on that table, and its walks. Each kind has a subclass.
+
+    `target` is the view's table, and `natural_table` the one that `setup` would design for it with no settings.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        target: Table,
+        natural_table: Table,
+        dependencies: Dependencies,
+        walks: Sequence[Walk],
+        traits: Traits,
+    ) -> None:
         self.view = view
         self.name = view.name
-        self.parts = tuple(parts)
         self.target = target
-        names = tuple(dict.fromkeys([*target.key, *(name for part in parts for name in part.outputs)]))
-        self.columns = target.select(names)
-        self.key_positions = tuple(range(len(target.key)))
-        self.routes = plan_routes(parts, target, self.columns)
-        self.walks = tuple(w for route in self.routes for member in route.members for w in plan_walks(route, member))
-        self.volatile = frozenset(
-            name
-            for part in parts
-            for name, e in part.outputs.items()
-            if isinstance(e, Opaque) and opaque.is_volatile(e)
-        )
-
+        self.natural_table = natural_table
+        self.dependencies = dependencies
+        self.walks = tuple(walks)
+        self.traits = traits
         self.keeps_rows = view.skip_deletes
-        self.unique_indexes = plan_unique_indexes(target, self.columns, self.routes, may_delete=not self.keeps_rows)
-        self.partner_checks = {
-            route: plan_partner_checks(route, target, self.columns) if self.keeps_rows else () for route in self.routes
-        }
+        self.columns = written_columns(target, (column.name for column in natural_table.columns))
+        self.key_positions = tuple(range(len(target.key)))
+        self.unique_indexes = plan_unique_indexes(target, self.columns, may_delete=not self.keeps_rows)
 
         table = quote(target.path)
+        names = [column.name for column in self.columns]
         self.upsert = Query(f"UPSERT INTO {table} SELECT * FROM AS_TABLE($rows);", {"rows": self.columns})
-        self.delete = Query(f"DELETE FROM {table} ON SELECT * FROM AS_TABLE($stale);", {"stale": target.key_columns})
+        self.delete = Query(f"DELETE FROM {table} ON SELECT * FROM AS_TABLE($extra);", {"extra": target.key_columns})
         self.stored_rows = lookup(target, target.key, names)
         self.stored_keys = lookup(target, target.key, target.key)
-        links = {name for checks in self.partner_checks.values() for check in checks for name in check.links}
-        self.link_columns = tuple(name for name in names if name in links or name in target.key)
-        self.stored_links = lookup(target, target.key, self.link_columns)
-
-    @property
-    def needs_search(self) -> bool:
-        return any(route.needs_search for route in self.routes)
+        self.key_and_links = tuple(name for name in names if name in traits.link_columns or name in target.key)
+        self.stored_links = lookup(target, target.key, self.key_and_links)
 
     @property
     def rows_can_block_each_other(self) -> bool:
         """Whether a row may have to wait for another to let go of its key, or of a unique value."""
-        return bool(self.unique_indexes) or any(route.holders for route in self.routes)
+        return bool(self.unique_indexes) or self.traits.keys_can_be_taken
 
-    def first_main_key_copies(self) -> list[Column]:
-        """The view's columns that hold the first column of the main key, in every part and in the same type."""
 
-        def copies(column: Column, part: BoundPart) -> bool:
-            first, output = part.main.table.key_columns[0], part.outputs.get(column.name)
-            is_copy = isinstance(output, ColumnRef) and (output.alias, output.column) == (
-                part.part.main.alias,
-                first.name,
-            )
-            return is_copy and first.type.name == column.type.name
-
-        return [column for column in self.columns if all(copies(column, part) for part in self.parts)]
-
-    def statements(self, part: BoundPart | None = None) -> Iterator[Statement]:
-        """The queries for the whole view or for one part, in their forms for keys without NULL."""
-        for route in self.routes:
-            members = [member for member in route.members if part in (None, member.part)]
-            if not members:
-                continue
-            name = f"the part {route.name}" if len(self.parts) > 1 else self.name
-            yield Statement(f"compute the rows of {name}", route.rows.plain)
-            if route.locate:
-                yield Statement(f"compute the view keys of {name}", route.locate)
-            if route.owned:
-                yield Statement(f"find the view rows that keys of {name} own", route.owned.plain, on_view=True)
-            for member in members if route.contested and route.needs_search else ():
-                yield Statement(f"search the rows of {name} for view keys", route.keys_and_units[member].plain)
-            for member in members:
-                pager = Pager.of(member.part.main.table)
-                yield Statement("read the first page of a scan", pager.variant(None), hot=False)
-                yield Statement("read the next page of a scan", pager.variant((False,) * len(pager.cursor)), hot=False)
-        for walk in self.walks:
-            for step in walk.steps if part in (None, walk.part) else ():
-                yield Statement(f"follow a change in {walk.alias} through {step.alias}", step.query.plain)
-        yield Statement("write rows", self.upsert, on_view=True)
-        yield Statement("delete rows", self.delete, on_view=True)
+def check_shared(plan: ViewPlan) -> Iterator[Finding]:
+    """The errors that keep a view out of shared mode."""
+    reasons = []
+    if plan.view.destination:
+        reasons.append("it is in a DESTINATION, and no transaction spans two databases")
+    if any(table.path == plan.target.path for table in plan.dependencies.tables):
+        reasons.append("it reads its own table")
+    reasons += plan.traits.obstacles_to_sharing
+    fix = "turn job.shared off for its handler, or give the view a key that holds the main key"
+    messages = (f"{plan.name} cannot be kept in shared mode: {reason}" for reason in reasons)
+    return of_view(plan.name, (finding("shared-mode-impossible", plan.view.position, each, fix) for each in messages))

@@ -1,8 +1,12 @@
 """What the planner knows about tables, as plain values."""
 
 import enum
+from typing import Any
 
 import attrs
+
+Key = tuple[Any, ...]
+"""The values of some columns of one row, as they are on the wire."""
 
 
 @attrs.frozen
@@ -68,7 +72,7 @@ class Feed:
 
 @attrs.frozen
 class Table:
-    """`identity` changes when a table is dropped and created again. A `proposed` one awaits `setup`."""
+    """`identity` changes when a table is dropped and created again. One that `awaits_setup` is not yet as described."""
 
     path: str
     columns: tuple[Column, ...]
@@ -78,7 +82,7 @@ class Table:
     identity: str = ""
     column_store: bool = False
     estimated_rows: int | None = attrs.field(default=None, eq=False)
-    proposed: bool = False
+    awaits_setup: bool = False
     shards: int | None = attrs.field(default=None, eq=False)
     has_ttl: bool = attrs.field(default=False, eq=False)
 

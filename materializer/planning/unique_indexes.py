@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from materializer.planning.access import KeyedQuery, lookup
-from materializer.planning.routes import Key, Route
-from materializer.planning.schema import Column, Table
+from materializer.planning.schema import Column, Key, Table
 from materializer.planning.yql import Query, quote
 
 
@@ -19,14 +18,14 @@ from materializer.planning.yql import Query, quote
 class UniqueIndex:
     """One unique index. Its columns are at `positions` in a view row, or None if the view does not write them.
 
-    For units, `given` has the rows of each route, cut down to the key and to these columns, at `given_positions`.
+    `given_columns` are the view's key and the written ones among those columns, which are at `given_positions` there.
     `by_value` and `by_key` give view keys, each followed by its value. `vacate` takes view keys in `parameter`;
     it is None if a row could give up its value only together with data that nothing would bring back.
     """
 
     name: str
     positions: tuple[int | None, ...]
-    given: Mapping[Route, KeyedQuery]
+    given_columns: tuple[Column, ...]
     given_positions: tuple[int | None, ...]
     by_value: KeyedQuery
     by_key: KeyedQuery
@@ -35,9 +34,7 @@ class UniqueIndex:
     vacate: Query | None
 
 
-def plan_unique_indexes(
-    target: Table, written: Sequence[Column], routes: Sequence[Route], *, may_delete: bool
-) -> tuple[UniqueIndex, ...]:
+def plan_unique_indexes(target: Table, written: Sequence[Column], *, may_delete: bool) -> tuple[UniqueIndex, ...]:
     names = [column.name for column in written]
     planned = []
     for number, index in enumerate(target.indexes):
@@ -50,7 +47,7 @@ def plan_unique_indexes(
                 UniqueIndex(
                     name=index.name,
                     positions=_positions(index.columns, names),
-                    given={route: route.query(target.select(tuple(ours))) for route in routes},
+                    given_columns=target.select(tuple(ours)),
                     given_positions=_positions(index.columns, ours),
                     by_value=lookup(target, index.columns, selected),
                     by_key=lookup(target, target.key, selected),

@@ -5,23 +5,20 @@ from collections.abc import Collection
 
 import attrs
 
-from materializer.config import ViewSettings
-from materializer.database import BRIEFLY, Database, Layout, key_text, retry, shown
+from materializer.database import BRIEFLY, Database, Layout, key_text, python_values, retry
 from materializer.database.paging import WHOLE_QUERY_SECONDS
-from materializer.definitions.inspection import inspect_view
+from materializer.definitions.deployed import stored_definitions
+from materializer.definitions.inspection import Inspector
 from materializer.errors import ConfigError, DatabaseError, Problem
 from materializer.language.syntax import Definitions, View
-from materializer.planning.conversion import JSONS, conversion
-from materializer.planning.handler_checks import tables_read
-from materializer.planning.ownership import unpinned_aliases
+from materializer.planning.conversion import JSONS
+from materializer.planning.dependencies import tables_read
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
-from materializer.planning.table_design import propose_table
 from materializer.planning.yql import Query, quote
 from materializer.rebuild.collisions import colliding_keys
-from materializer.store.context import Context
-from materializer.store.handlers import stored_definitions
-from materializer.view_kinds.joined.diff import ViewReader
+from materializer.store.store import Store
+from materializer.view_kinds.protocol import ViewReader
 
 EXAMPLES = 5
 
@@ -47,20 +44,20 @@ def check_index_kinds(name: str, layout: Layout, kept: Collection[str]) -> None:
 
 
 async def check_dependents(
-    context: Context, definitions: Definitions, view: View, live: Table, new: Table
+    store: Store, inspector: Inspector, definitions: Definitions, view: View, live: Table, new: Table
 ) -> list[str]:
     """Refuses a table that would block a view that reads it, or cost that view its deletes. It returns warnings."""
     indexes = [{(index.columns, index.unique) for index in table.indexes} for table in (live, new)]
     if view.destination or (live.key == new.key and set(live.columns) <= set(new.columns) and indexes[0] <= indexes[1]):
         return []
-    warnings, path, assumed = [], context.db.path, attrs.evolve(new, path=live.path)
-    for other in {**definitions.views, **(await stored_definitions(context)).views}.values():
+    warnings, path, assumed = [], store.db.path, attrs.evolve(new, path=live.path)
+    for other in {**definitions.views, **(await stored_definitions(store)).views}.values():
         if other.name == view.name or path(view.name) not in tables_read(other, path):
             continue
-        before = {each.code for each in await _problems(context, other, None)}
+        before = {each.code for each in await _problems(inspector, other, None)}
         if "missing-view-table" in before:
             continue
-        for problem in [each for each in await _problems(context, other, assumed) if each.code not in before]:
+        for problem in [each for each in await _problems(inspector, other, assumed) if each.code not in before]:
             effect = f"view {other.name} reads {view.name}, and would get this: {problem.message}"
             if problem.severity == "error" or problem.code == "unknown-ownership":
                 raise ConfigError(f"The {effect.rstrip('.')}. Change that view first")
@@ -68,9 +65,9 @@ async def check_dependents(
     return warnings
 
 
-async def _problems(context: Context, view: View, assumed: Table | None) -> list[Problem]:
+async def _problems(inspector: Inspector, view: View, assumed: Table | None) -> list[Problem]:
     try:
-        return [found.problem for found in await inspect_view(context, view, assumed)]
+        return [found.problem for found in await inspector.inspect_view(view, assumed)]
     except (ConfigError, DatabaseError) as error:
         if isinstance(error, DatabaseError) and error.status != "UNAUTHORIZED":
             raise
@@ -105,33 +102,20 @@ async def check_nothing_is_lost(db: Database, live: Table, layout: Layout, old: 
             )
 
 
-def _has_unique_keys(plan: ViewPlan) -> bool:
-    """Whether that can be proved without a look at the data."""
-    key, members = plan.target.key_columns, [member for route in plan.routes for member in route.members]
-    ways = (conversion(part.output_type(column.name), column.type) for part in plan.parts for column in key)
-    return not (
-        any(route.contested or len(route.members) > 1 for route in plan.routes)
-        or any(origin.reads and not origin.copy for member in members for origin in member.claim.locator.values())
-        or any(member.claim.shares_computed_key for member in members)
-        or any(way and way.rounds for way in ways)
-        or any(unpinned_aliases(part, key) for part in plan.parts)
-    )
-
-
 async def check_collisions(name: str, reader: ViewReader) -> None:
     plan = reader.plan
-    if _has_unique_keys(plan):
+    if plan.traits.has_unique_keys:
         return
     if keys := await colliding_keys(reader, EXAMPLES):
         key = ", ".join(plan.target.key)
-        examples = ", ".join(key_text(shown(plan.target.key_columns, each)) for each in keys)
+        examples = ", ".join(key_text(python_values(plan.target.key_columns, each)) for each in keys)
         raise ConfigError(
             f"several rows collide under the key ({key}), for example at {examples}{_advice_on_key(name, plan)}"
         )
 
 
 def _advice_on_key(name: str, plan: ViewPlan) -> str:
-    derived = propose_table(plan.target.path, plan.parts, ViewSettings()).key
+    derived = plan.natural_table.key
     if set(derived) <= set(plan.target.key):
         return ""
     return f". Rebuild with the setting view.{name}.key = {', '.join(derived)}"

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 
 from materializer.batches import chunks
 from materializer.database import BRIEFLY, Key, retry
-from materializer.database.paging import fetch
-from materializer.view_kinds.given_keys import Given, GivenKeys
-from materializer.view_kinds.joined.diff import ViewReader
+from materializer.view_kinds.given_keys import GivenKey, GivenKeys
+from materializer.view_kinds.protocol import ViewReader
+from materializer.view_kinds.view_keys import keys_given_by
 from materializer.views.extra_row_search import KeyBalance, bucket_of
 
 _BUCKETS_AT_ONCE = 2000
@@ -26,9 +26,9 @@ async def colliding_keys(view: ViewReader, most: int) -> list[Key]:
 
 
 async def _colliding_in(view: ViewReader, buckets: Collection[int], most: int) -> list[Key]:
-    first_seen: dict[Key, Given] = {}
+    first_seen: dict[Key, GivenKey] = {}
     found: list[Key] = []
-    given_keys = GivenKeys(view, view.plan.routes)
+    given_keys = GivenKeys(view, view.routes)
     while not given_keys.finished:
         for given in await given_keys.next_page():
             if given.key in found or bucket_of(given.key) not in buckets:
@@ -44,12 +44,10 @@ async def _colliding_in(view: ViewReader, buckets: Collection[int], most: int) -
     return found
 
 
-async def _is_given_twice(view: ViewReader, sightings: Sequence[Given]) -> bool:
+async def _is_given_twice(view: ViewReader, sightings: Sequence[GivenKey]) -> bool:
     """Pages come from different snapshots, so a key that has only changed hands is seen twice too."""
     units = collections.defaultdict(set)
     for each in sightings:
         units[each.route].add(each.unit)
-    keys = [
-        key for route, some in units.items() for key in (await fetch(view.sources, route.keys, list(some))).tuples()
-    ]
+    keys = [key for route, some in units.items() for key in await keys_given_by(view, route, list(some))]
     return keys.count(sightings[0].key) > 1

@@ -8,16 +8,16 @@ from materializer.planning import ddl
 from materializer.planning.schema import Table
 from materializer.planning.yql import quote
 from materializer.rebuild import checks, shadow_design
-from materializer.rebuild.state import ATTRIBUTE, Basis, Order, Rebuild
+from materializer.rebuild.state import ATTRIBUTE, Basis, Rebuild, RebuildSpec
 
 
 @attrs.frozen
-class Described:
+class DescribedTable:
     table: Table
     layout: Layout
 
     @classmethod
-    async def of(cls, db: Database, name: str) -> "Described":
+    async def of(cls, db: Database, name: str) -> "DescribedTable":
         table = await retry(lambda: db.describe_table(db.path(name), stats=True), BRIEFLY)
         layout = await retry(lambda: db.describe_layout(name), BRIEFLY)
         if table is None or layout is None:
@@ -41,7 +41,7 @@ class Described:
         return not all(index.ready for index in table.indexes) or any(f.state == "INITIAL_SCAN" for f in table.feeds)
 
 
-def wanted_indexes(order: Order, name: str, live: Described, shadow: Table) -> dict[str, str]:
+def wanted_indexes(order: RebuildSpec, name: str, live: DescribedTable, shadow: Table) -> dict[str, str]:
     """The order's, and those that the live table has gained. Any other alteration of its shape is refused."""
     if (basis := order.basis) is None:
         return {}
@@ -67,11 +67,11 @@ def wanted_indexes(order: Order, name: str, live: Described, shadow: Table) -> d
 
 
 async def set_ttl(db: Database, name: str, ttl: str | None) -> None:
-    if (await Described.of(db, name)).layout.options.get("TTL") != ttl:
+    if (await DescribedTable.of(db, name)).layout.options.get("TTL") != ttl:
         await db.ddl(f"ALTER TABLE {quote(db.path(name))} {f'SET (TTL = {ttl})' if ttl else 'RESET (TTL)'};")
 
 
-async def copy_settings(db: Database, rebuild: Rebuild, live: Described, shadow: Described) -> None:
+async def copy_settings(db: Database, rebuild: Rebuild, live: DescribedTable, shadow: DescribedTable) -> None:
     """An option that was altered meanwhile is copied, unless the order has set it."""
     order, now, ttl = rebuild.order, live.layout.options, rebuild.order.ttl
     if order.basis:

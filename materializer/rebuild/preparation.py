@@ -1,34 +1,37 @@
 """From a user's request to the order for a rebuild. It refuses here whatever can be known before any work."""
 
-import functools
 import hashlib
 import secrets
 import time
-from collections.abc import Sequence
 
 import attrs
 
-from materializer.batches import chunks
+from materializer.config import Config
 from materializer.database import BRIEFLY, Database, Key, retry
-from materializer.database.paging import WHOLE_QUERY_SECONDS, fetch, reader
-from materializer.definitions.choice import Choice, choose, inspect_beside, stored_form
+from materializer.database.paging import random_rows
+from materializer.definitions.choice import Choice, choose, inspect_beside
+from materializer.definitions.inspection import Inspector
+from materializer.definitions.lookup import handler_of
+from materializer.definitions.setup_steps import setup_steps
 from materializer.errors import ConfigError, DefinitionError, MaterializerError
-from materializer.jobs.local_jobs import handler_of
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, View
-from materializer.operations.setup import planned_steps
 from materializer.planning import ddl
+from materializer.planning.dependencies import tables_read
 from materializer.planning.findings import Finding
-from materializer.planning.handler_checks import check_script, tables_read
+from materializer.planning.handler_checks import check_script
 from materializer.planning.plan import ViewPlan
+from materializer.planning.planner import TableDesign
 from materializer.planning.schema import Table
-from materializer.planning.yql import Query, quote
+from materializer.planning.yql import quote
 from materializer.rebuild import checks, shadow_design
-from materializer.rebuild.live_table import Described
-from materializer.rebuild.state import OldTable, Order
-from materializer.store.context import Context
-from materializer.store.scripts import parse_stored
+from materializer.rebuild.live_table import DescribedTable
+from materializer.rebuild.state import OldTable, RebuildSpec
+from materializer.store.control_tables import ControlTables
+from materializer.store.scripts import parse_stored, stored_form
+from materializer.store.store import Store
 from materializer.store.views import ViewStore
+from materializer.views.host import open_reader
 
 _SAMPLED_PER_PARTITION = 100
 
@@ -53,7 +56,7 @@ class Prepared:
     """
 
     id: str
-    order: Order
+    order: RebuildSpec
     prerequisites: tuple[str, ...]
     plan: RebuildPlan
 
@@ -66,20 +69,22 @@ def _is_addition(found: Finding) -> bool:
     return found.problem.code in ("missing-view-table", "missing-feed", "missing-consumer") and not found.destination
 
 
-async def _live_plan(context: Context, definitions: Definitions, name: str) -> tuple[Choice, ViewPlan]:
-    choice = await choose(context, definitions, handler_of(definitions, name).name, pinned=[name])
-    errors = [found for found in choice.inspection.findings if found.is_error]
-    path, views = context.db.path, choice.inspection.definitions.views
-    for other in (views[found.view] for found in errors if found.view and not choice.rows[found.view].record):
+async def _live_plan(
+    store: Store, inspector: Inspector, definitions: Definitions, name: str
+) -> tuple[Choice, ViewPlan]:
+    choice = await choose(store, inspector, definitions, handler_of(definitions, name).name, pinned=[name])
+    errors = [found for found in choice.findings if found.is_error]
+    path, views = store.db.path, choice.plan.definitions.views
+    for other in (views[found.view] for found in errors if found.view and not choice.views[found.view].row.record):
         if other.name != name and path(name) in tables_read(other, path):
             advice = f"rebuild {name} from a file without it, then add it with `materializer setup`"
             raise ConfigError(f"The new view {other.name} reads {name}: {advice}")
-    own_feeds = {item.position for item in choice.handler.inputs if path(item.table) == path(name)}
+    own_feeds = {item.position for item in choice.plan.handler.inputs if path(item.table) == path(name)}
     if all(_is_addition(found) and found.view != name and found.problem.position not in own_feeds for found in errors):
-        return choice, choice.inspection.plans[name]
-    db = await context.database(definitions.views[name].destination)
+        return choice, choice.plan.plans[name]
+    db = await store.databases.of(definitions.views[name].destination)
     table = await retry(lambda: db.describe_table(name), BRIEFLY)
-    if table and choice.rows[name].record is None:
+    if table and choice.views[name].row.record is None:
         raise MaterializerError(
             f"{DefinitionError(choice.errors)}\nThe definition that {name} was built from is not known, so it could "
             "not be kept current during a rebuild: run its handler once with that definition first"
@@ -89,45 +94,47 @@ async def _live_plan(context: Context, definitions: Definitions, name: str) -> t
 
 def _missing_beside(choice: Choice) -> list[str]:
     """What the handler's new views and inputs need before it can start from this file. `setup` would adopt too much."""
-    findings = choice.inspection.findings
+    findings = choice.findings
     new = {found.view for found in findings if found.is_error}
     return [each for found in findings if found.is_error or (found.view and found.view in new) for each in found.ddl]
 
 
-async def prepare(context: Context, definitions: Definitions, name: str, recreate_feeds: bool) -> Prepared:
-    choice, old = await _live_plan(context, definitions, name)
-    if not context.config.has_definitions:  # A handler's stored ones are out of date from a swap until its next start.
-        definitions = choice.inspection.definitions
-    view, handler, settings = definitions.views[name], handler_of(definitions, name), context.config.view(name)
+async def prepare(
+    store: Store, inspector: Inspector, config: Config, definitions: Definitions, name: str, recreate_feeds: bool
+) -> Prepared:
+    choice, old = await _live_plan(store, inspector, definitions, name)
+    if not config.has_definitions:  # A handler's stored ones are out of date from a swap until its next start.
+        definitions = choice.plan.definitions
+    view, handler, settings = definitions.views[name], handler_of(definitions, name), config.view(name)
     checks.check_renamable(name, old.target, recreate_feeds)
-    db, number = await context.database(view.destination), _new_id()
-    shadow, record = attrs.evolve(view, name=f"{name}_new_{number}"), choice.rows[name].record
+    db, number = await store.databases.of(view.destination), _new_id()
+    shadow, record = attrs.evolve(view, name=f"{name}_new_{number}"), choice.views[name].row.record
     inspection = await inspect_beside(
-        context,
-        choice,
+        inspector,
+        choice.plan,
         shadow,
         handler.inputs,
-        lambda parts: shadow_design.new_table(db.path(shadow.name), parts, old, settings, record),
+        TableDesign(settings, lambda designed: shadow_design.new_table(designed, old, settings, record)),
     )
     # The shadow's own DDL is made below, with what is carried over.
     others = [each for each in inspection.findings if each.problem.code not in ("missing-view-table", "unused-input")]
-    steps = planned_steps(attrs.evolve(inspection, findings=tuple(others)))
+    steps = setup_steps(others)
     prerequisites = list(dict.fromkeys([*_missing_beside(choice), *(statement for _, statement in steps)]))
-    plan, described = inspection.plans[shadow.name], await Described.of(db, name)
+    plan, described = inspection.plans[shadow.name], await DescribedTable.of(db, name)
     table, live, layout = plan.target, described.table, described.layout
     for index in table.indexes:
         if not shadow_design.carried_index(index, table):
             raise ConfigError(f"{name} cannot have the index {index.name}: it repeats the key, or a type is unfit")
     checks.check_index_kinds(name, layout, [index.name for index in table.indexes])
     await checks.check_nothing_is_lost(db, live, layout, old.view, view)
-    on_dependents = await checks.check_dependents(context, definitions, view, live, table)
+    on_dependents = await checks.check_dependents(store, inspector, definitions, view, live, table)
 
     options, ttl = shadow_design.new_options(layout.options, settings), shadow_design.carried_ttl(live, layout, table)
     is_new, early = fingerprint(view) != fingerprint(old.view), shadow_design.early_indexes(plan)
     changes = ["use the new definition"] * is_new + [*shadow_design.column_changes(live, table)]
     changes += shadow_design.other_changes(live, table, layout.options, options | ({"TTL": ttl} if ttl else {}))
     # The shadow was inspected alone, which hides a circle of views, or a consumer that another handler has too.
-    together = check_script(definitions, context.db.path, context.settings.dict_consumer)
+    together = check_script(definitions, store.db.path, config.job.dict_consumer)
     others += [each for concerned, each in together if handler.name in concerned]
     warnings = [
         each.problem.message.replace(shadow.name, name)
@@ -138,7 +145,7 @@ async def prepare(context: Context, definitions: Definitions, name: str, recreat
     bounds = await retry(lambda: db.shard_bounds(name), BRIEFLY)
     if (count := shadow_design.partition_count(bounds, settings)) > 1:
         keys = [] if settings.partitions else shadow_design.carried_bounds(live, bounds, table)
-        keys = keys or await _sample(context, db, old, plan, count, live.estimated_rows or 0)
+        keys = keys or await _sample(store, db, old, plan, count, live.estimated_rows or 0)
         if points := shadow_design.split_points(keys, count):
             options["PARTITION_AT_KEYS"] = points
         else:
@@ -149,8 +156,8 @@ async def prepare(context: Context, definitions: Definitions, name: str, recreat
         attrs.evolve(table, indexes=tuple(early)), shadow_design.carried_layout(live, layout, table), options
     )
     asked = [fingerprint(view), settings.key, sorted(settings.indexes.items()), sorted(settings.partitioning.items())]
-    order = Order(
-        definition=stored_form(context, view, handler),
+    order = RebuildSpec(
+        definition=stored_form(view, handler, store.db.path),
         shadow=shadow.name,
         old=f"{name}_old_{number}",
         shape=hashlib.sha256(repr([*asked, settings.partitions]).encode()).hexdigest(),
@@ -168,16 +175,19 @@ async def prepare(context: Context, definitions: Definitions, name: str, recreat
 
 
 async def prepare_rollback(
-    context: Context, definitions: Definitions, name: str, old: OldTable, recreate_feeds: bool
+    store: Store, inspector: Inspector, definitions: Definitions, name: str, old: OldTable, recreate_feeds: bool
 ) -> Prepared:
     """It asks nothing of the present definitions, which may be just what is wrong."""
-    db, number = await context.database(definitions.views[name].destination), _new_id()
-    live, earlier = await Described.of(db, name), await Described.of(db, old.name)
+    db, number = await store.databases.of(definitions.views[name].destination), _new_id()
+    live, earlier = await DescribedTable.of(db, name), await DescribedTable.of(db, old.name)
     checks.check_renamable(name, live.table, recreate_feeds)
-    running, [view] = await running_view(context, db, name), (await parse_stored(old.definition.text)).views.values()
+    running, [view] = (
+        await running_view(store.tables_in(db), name),
+        (await parse_stored(old.definition.text)).views.values(),
+    )
     await checks.check_nothing_is_lost(db, live.table, live.layout, running, view)
-    await checks.check_dependents(context, definitions, view, live.table, earlier.table)
-    order = Order(
+    await checks.check_dependents(store, inspector, definitions, view, live.table, earlier.table)
+    order = RebuildSpec(
         definition=old.definition,
         shadow=old.name,
         old=f"{name}_old_{number}",
@@ -190,8 +200,8 @@ async def prepare_rollback(
     return Prepared(number, order, (), RebuildPlan(name, changes, (), warnings, 0, 0))
 
 
-async def running_view(context: Context, db: Database, name: str) -> View:
-    if (record := (await ViewStore(context, db, name).read()).record) is None:
+async def running_view(tables: ControlTables, name: str) -> View:
+    if (record := (await ViewStore(tables, name).read()).record) is None:
         raise ConfigError(f"The row of {name} in the control table `views` has been deleted")
     [view] = (await parse_stored(record.definition.text)).views.values()
     return view
@@ -202,29 +212,17 @@ def _may_collide(old: View, live: Table, new: View, table: Table) -> bool:
     return fingerprint(new) != fingerprint(old) or set(live.key) != set(table.key)
 
 
-async def _sample(context: Context, db: Database, old: ViewPlan, new: ViewPlan, count: int, rows: int) -> list[Key]:
+async def _sample(store: Store, db: Database, old: ViewPlan, new: ViewPlan, count: int, rows: int) -> list[Key]:
     """The live table is the cheaper one to sample, if it has the new key's columns."""
     if not (columns := shadow_design.splittable(new.target)):
         return []
     wanted = count * _SAMPLED_PER_PARTITION
     share = min(1.0, wanted / max(rows, 1))
     if all((stored := old.target.column(c.name)) and stored.type.name == c.type.name for c in columns):
-        keys = await _random_rows(db, old.target, [column.name for column in columns], share, wanted)
+        keys = await random_rows(db, old.target, [column.name for column in columns], share, wanted)
     else:
-        keys = []
-        read = reader(context.db, context.settings.query_seconds)
-        for query, table in ((q, m.part.main.table) for route in new.routes for m, q in route.keys_and_units.items()):
-            for some in chunks(await _random_rows(context.db, table, table.key, share, wanted), _SAMPLED_PER_PARTITION):
-                keys += (await retry(functools.partial(fetch, read, query, some), BRIEFLY)).tuples(range(len(columns)))
+        view = await open_reader(store, new)
+        samples = [await source.sample_keys(view, share, wanted) for _, source in view.unit_sources]
+        keys = [key[: len(columns)] for sample in samples for key in sample]
     # Python orders numbers and texts as YDB does. A boundary cannot hold NULL.
     return sorted(key for key in keys if None not in key)
-
-
-async def _random_rows(db: Database, table: Table, columns: Sequence[str], share: float, wanted: int) -> list[Key]:
-    names, varying = (", ".join(map(quote, each)) for each in (columns, table.key))
-    # Random is evaluated once for each set of arguments. The limit matters only if the estimate is far too low.
-    query = Query(
-        f"SELECT {names} FROM {quote(table.path)} WHERE Random({varying}) < {share:.12f} LIMIT {wanted * 20};"
-    )
-    [result] = await retry(lambda: db.read(query, timeout=WHOLE_QUERY_SECONDS), BRIEFLY)
-    return result.tuples()

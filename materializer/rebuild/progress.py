@@ -3,68 +3,57 @@
 import collections
 import time
 
-from prometheus_client import Gauge
-
-from materializer.jobs.job import Job
+from materializer.gauges import GaugeSeries, Series
 from materializer.rebuild import schedule
-from materializer.rebuild.phases import Builder
-from materializer.rebuild.run import Journal
+from materializer.rebuild.phases import ShadowBuilder
+from materializer.rebuild.run import RebuildRun
 from materializer.rebuild.state import Phase
+from materializer.verify.verifier import estimate_keys_to_read
+from materializer.views.host import ViewHost
 
 
 class Progress:
     """Rows are counted within the present phase."""
 
-    def __init__(self, job: Job, journal: Journal, builder: Builder) -> None:
-        self._job = job
-        self._journal = journal
+    def __init__(self, host: ViewHost, run: RebuildRun, builder: ShadowBuilder) -> None:
+        self._host = host
+        self._run = run
         self._builder = builder
         self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=6)
         self._phase: Phase | None = None
         self._total = 0
-        self._series: list[tuple[Gauge, tuple[str, ...]]] = []
+        self._gauges = GaugeSeries()
 
     async def _estimate(self) -> int:
-        """A verification reads the main keys, then the table's own."""
-        shadow, db = self._builder.shadow, self._job.context.db
-        tables = [(db, part.main.table.path) for part in shadow.plan.parts]
-        tables += [(shadow.reader.db, shadow.plan.target.path)] * (not shadow.plan.needs_search)
-        return sum([await owner.estimate_rows(path) for owner, path in tables])
+        return await estimate_keys_to_read(self._builder.shadow.reader)
 
     async def publish(self, lag: float) -> None:
-        journal, job, phase = self._journal, self._job, self._journal.rebuild.phase
-        journal.share = schedule.next_share(journal.share, lag, job.context.settings.rebuild_most_lag)
+        run, host, phase = self._run, self._host, self._run.rebuild.phase
+        run.share = schedule.next_share(run.share, lag, host.settings.rebuild_most_lag)
         if phase is not self._phase:
-            self._phase, self._total = phase, await job.health.retry(self._estimate) if phase is Phase.VERIFYING else 0
+            self._phase, self._total = phase, await host.health.retry(self._estimate) if phase is Phase.VERIFYING else 0
             self._samples.clear()
         done, total = (self._builder.read, self._total) if phase is Phase.VERIFYING else (0, 0)
-        if phase is Phase.COPYING and self._builder.has_shadow and (scan := self._builder.shadow.scanner.state.running):
+        if phase is Phase.COPYING and self._builder.has_shadow and (scan := self._builder.shadow.scans.state.running):
             done, total = scan.done, scan.total
         self._samples.append((time.monotonic(), done))
         (start, first), (end, last), total = self._samples[0], self._samples[-1], max(total, done)
-        rate = max(0, last - first) / (end - start) if end > start and not journal.waiting else 0.0
+        rate = max(0, last - first) / (end - start) if end > start and not run.waiting else 0.0
         eta = (total - done) / rate if rate else None
-        slowed = "slowed, because the live views lag" if journal.share < 1 else None
-        await journal.show(
-            waiting=journal.waiting or slowed, rows_done=done, rows_total=total, rate=rate, eta_seconds=eta
-        )
+        slowed = "slowed, because the live views lag" if run.share < 1 else None
+        await run.show(waiting=run.waiting or slowed, rows_done=done, rows_total=total, rate=rate, eta_seconds=eta)
 
-        self.withdraw()
-        metrics, labels = job.context.metrics, (job.name, journal.view.name)
-        values = [
-            (metrics.rebuild_done, done),
-            (metrics.rebuild_total, total),
-            (metrics.rebuild_rate, rate),
-            (metrics.rebuild_eta, eta),
-        ]
-        self._series = [(metrics.rebuild_phase, (*labels, phase))]
-        metrics.rebuild_phase.labels(*labels, phase).set(1)
-        for gauge, value in values:
-            if value is not None:
-                self._series.append((gauge, labels))
-                gauge.labels(*labels).set(value)
+        metrics = host.health.metrics
+        labels = (host.health.name, run.view.name)
+        values: dict[Series, float] = {
+            (metrics.rebuild_phase, (*labels, phase)): 1,
+            (metrics.rebuild_done, labels): done,
+            (metrics.rebuild_total, labels): total,
+            (metrics.rebuild_rate, labels): rate,
+        }
+        if eta is not None:
+            values[metrics.rebuild_eta, labels] = eta
+        self._gauges.replace(values)
 
     def withdraw(self) -> None:
-        while self._series:
-            gauge, labels = self._series.pop()
-            gauge.remove(*labels)
+        self._gauges.clear()

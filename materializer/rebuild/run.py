@@ -7,27 +7,28 @@ from collections.abc import Collection
 import anyio
 import attrs
 
-from materializer.health import Health
-from materializer.jobs.extension import Shadow
 from materializer.language.syntax import View
 from materializer.rebuild import schedule
+from materializer.rebuild.host import Shadow
 from materializer.rebuild.state import Phase, Rebuild
-from materializer.rebuild.store import Row, Store, Write, state_fields
-from materializer.store.context import Context
+from materializer.rebuild.table import RebuildRow, RebuildTable, state_fields
+from materializer.store.control_tables import Write
 from materializer.store.fences import RECORDS, Fence, take_over
-from materializer.store.scripts import parse_stored
+from materializer.store.scripts import parse_stored_view
 from materializer.tasks import Signal
+from materializer.views.host import ViewHost
 
 _ALIVE_SECONDS = 15
 _QUEUE = "waiting for its turn"
 
 
-class Journal:
+class RebuildRun:
     """`waiting` says why the rebuild may not work now. `beside` are the paths of the rebuilds that this owner runs."""
 
-    def __init__(self, context: Context, health: Health, view: View, store: Store, fence: Fence, row: Row) -> None:
-        self.context = context
-        self.health = health
+    def __init__(self, host: ViewHost, view: View, store: RebuildTable, fence: Fence, row: RebuildRow) -> None:
+        self.health = host.health
+        self.tables = store.tables
+        self._settings = host.settings
         self.view = view
         self.db = store.db
         self.path = store.db.path(view.name)
@@ -42,11 +43,11 @@ class Journal:
         self._writing = anyio.Lock()
 
     @classmethod
-    async def take(cls, context: Context, health: Health, view: View, store: Store) -> "Journal":
+    async def take(cls, host: ViewHost, view: View, store: RebuildTable) -> "RebuildRun":
         """The row is read after the takeover, so that no earlier owner can move it on behind our back."""
         path = store.db.path(view.name)
-        fences = await take_over(context, store.db, f"rebuild {path}", [RECORDS])
-        return cls(context, health, view, store, fences[RECORDS], (await store.rows())[path])
+        fences = await take_over(store.tables, f"rebuild {path}", [RECORDS])
+        return cls(host, view, store, fences[RECORDS], (await store.rows())[path])
 
     async def save(self, rebuild: Rebuild, *also: Write) -> None:
         async with self._writing:
@@ -60,9 +61,8 @@ class Journal:
 
     async def shadow(self) -> Shadow:
         order = self.rebuild.order
-        script = await parse_stored(order.definition.text)
-        [view], [handler] = script.views.values(), script.handlers.values()
-        return Shadow(attrs.evolve(view, name=order.shadow), self.view.name, handler.inputs, self.governor)
+        view, inputs = await parse_stored_view(order.definition)
+        return Shadow(attrs.evolve(view, name=order.shadow), self.view.name, inputs, self.allowed_rate)
 
     async def enter(self, phase: Phase) -> None:
         await self.save(self.rebuild.entering(phase))
@@ -76,8 +76,7 @@ class Journal:
             await self._write(self._store.setting(self.path, **fields))
 
     async def _write(self, *writes: Write) -> None:
-        values = {name: value for _, each in writes for name, value in each.items()}
-        await self.health.retry(lambda: self._fence.write([query for query, _ in writes], values), self.view.name)
+        await self.health.retry(lambda: self._fence.write_together(writes), self.view.name)
 
     async def take_turn(self) -> None:
         """One attempt to read the user's wishes, and to take or leave a place among those that work."""
@@ -93,7 +92,7 @@ class Journal:
                 and not schedule.hindrance(row.control, row.rebuild.phase, now)
             ]
             waiting = schedule.hindrance(mine.control, self.rebuild.phase, now)
-            is_turn = schedule.may_work(self.path, contenders, self.context.settings.rebuild_concurrency)
+            is_turn = schedule.may_work(self.path, contenders, self._settings.rebuild_concurrency)
             if not waiting and not is_turn and not mine.control.swap:
                 waiting = _QUEUE
             if mine.working != (waiting is None):
@@ -101,6 +100,6 @@ class Journal:
         self.control, self.waiting = mine.control, waiting
         self.changed.notify()
 
-    async def governor(self) -> float:
+    async def allowed_rate(self) -> float:
         await self.changed.until(lambda: self.waiting is None)
-        return max(1.0, (self.control.rate or self.context.settings.scan_rate) * self.share)
+        return max(1.0, (self.control.rate or self._settings.scan_rate) * self.share)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import attrs
 
 from materializer.errors import ConfigError
-from materializer.rebuild.state import Control, Phase
+from materializer.rebuild.state import Phase, RebuildOptions
 
 PAUSED, OUT_OF_TIME, HELD = "paused", "its duration has run out", "held until `rebuild swap`"
 
@@ -55,7 +55,7 @@ def parse_duration(value: str | float) -> float:
     return seconds
 
 
-def hindrance(control: Control, phase: Phase, now: float) -> str | None:
+def hindrance(control: RebuildOptions, phase: Phase, now: float) -> str | None:
     """Why the user does not want this rebuild to work now."""
     if control.swap and phase is Phase.READY:
         return None

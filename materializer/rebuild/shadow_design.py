@@ -7,35 +7,30 @@ import attrs
 from materializer.config import ViewSettings
 from materializer.database import Key, Layout
 from materializer.planning import ddl
-from materializer.planning.access import best_access
-from materializer.planning.binding import BoundPart
 from materializer.planning.conversion import INTEGERS, MOMENT_PRECISION, TEXTS, UNKEYABLE, holds
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Column, Index, Table
-from materializer.planning.table_design import propose_columns, propose_table
 from materializer.planning.yql import bytes_literal, quote
-from materializer.store.views import Record
+from materializer.store.views import ViewRecord
 
 _LEAST, _MOST = "AUTO_PARTITIONING_MIN_PARTITIONS_COUNT", "AUTO_PARTITIONING_MAX_PARTITIONS_COUNT"
 
 
-def foreign_columns(old: ViewPlan, parts: Sequence[BoundPart]) -> list[Column]:
+def foreign_columns(old: ViewPlan, designed: Table) -> list[Column]:
     """The table's columns that neither definition names."""
-    named = {name for part in (*old.parts, *parts) for name in part.outputs}
+    named = {column.name for column in (*old.natural_table.columns, *designed.columns)}
     return [column for column in old.target.columns if column.name not in named]
 
 
-def new_table(
-    path: str, parts: Sequence[BoundPart], old: ViewPlan, settings: ViewSettings, record: Record | None
-) -> Table:
+def new_table(designed: Table, old: ViewPlan, settings: ViewSettings, record: ViewRecord | None) -> Table:
     """The user's own choices are carried over, while a NOT NULL that was derived is derived again.
 
     A column keeps its type unless that of its output changes now, or has outgrown it since the table was made.
     """
     first_outputs = record.outputs if record else {}
     derived_not_null = (record.derived_not_null if record else None) or ()
-    proposal, live = propose_table(path, parts, settings), old.target
-    outputs = {column.name: column.type for column in propose_columns(old.parts)}
+    live = old.target
+    outputs = {column.name: column.type for column in old.natural_table.columns}
 
     def carried(column: Column) -> Column:
         stored, before = live.column(column.name), outputs.get(column.name, column.type)
@@ -46,12 +41,12 @@ def new_table(
         newly_nullable = column.type.optional and (not before.optional or column.name in derived_not_null)
         return Column(column.name, stored.type.nullable(stored.type.optional or newly_nullable))
 
-    columns = (*map(carried, proposal.columns), *foreign_columns(old, parts))
+    columns = (*map(carried, designed.columns), *foreign_columns(old, designed))
     names = {column.name for column in columns}
-    key = settings.key or (live.key if names.issuperset(live.key) else proposal.key)
-    table = Table(path, columns, key, proposed=True)
+    key = settings.key or (live.key if names.issuperset(live.key) else designed.key)
+    table = Table(designed.path, columns, key, awaits_setup=True)
     indexes = {index.name: kept for index in live.indexes if (kept := carried_index(index, table))}
-    for index in proposal.indexes:
+    for index in designed.indexes:
         if index.name not in indexes or indexes[index.name].columns != index.columns:
             indexes[index.name] = index
     return attrs.evolve(table, indexes=tuple(indexes.values()))
@@ -121,9 +116,7 @@ def create_table(table: Table, layout: Layout, options: Mapping[str, str]) -> st
 
 def early_indexes(plan: ViewPlan) -> list[Index]:
     """Those that the lanes read, and unique ones, which YDB cannot add later. The rest are built after the fill."""
-    locators = [member.claim.locator for route in plan.routes if route.owned for member in route.members]
-    needed = {best_access(plan.target, locator).index for locator in locators}
-    return [index for index in plan.target.indexes if index.unique or index.name in needed]
+    return [index for index in plan.target.indexes if index.unique or index.name in plan.traits.needed_indexes]
 
 
 def new_options(carried: Mapping[str, str], settings: ViewSettings) -> dict[str, str]:

@@ -4,8 +4,8 @@ import enum
 
 import attrs
 
-from materializer.store.views import StoredDefinition
-from materializer.verify.verifier import Tally
+from materializer.store.scripts import StoredDefinition
+from materializer.verify.verifier import VerifyProgress
 
 ATTRIBUTE = "ydbmv.rebuild"
 """On a shadow table, the identifier of its rebuild. On the view's table it shows that the swap has landed."""
@@ -54,7 +54,7 @@ class Basis:
 
 
 @attrs.frozen
-class Order:
+class RebuildSpec:
     """What to build. A rollback has no `create` and no `basis`: its shadow is the old table.
 
     `shape` tells equal orders apart. `ttl` is set last, since rows would vanish under the verification.
@@ -89,9 +89,9 @@ class Rebuild:
     """`olds` are the tables that earlier swaps have put aside, and `discarded` those that are being dropped."""
 
     id: str
-    order: Order
+    order: RebuildSpec
     phase: Phase = Phase.QUEUED
-    tally: Tally = Tally()
+    tally: VerifyProgress = VerifyProgress()
     feeds: tuple[SavedFeed, ...] = ()
     error: str | None = None
     olds: tuple[OldTable, ...] = ()
@@ -108,7 +108,7 @@ class Rebuild:
 
 
 @attrs.frozen
-class Control:
+class RebuildOptions:
     """`deadline` and `requested_at` are Unix time. `swap` overrides everything that could hold the swap back."""
 
     requested_at: float

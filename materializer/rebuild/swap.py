@@ -10,16 +10,15 @@ import time
 import attrs
 
 from materializer.database import Database, TransientError
-from materializer.definitions.adoption import refusing, succeeded
+from materializer.definitions.succession import retiring, succeeded
 from materializer.errors import DatabaseError
-from materializer.planning.yql import Query, quote
+from materializer.planning.yql import quote
 from materializer.rebuild.live_table import set_ttl
-from materializer.rebuild.run import Journal
+from materializer.rebuild.run import RebuildRun
 from materializer.rebuild.state import ATTRIBUTE, OldTable, Phase, SavedFeed
-from materializer.rebuild.store import Write
 from materializer.store.fences import RECORDS, take_over
-from materializer.store.schema import TEXT
-from materializer.store.views import Record, Verified, ViewStore, Wanted
+from materializer.store.parked import ParkedTable
+from materializer.store.views import Proposal, Verified, ViewRecord, ViewStore, forgetting_view
 
 
 async def saved_feeds(db: Database, name: str) -> tuple[SavedFeed, ...]:
@@ -47,9 +46,9 @@ async def saved_feeds(db: Database, name: str) -> tuple[SavedFeed, ...]:
     return tuple(saved)
 
 
-async def _restore_feeds(journal: Journal) -> None:
-    db, name = journal.db, journal.view.name
-    for feed in journal.rebuild.feeds:
+async def _restore_feeds(run: RebuildRun) -> None:
+    db, name = run.db, run.view.name
+    for feed in run.rebuild.feeds:
         if (topic := await db.describe_topic(name, feed.name)) is None:
             await db.ddl(feed.restore)
         for consumer, statement in feed.consumers.items():
@@ -57,72 +56,63 @@ async def _restore_feeds(journal: Journal) -> None:
                 await db.ddl(statement)
 
 
-async def _has_landed(journal: Journal) -> bool:
-    layout = await journal.db.describe_layout(journal.view.name)
-    return layout is not None and layout.attributes.get(ATTRIBUTE) == journal.rebuild.id
+async def _has_landed(run: RebuildRun) -> bool:
+    layout = await run.db.describe_layout(run.view.name)
+    return layout is not None and layout.attributes.get(ATTRIBUTE) == run.rebuild.id
 
 
-def _aside(journal: Journal) -> str:
-    return f"{journal.view.name}_unused_{journal.rebuild.id}"
+def _aside(run: RebuildRun) -> str:
+    return f"{run.view.name}_unused_{run.rebuild.id}"
 
 
-async def swap(journal: Journal) -> None:
+async def swap(run: RebuildRun) -> None:
     """One attempt, which leaves the rebuild done or to be cleared up."""
-    db, name, order = journal.db, journal.view.name, journal.rebuild.order
+    db, name, order = run.db, run.view.name, run.rebuild.order
     for table in (name, order.shadow):
-        await take_over(journal.context, db, db.path(table), [RECORDS])
-    if not await _has_landed(journal):
+        await take_over(run.tables, db.path(table), [RECORDS])
+    if not await _has_landed(run):
         try:
             live = await db.describe_table(name)
-            for feed in journal.rebuild.feeds:
+            for feed in run.rebuild.feeds:
                 if live and live.feed(feed.name):
                     await db.ddl(f"ALTER TABLE {quote(db.path(name))} DROP CHANGEFEED {quote(feed.name)};")
             await db.rename_tables([(name, order.old), (order.shadow, name)])
         except DatabaseError as error:
             if isinstance(error, TransientError):
                 raise
-            await _forestall(journal)
+            await _forestall(run)
             # Only the swap makes a table of that name, whatever has become of the attribute.
-            if not await _has_landed(journal) and not await db.describe_table(order.old):
-                return await journal.give_up(f"the tables could not be swapped: {error}")
-    await _restore_feeds(journal)
-    return await _record_swap(journal)
+            if not await _has_landed(run) and not await db.describe_table(order.old):
+                return await run.give_up(f"the tables could not be swapped: {error}")
+    await _restore_feeds(run)
+    return await _record_swap(run)
 
 
-async def _forestall(journal: Journal) -> None:
+async def _forestall(run: RebuildRun) -> None:
     """Takes the shadow's name away, so that no rename which is still on its way can succeed."""
-    db, shadow = journal.db, journal.rebuild.order.shadow
+    db, shadow = run.db, run.rebuild.order.shadow
     try:
         if await db.describe_table(shadow):
-            await db.rename_tables([(shadow, _aside(journal))])
+            await db.rename_tables([(shadow, _aside(run))])
     except DatabaseError as error:
         # If we may rename nothing at all, none of our earlier renames can land either.
         if error.status != "UNAUTHORIZED" and await db.describe_table(shadow):
             raise
 
 
-def _forgetting_shadow(journal: Journal) -> list[Write]:
-    context, db = journal.context, journal.db
-    columns = {"views": "view_path", "parked": "view_path", "fences": "subject"}
-    statements = [f"DELETE FROM {context.control_table(db, t)} WHERE {c} = $shadow_path;" for t, c in columns.items()]
-    return [
-        (Query("\n".join(statements), {"shadow_path": TEXT}), {"shadow_path": db.path(journal.rebuild.order.shadow)})
-    ]
-
-
-def _follows_the_swap(wanted: Wanted, live: Record, journal: Journal) -> bool:
+def _follows_the_swap(wanted: Proposal, live: ViewRecord, run: RebuildRun) -> bool:
     """Whether `setup` has asked for a third definition. Only a later rebuild to a new one outranks it."""
-    old, new = live.definition.fingerprint, journal.rebuild.order.definition.fingerprint
-    return wanted.fingerprint not in (old, new) and (old == new or wanted.at > journal.control.requested_at)
+    old, new = live.definition.fingerprint, run.rebuild.order.definition.fingerprint
+    return wanted.fingerprint not in (old, new) and (old == new or wanted.at > run.control.requested_at)
 
 
-async def _record_swap(journal: Journal) -> None:
+async def _record_swap(run: RebuildRun) -> None:
     """The view takes over the shadow's record, waiting sweeps and parked keys, in one transaction with the phase."""
-    context, db, name, rebuild = journal.context, journal.db, journal.view.name, journal.rebuild
-    order, store = rebuild.order, ViewStore(context, db, name)
+    db, name, rebuild = run.db, run.view.name, run.rebuild
+    order, store = rebuild.order, ViewStore(run.tables, name)
     live, shadow, table = (
         await store.read(),
-        await ViewStore(context, db, order.shadow).read(),
+        await ViewStore(run.tables, order.shadow).read(),
         await db.describe_table(name),
     )
     if table is None or live.record is None or shadow.record is None:
@@ -130,39 +120,32 @@ async def _record_swap(journal: Journal) -> None:
             f"The table {name}, or its rows in the control tables, went missing in a swap", "SCHEME_ERROR"
         )
     record = attrs.evolve(shadow.record, definition=order.definition, table=table.identity)
-    record = succeeded(live.record, record, journal.control.requested_at)
+    record = succeeded(live.record, record, run.control.requested_at)
     withdrawal = []
-    if live.wanted and not _follows_the_swap(live.wanted, live.record, journal):
-        record, withdrawal = refusing(record, *live.wanted.with_displaced), [store.clearing("wanted", live)]
+    if live.wanted and not _follows_the_swap(live.wanted, live.record, run):
+        record, withdrawal = retiring(record, *live.wanted.with_displaced), [store.clearing("wanted", live)]
     scans = attrs.evolve(live.scans, running=None, pending=None, stopped=False, filled=True, finished=live.scans.issued)
     for scan in shadow.scans.waiting:
         scans = scans.asking(scan.reason, lazy=scan.lazy and scan is shadow.scans.pending)
-    doubt = shadow.doubt or live.doubt or next((asked.reason for asked in shadow.asked.values()), None)
+    doubt = shadow.doubt or live.doubt or next((asked.reason for asked in shadow.scan_requests.values()), None)
     verified = Verified(time.time(), order.definition.fingerprint, table.identity)
-    parked = context.control_table(db, "parked")
-    inherit = Query(
-        f"DELETE FROM {parked} WHERE view_path = $view_path;\n"
-        f"UPSERT INTO {parked} SELECT $view_path AS view_path, id, route, main_key, key_types, error, parked_at"
-        f" FROM {parked} WHERE view_path = $shadow_path;",
-        {"view_path": TEXT, "shadow_path": TEXT},
-    )
     olds = (*(old for old in rebuild.olds if old.name != order.shadow), OldTable(order.old, live.record.definition))
-    await journal.save(
+    await run.save(
         attrs.evolve(rebuild.entering(Phase.DONE), olds=olds, feeds=()),
         store.setting(record=record, scans=scans, verified=verified, doubt=doubt),
         *withdrawal,
-        (inherit, {}),
-        *_forgetting_shadow(journal),
+        ParkedTable(run.tables, name).inheriting(db.path(order.shadow)),
+        forgetting_view(run.tables, db.path(order.shadow)),
     )
 
 
-async def clear_up(journal: Journal) -> None:
+async def clear_up(run: RebuildRun) -> None:
     """One attempt. A new table is dropped; the old one of a rollback is kept."""
-    db, rebuild, order = journal.db, journal.rebuild, journal.rebuild.order
-    await take_over(journal.context, db, db.path(order.shadow), [RECORDS])
+    db, rebuild, order = run.db, run.rebuild, run.rebuild.order
+    await take_over(run.tables, db.path(order.shadow), [RECORDS])
     olds, error = rebuild.olds, rebuild.error
-    await _restore_feeds(journal)
-    for name in (order.shadow, _aside(journal)):
+    await _restore_feeds(run)
+    for name in (order.shadow, _aside(run)):
         if not await db.describe_table(name):
             continue
         try:
@@ -178,10 +161,14 @@ async def clear_up(journal: Journal) -> None:
             error = f"{error or 'cancelled'}\nThe table {name} could not be {undone}: {failure}"
     ended = rebuild.entering(Phase.FAILED if error else Phase.CANCELLED)
     # A process that has the refused definition in its file must not go on to adopt it in place.
-    store = ViewStore(journal.context, db, journal.view.name)
+    store = ViewStore(run.tables, run.view.name)
     row = await store.read()
     wanted = row.wanted if row.wanted and row.wanted.fingerprint == order.definition.fingerprint else None
     refused = wanted.with_displaced if wanted else (order.definition,)
-    refusal = [store.setting(record=refusing(row.record, *refused))] if row.record else []
+    refusal = [store.setting(record=retiring(row.record, *refused))] if row.record else []
     refusal += [store.clearing("wanted", row)] if wanted else []
-    await journal.save(attrs.evolve(ended, olds=olds, feeds=(), error=error), *refusal, *_forgetting_shadow(journal))
+    await run.save(
+        attrs.evolve(ended, olds=olds, feeds=(), error=error),
+        *refusal,
+        forgetting_view(run.tables, db.path(order.shadow)),
+    )

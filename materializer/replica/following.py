@@ -14,16 +14,16 @@ import anyio
 
 from materializer.batches import chunks
 from materializer.database import Database, FeedSession, Key, RecordDecoder, Topic, TransientError
+from materializer.database.user_keys import wire_keys
 from materializer.errors import ConfigError, DatabaseError
-from materializer.feeds.barriers import mark_now, offsets_past
-from materializer.operations.wait import wire_keys
+from materializer.feeds.barriers import Barriers, offsets_past
 from materializer.planning.schema import Feed, Table
 from materializer.replica import keeping
 from materializer.replica.keeping import Intake, Keeper
 from materializer.replica.shapes import Wanted
 from materializer.replica.tables import PAGE, TableReader, describe, no_feed, suitable_feeds
-from materializer.store.context import Context
 from materializer.store.rebuild_status import CHANGING_TABLES, read_rebuild
+from materializer.store.store import Store
 from materializer.tasks import background
 
 _WAITING_KEYS = 5000
@@ -37,9 +37,12 @@ def _again(reason: str) -> TransientError:
 
 
 class TableKeeper(Keeper):
-    def __init__(self, context: Context, db: Database, name: str, wanted: Wanted, prefix: Sequence[object]) -> None:
+    def __init__(
+        self, store: Store, barriers: Barriers, db: Database, name: str, wanted: Wanted, prefix: Sequence[object]
+    ) -> None:
         super().__init__(name, wanted)
-        self._context = context
+        self._control = store
+        self._barriers = barriers
         self._db = db
         self._prefix = prefix
         self._prefix_columns: tuple[str, ...] | None = None
@@ -117,7 +120,7 @@ class TableKeeper(Keeper):
 
     async def _is_being_swapped(self) -> bool:
         try:
-            rebuild = await read_rebuild(self._context, self._db, self.name)
+            rebuild = await read_rebuild(self._control.tables_in(self._db), self.name)
         except DatabaseError as error:
             if error.status != "UNAUTHORIZED":
                 raise
@@ -218,9 +221,9 @@ class TableKeeper(Keeper):
     async def _offsets_of_the_present(self) -> Topic | None:
         barrier_is_near = self._feed.state == "ENABLED" and 0 < self._feed.barrier_seconds < _BARRIER_SECONDS
         # One page is read sooner than the next barrier comes. Markers are kept in the main database only.
-        if len(self.storage.items) < PAGE or not barrier_is_near or self._db is not self._context.db:
+        if len(self.storage.items) < PAGE or not barrier_is_near or self._db is not self._control.db:
             return None
         with anyio.move_on_after(_BARRIER_SECONDS), contextlib.suppress(DatabaseError):
-            topic = await offsets_past(self._db, self.name, self._feed.name, await mark_now(self._context))
+            topic = await offsets_past(self._db, self.name, self._feed.name, await self._barriers.mark_now())
             return topic if self._origin and topic.identity == self._origin[-1] else None
         return None

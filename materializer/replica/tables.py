@@ -8,6 +8,7 @@ from typing import Any
 from materializer.database import BRIEFLY, Database, Key, Rows, from_python, retry
 from materializer.database.paging import fetch, page_rows, reader
 from materializer.errors import ConfigError
+from materializer.jobs.resources import Resources
 from materializer.language.syntax import View
 from materializer.planning import ddl
 from materializer.planning.access import Filter, Pager, lookup
@@ -17,7 +18,6 @@ from materializer.replica.keeping import Unfit
 from materializer.replica.shapes import Names, Shape, Stored, Wanted
 from materializer.replica.updates import ReplicaError
 from materializer.replica.values import python_value
-from materializer.store.context import Context
 
 PAGE = 2000
 
@@ -28,10 +28,10 @@ _AS_THEY_COME = frozenset(
 )
 
 
-async def locate(context: Context, name: str) -> tuple[Database, View | None]:
+async def locate(resources: Resources, name: str) -> tuple[Database, View | None]:
     """Without definitions, every name is a table of the main database."""
-    view = (await context.definitions()).views.get(name) if context.config.has_definitions else None
-    return await context.database(view.destination if view else None), view
+    view = (await resources.source.read()).views.get(name) if resources.source.is_configured else None
+    return await resources.store.databases.of(view.destination if view else None), view
 
 
 async def describe(db: Database, name: str) -> Table:

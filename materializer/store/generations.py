@@ -10,73 +10,77 @@ import attrs
 
 from materializer.database import Transaction
 from materializer.planning.yql import Query
-from materializer.store.context import Context
-from materializer.store.fences import RECORDS, Fence, Fenced, take_over
-from materializer.store.schema import TEXT, read_if_present
-from materializer.store.views import from_json, to_json
+from materializer.restarts import Fenced
+from materializer.store.control_tables import TEXT, ControlTables, read_if_present
+from materializer.store.fences import RECORDS, Fence, take_over
+from materializer.store.stored_json import from_json, to_json
 
 _LANE = -3
 
 
 @attrs.frozen
 class Manifest:
-    """`script` has the views and shadows that the owner keeps, as one handler's."""
+    """A generation as it is published. `script` has the views and shadows that the owner keeps, as one handler's."""
 
     token: str
     script: str
 
 
-async def take_handler(context: Context, name: str) -> Fence:
+def _subject(handler: str) -> str:
+    return f"handler {handler}"
+
+
+async def take_over_handler(tables: ControlTables, handler: str) -> Fence:
     """One attempt to end the generation and to fence out earlier owners of the handler's own records."""
-    return (await take_over(context, context.db, f"handler {name}", [RECORDS]))[RECORDS]
+    fences = await take_over(tables, _subject(handler), [RECORDS])
+    return fences[RECORDS]
 
 
-async def end_generation(context: Context, name: str) -> None:
+async def end_generation(tables: ControlTables, handler: str) -> None:
     """One attempt to stop the shared writers of another handler, which check no fence of a view."""
-    table = context.control_table(context.db, "fences")
-    query = Query(f"DELETE FROM {table} WHERE subject = $subject AND lane = {_LANE};", {"subject": TEXT})
-    await context.db.write(query, {"subject": f"handler {name}"})
+    body = f"DELETE FROM {tables.quoted('fences')} WHERE subject = $subject AND lane = {_LANE};"
+    await tables.db.write(Query(body, {"subject": TEXT}), {"subject": _subject(handler)})
 
 
 class Generation(Fence):
-    def __init__(self, context: Context, name: str, token: str) -> None:
-        self.token = token
-        self._name = name
-        self._fences = table = context.control_table(context.db, "fences")
-        self._handlers = context.control_table(context.db, "handlers")
-        self._key = {"subject": f"handler {name}", "token": token}
-        super().__init__(context.db, table, self._key["subject"], _LANE, token, context.settings.query_seconds)
+    """The one fence that every writer of a handler checks in shared mode, in whichever process."""
+
+    def __init__(self, tables: ControlTables, handler: str, token: str) -> None:
+        super().__init__(tables, _subject(handler), _LANE, token)
+        self._tables = tables
+        self._handler = handler
+        self._token = token
 
     @classmethod
-    async def begin(cls, context: Context, name: str, owners_fence: Fence) -> "Generation":
-        generation = cls(context, name, secrets.token_hex(12))
+    async def begin(cls, tables: ControlTables, handler: str, owners_fence: Fence) -> "Generation":
+        token = secrets.token_hex(12)
         query = Query(
-            f"UPSERT INTO {generation._fences} (subject, lane, token, epoch) VALUES ($subject, {_LANE}, $token, 0ul);",
-            dict.fromkeys(generation._key, TEXT),
+            f"UPSERT INTO {tables.quoted('fences')} (subject, lane, token, epoch)"
+            f" VALUES ($subject, {_LANE}, $token, 0ul);",
+            {"subject": TEXT, "token": TEXT},
         )
-        await owners_fence.write([query], generation._key)
-        return generation
+        await owners_fence.write([query], {"subject": _subject(handler), "token": token})
+        return cls(tables, handler, token)
 
     async def publish(self, script: str) -> None:
         query = Query(
-            f"UPSERT INTO {self._handlers} (handler, manifest) VALUES ($handler, $manifest);",
+            f"UPSERT INTO {self._tables.quoted('handlers')} (handler, manifest) VALUES ($handler, $manifest);",
             {"handler": TEXT, "manifest": TEXT},
         )
-        await self.write([query], {"handler": self._name, "manifest": to_json(Manifest(self.token, script))})
+        await self.write([query], {"handler": self._handler, "manifest": to_json(Manifest(self._token, script))})
 
-    async def settle(self) -> None:
-        """A transaction that lands late does no harm here: what it writes, it has read at that same moment."""
+    async def exclude_late_writes(self) -> None:
+        """Does nothing. A late transaction does no harm here: what it writes, it has read at that same moment."""
 
     async def commit(self, transaction: Transaction) -> None:
         """One attempt to commit what the transaction has written, with the check."""
         await self._run(self.guarded([]), {}, transaction.commit)
 
     def _fenced(self) -> Fenced:
-        return Fenced(f"the generation of {self._name} has ended")
+        return Fenced(f"the generation of {self._handler} has ended")
 
 
-async def read_manifest(context: Context, name: str) -> Manifest | None:
-    table = context.control_table(context.db, "handlers")
-    query = Query(f"SELECT manifest FROM {table} WHERE handler = $handler;", {"handler": TEXT})
-    texts = [text for (text,) in await read_if_present(context.db, query, {"handler": name}) if text]
+async def read_manifest(tables: ControlTables, handler: str) -> Manifest | None:
+    query = Query(f"SELECT manifest FROM {tables.quoted('handlers')} WHERE handler = $handler;", {"handler": TEXT})
+    texts = [text for (text,) in await read_if_present(tables.db, query, {"handler": handler}) if text]
     return from_json(texts[0], Manifest) if texts else None

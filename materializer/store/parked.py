@@ -1,4 +1,4 @@
-"""Parked keys: units that are set aside, durably and with their error, so that the rest can flow on."""
+"""The table `parked`: units that are set aside, durably and with their error, so that the rest can flow on."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,20 +6,18 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from materializer.database import Database, Key, key_from_json, key_text, key_to_json, shown
-from materializer.planning.routes import Route
+from materializer.database import Key, key_from_json, key_text, key_to_json, python_values
 from materializer.planning.schema import Column, Type
 from materializer.planning.yql import Query
-from materializer.store.context import Context
-from materializer.store.schema import COUNT, TEXT, read_if_present
+from materializer.store.control_tables import COUNT, TEXT, ControlTables, Write, read_if_present
 
-_REMEMBERED = 20_000
 _LONGEST_ERROR = 2000
+_PAGE = 1000
 
 
 @attrs.frozen
 class ParkedKey:
-    """A main key of `part` whose rows in `view` may be wrong."""
+    """A parked unit, as users see it: a key of `part` whose rows in `view` may be wrong."""
 
     view: str
     part: str
@@ -31,8 +29,11 @@ class ParkedKey:
         return f"{key_text(self.key)}: {self.error}"
 
 
-class _Row(NamedTuple):
-    """The types are stored so that a key can be shown with no plan, as when a source is gone."""
+class ParkedRow(NamedTuple):
+    """One row of the table. `main_key` is the unit in JSON.
+
+    Its types are stored so that it can be shown with no plan, as when a source is gone.
+    """
 
     route: str
     main_key: str
@@ -43,34 +44,35 @@ class _Row(NamedTuple):
     def shown_key(self) -> tuple[Any, ...]:
         columns = [Column("", Type(name)) for name in self.key_types.split()]
         try:
-            return shown(columns, key_from_json(self.main_key))
+            return python_values(columns, key_from_json(self.main_key))
         except ValueError:
             return (self.main_key,)
 
 
-def _identifier(route: Route, unit: Key) -> str:
-    # A key may be as long as a whole primary key is allowed to be.
-    return hashlib.sha256(f"{route.name}\n{key_to_json(unit)}".encode()).hexdigest()[:32]
+def parked_id(route: str, unit: Key) -> str:
+    """A row's identifier. It is a hash, since a unit may be as long as a whole primary key is allowed to be."""
+    return hashlib.sha256(f"{route}\n{key_to_json(unit)}".encode()).hexdigest()[:32]
 
 
-def _key_types(route: Route) -> str:
-    return " ".join(column.type.name for column in route.unit)
+def type_names(unit_columns: Iterable[Column]) -> str:
+    return " ".join(column.type.name for column in unit_columns)
 
 
 class ParkedTable:
-    """One view's rows in the table of parked keys."""
+    """One view's rows in the table."""
 
-    def __init__(self, context: Context, db: Database, view: str) -> None:
-        self.path = db.path(view)
+    def __init__(self, tables: ControlTables, view: str) -> None:
         self._view = view
-        self._db = db
-        table, path = context.control_table(db, "parked"), {"view_path": TEXT}
-        self.park = Query(
+        self._db = tables.db
+        self._key = {"view_path": tables.db.path(view)}
+        self._table = table = tables.quoted("parked")
+        path = {"view_path": TEXT}
+        self._park = Query(
             f"UPSERT INTO {table} SELECT $view_path AS view_path, id, route, main_key, key_types, error,"
             " CurrentUtcTimestamp() AS parked_at FROM AS_TABLE($park);",
             {**path, "park": tuple(Column(name, TEXT) for name in ("id", "route", "main_key", "key_types", "error"))},
         )
-        self.unpark = Query(
+        self._unpark = Query(
             f"DELETE FROM {table} ON SELECT $view_path AS view_path, id FROM AS_TABLE($unpark);",
             {**path, "unpark": (Column("id", TEXT),)},
         )
@@ -80,76 +82,49 @@ class ParkedTable:
             " WHERE view_path = $view_path AND id > $after ORDER BY view_path, id LIMIT $limit;",
             {**path, "after": TEXT, "limit": COUNT},
         )
+        self._any = Query(f"SELECT id FROM {table} WHERE view_path = $view_path LIMIT 1;", path)
 
-    async def count(self) -> int:
-        return sum(count for (count,) in await read_if_present(self._db, self._count, {"view_path": self.path}))
-
-    async def page(self, after: str, limit: int) -> dict[str, _Row]:
-        rows = await read_if_present(self._db, self._page, {"view_path": self.path, "after": after, "limit": limit})
-        return {name: _Row(*row) for _, name, *row in rows}
-
-    async def listed(self, limit: int) -> list[ParkedKey]:
-        rows = (await self.page("", limit)).values()
-        return [ParkedKey(self._view, row.route, row.shown_key(), row.error, row.parked_at / 1e6) for row in rows]
-
-
-class Parking:
-    """The owner's side. It remembers what is parked, so that an ordinary batch need not touch the table."""
-
-    def __init__(self, table: ParkedTable, routes: Sequence[Route]) -> None:
-        self.table = table
-        self.times_parked = 0
-        self.times_mended = 0
-        self._routes = {route.name: route for route in routes}
-        self._known: dict[Route, set[Key]] = {route: set() for route in routes}
-        self.overflowed = False
-        self.has_foreign = False
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.overflowed or self.has_foreign or any(self._known.values()))
-
-    def remember(self, route: Route, units: Iterable[Key]) -> None:
-        for unit in units:
-            self.overflowed |= len(self._known[route]) >= _REMEMBERED
-            if not self.overflowed:
-                self._known[route].add(unit)
-
-    def forget(self, route: Route, units: Sequence[Key]) -> None:
-        self.times_mended += bool(units)
-        self._known[route].difference_update(units)
-
-    def among(self, route: Route, units: Sequence[Key]) -> list[Key]:
-        """Those of the units that may be parked."""
-        known = self._known[route]
-        return [unit for unit in units if self.overflowed or unit in known] if known or self.overflowed else []
-
-    def parking(self, route: Route, errors: Mapping[Key, str]) -> dict[str, object]:
-        """The values for `table.park`. The write may land whatever it answers, so the units are remembered now."""
-        self.remember(route, errors)
-        self.times_parked += 1
+    def parking(self, route: str, unit_columns: Sequence[Column], errors: Mapping[Key, str]) -> Write:
+        types = type_names(unit_columns)
         rows = [
-            (_identifier(route, unit), route.name, key_to_json(unit), _key_types(route), error[:_LONGEST_ERROR])
+            (parked_id(route, unit), route, key_to_json(unit), types, error[:_LONGEST_ERROR])
             for unit, error in errors.items()
         ]
-        return {"view_path": self.table.path, "park": rows}
+        return self._park, {**self._key, "park": rows}
 
-    def unparking(self, route: Route, units: Sequence[Key]) -> dict[str, object]:
-        return {"view_path": self.table.path, "unpark": [(_identifier(route, unit),) for unit in units]}
+    def unparking(self, identifiers: Iterable[str]) -> Write:
+        return self._unpark, {**self._key, "unpark": [(each,) for each in identifiers]}
 
-    def sort(self, page: Mapping[str, _Row]) -> tuple[dict[Route, list[Key]], list[str]]:
-        """A page's units by route, and the identifiers of its rows that mean nothing under the present plan."""
-        units: dict[Route, list[Key]] = {}
-        foreign = []
-        for name, parked in page.items():
-            route = self._routes.get(parked.route)
-            try:
-                unit = key_from_json(parked.main_key)
-            except ValueError:
-                route = None
-            is_ours = route and parked.key_types == _key_types(route) and route.is_unit(unit)
-            if route and is_ours and name == _identifier(route, unit):
-                units.setdefault(route, []).append(unit)
-            else:
-                foreign.append(name)
-        return units, foreign
+    def looking_for_any(self) -> Write:
+        """The statement whose result has a row if any unit is parked."""
+        return self._any, self._key
+
+    def inheriting(self, shadow_path: str) -> Write:
+        """The statement that replaces the view's rows with its shadow's."""
+        query = Query(
+            f"DELETE FROM {self._table} WHERE view_path = $view_path;\n"
+            f"UPSERT INTO {self._table} SELECT $view_path AS view_path, id, route, main_key, key_types, error,"
+            f" parked_at FROM {self._table} WHERE view_path = $shadow_path;",
+            {"view_path": TEXT, "shadow_path": TEXT},
+        )
+        return query, {**self._key, "shadow_path": shadow_path}
+
+    async def count(self) -> int:
+        return sum(count for (count,) in await read_if_present(self._db, self._count, self._key))
+
+    async def page(self, after: str | None, limit: int = _PAGE) -> tuple[dict[str, ParkedRow], str | None]:
+        """The next rows by their identifiers, and the cursor of the next page if there may be one."""
+        found = await read_if_present(self._db, self._page, {**self._key, "after": after or "", "limit": limit})
+        rows = {identifier: ParkedRow(*row) for _, identifier, *row in found}
+        return rows, max(rows) if rows and len(rows) == limit else None
+
+    async def has_more_than(self, count: int) -> bool:
+        """A test whose cost does not grow with the number of rows."""
+        rows, _ = await self.page(None, count + 1)
+        return len(rows) > count
+
+    async def listed(self, limit: int) -> list[ParkedKey]:
+        rows, _ = await self.page(None, limit)
+        return [
+            ParkedKey(self._view, row.route, row.shown_key(), row.error, row.parked_at / 1e6) for row in rows.values()
+        ]

@@ -2,10 +2,8 @@
 
 import attrs
 
-from materializer.database import Database
 from materializer.planning.yql import Query
-from materializer.store.context import Context
-from materializer.store.schema import TEXT, read_if_present
+from materializer.store.control_tables import TEXT, ControlTables, read_if_present
 
 CHANGING_TABLES = ("swapping", "cleaning")
 """The phases in which a view may be without its feeds."""
@@ -13,7 +11,10 @@ CHANGING_TABLES = ("swapping", "cleaning")
 
 @attrs.frozen
 class RebuildStatus:
-    """Rows, rate and ETA are those of the present phase. `waiting` says what holds it back or slows it."""
+    """A rebuild as users see it.
+
+    Rows, rate and ETA are those of the present phase. `waiting` says what holds it back or slows it.
+    """
 
     view: str
     phase: str
@@ -31,13 +32,13 @@ class RebuildStatus:
         return self.phase not in ("done", "failed", "cancelled")
 
 
-async def read_rebuild(context: Context, db: Database, view: str) -> RebuildStatus | None:
+async def read_rebuild(tables: ControlTables, view: str) -> RebuildStatus | None:
     query = Query(
         "SELECT phase, priority, waiting, rows_done, rows_total, rate, eta_seconds, error, old_tables"
-        f" FROM {context.control_table(db, 'rebuilds')} WHERE view_path = $view_path;",
+        f" FROM {tables.quoted('rebuilds')} WHERE view_path = $view_path;",
         {"view_path": TEXT},
     )
-    for row in await read_if_present(db, query, {"view_path": db.path(view)}):
+    for row in await read_if_present(tables.db, query, {"view_path": tables.db.path(view)}):
         phase, priority, waiting, done, total, rate, eta, error, olds = row
         old_tables = tuple((olds or "").splitlines())
         return RebuildStatus(view, phase, priority, waiting, done or 0, total or 0, rate or 0, eta, error, old_tables)

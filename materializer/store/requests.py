@@ -10,29 +10,30 @@ import attrs
 from materializer.database import retry
 from materializer.errors import DatabaseError
 from materializer.planning.yql import Query
-from materializer.store.context import Context
-from materializer.store.schema import TEXT
-from materializer.store.views import from_json, to_json
-from materializer.tasks import polling
+from materializer.store.control_tables import TEXT, ControlTables
+from materializer.store.stored_json import from_json, to_json
+from materializer.tasks import Polling
 
 _RENEW_SECONDS = 10
 
 
 class Action(enum.StrEnum):
-    SETTLE = "settle"
+    """What an owner can be asked to do. The values are stored."""
+
+    FINISH_DEFERRED_WORK = "settle"
     START_SCAN = "start_scan"
     STOP_SCAN = "stop_scan"
     SET_SCAN_RATE = "set_scan_rate"
     RETRY_PARKED = "retry_parked"
     REPAIR = "repair"
-    REFRESH = "refresh"
+    LOOK_AT_REBUILDS = "refresh"
     PAUSE = "pause"
     RESUME = "resume"
 
 
 @attrs.frozen
 class Request:
-    """Without `views` it concerns all of the handler's. `keys` are view keys in JSON."""
+    """A request to an owner. Without `views` it concerns all of the handler's. `keys` are view keys in JSON."""
 
     action: Action
     views: tuple[str, ...] = ()
@@ -43,18 +44,22 @@ class Request:
 
 @attrs.frozen
 class Reply:
+    """An owner's answer: a number whose meaning goes by the action, or an error."""
+
     value: int = 0
     error: str | None = None
 
 
-class Mailbox:
-    """A request lapses soon after its sender stops renewing it."""
+class RequestTable:
+    """One job's rows in the table. A request lapses soon after its sender stops renewing it."""
 
-    def __init__(self, context: Context, job: str) -> None:
-        self._db = context.db
+    def __init__(self, tables: ControlTables, job: str) -> None:
+        self._db = tables.db
         self._job = job
-        table, one = context.control_table(context.db, "requests"), {"handler": TEXT, "id": TEXT}
-        handlers, mine = context.control_table(context.db, "handlers"), "handler = $handler AND id = $id"
+        table = tables.quoted("requests")
+        handlers = tables.quoted("handlers")
+        one = {"handler": TEXT, "id": TEXT}
+        mine = "handler = $handler AND id = $id"
         self._post = Query(
             f"UPSERT INTO {table} (handler, id, body, expires_at)"
             " VALUES ($handler, $id, $text, CurrentUtcTimestamp() + Interval('PT30S'));",
@@ -70,11 +75,11 @@ class Mailbox:
         )
 
     async def ask(self, request: Request) -> Reply:
-        """Waits for as long as it takes."""
+        """Posts a request, and waits for its reply as long as it takes."""
         values = {"handler": self._job, "id": secrets.token_hex(12), "text": to_json(request)}
         renew_at = 0.0
         try:
-            async for _ in polling():
+            async for _ in Polling():
                 if anyio.current_time() >= renew_at:
                     await retry(lambda: self._db.write(self._post, values))
                     renew_at = anyio.current_time() + _RENEW_SECONDS

@@ -1,18 +1,17 @@
-"""The control tables: ours, under `job.control.dir`, and the two that the Java tool shares with us."""
+"""The layout of the control tables, and their creation. Those that the Java tool has too keep its layout."""
 
+import functools
 import posixpath
-import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
-from materializer.database import BRIEFLY, Database, Key, TransientError, retry
+from materializer.config import ClusterSettings
+from materializer.database import BRIEFLY, Database, TransientError, retry
 from materializer.errors import DatabaseError
 from materializer.planning import ddl
-from materializer.planning.schema import Type
 from materializer.planning.yql import Query, quote
-from materializer.store.context import Context
+from materializer.store.control_tables import ControlTables, read_if_present, table_exists
 
 FORMAT = 1
-TEXT, BOOL, COUNT, MOMENT = Type("Utf8"), Type("Bool"), Type("Uint64"), Type("Timestamp")
 MARKER_FEED = "feed"
 
 # These live in the database of the view, so that one transaction can cover them and the view's rows.
@@ -48,39 +47,62 @@ _DICT_HIST = (
 )
 
 
-async def missing_tables(db: Database, tables: Mapping[str, str]) -> list[str]:
+def _job_tables(names: ClusterSettings) -> dict[str, str]:
+    """The tables of JOB mode. The Java tool's queries, and its users', name the indexes."""
+    return {
+        names.jobs_table: "job_name Text NOT NULL, job_settings JsonDocument, should_run Bool, PRIMARY KEY (job_name)",
+        names.scans_table: "job_name Text NOT NULL, target_name Text NOT NULL, scan_settings JsonDocument,"
+        " requested_at Timestamp, accepted_at Timestamp, runner_id Text, command_no Uint64,"
+        " PRIMARY KEY (job_name, target_name)",
+        names.runners_table: "runner_id Text NOT NULL, runner_identity Text, updated_at Timestamp,"
+        " PRIMARY KEY (runner_id)",
+        names.runner_jobs_table: "runner_id Text NOT NULL, job_name Text NOT NULL, job_settings JsonDocument,"
+        " started_at Timestamp, INDEX ix_job_name GLOBAL SYNC ON (job_name), PRIMARY KEY (runner_id, job_name)",
+        names.commands_table: "runner_id Text NOT NULL, command_no Uint64 NOT NULL, created_at Timestamp,"
+        " command_type Text, job_name Text, target_name Text, job_settings JsonDocument, command_status Text,"
+        " command_diag Text, INDEX ix_command_no GLOBAL SYNC ON (command_no),"
+        " INDEX ix_command_status GLOBAL SYNC ON (command_status, runner_id), PRIMARY KEY (runner_id, command_no)",
+    }
+
+
+async def _missing_tables(db: Database, tables: Mapping[str, str]) -> list[str]:
     """The DDL for those of `tables`, given as path and columns, that do not exist."""
     present = set()
     for folder in {posixpath.dirname(path) for path in tables}:
-        present |= {f"{folder}/{name}" for name in await _listing(db, folder)}
+        names = await retry(functools.partial(db.list_tables, folder), BRIEFLY)
+        present |= {f"{folder}/{name}" for name in names}
     return [
         f"CREATE TABLE {quote(path)} ({body});"
         for path, body in tables.items()
         # A folder that we may not list can still hold tables that we may use.
-        if path not in present and not await _exists(db, path)
+        if path not in present and not await table_exists(db, path)
     ]
 
 
-async def _listing(db: Database, folder: str) -> list[str]:
-    return await retry(lambda: db.list_tables(folder), BRIEFLY)
+async def missing_in_destination(tables: ControlTables) -> list[str]:
+    """The DDL for the control tables that a destination lacks."""
+    return await _missing_tables(tables.db, {tables.path(name): body for name, body in _BESIDE_VIEWS.items()})
 
 
-async def _exists(db: Database, path: str) -> bool:
-    return await retry(lambda: db.describe_table(path), BRIEFLY) is not None
-
-
-async def missing_control_tables(context: Context, db: Database) -> list[str]:
-    own = _BESIDE_VIEWS | (_IN_MAIN_DATABASE if db is context.db else {})
-    tables = {context.control_path(db, name): body for name, body in own.items()}
-    if db is not context.db:
-        return await missing_tables(db, tables)
-    tables[db.path(context.settings.scan_table)] = _SCANS_STATE
-    tables[db.path(context.settings.dict_hist_table)] = _DICT_HIST
-    statements, path = await missing_tables(db, tables), context.control_path(db, "markers")
-    markers = await retry(lambda: db.describe_table(path), BRIEFLY)
+async def missing_in_main_database(tables: ControlTables, scan_table: str, history_table: str) -> list[str]:
+    """The DDL for the control tables that the main database lacks, and for the markers' feed."""
+    db = tables.db
+    wanted = {tables.path(name): body for name, body in (_BESIDE_VIEWS | _IN_MAIN_DATABASE).items()}
+    wanted[db.path(scan_table)] = _SCANS_STATE
+    wanted[db.path(history_table)] = _DICT_HIST
+    statements = await _missing_tables(db, wanted)
+    markers = await retry(lambda: db.describe_table(tables.path("markers")), BRIEFLY)
     if not markers or not markers.feed(MARKER_FEED):
-        statements.append(ddl.add_feed(path, MARKER_FEED, ddl.FeedOptions(barrier_seconds=0)))
+        statements.append(ddl.add_feed(tables.path("markers"), MARKER_FEED, ddl.FeedOptions(barrier_seconds=0)))
     return statements
+
+
+async def missing_job_tables(db: Database, names: ClusterSettings) -> list[str]:
+    return await _missing_tables(db, {db.path(name): body for name, body in _job_tables(names).items()})
+
+
+async def ensure_job_tables(db: Database, names: ClusterSettings) -> list[str]:
+    return await create_missing(db, lambda: missing_job_tables(db, names))
 
 
 async def create_missing(db: Database, missing: Callable[[], Awaitable[list[str]]]) -> list[str]:
@@ -90,7 +112,7 @@ async def create_missing(db: Database, missing: Callable[[], Awaitable[list[str]
     while statements:
         statement, *statements = statements
         try:
-            await retry(lambda: db.ddl(statement), BRIEFLY)  # noqa: B023
+            await retry(functools.partial(db.ddl, statement), BRIEFLY)
             done.append(statement)
         except DatabaseError as error:
             statements = await missing()
@@ -102,44 +124,18 @@ async def create_missing(db: Database, missing: Callable[[], Awaitable[list[str]
     return done
 
 
-async def ensure_control_tables(context: Context, destinations: Iterable[str | None] = ()) -> list[str]:
-    done = []
-    for db in {await context.database(name): None for name in (None, *destinations)}:
-        if db not in context.prepared:
-            await check_format(context, db)
-            done += await create_missing(db, lambda: missing_control_tables(context, db))  # noqa: B023
-            await _stamp_format(context, db)
-            if db is context.db:
-                await retry(lambda: context.db.ensure_coordination_node(context.settings.coordination_path), BRIEFLY)
-            context.prepared.add(db)
-    return done
-
-
-async def check_format(context: Context, db: Database) -> str | None:
-    query = Query(f"SELECT value FROM {context.control_table(db, 'meta')} WHERE name = 'format'u;")
-    stored = next((str(value) for (value,) in await read_if_present(db, query)), None)
+async def check_format(tables: ControlTables) -> str | None:
+    """The stored format, if there is one. It raises an error for one that this release does not know."""
+    query = Query(f"SELECT value FROM {tables.quoted('meta')} WHERE name = 'format'u;")
+    stored = next((str(value) for (value,) in await read_if_present(tables.db, query)), None)
     if stored not in (None, str(FORMAT)):
-        folder = context.control_path(db, "")
+        folder = tables.path("")
         message = f"The control tables in {folder} have format {stored}, and this release knows {FORMAT}: upgrade it"
         raise DatabaseError(message, "UNSUPPORTED")
     return stored
 
 
-async def _stamp_format(context: Context, db: Database) -> None:
-    if await check_format(context, db) is None:
-        query = Query(f"UPSERT INTO {context.control_table(db, 'meta')} (name, value) VALUES ('format'u, '{FORMAT}'u);")
-        await retry(lambda: db.write(query), BRIEFLY)
-
-
-async def read_if_present(db: Database, query: Query, values: Mapping[str, object] | None = None) -> list[Key]:
-    """The rows of a query on a control table, which is as good as empty until something has run."""
-    try:
-        [rows] = await retry(lambda: db.read(query, values or {}), BRIEFLY)
-    except DatabaseError as error:
-        if error.status != "SCHEME_ERROR":
-            raise
-        # YDB says the same of a table that we may not describe, and only a description tells the two apart.
-        if table := re.search(r"\bFROM `([^`\\]+)`", query.body):
-            await _exists(db, table[1])
-        return []
-    return rows.tuples()
+async def stamp_format(tables: ControlTables) -> None:
+    if await check_format(tables) is None:
+        query = Query(f"UPSERT INTO {tables.quoted('meta')} (name, value) VALUES ('format'u, '{FORMAT}'u);")
+        await retry(lambda: tables.db.write(query), BRIEFLY)

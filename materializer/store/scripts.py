@@ -10,10 +10,19 @@ from collections.abc import Sequence
 import anyio.to_thread
 import attrs
 
-from materializer.language import parse, render_handler, render_view
-from materializer.language.syntax import Definitions, Handler, View
+from materializer.language import fingerprint, parse, render_handler, render_view
+from materializer.language.syntax import Definitions, Handler, Input, View
+from materializer.planning.dependencies import Resolve, tables_read
 
 _NEWER = "-- for newer releases: "
+
+
+@attrs.frozen
+class StoredDefinition:
+    """One view's definition. `text` is a script: the view, and a handler with the inputs that it reads."""
+
+    text: str
+    fingerprint: str
 
 
 def stored_script(views: Sequence[View], handler: Handler) -> str:
@@ -26,3 +35,27 @@ async def parse_stored(text: str) -> Definitions:
     if text.startswith(_NEWER):
         text = json.loads(text.removeprefix(_NEWER).partition("\n")[0])
     return await anyio.to_thread.run_sync(parse, text, "<stored definitions>")
+
+
+def handler_script(definitions: Definitions, handler: Handler) -> str:
+    return stored_script([definitions.views[name] for name in handler.views], handler)
+
+
+def stored_form(view: View, handler: Handler, path: Resolve) -> StoredDefinition:
+    read = tables_read(view, path)
+    inputs = tuple(item for item in handler.inputs if path(item.table) in read) or handler.inputs
+    text = stored_script([view], attrs.evolve(handler, views=(view.name,), inputs=inputs))
+    return StoredDefinition(text, fingerprint(view))
+
+
+async def parse_stored_view(stored: StoredDefinition) -> tuple[View, tuple[Input, ...]]:
+    """The view, and the inputs that it reads."""
+    definitions = await parse_stored(stored.text)
+    [view] = definitions.views.values()
+    [handler] = definitions.handlers.values()
+    return view, handler.inputs
+
+
+def may_have_batch_inputs(script: str | None) -> bool:
+    """A quick test that spares parsing a stored script."""
+    return " AS BATCH" in (script or "")

@@ -12,21 +12,23 @@ import attrs
 
 from materializer.config import Config
 from materializer.database import TransientError, open_database
-from materializer.definitions.inspection import inspect
+from materializer.definitions.source import parse_file
 from materializer.errors import ConfigError, DatabaseError, DefinitionError, Problem
+from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions
 from materializer.localdb import LocalServer
-from materializer.operations.explain import Style, explain_view
-from materializer.operations.validate import Report, report_of, validate
-from materializer.store.context import Context, parse_file
-from materializer.tasks import background
-from materializer.testing.doubts import Doubt, Doubts
+from materializer.metrics import Metrics
+from materializer.operations.explain import ExplainStyle, explain_view
+from materializer.operations.report import Report, report_of
+from materializer.operations.validate import validate
 from materializer.testing.files import Paths, find_migrations
 from materializer.testing.migrations import Migrator
+from materializer.testing.offline_database import OfflineDatabase, OfflineDatabases
 from materializer.testing.refusals import refusal_of
-from materializer.testing.stand_in import OfflineContext, StandIn
 from materializer.testing.tokens import name_of, tokens_of
-from materializer.testing.uses import Use, meet_doubts, not_checked, tables_used
+from materializer.testing.unknowns import Unknown, Unknowns
+from materializer.testing.uses import Use, meet_unknowns, not_checked, tables_used
+from materializer.tuning import Tuning
 
 ConfigOrFile = Config | str | os.PathLike[str]
 
@@ -44,60 +46,62 @@ async def check(
     """
     views = None
     try:
-        async with _rehearsal(config, schema) as rehearsal:
-            views = tuple((await rehearsal.context.definitions()).views)
-            problems = rehearsal.with_own((await validate(rehearsal.context)).problems)
+        async with _migrated_server(config, schema) as migrated:
+            views = tuple((await migrated.resources.source.read()).views)
+            problems = migrated.with_own((await validate(migrated.resources)).problems)
     except DefinitionError as error:
         problems = error.problems
     return report_of(problems, views).judged(strict=strict, ignore=ignore)
 
 
-async def explain(config: ConfigOrFile, view: str, *, schema: Paths, style: Style = "tree") -> str:
+async def explain(config: ConfigOrFile, view: str, *, schema: Paths, style: ExplainStyle = "tree") -> str:
     """What `Materializer.explain` would give once these migrations and `setup` have run."""
-    async with _rehearsal(config, schema) as rehearsal:
+    async with _migrated_server(config, schema) as migrated:
         try:
-            return await explain_view(rehearsal.context, await rehearsal.context.definitions(), view, style)
+            return await explain_view(migrated.resources, await migrated.resources.source.read(), view, style)
         except DefinitionError as error:
-            raise DefinitionError(rehearsal.with_own(error.problems)) from None
+            raise DefinitionError(migrated.with_own(error.problems)) from None
 
 
 @attrs.frozen
-class _Rehearsal:
+class _MigratedServer:
     """`problems` are those of the migrations and of `setup`."""
 
-    context: Context
+    resources: Resources
     problems: list[Problem]
-    doubts: Doubts
+    unknowns: Unknowns
     uses: list[Use]
 
     def with_own(self, found: Iterable[Problem]) -> tuple[Problem, ...]:
         """All there is to report, given what was found on the stand-in."""
         sound = (problem for problem in found if not any(use.excuses(problem) for use in self.uses))
-        skipped = (doubt.problem for doubt in self.doubts.met if doubt.problem)
+        skipped = (unknown.problem for unknown in self.unknowns.met if unknown.problem)
         problems = (*self.problems, *skipped, *map(not_checked, self.uses), *sound)
         return tuple(dict.fromkeys(map(_without_local_paths, problems)))
 
 
 @contextlib.asynccontextmanager
-async def _rehearsal(given: ConfigOrFile, schema: Paths) -> AsyncIterator[_Rehearsal]:
+async def _migrated_server(given: ConfigOrFile, schema: Paths) -> AsyncIterator[_MigratedServer]:
     config = given if isinstance(given, Config) else Config.load(given, secrets=False)
     if config.definitions_table:
         raise ConfigError(f"The definitions are in the table {config.definitions_table}: pass --definitions instead")
     migrations = find_migrations(schema, Path(config.read_definitions()[1]).resolve())
     definitions = await parse_file(config)
-    async with LocalServer() as server, open_database(Config(server.url).connection) as local, background() as tasks:
-        db, elsewhere = StandIn(local, _database_in(config.url)), StandIn(local, None)
-        context = OfflineContext(config, db, elsewhere, tasks)
+    async with LocalServer() as server, open_database(Config(server.url).connection) as local:
+        db, elsewhere = OfflineDatabase(local, _database_in(config.url)), OfflineDatabase(local, None)
+        resources = Resources.of(config, OfflineDatabases(db, elsewhere), Metrics(None), Tuning())
         for view in definitions.views.values():
             if view.destination:
                 why = f"the migrations do not describe the DESTINATION {view.destination}"
-                elsewhere.doubts.add(elsewhere.path(view.name), Doubt(why))
+                elsewhere.unknowns.add(elsewhere.path(view.name), Unknown(why))
         views = {db.path(view.name) for view in definitions.views.values() if not view.destination}
         used = tables_used(definitions, db.path)
-        migrator = Migrator(db, functools.partial(_set_up, context, db, definitions), views, used)
+        migrator = Migrator(db, functools.partial(_set_up, resources, db, definitions), views, used)
         await migrator.apply(migrations)
-        uses = await meet_doubts(db, definitions)
-        yield _Rehearsal(context, migrator.problems + await _set_up(context, db, definitions), db.doubts, uses)
+        uses = await meet_unknowns(db, definitions)
+        yield _MigratedServer(
+            resources, migrator.problems + await _set_up(resources, db, definitions), db.unknowns, uses
+        )
 
 
 def _database_in(url: str | None) -> str | None:
@@ -107,12 +111,14 @@ def _database_in(url: str | None) -> str | None:
     return "/" + parse_qs(parts.query).get("database", [unquote(parts.path)])[0].strip("/")
 
 
-async def _set_up(context: Context, db: StandIn, definitions: Definitions, table: str = "") -> list[Problem]:
+async def _set_up(
+    resources: Resources, db: OfflineDatabase, definitions: Definitions, table: str = ""
+) -> list[Problem]:
     """Unlike `setup`, it does all that it can in spite of errors, for one table or all. Returns the DDL's problems."""
     tried: set[str] = set()
     problems: list[Problem] = []
     while True:
-        findings = (await inspect(context, definitions)).findings
+        findings = (await resources.inspector().inspect(definitions)).findings
         steps = {
             each: found.problem.position
             for found in findings
@@ -129,7 +135,7 @@ async def _set_up(context: Context, db: StandIn, definitions: Definitions, table
                 raise
             except DatabaseError as error:
                 if error.status == "UNSUPPORTED":
-                    db.doubts.add(_subject(statement), Doubt(refusal_of(error, ()).reason))
+                    db.unknowns.add(_subject(statement), Unknown(refusal_of(error, ()).reason))
                 else:
                     message = f"the server refuses what `setup` would run: {error}\n{statement}"
                     problems.append(Problem("query-refused", "error", position, message))

@@ -15,7 +15,7 @@ from materializer.testing.clauses import Clause, Subject
 from materializer.testing.effects import Classified, Effect, classify, possible_targets
 from materializer.testing.files import MigrationFiles, read_migration
 from materializer.testing.flaws import statement_flaw
-from materializer.testing.stand_in import StandIn
+from materializer.testing.offline_database import OfflineDatabase
 from materializer.testing.statements import MigrationStatement, UnreadableMigration, split_statements
 from materializer.testing.table_change import TableChange
 from materializer.testing.tokens import Tokens, name_of, shape_of
@@ -43,10 +43,14 @@ class Migrator:
     """
 
     def __init__(
-        self, db: StandIn, set_up: Callable[[str], Awaitable[object]], views: Collection[str], used: Collection[str]
+        self,
+        db: OfflineDatabase,
+        set_up: Callable[[str], Awaitable[object]],
+        views: Collection[str],
+        used: Collection[str],
     ) -> None:
         self._db = db
-        self._unknowns = db.doubts
+        self._unknowns = db.unknowns
         self._set_up = set_up
         self._views = views
         self._used = used

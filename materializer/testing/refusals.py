@@ -33,9 +33,6 @@ class RefusalKind(enum.Enum):
     UNFAMILIAR = enum.auto()  # It is either a mistake or lacking.
 
 
-Kind = RefusalKind
-
-
 @attrs.frozen
 class Refusal:
     """The local server's refusal of a statement or a query. `detail` is its cause, for a message."""

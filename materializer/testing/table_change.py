@@ -12,8 +12,8 @@ from materializer.planning.yql import quote
 from materializer.testing import clauses
 from materializer.testing.clauses import Clause, Subject
 from materializer.testing.columns import ColumnDefinition
+from materializer.testing.offline_database import OfflineDatabase
 from materializer.testing.refusals import Refusal, RefusalKind
-from materializer.testing.stand_in import StandIn
 from materializer.testing.statements import MigrationStatement
 from materializer.testing.tokens import (
     Tokens,
@@ -42,9 +42,9 @@ class TableChange:
     What it leaves unknown is noted in the database's `Unknowns`, and its mistakes in `errors`.
     """
 
-    def __init__(self, db: StandIn, statement: MigrationStatement, path: str, bindings: Tokens) -> None:
+    def __init__(self, db: OfflineDatabase, statement: MigrationStatement, path: str, bindings: Tokens) -> None:
         self._db = db
-        self._unknowns = db.doubts
+        self._unknowns = db.unknowns
         self._statement = statement
         self._path = path
         self._bindings = bindings

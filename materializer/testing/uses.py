@@ -9,7 +9,7 @@ from materializer.language.syntax import ColumnRef, Definitions, Part, Source, V
 from materializer.planning import opaque
 from materializer.planning.findings import NOT_CHECKED, finding
 from materializer.planning.schema import Column, Table, Type
-from materializer.testing.stand_in import StandIn, tables_read
+from materializer.testing.offline_database import OfflineDatabase, tables_named
 from materializer.testing.tokens import name_of, tokens_of
 from materializer.testing.unknowns import Unknown
 
@@ -38,16 +38,16 @@ def tables_used(definitions: Definitions, path: Callable[[str], str]) -> set[str
             names.append(view.name)
         for part in view.parts:
             names += [source.table for source in part.sources]
-            names += [name for each in part.opaques() for name in tables_read(tokens_of(each.text))]
+            names += [name for each in part.opaques() for name in tables_named(tokens_of(each.text))]
     return set(map(path, names))
 
 
-async def meet_unknowns(db: StandIn, definitions: Definitions) -> list[Use]:
+async def meet_unknowns(db: OfflineDatabase, definitions: Definitions) -> list[Use]:
     """Once the migrations are applied, notes the unknowns that concern a view and would stop none of its checks.
 
     Returns the uses of unknown columns. A view with one gets an unknown table, as its outputs' types are unknown.
     """
-    unknowns = db.doubts
+    unknowns = db.unknowns
     unknowns.met.clear()  # A later migration may have resolved those that `setup` met on the way.
     for path in tables_used(definitions, db.path):
         unknowns.met += unknowns.tables[path].left_out_clauses
@@ -66,16 +66,13 @@ async def meet_unknowns(db: StandIn, definitions: Definitions) -> list[Use]:
     return uses
 
 
-meet_doubts = meet_unknowns
-
-
 def not_checked(use: Use) -> Problem:
     """The problem that tells the user of this use."""
     message = f"not checked: the use of {use.column}, because {use.unknown.reason}"
     return finding(NOT_CHECKED, use.positions[0], message).problem
 
 
-async def _uses_in_view(db: StandIn, view: View) -> list[Use]:
+async def _uses_in_view(db: OfflineDatabase, view: View) -> list[Use]:
     uses: list[Use] = []
     for part in view.parts:
         for source in part.sources:
@@ -86,7 +83,7 @@ async def _uses_in_view(db: StandIn, view: View) -> list[Use]:
     return uses
 
 
-async def _uses_of_source(db: StandIn, part: Part, source: Source) -> list[Use]:
+async def _uses_of_source(db: OfflineDatabase, part: Part, source: Source) -> list[Use]:
     columns = _unknown_columns(db, source.table)
     if not columns:
         return []
@@ -100,24 +97,24 @@ async def _uses_of_source(db: StandIn, part: Part, source: Source) -> list[Use]:
     return uses
 
 
-def _uses_in_subqueries(db: StandIn, part: Part) -> Iterator[Use]:
+def _uses_in_subqueries(db: OfflineDatabase, part: Part) -> Iterator[Use]:
     for expression in part.opaques():
         tokens = tokens_of(expression.text)
-        for table in tables_read(tokens):
+        for table in tables_named(tokens):
             for name, unknown in _unknown_columns(db, table).items():
                 if name in map(name_of, tokens):
                     yield Use(f"{table}.{name}", unknown, (expression.position,))
 
 
-def _uses_of_own_table(db: StandIn, view: View, part: Part) -> Iterator[Use]:
+def _uses_of_own_table(db: OfflineDatabase, view: View, part: Part) -> Iterator[Use]:
     columns = _unknown_columns(db, view.name)
     for output in part.outputs:
         if output.name in columns:
             yield Use(f"{view.name}.{output.name}", columns[output.name], (output.position,))
 
 
-def _unknown_columns(db: StandIn, table: str) -> dict[str, Unknown]:
-    return db.doubts.tables[db.path(table)].columns
+def _unknown_columns(db: OfflineDatabase, table: str) -> dict[str, Unknown]:
+    return db.unknowns.tables[db.path(table)].columns
 
 
 def _places(part: Part, alias: str, column: str) -> Iterator[tuple[Position, ...]]:

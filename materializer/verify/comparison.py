@@ -8,29 +8,22 @@ from typing import NamedTuple
 
 import attrs
 
-from materializer.batches import chunks
+from materializer.batches import Bisection, chunks
 from materializer.database import BRIEFLY, Key, Rows, retry
-from materializer.database.paging import fetch_in_parts, may_be_a_rows_fault
+from materializer.database.paging import Pages, fetch_in_parts
+from materializer.database.row_faults import may_be_a_rows_fault
 from materializer.errors import DatabaseError
-from materializer.planning.partners import LostPartners
-from materializer.planning.routes import Route
-from materializer.tasks import halves
-from materializer.view_kinds.joined.diff import (
-    TooManyRows,
-    ViewReader,
-    smaller_batches,
-    survey,
-    survey_slice,
-)
-from materializer.view_kinds.view_keys import find_units
-from materializer.views.kept_values import kept_columns, lost_partners
+from materializer.planning.kept_values import LostPartners
+from materializer.view_kinds.protocol import Diff, Route, TooManyRows, ViewReader
 
 _UNITS_PER_QUERY = 1000
 _LONGEST_VALUE = 8192
 _SHOWN = 200
 
 
-class Kind(enum.StrEnum):
+class DifferenceKind(enum.StrEnum):
+    """How a row is wrong. A stale one has other values than the query gives."""
+
     MISSING = "missing"
     STALE = "stale"
     EXTRA = "extra"
@@ -40,28 +33,28 @@ class _Computed(NamedTuple):
     """What some units give, the keys that they own and no longer give, and the partners that their rows have lost."""
 
     rows: Sequence[Key]
-    stale: Sequence[Key]
+    extra: Sequence[Key]
     lost: Mapping[Key, LostPartners]
 
 
 @attrs.frozen
-class Sighting:
+class RowPair:
     """A view key's stored row, and the rows that the query gives for it. Any one of those would be right."""
 
     stored: Key | None
     given: frozenset[Key]
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> DifferenceKind | None:
         if self.stored is None:
-            return Kind.MISSING if self.given else None
+            return DifferenceKind.MISSING if self.given else None
         if not self.given:
-            return Kind.EXTRA
-        return None if self.stored in self.given else Kind.STALE
+            return DifferenceKind.EXTRA
+        return None if self.stored in self.given else DifferenceKind.STALE
 
     @property
     def byte_size(self) -> int:
-        """Roughly. Only text can be large."""
+        """About how much memory it takes. Only text can be large."""
         rows = [self.stored or (), *self.given]
         return sum(len(value) if isinstance(value, str | bytes) else 8 for row in rows for value in row)
 
@@ -76,13 +69,15 @@ def _comparable(value: object) -> object:
 
 
 class Comparer:
-    """Compares rows by their `columns`. A long value is held as its beginning and its hash."""
+    """The reader of a view's rows beside its query's, in `columns`. A long value is held as its start and its hash."""
 
     def __init__(self, view: ViewReader) -> None:
         self.view = view
         plan = view.plan
         self._positions = [
-            at for at, c in enumerate(plan.columns) if c.name not in plan.volatile or at in plan.key_positions
+            at
+            for at, c in enumerate(plan.columns)
+            if c.name not in plan.traits.volatile_columns or at in plan.key_positions
         ]
         self._key_width = len(plan.key_positions)
         self.columns = [plan.columns[at] for at in self._positions]
@@ -94,10 +89,11 @@ class Comparer:
         width = self._key_width
         return [(*row[:width], *map(_comparable, row[width:])) for row in rows.tuples(self._positions)]
 
-    async def _sightings(
+    async def _pairs(
         self, rows: Iterable[Key], keys: Iterable[Key], lost: Mapping[Key, LostPartners]
-    ) -> dict[Key, Sighting]:
-        view, width = self.view, self._key_width
+    ) -> dict[Key, RowPair]:
+        view = self.view
+        width = self._key_width
         given: dict[Key, set[Key]] = {key: set() for key in keys}
         for row in rows:
             given.setdefault(row[:width], set()).add(row)
@@ -105,83 +101,81 @@ class Comparer:
         query = view.plan.stored_rows
         async for part in fetch_in_parts(view.table, query, list(given), view.batch_size(query)):
             stored |= {row[:width]: row for row in self._rows(part)}
-        sightings = {key: Sighting(stored.get(key), frozenset(each)) for key, each in given.items()}
+        pairs = {key: RowPair(stored.get(key), frozenset(each)) for key, each in given.items()}
         if view.plan.keeps_rows:
-            return {key: self._allowing_for_deletes(each, lost.get(key)) for key, each in sightings.items()}
-        return sightings
+            return {key: self._allowing_for_deletes(each, lost.get(key)) for key, each in pairs.items()}
+        return pairs
 
-    def _allowing_for_deletes(self, sighting: Sighting, lost: LostPartners | None) -> Sighting:
+    def _allowing_for_deletes(self, pair: RowPair, lost: LostPartners | None) -> RowPair:
         """With SKIP_DELETES, a row that is no longer given is right, and so are the values of a lost partner."""
-        stored = sighting.stored
-        if not sighting.given or (lost and stored is None and (lost.filtered or lost.is_stand_in)):
-            return Sighting(None, frozenset())
+        stored = pair.stored
+        if not pair.given or (lost and stored is None and (lost.filtered or lost.replaces_kept_rows)):
+            return RowPair(None, frozenset())
         if lost is None or stored is None:
-            return sighting
+            return pair
         names = [column.name for column in self.columns]
-        old, merged = dict(zip(names, stored, strict=True)), []
-        for row in sighting.given:
+        old = dict(zip(names, stored, strict=True))
+        merged = []
+        for row in pair.given:
             new = dict(zip(names, row, strict=True))
-            kept = kept_columns(lost, old, new)
+            kept = lost.kept_columns(old, new)
             merged.append(tuple((old if name in kept else new)[name] for name in names))
-        return Sighting(stored, frozenset(merged))
+        return RowPair(stored, frozenset(merged))
 
     async def of_units(
         self, route: Route, units: Sequence[Key], failed: dict[Key, str]
-    ) -> AsyncIterator[dict[Key, Sighting]]:
+    ) -> AsyncIterator[dict[Key, RowPair]]:
         """The keys that these units give or own, some at a time. Units that cannot be computed go to `failed`."""
         async for computed in self._computed(route, units, failed):
-            yield await retry(functools.partial(self._sightings, *computed), BRIEFLY)
+            yield await retry(functools.partial(self._pairs, *computed), BRIEFLY)
 
     async def _computed(self, route: Route, units: Sequence[Key], failed: dict[Key, str]) -> AsyncIterator[_Computed]:
         view = self.view
-        pending = list(chunks(units, view.batch_size(route.rows).within(_UNITS_PER_QUERY)))
-        while pending:
-            some = pending.pop()
+        batches = Bisection(chunks(units, view.batch_size(route).within(_UNITS_PER_QUERY)))
+        for some in batches:
             try:
                 try:
-                    found = await retry(functools.partial(survey, view, route, some), BRIEFLY)
+                    diff = await retry(functools.partial(route.diff, view, some), BRIEFLY)
                 except TooManyRows:
                     if len(some) > 1:
-                        pending += smaller_batches(view, route, some)
+                        batches.add(view.smaller_batches(route, some))
                         continue
                     async for computed in self._in_slices(route, some[0]):
                         yield computed
                 else:
-                    lost = await retry(functools.partial(lost_partners, view, route, some), BRIEFLY)
-                    yield _Computed(self._rows(found.rows), found.stale, lost)
+                    lost = await retry(functools.partial(route.lost_partners, view, some), BRIEFLY)
+                    yield _Computed(self._rows(diff.rows), diff.extra, lost)
             except DatabaseError as error:
                 if not may_be_a_rows_fault(error):
                     raise
-                if route.unit:
-                    await retry(lambda: view.sources(route.rows.plain, {"keys": []}), BRIEFLY)
+                await retry(lambda: route.check_queries(view), BRIEFLY)
                 if len(some) > 1:
-                    pending += halves(some)
+                    batches.split(some)
                 else:
                     failed[some[0]] = str(error)
 
     async def _in_slices(self, route: Route, unit: Key) -> AsyncIterator[_Computed]:
-        lost = await retry(lambda: lost_partners(self.view, route, [unit]), BRIEFLY)
-        cursor = None
-        earlier: set[Key] = set()  # Slices may overlap.
-        while True:
-            found, cursor = await retry(functools.partial(survey_slice, self.view, route, unit, cursor), BRIEFLY)
-            rows = [row for row in self._rows(found.rows) if row[: self._key_width] not in earlier]
-            yield _Computed(rows, [key for key in found.stale if key not in earlier], lost)
-            earlier = {*(found.keys or ()), *found.stale}
-            if cursor is None:
-                return
+        async def next_slice(cursor: Key | None) -> tuple[Diff, Key | None]:
+            return await retry(lambda: route.diff_slice(self.view, unit, cursor), BRIEFLY)
 
-    async def of_keys(self, keys: Sequence[Key]) -> dict[Key, Sighting]:
+        lost = await retry(lambda: route.lost_partners(self.view, [unit]), BRIEFLY)
+        earlier: set[Key] = set()  # Slices may overlap.
+        async for diff in Pages(next_slice):
+            rows = [row for row in self._rows(diff.rows) if row[: self._key_width] not in earlier]
+            yield _Computed(rows, [key for key in diff.extra if key not in earlier], lost)
+            earlier = {*(diff.keys or ()), *diff.extra}
+
+    async def of_keys(self, keys: Sequence[Key]) -> dict[Key, RowPair]:
         """These view keys, with every part that may give them. Keys whose unit cannot be computed are left out."""
         wanted = set(keys)
         rows: list[Key] = []
         lost: dict[Key, LostPartners] = {}
-        for route in self.view.plan.routes:
-            units = await find_units(self.view, route, keys)
+        for route in self.view.routes:
+            units = await route.units_of(self.view, keys)
             failed: dict[Key, str] = {}
             async for computed in self._computed(route, list(units), failed):
                 rows += [row for row in computed.rows if row[: self._key_width] in wanted]
                 lost |= computed.lost
             wanted.difference_update(*(units[unit] for unit in failed))
-        sightings = await self._sightings(rows, wanted, lost)
-        return {key: sightings[key] for key in keys if key in wanted}
+        pairs = await self._pairs(rows, wanted, lost)
+        return {key: pairs[key] for key in keys if key in wanted}

@@ -4,15 +4,15 @@ from typing import Any
 
 import attrs
 
-from materializer.database import key_from_json, key_text, shown, value_text
+from materializer.database import key_from_json, key_text, python_values, value_text
 from materializer.verify.comparison import Comparer
 
 _LONGEST_DETAIL = 400
 
 
 @attrs.frozen
-class Example:
-    """Keys and rows are JSON. One that failed has a unit of `route` for its key, and an `error`."""
+class StoredDifference:
+    """A wrong row, with its key and rows in JSON. One that failed has a unit of `route` for a key, and an `error`."""
 
     kind: str
     key: str
@@ -24,7 +24,7 @@ class Example:
 
 @attrs.frozen
 class Difference:
-    """`kind` is missing, stale or extra; or failed, with the main key and `error` of an uncomputable row."""
+    """A wrong row. `kind` is missing, stale or extra; or failed, with the unit and `error` of an uncomputable one."""
 
     kind: str
     key: tuple[Any, ...]
@@ -33,7 +33,8 @@ class Difference:
     error: str | None = None
 
     def __str__(self) -> str:
-        stored, expected = self.stored or {}, self.expected or {}
+        stored = self.stored or {}
+        expected = self.expected or {}
         if stored and expected:
             changed = (name for name in stored if repr(stored[name]) != repr(expected[name]))  # NaN equals itself.
             parts = [f"{name} is {value_text(stored[name])}, not {value_text(expected[name])}" for name in changed]
@@ -42,14 +43,15 @@ class Difference:
         return f"{self.kind} {key_text(self.key)}: {(self.error or '; '.join(parts))[:_LONGEST_DETAIL]}"
 
 
-def difference(comparer: Comparer, example: Example) -> Difference:
-    columns, key = comparer.columns, key_from_json(example.key)
+def difference(comparer: Comparer, example: StoredDifference) -> Difference:
+    columns = comparer.columns
+    key = key_from_json(example.key)
 
     def row(text: str | None) -> dict[str, Any] | None:
-        values = shown(columns, key_from_json(text)) if text else ()
+        values = python_values(columns, key_from_json(text)) if text else ()
         return {column.name: value for column, value in zip(columns, values, strict=False)} or None
 
-    for route in comparer.view.plan.routes:
+    for route in comparer.view.routes:
         if route.name == example.route:
-            return Difference(example.kind, shown(route.unit, key), error=example.error)
-    return Difference(example.kind, shown(columns, key), row(example.stored), row(example.given))
+            return Difference(example.kind, python_values(route.unit_columns, key), error=example.error)
+    return Difference(example.kind, python_values(columns, key), row(example.stored), row(example.given))

@@ -1,35 +1,37 @@
-"""`verify`: a view against its query, both ways and in pages, while writes go on."""
+"""`Verifier`: a view against its query, both ways and in pages, while writes go on.
+
+A difference is first only a *suspect*, since it may be a change in flight. It counts once it has outlasted a wait
+for the feeds with neither side changed.
+"""
 
 import functools
 import random
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 import anyio
 import attrs
 
 from materializer.batches import chunks
 from materializer.database import BRIEFLY, Key, key_from_json, key_to_json, retry
-from materializer.database.paging import page, project
-from materializer.jobs.extension import Governor
-from materializer.planning.access import Filter, Pager
-from materializer.planning.schema import Column
-from materializer.tasks import Pace, background
-from materializer.verify.comparison import Comparer, Sighting
-from materializer.verify.differences import Example
-from materializer.views.extra_row_search import ExtraRowSearch, SearchStep
+from materializer.tasks import RateLimit, background
+from materializer.verify.comparison import Comparer, RowPair
+from materializer.verify.differences import StoredDifference
+from materializer.view_kinds.protocol import EVERY_KEY, KeyRange, Route, UnitSource, ViewReader
+from materializer.views.extra_row_search import ExtraRowSearch, PassStep
+from materializer.views.scanner import RateSource
 
 _PAGE = 1000
 _EXAMPLES = 10
 _MOST_SUSPECTS = 5000
 _MOST_SUSPECT_BYTES = 8 << 20
+_MOST_REMEMBERED = 100_000
 _CONFIRM_SECONDS = 10
 _WATCH_SECONDS = 0.1
 
 
 @attrs.frozen
-class Tally:
-    """A run's place and findings so far, which is what a killed run resumes from. Keys and rows are JSON."""
+class VerifyProgress:
+    """A run's place and findings so far, which a killed run resumes from. `found` has the counts by kind."""
 
     stage: int = 0
     cursor: str | None = None
@@ -37,152 +39,181 @@ class Tally:
     checked: int = 0
     found: dict[str, int] = attrs.field(factory=dict)
     repaired: int = 0
-    examples: tuple[Example, ...] = ()
+    examples: tuple[StoredDifference, ...] = ()
+
+    def after(self, step: PassStep) -> "VerifyProgress":
+        stage = self.stage + 1 if step.finished else self.stage
+        cursor = key_to_json(step.cursor) if step.cursor else None
+        return attrs.evolve(self, stage=stage, cursor=cursor, read=self.read + step.keys_read)
+
+    def counting(self, difference: StoredDifference) -> "VerifyProgress":
+        count = self.found.get(difference.kind, 0) + 1
+        examples = (*self.examples, difference) if count <= _EXAMPLES else self.examples
+        return attrs.evolve(self, found={**self.found, difference.kind: count}, examples=examples)
 
 
 @attrs.frozen
-class Scope:
-    """`bounds` are a `start` and an `end` on the first column of the main key. `share` is the part sampled."""
+class VerifyScope:
+    """What a run covers: the units `within` a range, a sampled `share` of them, and the view's own rows or not."""
 
-    bounds: Mapping[str, Any] = attrs.field(factory=dict)
+    within: KeyRange = EVERY_KEY
     share: float = 1
     rate: float | None = None
-    both_ways: bool = True
+    seeks_extra_rows: bool = True
 
 
 @attrs.frozen
-class Hooks:
-    """`settle` lets changes in flight land. `repair` mends view keys. `save` gets each safe place to resume from."""
+class VerifyHooks:
+    """What a run needs from whoever starts it.
 
-    settle: Callable[[], Awaitable[object]]
+    Attributes:
+        let_changes_land: Waits until the changes in flight are in the view.
+        repair: Mends some view keys. Without it, nothing is repaired.
+        save: Takes each place that is safe to resume from.
+        progress: Takes the number of keys read.
+    """
+
+    let_changes_land: Callable[[], Awaitable[object]]
     repair: Callable[[Sequence[Key]], Awaitable[object]] | None
-    save: Callable[[Tally], Awaitable[object]]
+    save: Callable[[VerifyProgress], Awaitable[object]]
     progress: Callable[[int], object] = lambda _: None
-    governor: Governor | None = None
+    rate_source: RateSource | None = None
+
+
+async def estimate_keys_to_read(view: ViewReader) -> int:
+    """About how many keys a whole run reads: those of the units, and then the table's own."""
+    total = await view.estimate_source_rows()
+    return total if view.plan.traits.needs_search else total + await view.estimate_table_rows()
 
 
 class Verifier:
-    def __init__(self, comparer: Comparer, scope: Scope, hooks: Hooks, tally: Tally) -> None:
+    """One run, from some `progress` to the end. Its stages are the view's sources of units, and then its table."""
+
+    def __init__(self, comparer: Comparer, scope: VerifyScope, hooks: VerifyHooks, progress: VerifyProgress) -> None:
         self._comparer = comparer
-        self._view = view = comparer.view
+        self._view = comparer.view
         self._scope = scope
         self._hooks = hooks
-        self._tally = tally
-        self._pace = Pace(scope.rate)
+        self._progress = progress
+        self._rate_limit = RateLimit(scope.rate)
         self._random = random.Random()
-        self._suspects: dict[Key, Sighting] = {}
+        self._suspects: dict[Key, RowPair] = {}
         self._suspect_bytes = 0
-        self._counted: set[Key] = set()
-        self._stages = [(route, member) for route in view.plan.routes for member in route.members]
+        self._counted: set[Key] = set()  # Both directions can come upon one row.
+        self._unit_sources = self._view.unit_sources
 
-    async def run(self) -> Tally:
-        due = anyio.current_time() + _CONFIRM_SECONDS
-        seeks_extra_rows = self._scope.both_ways and not self._view.plan.keeps_rows
-        while (tally := self._tally).stage < len(self._stages) + seeks_extra_rows:
-            if self._hooks.governor:
-                self._pace.rate = await self._hooks.governor()
-            cursor = None if tally.cursor is None else key_from_json(tally.cursor)
-            if tally.stage < len(self._stages):
-                read, cursor = await self._main_keys(cursor)
-                stage_is_over = cursor is None
-            else:
-                step = await self._view_keys(cursor)
-                read, cursor, stage_is_over = step.keys_read, step.cursor, step.finished
-            self._note(stage=tally.stage + stage_is_over, cursor=cursor and key_to_json(cursor), read=tally.read + read)
-            self._hooks.progress(self._tally.read)
-            if self._suspects and anyio.current_time() > due:
+    async def run(self) -> VerifyProgress:
+        stages = len(self._unit_sources)
+        if self._scope.seeks_extra_rows and not self._view.plan.keeps_rows:
+            stages += 1
+        confirm_at = anyio.current_time() + _CONFIRM_SECONDS
+        while self._progress.stage < stages:
+            if self._hooks.rate_source:
+                self._rate_limit.rate = await self._hooks.rate_source()
+            step = await self._step()
+            self._progress = self._progress.after(step)
+            self._hooks.progress(self._progress.read)
+            if self._suspects and anyio.current_time() > confirm_at:
                 await self._confirm()
             if not self._suspects:
-                due = anyio.current_time() + _CONFIRM_SECONDS
-                await self._hooks.save(self._tally)
+                confirm_at = anyio.current_time() + _CONFIRM_SECONDS
+                await self._hooks.save(self._progress)
         await self._confirm()
-        return self._tally
+        return self._progress
 
-    def _note(self, **fields: Any) -> None:
-        self._tally = attrs.evolve(self._tally, **fields)
-
-    def _filters(self, column: Column) -> list[Filter]:
-        signs = {"start": ">=", "end": "<"}
-        return [Filter(column.name, signs[name], name, column.type) for name in self._scope.bounds]
+    async def _step(self) -> PassStep:
+        stage = self._progress.stage
+        cursor = None if self._progress.cursor is None else key_from_json(self._progress.cursor)
+        if stage < len(self._unit_sources):
+            return await self._compare_units(*self._unit_sources[stage], cursor)
+        return await self._compare_stored_rows(cursor)
 
     def _sample(self, keys: Sequence[Key]) -> Sequence[Key]:
         share = self._scope.share
         return keys if share >= 1 else [key for key in keys if self._random.random() < share]
 
-    async def _main_keys(self, cursor: Key | None) -> tuple[int, Key | None]:
-        route, member = self._stages[self._tally.stage]
-        table, size = member.part.main.table, self._pace.page_size(_PAGE)
-        pager = Pager.of(table, filters=self._filters(table.key_columns[0]))
-        size = min(_PAGE * 10, round(size / max(self._scope.share, 1e-4)))
-        keys, cursor = await retry(lambda: page(self._view.sources, pager, cursor, size, self._scope.bounds), BRIEFLY)
-        units, failed = self._sample(project(keys, pager.columns, member.claim.unit)), dict[Key, str]()
-        async for sightings in self._comparer.of_units(route, units, failed):
-            self._note(checked=self._tally.checked + sum(bool(each.given) for each in sightings.values()))
-            await self._suspect(sightings)
+    async def _compare_units(self, route: Route, source: UnitSource, cursor: Key | None) -> PassStep:
+        size = min(_PAGE * 10, round(self._rate_limit.page_size(_PAGE) / max(self._scope.share, 1e-4)))
+        found = await retry(lambda: source.units(self._view, cursor, size, self._scope.within), BRIEFLY)
+        units = self._sample(found.units)
+        failed: dict[Key, str] = {}
+        async for pairs in self._comparer.of_units(route, units, failed):
+            given = [each for each in pairs.values() if each.given]
+            self._progress = attrs.evolve(self._progress, checked=self._progress.checked + len(given))
+            await self._suspect(pairs)
         for unit, error in failed.items():
-            self._count(Example("failed", key_to_json(unit), route=route.name, error=error))
-        await self._pace.spend(len(units))
-        return len(keys), cursor
+            failure = StoredDifference("failed", key_to_json(unit), route=route.name, error=error)
+            self._progress = self._progress.counting(failure)
+        await self._rate_limit.spend(len(units))
+        return PassStep(found.rows_read, (), found.following, finished=found.following is None)
 
     @functools.cached_property
     def _search(self) -> ExtraRowSearch:
-        # Where no column of the view holds the main key's first, a range cannot narrow the search for extra rows.
-        filters = [item for column in self._view.plan.first_main_key_copies() for item in self._filters(column)]
-        return ExtraRowSearch(self._view, filters, self._scope.bounds, self._sample)
+        return ExtraRowSearch(self._view, self._scope.within, self._sample)
 
-    async def _view_keys(self, cursor: Key | None) -> SearchStep:
-        step = await retry(lambda: self._search.step(cursor, self._pace), BRIEFLY)
+    async def _compare_stored_rows(self, cursor: Key | None) -> PassStep:
+        step = await retry(lambda: self._search.step(cursor, self._rate_limit), BRIEFLY)
         for some in chunks(step.suspects, _MOST_SUSPECTS):
-            await self._suspect(await retry(functools.partial(self._comparer.of_keys, some), BRIEFLY))
+            await self._suspect(await self._compare(some))
         return step
 
-    async def _suspect(self, sightings: Mapping[Key, Sighting]) -> None:
-        new = {key: each for key, each in sightings.items() if each.kind and key not in self._counted}
+    async def _compare(self, keys: Sequence[Key]) -> dict[Key, RowPair]:
+        return await retry(lambda: self._comparer.of_keys(keys), BRIEFLY) if keys else {}
+
+    async def _wrong_now(self, keys: Iterable[Key]) -> dict[Key, RowPair]:
+        return {key: each for key, each in (await self._compare(list(keys))).items() if each.kind}
+
+    async def _unchanged(self, pairs: Mapping[Key, RowPair]) -> dict[Key, RowPair]:
+        return {key: each for key, each in (await self._compare(list(pairs))).items() if each == pairs[key]}
+
+    async def _suspect(self, pairs: Mapping[Key, RowPair]) -> None:
+        new = {key: each for key, each in pairs.items() if each.kind and key not in self._counted}
         self._suspects |= new
         self._suspect_bytes += sum(each.byte_size for each in new.values())
         if len(self._suspects) >= _MOST_SUSPECTS or self._suspect_bytes > _MOST_SUSPECT_BYTES:
             await self._confirm()
 
-    async def _unchanged(self, suspects: Mapping[Key, Sighting]) -> dict[Key, Sighting]:
-        now = await retry(lambda: self._comparer.of_keys(list(suspects)), BRIEFLY) if suspects else {}
-        return {key: each for key, each in now.items() if each == suspects[key]}
-
     async def _confirm(self) -> None:
-        """Counts the differences that outlast a catch-up unchanged."""
-        keys, self._suspects = list(self._suspects), {}
+        """Counts, and perhaps repairs, the suspects that are still wrong once the changes in flight have landed."""
+        keys = list(self._suspects)
+        self._suspects = {}
         self._suspect_bytes = 0
-        sightings = await retry(lambda: self._comparer.of_keys(keys), BRIEFLY) if keys else {}
-        wrong = {key: each for key, each in sightings.items() if each.kind}
-        if not wrong:
+        if not (wrong := await self._wrong_now(keys)):
             return
+        wrong = await self._outlasting_a_wait(wrong)
+        for key, pair in wrong.items():
+            self._progress = self._progress.counting(_as_stored(key, pair))
+        if len(self._counted) < _MOST_REMEMBERED:
+            self._counted.update(wrong)
+        if self._hooks.repair and wrong:
+            repaired = await self._repair(self._hooks.repair, wrong)
+            self._progress = attrs.evolve(self._progress, repaired=self._progress.repaired + repaired)
 
+    async def _outlasting_a_wait(self, wrong: dict[Key, RowPair]) -> dict[Key, RowPair]:
         async def watch() -> None:
             # A busy row may go from one value to another and back while we wait.
             nonlocal wrong
-            while len(wrong) <= _PAGE and all(route.inverts for route in self._view.plan.routes):
+            while len(wrong) <= _PAGE and self._view.plan.traits.keys_give_units:
                 await anyio.sleep(_WATCH_SECONDS)
                 wrong = await self._unchanged(wrong)
 
         async with background(watch):
-            await self._hooks.settle()
-        wrong = await self._unchanged(wrong)
-        for key, each in wrong.items():
-            rows = each.stored, min(each.given, key=repr, default=None)
-            self._count(Example(str(each.kind), key_to_json(key), *(key_to_json(row) if row else None for row in rows)))
-        if len(self._counted) < 100_000:  # Both directions can come upon one row.
-            self._counted.update(wrong)
-        if self._hooks.repair and wrong:
-            for some in chunks(list(wrong), _PAGE):
-                await self._hooks.repair(some)
-            after = await retry(lambda: self._comparer.of_keys(list(wrong)), BRIEFLY)
-            left = {key: each for key, each in after.items() if each.kind}
-            if any(each != wrong[key] for key, each in left.items()):  # It is a newer change in flight, or a new fault.
-                await self._hooks.settle()
-                left = await self._unchanged(left)
-            self._note(repaired=self._tally.repaired + len(wrong) - len(left))
+            await self._hooks.let_changes_land()
+        return await self._unchanged(wrong)
 
-    def _count(self, example: Example) -> None:
-        tally = self._tally
-        count = tally.found.get(example.kind, 0) + 1
-        examples = tally.examples + (example,) * (count <= _EXAMPLES)
-        self._note(found={**tally.found, example.kind: count}, examples=examples)
+    async def _repair(self, repair: Callable[[Sequence[Key]], Awaitable[object]], wrong: Mapping[Key, RowPair]) -> int:
+        """Has the rows mended, and returns how many are right afterwards."""
+        for some in chunks(list(wrong), _PAGE):
+            await repair(some)
+        left = await self._wrong_now(wrong)
+        if any(each != wrong[key] for key, each in left.items()):  # It is a newer change in flight, or a new fault.
+            await self._hooks.let_changes_land()
+            left = await self._unchanged(left)
+        return len(wrong) - len(left)
+
+
+def _as_stored(key: Key, pair: RowPair) -> StoredDifference:
+    given = min(pair.given, key=repr, default=None)
+    stored_json = key_to_json(pair.stored) if pair.stored else None
+    given_json = key_to_json(given) if given else None
+    return StoredDifference(str(pair.kind), key_to_json(key), stored_json, given_json)

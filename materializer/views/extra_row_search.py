@@ -2,21 +2,21 @@
 
 import array
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
 from materializer.database import Key
 from materializer.database.paging import page
-from materializer.planning.access import Filter, Pager
-from materializer.tasks import Pace
-from materializer.view_kinds.given_keys import PAGE, GivenKeys
-from materializer.view_kinds.joined.diff import ViewReader
-from materializer.view_kinds.view_keys import orphans
+from materializer.planning.access import Pager
+from materializer.tasks import RateLimit
+from materializer.view_kinds.given_keys import GIVEN_PAGE, GivenKeys
+from materializer.view_kinds.protocol import EVERY_KEY, KeyRange, ViewReader
+from materializer.view_kinds.view_keys import unreached_extra_keys
 
 _BUCKETS = 1 << 20
 _SUSPECTS_AT_ONCE = 20_000
-"""Confirming them takes a pass over the main table, so many are gathered first."""
+"""Confirming them takes a pass over all units, so many are gathered first."""
 
 
 def _hash(key: Key) -> int:
@@ -36,16 +36,16 @@ class KeyBalance:
     def __init__(self, view: ViewReader) -> None:
         self._view = view
         self._sums = array.array("Q", bytes(8 * _BUCKETS))
-        self._given = GivenKeys(view, view.plan.routes)
+        self._given = GivenKeys(view, view.routes)
         self._cursor: Key | None = None
         self.finished = False
 
-    async def count_next_page(self, most: int = PAGE) -> int:
+    async def count_next_page(self, most: int = GIVEN_PAGE) -> int:
         """One attempt, at the query's keys first and then the view's. It returns how many keys it has read."""
         if not self._given.finished:
-            before = self._given.main_keys_read
+            before = self._given.rows_read
             self._add((each.key for each in await self._given.next_page(most)), 1)
-            return self._given.main_keys_read - before
+            return self._given.rows_read - before
         keys, self._cursor = await page(self._view.table, Pager.of(self._view.plan.target), self._cursor, most)
         self._add(keys, -1)
         self.finished = self._cursor is None
@@ -63,8 +63,11 @@ class KeyBalance:
 
 
 @attrs.frozen
-class SearchStep:
-    """One step of a search. Once its `suspects` are dealt with, a new search may begin at `cursor`."""
+class PassStep:
+    """One step of a stage of a scan or a `verify`.
+
+    Its `suspects` may be extra rows. Once they are seen to, the stage can be resumed at `cursor`.
+    """
 
     keys_read: int
     suspects: Sequence[Key]
@@ -81,35 +84,41 @@ class ExtraRowSearch:
     def __init__(
         self,
         view: ViewReader,
-        filters: Sequence[Filter] = (),
-        values: Mapping[str, object] | None = None,
+        within: KeyRange = EVERY_KEY,
         sample: Callable[[Sequence[Key]], Sequence[Key]] = list,
     ) -> None:
         self._view = view
+        # Where the view has no range column, a range cannot narrow the search.
+        filters = [each for column in view.plan.traits.range_columns for each in within.filters(column)]
         self._pager = Pager.of(view.plan.target, filters=filters)
-        self._values = values
+        self._values = within.values
         self._sample = sample
-        self._balance = KeyBalance(view) if view.plan.needs_search else None
+        self._balance = KeyBalance(view) if view.plan.traits.needs_search else None
         self._gathered: list[Key] = []
         self._gathered_until: Key | None = None
 
-    async def step(self, cursor: Key | None, pace: Pace) -> SearchStep:
-        """One attempt, given the cursor of the last step."""
+    async def step(self, cursor: Key | None, rate_limit: RateLimit) -> PassStep:
+        """One attempt at the next step, given the cursor of the last."""
         if self._balance is None:
-            keys, following = await page(self._view.table, self._pager, cursor, pace.page_size(1000), self._values)
+            keys, following = await page(
+                self._view.table, self._pager, cursor, rate_limit.page_size(1000), self._values
+            )
             chosen = self._sample(keys)
-            suspects = await orphans(self._view, chosen)
-            await pace.spend(len(chosen))
-            return SearchStep(len(keys), suspects, following, finished=following is None)
+            suspects = await unreached_extra_keys(self._view, chosen)
+            await rate_limit.spend(len(chosen))
+            return PassStep(len(keys), suspects, following, finished=following is None)
         if not self._balance.finished:
-            await pace.spend(await self._balance.count_next_page(pace.page_size(PAGE)))
-            return SearchStep(0, (), cursor, finished=False)
+            await rate_limit.spend(await self._balance.count_next_page(rate_limit.page_size(GIVEN_PAGE)))
+            return PassStep(0, (), cursor, finished=False)
         start = self._gathered_until or cursor
-        keys, following = await page(self._view.table, self._pager, start, pace.page_size(PAGE), self._values)
+        keys, following = await page(
+            self._view.table, self._pager, start, rate_limit.page_size(GIVEN_PAGE), self._values
+        )
         self._gathered += self._sample(list(filter(self._balance.may_differ, keys)))
         self._gathered_until = following
-        await pace.spend(len(keys))
+        await rate_limit.spend(len(keys))
         if following is not None and len(self._gathered) < _SUSPECTS_AT_ONCE:
-            return SearchStep(0, (), cursor, finished=False)
-        suspects, self._gathered = self._gathered, []
-        return SearchStep(len(suspects), suspects, following, finished=following is None)
+            return PassStep(0, (), cursor, finished=False)
+        suspects = self._gathered
+        self._gathered = []
+        return PassStep(len(suspects), suspects, following, finished=following is None)

@@ -9,15 +9,17 @@ from prometheus_client import Histogram
 from materializer.database import Rows
 from materializer.database.paging import Read
 from materializer.health import Health
-from materializer.metrics import Metrics
 from materializer.planning.yql import Query
 
 
 class Meter:
-    """`kind` is the Java tool's `type` label: sync, grabKeys, transform or filter."""
+    """The metrics of one step of one part of a view.
 
-    def __init__(self, metrics: Metrics, health: Health, view: str, part: str, kind: str, source: str) -> None:
-        self._metrics = metrics
+    `kind` is the Java tool's `type` label: sync, grabKeys, transform or filter.
+    """
+
+    def __init__(self, health: Health, view: str, part: str, kind: str, source: str) -> None:
+        self._metrics = metrics = health.metrics
         self._health = health
         self._labels = (health.name, view, part, kind, source)
         self._done = metrics.processed.labels(*self._labels, "all")
@@ -41,7 +43,7 @@ class Meter:
     @contextlib.contextmanager
     def statement(self, action: str, query: Query) -> Iterator[None]:
         start = time.monotonic()
-        with self._health.timing(query.text):
+        with self._health.queries.timing(query.text):
             yield
         if action not in self._sql_seconds:
             self._sql_seconds[action] = self._metrics.sql_seconds.labels(*self._labels, action)

@@ -1,37 +1,30 @@
 """Reconciling: read what some units give and own, then make the view agree, behind a fence."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import attrs
 
 from materializer.batches import chunks
 from materializer.database import Key, ResultTooLarge, Rows
-from materializer.database.paging import fetch, reader
 from materializer.errors import DatabaseError
-from materializer.health import Health
-from materializer.planning.ownership import Ownership
-from materializer.planning.partners import update_keeping
-from materializer.planning.routes import Route
+from materializer.planning.kept_values import update_keeping
+from materializer.planning.plan import ViewPlan
 from materializer.planning.yql import Query
-from materializer.store.context import Context
+from materializer.store.control_tables import Write, together
 from materializer.store.fences import Fence
-from materializer.store.parked import Parking
 from materializer.tasks import Signal
-from materializer.view_kinds.joined.diff import (
-    Survey,
-    TooManyRows,
-    ViewReader,
-    smaller_batches,
-    stale_keys,
-    survey,
-    survey_slice,
-)
-from materializer.view_kinds.view_keys import rows_giving
-from materializer.views.blocking import Blocked, blocked_rows, displaced_units, is_unique_conflict, units_of_rows
-from materializer.views.kept_values import sparing_lost_partners
+from materializer.view_kinds.protocol import Diff, Route, TooManyRows, ViewReader
+from materializer.views.blocking import Blocked, blocked_rows, is_unique_conflict
+from materializer.views.host import ViewHost
+from materializer.views.kept_values import keeping_lost_values
 from materializer.views.meters import Meter
+from materializer.views.parking import Parking
+
+T = TypeVar("T")
 
 _WRITE_BYTES = 4 << 20
 
@@ -40,25 +33,33 @@ Send = Callable[[Sequence[Query], Mapping[str, object]], Awaitable[object]]
 
 
 @attrs.frozen
-class Work:
-    """What a lane asks to have reconciled.
+class Attempt:
+    """One attempt to reconcile some units.
 
-    `finished` are the units that may then leave the parked keys. `sparing` work stands for no change, as a scan's,
-    and so keeps the values of deleted partners. A `careful` attempt follows one that a unique index refused.
+    Attributes:
+        finished: The units that are no longer parked if it succeeds.
+        keeps_values: Whether it stands for no change, as a scan's does, and so keeps the values of deleted partners.
+        after_conflict: Whether a unique index has refused an earlier attempt, so that blocked rows are looked for.
     """
 
     route: Route
     units: Sequence[Key]
     finished: Sequence[Key]
-    sparing: bool
-    careful: bool = False
+    keeps_values: bool
+    after_conflict: bool = False
 
 
 @attrs.frozen
 class Changes:
-    """What makes the view agree with one survey. `updates` are rows by the columns that must keep their values."""
+    """What makes the view agree with one diff.
 
-    stale: Sequence[Key]
+    Attributes:
+        updates: The rows that are written only in part, by the columns that must keep their values.
+        parked: The units to park, with their reasons.
+        mended: The units to unpark.
+    """
+
+    extra: Sequence[Key]
     rows: Rows
     updates: Mapping[frozenset[str], Rows]
     blocked: Blocked
@@ -66,184 +67,176 @@ class Changes:
     mended: Sequence[Key]
 
 
-class Writer:
-    """The writer of one view. Each call is one attempt, made while the lane does nothing else.
+def transactions_for(plan: ViewPlan, changes: Changes, size: int, *, deletes_first: bool) -> Iterator[list[Write]]:
+    """The statements of each transaction that the changes take, with `size` rows in each at most."""
+    for index, keys in changes.blocked.vacating.items():
+        if index.vacate:
+            yield [(index.vacate, {index.parameter: keys})]
+    deletes: Iterable[Write] = [(plan.delete, {"extra": keys}) for keys in chunks(changes.extra, size)]
+    upserts = ((plan.upsert, {"rows": rows}) for rows in changes.rows.slices(size, _WRITE_BYTES))
+    if deletes_first:
+        yield from ([write] for write in itertools.chain(deletes, upserts))
+    else:
+        for pair in itertools.zip_longest(deletes, upserts):
+            yield [write for write in pair if write]
+    for kept, rows in changes.updates.items():
+        update = update_keeping(plan.target, plan.columns, kept)
+        for some in rows.slices(size, _WRITE_BYTES):
+            yield [(update, {"rows": some})]
 
-    A view key is taken out of `watched` before it is written. `keys_freed` grows whenever a blocked row may go on.
-    `redefined` are the columns in which nothing is spared until the scan for a new definition has ended.
+
+class Writer:
+    """The writer of one view. Each call is one attempt, made while its lane does nothing else.
+
+    `times_freed` grows, and `freed` is notified, whenever a blocked row may go on. In the `redefined` columns no value
+    of a deleted partner is kept, until the scan for the view's new definition has ended.
     """
 
-    def __init__(self, context: Context, health: Health, view: ViewReader, parking: Parking) -> None:
-        self.watched: set[Key] = set()
-        self.redefined: frozenset[str] = frozenset()
-        self.keys_freed = 0
+    def __init__(
+        self, host: ViewHost, view: ViewReader, parking: Parking, redefined: frozenset[str] = frozenset()
+    ) -> None:
+        self.view = view
+        self.parking = parking
+        self.times_freed = 0
         self.freed = Signal()
-        self._context = context
-        self._view = view
-        self._plan = plan = view.plan
-        self._parking = parking
+        self._plan = view.plan
+        self._redefined = redefined
+        self._unwritten: set[Key] = set()
+        self._rows_per_write = host.settings.upsert_batch
+        self._wide_batches = host.wide_batches
         self._meters = {
-            route: Meter(context.metrics, health, plan.name, route.name, "sync", route.main_table)
-            for route in plan.routes
+            route: Meter(host.health, view.plan.name, route.name, "sync", route.label) for route in view.routes
         }
-        self._readers = {
-            route: attrs.evolve(
-                view, sources=meter.timed("select", view.sources), table=meter.timed("select4delete", view.table)
-            )
-            for route, meter in self._meters.items()
-        }
+        self._readers = {route: _metered(view, meter) for route, meter in self._meters.items()}
 
-    def batch_size(self, route: Route, most: int) -> int:
-        return self._view.batch_size(route.rows).within(most)
+    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence, *, keeps_values: bool = False) -> None:
+        view = self._readers[route]
 
-    def smaller_batches(self, route: Route, units: Sequence[Key]) -> list[Sequence[Key]]:
-        return smaller_batches(self._view, route, units)
-
-    def note_freed(self) -> None:
-        self.keys_freed += 1
-        self.freed.notify()
-
-    async def reconcile(self, route: Route, units: Sequence[Key], fence: Fence, *, sparing: bool = False) -> None:
-        async def attempt(work: Work) -> None:
-            await fence.settle()
-            found = await self._survey(route, lambda view: survey(view, route, units))
-            self._note_written(work, await self._write(self._readers[route], work, found, self._sender(route, fence)))
+        async def reconcile(attempt: Attempt) -> None:
+            await fence.exclude_late_writes()
+            diff = await route.diff(view, units, to_write=True)
+            self._note_written(attempt, await self._write(view, attempt, diff, self._sender(route, fence)))
 
         with self._meters[route].step(len(units)):
-            async with self._room_for_rows(self._view.batch_size(route.rows).is_wide(len(units))):
-                await self._minding_unique_indexes(attempt, Work(route, units, units, sparing))
+            async with self._room_for(route, units):
+                await self._minding_unique_indexes(reconcile, Attempt(route, units, units, keeps_values))
 
     async def reconcile_slice(
-        self, route: Route, unit: Key, cursor: Key | None, fence: Fence, *, unpark: bool, sparing: bool = False
+        self, route: Route, unit: Key, cursor: Key | None, fence: Fence, *, unpark: bool, keeps_values: bool = False
     ) -> Key | None:
-        """Reconciles the next range of one unit's view keys, and returns where it ends."""
-        end: Key | None = None
-
-        async def next_slice(view: ViewReader) -> Survey:
-            nonlocal end
-            found, end = await survey_slice(view, route, unit, cursor)
-            return found
-
-        async def attempt(work: Work) -> None:
-            await fence.settle()
-            found = await self._survey(route, next_slice)
-            work = attrs.evolve(work, finished=[unit] if unpark and end is None else [])
-            self._note_written(work, await self._write(self._readers[route], work, found, self._sender(route, fence)))
-
-        async with self._room_for_rows(wide=True):
-            await self._minding_unique_indexes(attempt, Work(route, [unit], [], sparing))
-        return end
-
-    async def probe(self, route: Route, fence: Fence) -> None:
-        """Runs the route's queries for no key. If that fails, no row is to blame."""
+        """Reconciles the next range of one unit's view keys, and returns its end. The last one may `unpark` it."""
         view = self._readers[route]
-        if route.unit:  # Without a unit, the query has no form that reads nothing.
-            await view.sources(route.rows.plain, {"keys": []})
-        if route.owned:
-            await view.table(route.owned.plain, {"keys": []})
-        await fence.write([self._plan.delete, self._plan.upsert], {"stale": [], "rows": []})
+
+        async def reconcile(attempt: Attempt) -> Key | None:
+            await fence.exclude_late_writes()
+            diff, end = await route.diff_slice(view, unit, cursor, to_write=True)
+            if unpark and end is None:
+                attempt = attrs.evolve(attempt, finished=[unit])
+            self._note_written(attempt, await self._write(view, attempt, diff, self._sender(route, fence)))
+            return end
+
+        async with self._wide_batches:
+            return await self._minding_unique_indexes(reconcile, Attempt(route, [unit], [], keeps_values))
+
+    async def check_queries(self, route: Route, fence: Fence) -> None:
+        """Runs the route's reads and the view's writes for no unit. If that fails, no row is to blame."""
+        await route.check_queries(self._readers[route])
+        await fence.write([self._plan.delete, self._plan.upsert], {"extra": [], "rows": []})
 
     async def park(self, route: Route, errors: Mapping[Key, str], fence: Fence) -> None:
-        await fence.write([self._parking.table.park], self._parking.parking(route, errors))
+        await fence.write_together([self.parking.parking(route, errors)])
 
-    def _room_for_rows(self, wide: bool) -> contextlib.AbstractAsyncContextManager[object]:
-        return self._context.wide_batches if wide else contextlib.nullcontext()
+    def watch(self, keys: Iterable[Key]) -> set[Key]:
+        """A set of these view keys, from which each is taken before it is written. It replaces any earlier one."""
+        self._unwritten = set(keys)
+        return self._unwritten
 
-    async def _minding_unique_indexes(self, attempt: Callable[[Work], Awaitable[None]], work: Work) -> None:
-        """Conflicts are rare, so the indexes are looked at only after one."""
+    def note_freed(self) -> None:
+        self.times_freed += 1
+        self.freed.notify()
+
+    def note_scans_ended(self) -> None:
+        self._redefined = frozenset()
+
+    def _room_for(self, route: Route, units: Sequence[Key]) -> contextlib.AbstractAsyncContextManager[object]:
+        return self._wide_batches if self.view.batch_size(route).is_wide(len(units)) else contextlib.nullcontext()
+
+    async def _minding_unique_indexes(self, call: Callable[[Attempt], Awaitable[T]], attempt: Attempt) -> T:
+        """Makes the attempt, and another after a conflict. Those are rare, so the indexes are looked at only then."""
         try:
             try:
-                await attempt(work)
+                return await call(attempt)
             except DatabaseError as error:
                 if not (self._plan.unique_indexes and is_unique_conflict(error)):
                     raise
-                await attempt(attrs.evolve(work, careful=True))
-        except ResultTooLarge as error:  # It is the rows of rivals or of blockers that were too large.
-            if len(work.units) == 1:
+                return await call(attrs.evolve(attempt, after_conflict=True))
+        except ResultTooLarge as error:  # It is the rows of other units that were too large.
+            if len(attempt.units) == 1:
                 raise
-            raise TooManyRows(work.route, ()) from error
+            raise TooManyRows from error
 
     def _sender(self, route: Route, fence: Fence) -> Send:
         async def send(statements: Sequence[Query], values: Mapping[str, object]) -> None:
-            with self._meters[route].statement("upsert" if values.get("rows") else "delete", fence.guarded(statements)):
+            with self._meters[route].statement("upsert" if "rows" in values else "delete", fence.guarded(statements)):
                 await fence.write(statements, values)
 
         return send
 
-    async def _survey(self, route: Route, look: Callable[[ViewReader], Awaitable[Survey]]) -> Survey:
-        """A key that a contested route has let go of passes to any other that gives it in the same snapshot."""
-        if not route.contested:
-            return await look(self._readers[route])
-        async with self._context.db.snapshot() as snapshot:
-            read = reader(snapshot, self._context.settings.query_seconds)
-            sources = self._meters[route].timed("select", read)
-            view = attrs.evolve(self._readers[route], sources=sources, in_transaction=True)
-            found = await look(view)
-            stale = (await fetch(view.table, self._plan.stored_keys, found.stale)).tuples()
-            if not stale:
-                return Survey(found.rows, (), found.keys)
-            rivals = [r for r in self._plan.routes if r.contested and (r is not route or r.ownership is Ownership.HELD)]
-            rows = Rows.concat([found.rows, await rows_giving(view, rivals, stale)])
-        keys = view.keys_of(rows)
-        return Survey(rows, stale_keys(stale, keys), keys)
-
-    async def _write(self, view: ViewReader, work: Work, found: Survey, send: Send) -> Changes:
-        changes = await self._changes(view, work, found)
-        if self.watched:
-            self.watched.difference_update(view.keys_of(changes.rows))
-        writes = list(self._writes(changes, deletes_first=work.careful))
+    async def _write(self, view: ViewReader, attempt: Attempt, diff: Diff, send: Send) -> Changes:
+        changes = await self._changes(view, attempt, diff)
+        if self._unwritten:
+            self._unwritten.difference_update(view.keys_of(changes.rows))
+        transactions = list(
+            transactions_for(self._plan, changes, self._rows_per_write, deletes_first=attempt.after_conflict)
+        )
         # With nothing to write the fence is still checked: this batch's offset is about to be committed.
-        writes = writes or [([], {})]
+        transactions = transactions or [[]]
         if changes.parked:
-            writes[0][0].append(self._parking.table.park)
-            writes[0][1].update(self._parking.parking(work.route, changes.parked))
+            transactions[0].append(self.parking.parking(attempt.route, changes.parked))
         if changes.mended:
-            writes[-1][0].append(self._parking.table.unpark)
-            writes[-1][1].update(self._parking.unparking(work.route, changes.mended))
-        for statements, values in writes:
-            await send(statements, values)
+            transactions[-1].append(self.parking.unparking(attempt.route, changes.mended))
+        for writes in transactions:
+            await send(*together(writes))
         return changes
 
-    async def _changes(self, view: ViewReader, work: Work, found: Survey) -> Changes:
-        route, rows = work.route, found.rows
-        parked = await displaced_units(view, route, found, work.units)
-        if found.keys and len(last := {key: at for at, key in enumerate(found.keys)}) < len(rows):
-            rows = rows.take(last.values())  # YDB does not say which of two rows with one key wins.
+    async def _changes(self, view: ViewReader, attempt: Attempt, diff: Diff) -> Changes:
+        route = attempt.route
+        rows = _one_for_each_key(diff)
+        parked = dict(diff.displaced)
         blocked = Blocked()
         # Where no row tells its unit, the index refuses the batch again, and the lane splits it.
-        if work.careful and (units := await units_of_rows(view, route, rows, work.units)):
-            blocked = await blocked_rows(view, rows, found.stale)
+        if attempt.after_conflict and (units := await _units_of_rows(view, attempt, rows)):
+            blocked = await blocked_rows(view, rows, diff.extra)
             rows = rows.take(at for at, key in enumerate(view.keys_of(rows)) if key not in blocked.reasons)
             parked |= {units[key]: reason for key, reason in blocked.reasons.items()}
         updates: Mapping[frozenset[str], Rows] = {}
-        if work.sparing:
-            rows, updates = await sparing_lost_partners(view, route, work.units, rows, self.redefined)
-        mended = [unit for unit in self._parking.among(route, work.finished) if unit not in parked]
-        return Changes(found.stale, rows, updates, blocked, parked, mended)
+        if attempt.keeps_values:
+            rows, updates = await keeping_lost_values(view, route, attempt.units, rows, self._redefined)
+        mended = [unit for unit in self.parking.among(route, attempt.finished) if unit not in parked]
+        return Changes(diff.extra, rows, updates, blocked, parked, mended)
 
-    def _writes(self, changes: Changes, *, deletes_first: bool) -> Iterator[tuple[list[Query], dict[str, object]]]:
-        """The statements of each transaction, and their values."""
-        plan, size = self._plan, self._context.settings.upsert_batch
-        for index, keys in changes.blocked.vacating.items():
-            if index.vacate:
-                yield [index.vacate], {index.parameter: keys}
-        deletes = chunks(changes.stale, size)
-        if deletes_first:
-            for keys in deletes:
-                yield [plan.delete], {"stale": keys}
-        for stale, fresh in itertools.zip_longest(deletes, changes.rows.slices(size, _WRITE_BYTES)):
-            statements = [statement for statement, given in ((plan.delete, stale), (plan.upsert, fresh)) if given]
-            yield statements, {"stale": stale, "rows": fresh}
-        for kept, rows in changes.updates.items():
-            update = update_keeping(plan.target, plan.columns, kept)
-            for some in rows.slices(size, _WRITE_BYTES):
-                yield [update], {"rows": some}
-
-    def _note_written(self, work: Work, changes: Changes) -> None:
-        self._parking.forget(work.route, changes.mended)
+    def _note_written(self, attempt: Attempt, changes: Changes) -> None:
+        self.parking.forget(attempt.route, changes.mended)
         if not self._plan.rows_can_block_each_other:
             return
         # A unit that is parked again, or that takes another's row, frees nothing. Else retries would never end.
-        has_new_values = bool(self._plan.unique_indexes) and changes.parked.keys() < set(work.units)
-        if changes.stale or changes.blocked.vacating or has_new_values:
+        has_new_values = bool(self._plan.unique_indexes) and changes.parked.keys() < set(attempt.units)
+        if changes.extra or changes.blocked.vacating or has_new_values:
             self.note_freed()
+
+
+def _metered(view: ViewReader, meter: Meter) -> ViewReader:
+    timed = functools.partial(meter.timed, "select")
+    return attrs.evolve(view, sources=timed(view.sources), table=meter.timed("select4delete", view.table), timed=timed)
+
+
+def _one_for_each_key(diff: Diff) -> Rows:
+    """The diff's rows, with the last of any that share a key. YDB does not say which of those would win."""
+    last_positions = {key: at for at, key in enumerate(diff.keys or ())}
+    return diff.rows.take(last_positions.values()) if 0 < len(last_positions) < len(diff.rows) else diff.rows
+
+
+async def _units_of_rows(view: ViewReader, attempt: Attempt, rows: Rows) -> dict[Key, Key] | None:
+    if len(attempt.units) == 1:
+        return dict.fromkeys(view.keys_of(rows), attempt.units[0])
+    return await attempt.route.units_of_rows(view, rows, attempt.units)

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from materializer.database import RecordDecoder, Records, key_from_json, key_to_json, record_timestamp
+from materializer.database import ChangeRecords, RecordDecoder, key_from_json, key_to_json, record_timestamp
 from materializer.database.parameters import bind
 from materializer.database.sdk import ydb_query_pb2
 from materializer.planning.schema import Column, Table, Type
@@ -100,7 +100,7 @@ def test_updates_resets_erases_and_barriers():
         columns=("b", "a", "b"),
     )
     old, new = [None, (None, 2, None), ("y", 4, "y")], [("x", 1, "x"), (None, 3, None), None]
-    assert records == Records([(1,), (2,), (3,)], old, new, [], (2000, 0), 2)
+    assert records == ChangeRecords([(1,), (2,), (3,)], old, new, [], (2000, 0), 2)
 
 
 @pytest.mark.parametrize(

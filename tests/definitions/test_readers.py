@@ -4,8 +4,6 @@ import contextlib
 
 import pytest
 
-from materializer.dictionaries import logger
-from materializer.jobs import handler
 from tests.shop import JOINED, ORDERS, handler_status, set_status, stock
 from tests.world import open_world, script, until
 
@@ -58,8 +56,8 @@ async def test_a_handler_from_another_file_on_the_same_consumer_is_warned_of(wor
     assert (await second.validate()).problems == ()
 
 
-async def test_a_dictionary_that_a_new_handler_spells_otherwise_loses_no_change(world, monkeypatch):
-    monkeypatch.setattr(logger, "_WATCH_SECONDS", 1.5)
+async def test_a_dictionary_that_a_new_handler_spells_otherwise_loses_no_change(world):
+    world.tune(jobs={"check_dictionary_feeds": 1.5})
     await stock(world)
     other = script(w=JOINED, batch=["customers"], handler="g")
     second = world.engine(other.replace("INPUT `customers`", f"INPUT `{world.database}/customers`"))
@@ -115,8 +113,8 @@ async def test_another_spelling_of_a_destinations_url_costs_no_scan(world, caplo
     assert "scanning" not in caplog.text
 
 
-async def test_two_idle_handlers_do_not_take_a_view_from_each_other(world, caplog, monkeypatch):
-    monkeypatch.setattr(handler, "_WATCH_SECONDS", 0.05)
+async def test_two_idle_handlers_do_not_take_a_view_from_each_other(world, caplog):
+    world.tune(jobs={"check_schema": 0.05})
     await stock(world)
     async with world.running(ORDERS), world.running(script(v=JOINED, handler="g")):
         caplog.clear()
@@ -125,8 +123,8 @@ async def test_two_idle_handlers_do_not_take_a_view_from_each_other(world, caplo
         assert "starting again" not in caplog.text
 
 
-async def test_a_view_is_scanned_if_its_history_was_trimmed_while_its_handler_ran_without_it(world, monkeypatch):
-    monkeypatch.setattr(logger, "_TRIM_SECONDS", 0.1)
+async def test_a_view_is_scanned_if_its_history_was_trimmed_while_its_handler_ran_without_it(world):
+    world.tune(jobs={"trim_history": 0.1})
     await stock(world)
     settings, other = {"job.dict.trim": True}, script(w=JOINED, batch=["customers"], handler="g")
     with_view, without = script(v=JOINED, batch=["customers"]), script(u="SELECT i.id AS id FROM items AS i")

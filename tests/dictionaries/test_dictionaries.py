@@ -191,7 +191,7 @@ async def test_lost_records_become_a_sweep_that_holds_back_the_way_to_the_java_t
     async with engine.running(LOGGER):
         await logged(world, 1)
     [outstanding] = (await engine.check_migration()).outstanding
-    assert "handler h awaits a sweep" in outstanding
+    assert "handler h awaits a scan" in outstanding
     async with engine.running():
         await world.assert_converges(engine)
     assert (await engine.check_migration()).ok

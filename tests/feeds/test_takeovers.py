@@ -8,7 +8,7 @@ import pytest
 from materializer import Config, WaitTimeoutError
 from materializer.database import Partition, Topic, open_database
 from materializer.feeds.flow import stalled_seconds, write_load
-from materializer.feeds.partitions import Neglect, frontier
+from materializer.feeds.partitions import StallWatch, settable_partitions
 from materializer.planning.schema import Feed, FeedMode
 from tests.shop import ORDERS, handler_status, set_status, stock
 from tests.world import until
@@ -88,18 +88,18 @@ def test_offsets_are_set_only_below_finished_ancestors():
             Partition(at, active, 0, 10, committed[at], parents=parents) for at, (active, parents) in enumerate(shapes)
         ]
 
-    assert [p.id for p in frontier(family(4, 10, 0, 0))] == [0]
-    assert [p.id for p in frontier(family(10, 3, 10, 0))] == [1, 2]
-    assert [p.id for p in frontier(family(10, 10, 0, 0))] == [2, 3]
+    assert [p.id for p in settable_partitions(family(4, 10, 0, 0))] == [0]
+    assert [p.id for p in settable_partitions(family(10, 3, 10, 0))] == [1, 2]
+    assert [p.id for p in settable_partitions(family(10, 10, 0, 0))] == [2, 3]
 
 
 def test_a_partition_is_neglected_only_while_its_reader_commits_nothing():
     def look(now, committed, end=50, session="a", held=()):
-        return bool(neglect.neglected([Partition(0, True, 0, end, committed, session)], held, now))
+        return bool(watch.stalled([Partition(0, True, 0, end, committed, session)], held, now))
 
-    neglect = Neglect(patience_seconds=10)
+    watch = StallWatch(patience_seconds=10)
     assert [look(0, 1), look(9, 1), look(11, 2), look(20, 2), look(21, 2)] == [False] * 4 + [True]
-    neglect.moved_by_us(0, 50)
+    watch.moved_by_us(0, 50)
     assert [look(22, 50, session=""), look(23, 50, end=51, session="")] == [False, True]
     assert not look(24, 50, end=51, session="b")
     assert not look(99, 50, end=51, session="b", held=[0])

@@ -5,8 +5,8 @@ import contextlib
 import pytest
 
 from materializer import DefinitionError
+from materializer.planning.joins.table_design import _common_type
 from materializer.planning.schema import Type
-from materializer.planning.table_design import _common_type
 from tests.shop import JOINED, ORDERS, stock
 from tests.world import script
 

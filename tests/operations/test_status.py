@@ -11,9 +11,8 @@ import pytest
 
 from materializer import ConfigError, DatabaseError, WaitTimeoutError
 from materializer.health import Health, State
-from materializer.jobs import reporter
+from materializer.jobs import lag_monitor
 from materializer.metrics import Metrics
-from materializer.views import resolver
 from tests.cli.conftest import cli  # noqa: F401
 from tests.shop import ORDERS, VIEW_WRITE, becomes, handler_status, set_status, status_of, stock
 from tests.world import until
@@ -132,8 +131,8 @@ async def test_blocked_is_named_with_what_blocks_it_and_logged_on_one_line(world
     assert line.startswith("handler h: blocked: ") and "\n" not in line
 
 
-async def test_a_fan_out_is_named_with_its_table(world, monkeypatch):
-    monkeypatch.setattr(resolver, "FAN_OUT", 20)
+async def test_a_fan_out_is_named_with_its_table(world):
+    world.tune(plans={"fan_out": 20})
     await stock(world, orders=90)
     async with world.running(ORDERS):
         world.faults.delay_queries(VIEW_WRITE, 3600, times=None)
@@ -143,8 +142,7 @@ async def test_a_fan_out_is_named_with_its_table(world, monkeypatch):
 
 
 async def test_lag_is_seen_to_grow_and_then_to_shrink(world, monkeypatch):
-    monkeypatch.setattr(reporter, "_MEASURE_SECONDS", 0.2)
-    monkeypatch.setattr(reporter, "REPORT_SECONDS", 0.2)
+    world.tune(jobs={"measure_lag": 0.2, "report": 0.2})
     await stock(world)
     other = world.engine()
     async with world.running(ORDERS):
@@ -154,16 +152,21 @@ async def test_lag_is_seen_to_grow_and_then_to_shrink(world, monkeypatch):
             late = await handler_status(other, lambda handler: handler.lag_seconds > early.lag_seconds + 2)
             assert late.inputs[0].headroom_seconds < early.inputs[0].headroom_seconds
             # Sampling stops after the recovery, so that a slow machine cannot miss the fall.
-            real = reporter.measure_lag
+            real = lag_monitor.measure_lag
+            recovered = asyncio.Event()
+            stopped = asyncio.Event()
 
             async def until_recovered(db, item, *rest):
+                if item.table == "orders" and recovered.is_set():
+                    stopped.set()
+                    await asyncio.Event().wait()
                 status = await real(db, item, *rest)
                 if item.table == "orders" and status.lag_seconds < 1:
-                    monkeypatch.setattr(reporter, "_MEASURE_SECONDS", 3600)
+                    recovered.set()
                 return status
 
-            monkeypatch.setattr(reporter, "measure_lag", until_recovered)
-        await until(lambda: reporter._MEASURE_SECONDS == 3600, 60)
+            monkeypatch.setattr(lag_monitor, "measure_lag", until_recovered)
+        await until(stopped.is_set, 60)
         with world.faults.fail_queries(VIEW_WRITE, "UNAVAILABLE", times=None):
             await set_status(world, 1, "sent")
             await handler_status(other, lambda handler: handler.trend == "shrinking")

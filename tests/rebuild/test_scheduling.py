@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry
 
 from materializer import ConfigError, MaterializerError
 from materializer.rebuild import schedule
-from materializer.rebuild.state import Control, Phase
+from materializer.rebuild.state import Phase, RebuildOptions
 from tests.rebuild.test_rebuilding import WIDER, tables
 from tests.shop import JOINED, ORDERS, handler_status, set_status, stock
 from tests.world import command, script, spawned, until
@@ -160,7 +160,7 @@ def at(text):
     ],
 )
 def test_a_window_holds_its_hours(window, moment, holds):
-    assert (schedule.hindrance(Control(0, window=window), Phase.COPYING, at(moment)) is None) == holds
+    assert (schedule.hindrance(RebuildOptions(0, window=window), Phase.COPYING, at(moment)) is None) == holds
 
 
 @pytest.mark.parametrize("text", ["1-5", "01:00-01:00", "25:00-01:00", "01:60-02:00", "01:00-02:00 Mars/Base"])

@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from materializer import ConfigError
-from materializer.operations import wait
+from materializer.feeds.barriers import Barriers
 from materializer.rebuild import live_table
 from tests.cluster.support import POLLING
 from tests.rebuild.test_meanwhile import CODED, NEW, OLD
@@ -70,14 +70,15 @@ async def test_a_key_that_is_parked_at_the_last_moment_passes_to_the_view(world,
 async def test_a_wait_that_spans_the_swap_covers_the_new_input(world, monkeypatch):
     waited, swapped = [], asyncio.Event()
 
-    async def consumers_pass_now(context, inputs, real=wait.consumers_pass_now):
-        waited.append(sorted(item.table for item, _ in inputs))
-        await swapped.wait()
-        await real(context, inputs)
+    async def consumers_pass_now(barriers, inputs, real=Barriers.consumers_pass_now):
+        if asyncio.current_task() is waiting:  # The rebuild waits for feeds too.
+            waited.append(sorted(item.table for item, _ in inputs))
+            await swapped.wait()
+        await real(barriers, inputs)
 
     await stock(world)
     async with world.running(OLD) as owner:
-        monkeypatch.setattr(wait, "consumers_pass_now", consumers_pass_now)
+        monkeypatch.setattr(Barriers, "consumers_pass_now", consumers_pass_now)
         waiting = asyncio.create_task(owner.caught_up())
         await until(lambda: waited)
         await world.engine(ORDERS).rebuild("v")

@@ -6,7 +6,7 @@ import sys
 
 from materializer.cli import main
 from materializer.database import Database
-from materializer.rebuild.run import Journal
+from materializer.rebuild.run import RebuildRun
 
 POINTS = [
     f"{side}-{step}"
@@ -25,7 +25,9 @@ def set_traps(set_attribute, spring):
 
         return wrapper
 
-    set_attribute(Journal, "save", trapped(Journal.save, lambda old, new: new.phase != old.rebuild.phase and new.phase))
+    set_attribute(
+        RebuildRun, "save", trapped(RebuildRun.save, lambda old, new: new.phase != old.rebuild.phase and new.phase)
+    )
     set_attribute(Database, "rename_tables", trapped(Database.rename_tables, lambda *_: "rename"))
 
 

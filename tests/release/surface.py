@@ -54,7 +54,11 @@ def call_facts(path, function):
     else:
         yield f"{path} is {'awaited' if inspect.iscoroutinefunction(inner) else 'called'}"
     required = []
-    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    parameters = [
+        each
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self" and not each.name.startswith("_")
+    ]
     for place, each in enumerate(parameters, 1):
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             yield f"{path} takes {each.kind.description} arguments"

@@ -26,7 +26,7 @@ def texts(text):
         r"'a\';b'",
         '"a;--b"',
         "`a;b`",
-        "a;\n-- +goose Down\n@@@@;@@",
+        "@@a;\n-- +goose Down\n@@@@;@@",
         "{ $y = 1 ; RETURN $y ; }",
         "DO BEGIN a ; b ; END DO",
         "DEFINE ACTION $a ( ) AS a ; END DEFINE",

@@ -7,7 +7,6 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from materializer import ConfigError
-from materializer.operations import verify
 from tests.shop import JOINED, ORDERS, VIEW_WRITE, becomes, set_status, stock
 from tests.world import script, until
 
@@ -94,19 +93,20 @@ async def test_a_range_and_a_sample_check_less_and_do_not_count_as_verified(worl
 
 
 @pytest.mark.parametrize("outdated_by", ["a scan", "time"])
-async def test_an_outdated_run_is_not_resumed(world, monkeypatch, outdated_by):
+async def test_an_outdated_run_is_not_resumed(world, outdated_by):
     def interrupt(read, _):
         if read > 20:
             raise InterruptedError
 
-    monkeypatch.setattr(verify, "_SAVE_SECONDS", 0)
+    world.tune(commands={"save_verify": 0})
     await stock(world, orders=60)
     async with world.running(ORDERS) as engine:
         with pytest.raises(InterruptedError):
             await engine.verify("v", rate=100, progress=interrupt)
         assert await world.rows("mv/verifications")
         if outdated_by == "time":
-            monkeypatch.setattr(verify, "_RESUME_SECONDS", 0)
+            world.tune(commands={"resume_verify": 0})
+            engine = world.engine(ORDERS)
         else:
             await engine.scan("v")
         await world.sql("DELETE FROM v WHERE id = 0")
@@ -114,8 +114,8 @@ async def test_an_outdated_run_is_not_resumed(world, monkeypatch, outdated_by):
         assert (result.resumed, result.missing) == (False, 1)
 
 
-async def test_an_interrupted_run_resumes(world, monkeypatch):
-    monkeypatch.setattr(verify, "_SAVE_SECONDS", 0)
+async def test_an_interrupted_run_resumes(world):
+    world.tune(commands={"save_verify": 0})
     await stock(world, orders=300)
     async with world.running(ORDERS) as engine:
         await world.sql("DELETE FROM v WHERE id = 299")

@@ -2,19 +2,13 @@
 
 import pytest
 
-from materializer.planning import routes, walks
-from materializer.view_kinds.joined.diff import survey
-from materializer.views import resolver
 from tests.shop import ORDERS, WITH_ITEMS, becomes, set_status, stock
 from tests.world import script
 
 
 @pytest.fixture
-def small_limits(monkeypatch):
-    for module in (routes, survey):
-        monkeypatch.setattr(module, "MOST_ROWS", 20)
-    for module in (walks, resolver):
-        monkeypatch.setattr(module, "FAN_OUT", 10)
+def small_limits(world):
+    world.tune(plans={"most_rows": 20, "fan_out": 10})
 
 
 @pytest.mark.parametrize("key", ["id, item", "status, id, item", "item"])

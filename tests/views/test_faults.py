@@ -7,7 +7,6 @@ from decimal import Decimal
 import pytest
 
 from materializer import WaitTimeoutError
-from materializer.database import client
 from tests.shop import (
     JOINED,
     ORDERS,
@@ -129,8 +128,8 @@ async def test_a_handler_stopped_past_retention_says_so_and_heals(world, caplog)
     assert "dropped records before they were read" in caplog.text
 
 
-async def test_a_session_that_goes_quiet_is_reopened(world, monkeypatch):
-    monkeypatch.setitem(client.Database.read_feed.__kwdefaults__, "probe_seconds", 0.2)
+async def test_a_session_that_goes_quiet_is_reopened(world):
+    world.tune(database={"feed_probe_seconds": 0.2})
     await stock(world)
     async with world.running(ORDERS):
         world.faults.silence_topic_streams()

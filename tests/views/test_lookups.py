@@ -3,7 +3,7 @@
 import pytest
 
 from materializer import MaterializerError
-from materializer.planning import binding
+from materializer.planning.joins import binding
 from materializer.planning.query_plans import scanned_tables
 from tests.shop import JOINED, WITH_ITEMS, stock
 from tests.world import script

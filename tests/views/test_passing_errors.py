@@ -3,7 +3,7 @@
 import pytest
 
 from materializer import DatabaseError
-from materializer.database.paging import is_surely_a_rows_fault
+from materializer.database.row_faults import is_surely_a_rows_fault
 from tests.shop import ORDERS, stock
 from tests.world import script
 

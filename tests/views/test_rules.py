@@ -3,9 +3,9 @@
 import pytest
 
 from materializer import tasks
-from materializer.planning import routes
+from materializer.planning.joins import routes
 from materializer.store import fences
-from materializer.view_kinds.joined import diff
+from materializer.view_kinds.joins import diff
 from materializer.views import partitioner, resolver
 from tests.shop import JOINED, ORDERS, VIEW_WRITE, WITH_ITEMS, set_status, stock
 from tests.world import script, until
@@ -19,7 +19,7 @@ async def a_row_leaves_the_filter(world):
 
 
 def never_delete(patch):
-    patch.setattr(diff, "stale_keys", lambda owned, given: [])
+    patch.setattr(diff, "not_among", lambda owned, given: [])
 
 
 async def a_child_moves(world):
@@ -60,7 +60,9 @@ async def a_row_changes_twice(world):
 
 def deal_in_turn(patch):
     turns = iter(range(10**6))
-    patch.setattr(partitioner.Dealer, "deal", lambda self, route, units: [[]] * (next(turns) % self.lanes) + [units])
+    patch.setattr(
+        partitioner.Partitioner, "partition", lambda self, route, units: [[]] * (next(turns) % self.lanes) + [units]
+    )
 
 
 async def two_parts_share_a_key(world):
@@ -97,7 +99,7 @@ def use_every_lane(patch):
     def by_first_column(self, route, units):
         return [[unit for unit in units if unit[0] % self.lanes == lane] for lane in range(self.lanes)]
 
-    patch.setattr(partitioner.Dealer, "deal", by_first_column)
+    patch.setattr(partitioner.Partitioner, "partition", by_first_column)
 
 
 async def a_write_lands_after_its_time_out(world):
@@ -142,8 +144,8 @@ async def the_process_dies_before_its_write(world):
 
 
 def commit_at_once(patch):
-    patch.setattr(tasks.Ticket, "hold", lambda self: None)
-    patch.setattr(tasks.Ticket, "release", lambda self: (setattr(self, "_holds", 0), self._on_done()))
+    patch.setattr(tasks.Completion, "hold", lambda self: None)
+    patch.setattr(tasks.Completion, "release", lambda self: (setattr(self, "_holds", 0), self._on_done()))
 
 
 RULES = [

@@ -2,7 +2,6 @@
 
 import pytest
 
-from materializer.database import batch_size, queries
 from materializer.database import rows as rows_module
 from tests.shop import WITH_ITEMS, stock
 from tests.world import REAL_URL, script
@@ -23,8 +22,7 @@ def results(world, monkeypatch):
         sizes.append(self.byte_size() - added)
         return added
 
-    monkeypatch.setattr(queries, "RESULT_BYTES", LIMIT)
-    monkeypatch.setattr(batch_size, "_TARGET_BYTES", LIMIT // 2)
+    world.tune(database={"result_bytes": LIMIT})
     monkeypatch.setattr(rows_module.Rows, "extend", noting)
     if not REAL_URL:
         world.server.options.limits.result_part_bytes = LIMIT // 2

@@ -11,9 +11,9 @@ from materializer.doctor.probe import Failed, Probe, expect, waiting
 from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch, upsert_into
 from materializer.doctor.views import new_fence
-from materializer.feeds.barriers import mark_now, offsets_past
+from materializer.feeds.barriers import offsets_past
 from materializer.planning.access import lookup
-from materializer.tasks import polling, task_group
+from materializer.tasks import Polling, task_group
 
 _MARKERS = 5
 _WRITES = 20
@@ -49,7 +49,7 @@ async def _write_times(scratch: Scratch) -> str:
     await await_barriers(source, 0)
     before = {partition.id: partition.written_at for partition in (await source.topic()).partitions}
     with waiting(scratch, "Barriers did not move the last write time of every partition"):
-        async for _ in polling():
+        async for _ in Polling():
             if all(partition.written_at > before[partition.id] for partition in (await source.topic()).partitions):
                 break
     return "Barriers move each partition's last write time"
@@ -64,7 +64,7 @@ async def _marker(scratch: Scratch) -> str:
         for number in range(_MARKERS):
             await fence.write([upsert_into(source.table)], {"rows": [(number, "earlier")]})
             with waiting(scratch, "The marker's record did not arrive"):
-                marked = await mark_now(scratch.context)
+                marked = await scratch.resources.barriers.mark_now()
             written = await _next_step(scratch, messages, number)
             expect(marked >= written, f"A marker is stamped {written - marked} ms before a write that preceded it")
     return f"None of {_MARKERS} markers is older than the write before it. {_A_SAMPLE}"

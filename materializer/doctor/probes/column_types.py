@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from materializer.database import Key, RecordDecoder, Records, from_python
+from materializer.database import ChangeRecords, Key, RecordDecoder, from_python
 from materializer.database.values import RANGES
 from materializer.doctor.feed_tables import ONE_PARTITION, FeedTable, add_feed, messages_of
 from materializer.doctor.probe import Failed, Probe, Skipped, expect, is_lacking, waiting
@@ -115,7 +115,7 @@ def _sample(group: TypeGroup, columns: Sequence[Column], which: int) -> Key:
     return tuple(from_python(column.type, group.samples[column.type.name][which]) for column in columns)
 
 
-async def _records(source: FeedTable, columns: Sequence[Column], count: int) -> Records:
+async def _records(source: FeedTable, columns: Sequence[Column], count: int) -> ChangeRecords:
     decoder = RecordDecoder(source.table, tuple(column.name for column in columns))
     messages = []
     async with await source.reading() as session:

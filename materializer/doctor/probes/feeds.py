@@ -11,7 +11,7 @@ from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
 from materializer.feeds.flow import write_load
 from materializer.planning.schema import FeedMode
-from materializer.tasks import polling
+from materializer.tasks import Polling
 
 
 async def _options(scratch: Scratch) -> str:
@@ -52,7 +52,7 @@ async def _statistics(scratch: Scratch) -> str:
     source = await new_feed_table(scratch, "statistics", ONE_PARTITION)
     await scratch.upsert(source.table, (1, "x" * 10_000))
     with waiting(scratch, "The feed's description did not count a record's bytes"):
-        async for _ in polling():
+        async for _ in Polling():
             topic = await source.topic()
             if write_load(topic, time.time()):
                 break

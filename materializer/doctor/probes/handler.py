@@ -1,16 +1,14 @@
 """The probe of a whole handler, which would show a fault in anything that the other probes leave out."""
 
-from materializer.config import Config
 from materializer.doctor.probe import DO_NOT_RELY, Probe, expect_rows
 from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.probes.writes import create_control_tables
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import parsed, set_up
-from materializer.jobs.local_jobs import Crew
+from materializer.operations.connection import Connection
 from materializer.operations.run import running_jobs
-from materializer.operations.wait import catch_up, time_limit
-from materializer.store.context import Context
-from materializer.tasks import background
+from materializer.operations.time_limit import time_limit
+from materializer.operations.wait import Waits
 
 
 async def _handler(scratch: Scratch) -> str:
@@ -26,21 +24,17 @@ async def _handler(scratch: Scratch) -> str:
     """
     definitions = await parsed(script)
     table = (await set_up(scratch, definitions)).plans[view].target
-    async with background() as tasks:
-        context = Context(
-            Config(definitions=script), scratch.context.metrics, scratch.db, tasks, scratch.context.extend
-        )
-        crew = Crew(context.with_settings(scratch.context.settings))
+    connection = Connection.of(scratch.resources_for(script))
 
-        async def expect_in_the_view(*rows: tuple[int, str]) -> None:
-            async with time_limit(crew, scratch.limits.wait_seconds, "The view did not catch up"):
-                await catch_up(crew, definitions, [view])
-            expect_rows("rows in the view", await scratch.rows(table), rows)
+    async def expect_in_the_view(*rows: tuple[int, str]) -> None:
+        async with time_limit(connection, scratch.limits.wait_seconds, "The view did not catch up"):
+            await Waits(connection).for_views(definitions, [view])
+        expect_rows("rows in the view", await scratch.rows(table), rows)
 
-        async with running_jobs(crew, []):
-            await expect_in_the_view((1, "filled"), (2, "filled"))
-            await scratch.upsert(source, (1, "changed"), (2, "hidden"), (3, "added"))
-            await expect_in_the_view((1, "changed"), (3, "added"))
+    async with running_jobs(connection.resources, connection.jobs, []):
+        await expect_in_the_view((1, "filled"), (2, "filled"))
+        await scratch.upsert(source, (1, "changed"), (2, "hidden"), (3, "added"))
+        await expect_in_the_view((1, "changed"), (3, "added"))
     return "A handler fills a view and follows changes, and `caught_up()` waits for them"
 
 

@@ -10,7 +10,7 @@ from materializer.tasks import task_group
 
 async def _locks(scratch: Scratch) -> str:
     db, node, name = scratch.db, await scratch.coordination_node(), scratch.new_path("lock")
-    lease = scratch.context.settings.coordination_timeout
+    lease = scratch.store.lock_seconds
     handed_over = anyio.Event()
 
     async def stand_by() -> None:

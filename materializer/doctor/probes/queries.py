@@ -4,20 +4,22 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from materializer.database import Key
-from materializer.database.paging import Read, fetch, numbered, page, project
+from materializer.database.paging import Pages, Read, fetch, numbered, page, project
 from materializer.doctor.probe import Failed, Probe, expect, expect_rows
 from materializer.doctor.probes.shapes import SHAPES, SOURCES, Shape
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import ScratchView, open_view
 from materializer.errors import DatabaseError
 from materializer.planning.access import Pager
+from materializer.planning.joins.plan import as_join_plan
+from materializer.planning.joins.transactions import reconciling
 from materializer.planning.query_plans import scanned_tables
-from materializer.planning.routes import Route
 from materializer.planning.schema import Table
-from materializer.planning.transactions import reconciling
 from materializer.planning.walks import Walk
 from materializer.planning.yql import Query, quote
-from materializer.view_kinds.view_keys import orphans
+from materializer.view_kinds.joins.route import JoinRoute
+from materializer.view_kinds.protocol import Route
+from materializer.view_kinds.view_keys import unreached_extra_keys
 
 _PAGE = 2
 _SCANS = (
@@ -60,18 +62,18 @@ async def _plans(scratch: Scratch) -> str:
 
 async def _try_shape(shape: Shape, scratch: Scratch) -> str:
     view = await _open(scratch, shape)
-    plan = view.plan
+    plan = as_join_plan(view.plan)
     outputs = list(plan.parts[0].outputs)
     stored = [column.name for column in plan.columns]
     ownerships = [route.ownership for route in plan.routes]
     expect(set(ownerships) == {shape.ownership}, f"The planner chose another plan: {ownerships[0].value}")
 
     await scratch.db.write(plan.upsert, {"rows": project(shape.before, outputs, stored)})
-    for route in plan.routes:
+    for route in view.reader.routes:
         await _reconcile(view, route, shape)
     rows = project(await scratch.rows(plan.target), [column.name for column in plan.target.columns], outputs)
     expect_rows("rows in the view", rows, shape.after)
-    leftovers = await orphans(view.reader, project(rows, outputs, plan.target.key))
+    leftovers = await unreached_extra_keys(view.reader, project(rows, outputs, plan.target.key))
     expect_rows("keys that the query does not give", leftovers, shape.leftovers)
     for walk in plan.walks:
         if walk.alias in shape.changes:
@@ -91,31 +93,31 @@ async def _open(scratch: Scratch, shape: Shape) -> ScratchView:
 
 
 async def _all_pages(read: Read, pager: Pager, values: dict[str, object]) -> list[Key]:
-    rows, cursor = await page(read, pager, None, _PAGE, values)
-    while cursor is not None:
-        more, cursor = await page(read, pager, cursor, _PAGE, values)
+    rows: list[Key] = []
+    async for more in Pages(functools.partial(page, read, pager, limit=_PAGE, values=values)):
         expect(set(more).isdisjoint(rows), "A page repeats a row of an earlier one")
         rows += more
     return rows
 
 
 async def _reconcile(view: ScratchView, route: Route, shape: Shape) -> None:
-    """As a scan does."""
+    """Reconciles every unit, as a scan does."""
+    assert isinstance(route, JoinRoute)
     units = [shape.deleted]
-    for member in route.members:
+    for member in route.plan.members:
         pager = Pager.of(member.part.main.table)
         units += project(await _all_pages(view.reader.sources, pager, {}), pager.columns, member.claim.unit)
     units = list(dict.fromkeys(units))
     if not shape.sliced:
-        await view.writer.reconcile(route, units, view.fence, sparing=view.plan.keeps_rows)
+        await view.writer.reconcile(route, units, view.fence, keeps_values=view.plan.keeps_rows)
         return
+
+    async def reconcile_slice(unit: Key, cursor: Key | None) -> tuple[None, Key | None]:
+        view.reader.batch_size(route.plan).note_too_large(_PAGE, _TOO_MANY_ROWS)  # For the smallest slices.
+        return None, await view.writer.reconcile_slice(route, unit, cursor, view.fence, unpark=False)
+
     for unit in units:
-        cursor = None
-        while True:
-            view.reader.batch_size(route).note_too_large(_PAGE, _TOO_MANY_ROWS)  # For the smallest slices.
-            cursor = await view.writer.reconcile_slice(route, unit, cursor, view.fence, unpark=False)
-            if cursor is None:
-                break
+        await Pages(functools.partial(reconcile_slice, unit)).exhaust()
 
 
 async def _follow(view: ScratchView, walk: Walk, changed: Key, expected: Sequence[Key]) -> None:
@@ -132,9 +134,10 @@ async def _follow(view: ScratchView, walk: Walk, changed: Key, expected: Sequenc
 
 def _hot_queries(view: ScratchView, shape: Shape) -> Iterable[Query]:
     """Those that run for live changes. A page reads a range on purpose."""
-    queries = [statement.query for statement in view.plan.statements() if statement.hot]
+    plan = as_join_plan(view.plan)
+    queries = [statement.query for statement in plan.statements() if statement.hot]
     queries += [each for each in view.queries.values() if "keys" in each.parameters and "limit" not in each.parameters]
-    for route in view.plan.routes if shape.shared else ():
+    for route in plan.routes if shape.shared else ():
         no_nulls = (False,) * len(route.unit)
         queries.append(reconciling(view.plan, route, no_nulls, (no_nulls,)))
     return {query.text: query for query in queries}.values()

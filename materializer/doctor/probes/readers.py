@@ -10,7 +10,7 @@ from materializer.doctor.probe import DO_NOT_RELY, Probe, expect, waiting
 from materializer.doctor.probes.delivery import DELIVERY
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
-from materializer.tasks import polling
+from materializer.tasks import Polling
 
 _RECORDS = 3
 
@@ -19,7 +19,7 @@ async def _with_records(scratch: Scratch, stem: str) -> FeedTable:
     source = await new_feed_table(scratch, stem, ONE_PARTITION, consumer=True)
     await scratch.upsert(source.table, *((number, "unread") for number in range(_RECORDS)))
     with waiting(scratch, "The records did not arrive"):
-        async for _ in polling():
+        async for _ in Polling():
             if (await _partition(source)).end >= _RECORDS:
                 break
     return source
@@ -31,7 +31,7 @@ async def _partition(source: FeedTable) -> Partition:
 
 async def _await_reader(source: FeedTable) -> Partition:
     with waiting(source.scratch, "The consumer's description did not name its reader"):
-        async for _ in polling():
+        async for _ in Polling():
             if (partition := await _partition(source)).read_session:
                 break
     return partition
@@ -71,7 +71,7 @@ async def _frozen_reader(scratch: Scratch) -> str:
                         break
         await scratch.db.commit_offset(source.path, FEED, CONSUMER, held.id, held.end)
         with waiting(scratch, "The offset of the held partition did not move"):
-            async for _ in polling():
+            async for _ in Polling():
                 if (await _partition(source)).committed == held.end:
                     break
     return "Its partition can be read without the consumer, and its offset set"

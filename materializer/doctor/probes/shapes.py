@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from materializer.database import Key
-from materializer.planning.ownership import Ownership
+from materializer.planning.joins.ownership import Ownership
 
 _DAY = 86_400_000_000
 

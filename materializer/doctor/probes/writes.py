@@ -8,8 +8,8 @@ from materializer.errors import DatabaseError
 from materializer.planning.access import lookup
 from materializer.planning.unique_indexes import plan_unique_indexes
 from materializer.planning.yql import Query, quote
-from materializer.store.fences import Fenced
-from materializer.store.schema import CONTROL_TABLES, missing_control_tables
+from materializer.restarts import Fenced
+from materializer.store.schema import CONTROL_TABLES
 from materializer.views.blocking import is_unique_conflict
 
 _NOTES = "id Int64 NOT NULL, note Utf8, PRIMARY KEY (id)"
@@ -17,7 +17,7 @@ _NOTES = "id Int64 NOT NULL, note Utf8, PRIMARY KEY (id)"
 
 async def create_control_tables(scratch: Scratch) -> str:
     await scratch.control_tables(*CONTROL_TABLES, "scans_state", "dict_hist")
-    missing = await missing_control_tables(scratch.context, scratch.db)
+    missing = await scratch.store.missing_tables(scratch.db)
     expect(not missing, f"The server describes nothing of {' '.join(missing)}")
     return "They can be created"
 
@@ -77,7 +77,7 @@ async def _unique_index(scratch: Scratch) -> str:
         if not is_lacking(error):
             raise
         raise Skipped(f"This server has no unique indexes: {error}") from None
-    indexes = plan_unique_indexes(table, table.columns, (), may_delete=False)
+    indexes = plan_unique_indexes(table, table.columns, may_delete=False)
     if not indexes or not indexes[0].vacate:
         raise Failed("The server does not describe the index as unique")
     await scratch.upsert(table, (1, "a"), (2, "b"))

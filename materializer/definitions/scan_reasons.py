@@ -1,0 +1,75 @@
+"""Whether a view needs a scan as its handler starts, and why."""
+
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from materializer.database import Database
+from materializer.definitions import succession
+from materializer.language import fingerprint
+from materializer.language.syntax import Definitions
+from materializer.planning.access import Pager
+from materializer.planning.findings import Finding
+from materializer.planning.plan import ViewPlan
+from materializer.planning.schema import Table
+from materializer.store.scans import Scans
+from materializer.store.store import Store
+from materializer.store.views import ViewRecord, ViewRow, view_store
+
+MISSING_COLUMN = "a column that it uses was missing"
+"""A doubt. A column that is dropped and added again has lost its values, and no feed says so."""
+
+
+def lost_ledger(record: ViewRecord, now: Mapping[str, str]) -> str | None:
+    """The path of a control table that has been created anew since the record was stored."""
+    return next((path for path, identity in now.items() if record.ledgers.get(path, identity) != identity), None)
+
+
+def reason_to_scan(row: ViewRow, record: ViewRecord, *, was_left_out: bool) -> str | None:
+    """Why changes may have passed this view by. One that we have no record of is taken as it is, unless in doubt."""
+    if (old := row.record) is None:
+        return row.doubt
+    if old.definition.fingerprint != record.definition.fingerprint:
+        return "its definition has changed"
+    if old.table != record.table:
+        return "its table was created anew"
+    if changed := [path for path, mark in record.sources.items() if old.sources.get(path) != mark]:
+        return f"the table {changed[0]}, its feed or its consumer is new"
+    if path := lost_ledger(old, record.ledgers):
+        return f"the table {path} was created anew"
+    if old.types != record.types:
+        return "a column that it uses has changed"
+    if old.handler != record.handler or was_left_out:
+        return "its changes have been read without it"
+    return row.doubt
+
+
+def first_scans(row: ViewRow, record: ViewRecord, plan: ViewPlan, reason: str | None, *, empty: bool) -> Scans:
+    """The scans to start with. A new one covers whatever an interrupted one had left to do."""
+    scans = row.scans
+    if empty:
+        rate = next((scan.rate for scan in scans.waiting), None)
+        fresh = attrs.evolve(scans, running=None, pending=None, filled=False)
+        # All that the view holds when the scan ends will have come from the lanes.
+        return fresh.asking("the view is empty", extra_rows=plan.traits.leaves_extra_rows, rate=rate)
+    if reason:
+        is_same = row.record is not None and not succession.is_edit(record.definition.fingerprint, row)
+        return attrs.evolve(scans, running=None, filled=scans.filled and is_same).asking(reason)
+    return scans
+
+
+async def is_empty(db: Database, table: Table) -> bool:
+    """One attempt."""
+    [rows] = await db.read(Pager.of(table).variant(None), {"limit": 1})
+    return not len(rows)
+
+
+async def note_doubts(store: Store, definitions: Definitions, findings: Iterable[Finding]) -> None:
+    """Stores a doubt about each built view that lacks a column just now."""
+    codes = ("unknown-column", "missing-view-column", "bad-expression")
+    for name in {found.view for found in findings if found.view and found.problem.code in codes}:
+        view = definitions.views[name]
+        stored = await view_store(store, view)
+        row = await stored.read()
+        if row.record and row.record.definition.fingerprint == fingerprint(view) and not row.doubt:
+            await stored.set(doubt=MISSING_COLUMN)

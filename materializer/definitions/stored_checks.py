@@ -1,0 +1,74 @@
+"""Checks of a file's definitions against what is stored and what runs."""
+
+from collections.abc import Iterator, Sequence
+
+from materializer.definitions import succession
+from materializer.definitions.readers import position_of
+from materializer.language import fingerprint
+from materializer.language.syntax import Definitions, Handler, View
+from materializer.planning.dependencies import Resolve, tables_read
+from materializer.planning.findings import Finding, finding, of_view
+from materializer.store.handlers import HandlerTable
+from materializer.store.scripts import parse_stored, parse_stored_view
+from materializer.store.store import Store
+from materializer.store.views import ViewRow
+
+
+async def check_kept_rows(view: View, row: ViewRow) -> list[Finding]:
+    """A warning if the view's table was built with SKIP_DELETES, and this definition is without."""
+    if view.skip_deletes or row.record is None or not succession.is_edit(fingerprint(view), row):
+        return []
+    built_from, _ = await parse_stored_view(row.record.definition)
+    if not built_from.skip_deletes:
+        return []
+    message = f"{view.name} was built with SKIP_DELETES and this definition lacks it, so its scan deletes the kept rows"
+    fix = "put OPTIONS SKIP_DELETES 'true' back, or copy the rows first"
+    return list(of_view(view.name, [finding("skip-deletes-removed", view.position, message, fix)]))
+
+
+async def check_other_readers(store: Store, definitions: Definitions, handlers: Sequence[Handler]) -> list[Finding]:
+    """Warnings of the handlers that run now, from other definitions, on a consumer of one of these."""
+    table = HandlerTable(store)
+    found: list[Finding] = []
+    for name, row in (await table.read()).items():
+        if name not in definitions.handlers and row.definitions:
+            other = (await parse_stored(row.definitions)).handlers[name]
+            clashes = [each for handler in handlers for each in _shared_consumers(handler, other, store.db.path)]
+            if clashes and await table.is_running(name, row):
+                found += clashes
+    return found
+
+
+def _shared_consumers(handler: Handler, other: Handler, path: Resolve) -> Iterator[Finding]:
+    taken = {position_of(other, item, path) for item in other.inputs}
+    for item in handler.inputs:
+        if position_of(handler, item, path) in taken:
+            message = (
+                f"the handler {other.name}, which runs from other definitions, also reads {item.table}/{item.feed}"
+                f" as consumer {handler.consumer}, so each sees only some of the changes"
+            )
+            fix = "give each its own CONSUMER, and scan the views of both"
+            yield finding("shared-consumer", item.position, message, fix)
+
+
+async def check_inputs_are_read(store: Store, definitions: Definitions) -> list[Finding]:
+    """Warnings of new inputs. An owner takes up a view's new definition as it runs, but those only at a start."""
+    table = HandlerTable(store)
+    found: list[Finding] = []
+    for name, row in (await table.read()).items():
+        if name in definitions.handlers and row.definitions:
+            unread = list(
+                _unread_inputs(definitions.handlers[name], await parse_stored(row.definitions), store.db.path)
+            )
+            if unread and await table.is_running(name, row):
+                found += unread
+    return found
+
+
+def _unread_inputs(handler: Handler, running: Definitions, path: Resolve) -> Iterator[Finding]:
+    unwatched = {table for view in running.views.values() for table in tables_read(view, path)}
+    unwatched -= {path(item.table) for item in running.handlers[handler.name].inputs}
+    for item in handler.inputs:
+        if path(item.table) in unwatched:
+            message = f"the handler {handler.name} runs without this INPUT, so changes to {item.table} reach no view"
+            yield finding("definition-pending", item.position, message, "restart it with these definitions")

@@ -1,0 +1,21 @@
+"""`WarningLog`: the problems of the definitions, in the log."""
+
+import math
+from collections.abc import Collection, Iterable
+
+from materializer.logs import Throttle, log
+from materializer.planning.findings import Finding
+
+
+class WarningLog:
+    """A log that has each warning once, however often a handler starts again."""
+
+    def __init__(self) -> None:
+        self._throttle = Throttle(seconds=math.inf)
+
+    def write(self, subject: str, findings: Iterable[Finding], also: Collection[str] = ()) -> None:
+        """Logs the warnings among these. `also` are the codes of notes that count as warnings."""
+        for problem in (found.problem for found in findings):
+            is_warning = problem.severity == "warning" or problem.code in also
+            if is_warning and self._throttle.lets_through((subject, problem.message)):
+                log.warning("%s: %s", subject, problem)

@@ -1,0 +1,83 @@
+"""`LagMonitor`: an owner's measurements of its feeds, for its gauges, its reports and the pace of its rebuilds."""
+
+import collections
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import anyio
+
+from materializer.database import Database
+from materializer.errors import DatabaseError
+from materializer.feeds.lag import measure_lag
+from materializer.gauges import GaugeSeries
+from materializer.health import Health
+from materializer.jobs.kinds import ConsumedFeed
+from materializer.language.syntax import Input
+
+_MEASUREMENTS_KEPT = 4
+
+
+class _Measurement(NamedTuple):
+    """A feed's lag and the time until its unread records are dropped, as they were `at` one moment."""
+
+    at: float
+    lag: float
+    headroom: float | None
+
+
+class LagMonitor:
+    """The recent lag of one job, which is that of its slowest feed."""
+
+    def __init__(self, db: Database, health: Health, interval: float) -> None:
+        self._db = db
+        self._health = health
+        self._interval = interval
+        self._times_and_lags: collections.deque[tuple[float, float]] = collections.deque(maxlen=_MEASUREMENTS_KEPT)
+        self._last: dict[Input, _Measurement] = {}
+        self._gauges = GaugeSeries()
+
+    def latest(self) -> float:
+        return self._times_and_lags[-1][1] if self._times_and_lags else 0
+
+    def change(self) -> float | None:
+        """The seconds of lag gained per second, of late."""
+        if len(self._times_and_lags) < 2:
+            return None
+        start, before = self._times_and_lags[0]
+        end, after = self._times_and_lags[-1]
+        return (after - before) / (end - start)
+
+    async def run(self, feeds: Callable[[], Sequence[ConsumedFeed]]) -> None:
+        try:
+            while True:
+                lags = [await self._measure(feed) for feed in feeds()]
+                self._times_and_lags.append((anyio.current_time(), max(lags, default=0)))
+                await anyio.sleep(self._interval)
+        finally:
+            self._gauges.clear()
+            self._times_and_lags.clear()
+            self._last.clear()
+
+    async def _measure(self, feed: ConsumedFeed) -> float:
+        """A feed's lag. While it cannot be asked, that is taken to grow with the clock, and its headroom to shrink."""
+        item = feed.item
+        metrics = self._health.metrics
+        labels = (self._health.name, feed.consumer, self._db.path(f"{item.table}/{item.feed}"))
+        now = anyio.current_time()
+        self._last.setdefault(item, _Measurement(now, 0, None))
+        with contextlib.suppress(DatabaseError):
+            status = await measure_lag(self._db, item, feed.consumer, feed.table)
+            if status.write_load is not None:
+                self._gauges.set(metrics.write_load, labels, status.write_load)
+            if status.warning:
+                self._health.log(logging.WARNING, status.warning, repeats=labels)
+            if status.lag_seconds is not None and status.headroom_seconds is not None:
+                self._last[item] = _Measurement(now, status.lag_seconds, status.headroom_seconds)
+        last = self._last[item]
+        age = now - last.at
+        if last.headroom is not None:
+            self._gauges.set(metrics.headroom, labels, max(0, last.headroom - age))
+        self._gauges.set(metrics.lag, labels, last.lag + age)
+        return last.lag + age

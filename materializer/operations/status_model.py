@@ -1,0 +1,277 @@
+"""What `status` gives, and how that follows from what it has read. Nothing here does I/O."""
+
+import enum
+
+import attrs
+
+from materializer.errors import DefinitionError
+from materializer.feeds.lag import InputStatus
+from materializer.health import SlowQuery, State
+from materializer.store.handlers import HandlerRow, OwnerReport
+from materializer.store.parked import ParkedKey
+from materializer.store.rebuild_status import RebuildStatus
+from materializer.store.scans import Scans
+from materializer.store.verifications import FailedVerify
+from materializer.store.views import Verified, ViewRow
+
+_LAGGING_SECONDS = 2
+_SLOW_SECONDS = 1
+_STEADY_LAG_CHANGE = 0.1
+
+
+class Cause(enum.StrEnum):
+    """Why a handler is behind. The first that holds, in about this order, is shown."""
+
+    NO_OWNER = "no owner"
+    PAUSED = "paused"
+    BLOCKED = "blocked"
+    RETRYING = "retrying"
+    STALLED_FEED = "stalled feed"
+    FAN_OUT = "fan-out"
+    SLOW_QUERY = "slow query"
+    SCAN = "scan"
+    BACKLOG = "backlog"
+
+
+@attrs.frozen
+class ScanStatus:
+    """A view's scan. `state` is running, waiting or stopped. `total` is an estimate."""
+
+    state: str
+    reason: str
+    done: int
+    total: int
+    rate_limit: int
+    eta_seconds: float | None
+    another_follows: bool = False
+
+
+@attrs.frozen
+class ViewStatus:
+    """One view's state.
+
+    `verified_at` is Unix time. `pending` says why the configured definition is not the one that runs.
+    `verify_failed_at` is set from a `verify` that found wrong rows until a clean one, a scan or a rebuild.
+    If the view's DESTINATION cannot be asked, `filled` and `parked` are None, and `advice` says why.
+    """
+
+    name: str
+    filled: bool | None
+    verified_at: float | None
+    scan: ScanStatus | None
+    parked: int | None
+    parked_examples: tuple[ParkedKey, ...]
+    pending: str | None
+    advice: str | None
+    rebuild: RebuildStatus | None
+    verify_failed_at: float | None = None
+
+
+@attrs.frozen
+class HandlerStatus:
+    """One handler's state. `state` is its owner's, wherever that is, and `here` that of this process's job, if any."""
+
+    name: str
+    state: str
+    owner: str | None
+    here: str | None
+    lag_seconds: float | None
+    trend: str | None
+    cause: Cause | None
+    detail: str | None
+    last_error: str | None
+    last_error_at: float | None
+    queued: int
+    slowest_query: SlowQuery | None
+    inputs: tuple[InputStatus, ...]
+    views: dict[str, ViewStatus]
+
+
+@attrs.frozen
+class HandlersStatus:
+    """The state of all handlers. With an `error`, the database could not be asked, and only this process speaks."""
+
+    handlers: dict[str, HandlerStatus]
+    error: str | None = None
+
+    @property
+    def views(self) -> dict[str, ViewStatus]:
+        return {name: view for handler in self.handlers.values() for name, view in handler.views.items()}
+
+
+def scan_status(scans: Scans, default_rate: int) -> ScanStatus | None:
+    if not scans.waiting:
+        return None
+    scan = scans.waiting[0]
+    limit = scan.rate or default_rate
+    total = max(scan.total, scan.done)
+    eta = None
+    if scans.stopped:
+        state = "stopped"
+    elif scans.running:
+        state = "running"
+        eta = (total - scan.done) / min(scan.speed or limit, limit) if scan.total else None
+    else:
+        state = "waiting"
+    return ScanStatus(state, scan.reason, scan.done, total, limit, eta, len(scans.waiting) > 1)
+
+
+def valid_verification(row: ViewRow) -> Verified | None:
+    """The view's last verification, unless that was of another definition or table."""
+    verified = row.verified
+    if (
+        verified
+        and row.record
+        and (verified.fingerprint, verified.table) != (row.record.definition.fingerprint, row.record.table)
+    ):
+        return None
+    return verified
+
+
+def view_advice(view: str, row: ViewRow, failure: FailedVerify | None) -> str | None:
+    if failure:
+        return f"its last verify found wrong rows ({failure.summary}): run `materializer verify --repair {view}`"
+    if row.scans.stopped:
+        return f"its scan is stopped, and it may be wrong until you run `materializer scan {view}`"
+    if not valid_verification(row) and not row.scans.waiting:
+        return f"never verified: run `materializer verify --repair {view}`"
+    return None
+
+
+@attrs.frozen(kw_only=True)
+class HandlerFacts:
+    """All that has been read about one handler.
+
+    Attributes:
+        owner: The holder of its lock.
+        report: That holder's report, if it has made one.
+        silent_seconds: For how long that holder has not reported, if that is too long.
+        here: The state of this process's job, if it has one. `own_report` is that job's.
+        lock_error: Why that job could not take the lock.
+    """
+
+    name: str
+    row: HandlerRow
+    owner: str | None
+    report: OwnerReport | None
+    silent_seconds: float | None
+    inputs: tuple[InputStatus, ...]
+    views: dict[str, ViewStatus]
+    here: str | None = None
+    own_report: OwnerReport | None = None
+    lock_error: str | None = None
+
+    @property
+    def lag_seconds(self) -> float | None:
+        return max((each.lag_seconds for each in self.inputs if each.lag_seconds is not None), default=None)
+
+
+def handler_status(facts: HandlerFacts) -> HandlerStatus:
+    report = facts.report
+    cause, detail = _stoppage(facts) or _slowness(facts) or (None, None)
+    last = report or facts.row.report
+    if facts.lock_error and cause is Cause.NO_OWNER and facts.owner is None:
+        detail = f"no owner, and this process cannot become it: {facts.lock_error}"
+        last = facts.own_report
+    return HandlerStatus(
+        name=facts.name,
+        state=_state(facts),
+        owner=facts.owner,
+        here=facts.here,
+        lag_seconds=facts.lag_seconds,
+        trend=_trend(cause, report, facts.lag_seconds),
+        cause=cause,
+        detail=detail,
+        last_error=last.last_error if last else None,
+        last_error_at=last.last_error_at if last else None,
+        queued=report.queued if report else 0,
+        slowest_query=report.slowest_query if report else None,
+        inputs=facts.inputs,
+        views=facts.views,
+    )
+
+
+def _state(facts: HandlerFacts) -> str:
+    if facts.report:
+        return facts.report.state
+    if facts.owner is not None:
+        return "unknown"
+    return "paused" if facts.row.paused else "stopped"
+
+
+def _stoppage(facts: HandlerFacts) -> tuple[Cause, str] | None:
+    """Why the handler makes no progress at all, if it makes none."""
+    report = facts.report
+    if facts.silent_seconds is not None:
+        return Cause.NO_OWNER, f"no owner that works: {facts.owner} has not reported for {facts.silent_seconds:.0f} s"
+    if facts.row.paused and (facts.owner is None or report):
+        return Cause.PAUSED, "paused, until `materializer resume`"
+    if facts.owner is None:
+        return Cause.NO_OWNER, "no owner: no process runs it"
+    if report and report.state is State.BLOCKED:
+        return Cause.BLOCKED, f"blocked by {report.last_error}"
+    if report and report.retrying:
+        return Cause.RETRYING, f"retrying after {report.last_error}"
+    if stalled := [each for each in facts.inputs if each.stalled_seconds]:
+        return Cause.STALLED_FEED, "; ".join(
+            f"the feed {each.table}/{each.feed} has delivered nothing for {each.stalled_seconds:.0f} s"
+            for each in stalled
+        )
+    return None
+
+
+def _slowness(facts: HandlerFacts) -> tuple[Cause, str] | None:
+    """What a handler that works is busy with, if it is behind."""
+    lag = facts.lag_seconds or 0
+    if report := facts.report:
+        slow = report.slowest_query
+        if report.fan_outs:
+            return Cause.FAN_OUT, f"fan-out from {', '.join(report.fan_outs)}"
+        if slow and slow.p99_seconds >= _SLOW_SECONDS and lag >= _SLOW_SECONDS:
+            return Cause.SLOW_QUERY, f"a slow query, with a p99 of {slow.p99_seconds:.1f} s:\n{slow.text}"
+    scans = {view.name: view.scan for view in facts.views.values() if view.scan and view.scan.state == "running"}
+    if scans:
+        return Cause.SCAN, "; ".join(f"a scan of {name}, because {scan.reason}" for name, scan in scans.items())
+    if lag >= _LAGGING_SECONDS:
+        return Cause.BACKLOG, "a backlog of changes"
+    return None
+
+
+def _trend(cause: Cause | None, report: OwnerReport | None, lag: float | None) -> str | None:
+    if not lag or (cause is None and lag < _LAGGING_SECONDS):
+        return None
+    if cause in (Cause.NO_OWNER, Cause.PAUSED, Cause.BLOCKED, Cause.STALLED_FEED):
+        return "growing"
+    if report is None or report.lag_change is None:
+        return None
+    if abs(report.lag_change) <= _STEADY_LAG_CHANGE:
+        return "steady"
+    return "growing" if report.lag_change > 0 else "shrinking"
+
+
+def status_without_database(name: str, report: OwnerReport, error: str) -> HandlerStatus:
+    """The status of a job of this process, from its own report alone."""
+    return HandlerStatus(
+        name=name,
+        state=report.state,
+        owner=report.owner if report.state.owns else None,
+        here=report.state,
+        lag_seconds=None,
+        trend=None,
+        cause=Cause.RETRYING,
+        detail=f"retrying: {error}",
+        last_error=report.last_error or error,
+        last_error_at=report.last_error_at,
+        queued=report.queued,
+        slowest_query=report.slowest_query,
+        inputs=(),
+        views={},
+    )
+
+
+def with_broken_module(handler: HandlerStatus, error: DefinitionError) -> HandlerStatus:
+    problem = error.problems[0]
+    fault = f"its module has an error, so no process can start it: {problem.position}: {problem.message}"
+    if handler.owner is None and handler.here is None and handler.cause is Cause.NO_OWNER:
+        return attrs.evolve(handler, detail=f"no owner: {fault}")
+    return attrs.evolve(handler, detail=f"{handler.detail}; {fault}" if handler.detail else fault)

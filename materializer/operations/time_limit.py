@@ -1,0 +1,56 @@
+"""A time limit on a wait, whose error says what held the wait up."""
+
+import contextlib
+import math
+from collections.abc import AsyncIterator
+
+import anyio
+
+from materializer.errors import MaterializerError, WaitTimeoutError
+from materializer.operations.connection import Connection
+from materializer.operations.status import read_status
+from materializer.tasks import background
+
+_STATUS_SECONDS = 1
+
+
+@contextlib.asynccontextmanager
+async def time_limit(connection: Connection, seconds: float | None, goal: str) -> AsyncIterator[None]:
+    """Raises WaitTimeoutError if the block takes longer. `goal` starts its text."""
+    awaited = connection.resources.barriers.awaited
+    overdue: dict[str, float] = {}
+    intervals: dict[str, float] = {}
+
+    async def run_out() -> None:
+        await anyio.sleep(math.inf if seconds is None else seconds)
+        overdue.update(awaited.overdue())  # Now, before the waits unwind.
+        intervals.update(awaited.between_barriers())
+        scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        async with background(run_out):
+            yield
+    if not scope.cancelled_caught:
+        return
+    causes = [f"The feed {feed} has delivered nothing new for {waited:.0f} s." for feed, waited in overdue.items()]
+    causes += await _causes_in_status(connection)
+    causes = causes or [f"Handler {job.name} is {job.health.state}." for job in connection.jobs]
+    causes += [
+        f"The wait is for a barrier of the feed {feed}, which gets one every {interval:g} s."
+        for feed, interval in intervals.items()
+    ]
+    raise WaitTimeoutError(" ".join([f"{goal} within {seconds:g} s.", *causes]))
+
+
+async def _causes_in_status(connection: Connection) -> list[str]:
+    """As many causes as can be read at once."""
+    causes: list[str] = []
+    with anyio.move_on_after(_STATUS_SECONDS), contextlib.suppress(MaterializerError):
+        handlers = (await read_status(connection, lag=False)).handlers
+        causes += [f"Handler {each.name}: {each.detail}." for each in handlers.values() if each.cause]
+        causes += [
+            f"Job {name} has no owner, and is not in these definitions: if it is retired, stop the job."
+            for name in await connection.deployment.cluster_jobs()
+            if name not in handlers
+        ]
+    return causes

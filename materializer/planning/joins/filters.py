@@ -1,0 +1,87 @@
+"""What a WHERE proves about the columns of the rows that pass it. What is not plainly written proves nothing."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from materializer.language import yql_tokens
+from materializer.language.syntax import JoinKind
+from materializer.planning.joins.binding import BoundPart, Cell
+
+_LITERAL = re.compile(r"""\d+(?:u?[lst]?)|(?:'[^']*'|"[^"]*")[su]?|true|false""", re.IGNORECASE)
+_NO_CONJUNCTION = {"OR", "XOR", "BETWEEN", "CASE", "?"}
+
+
+@attrs.frozen
+class Proved:
+    """Cells that are NULL in every row of the result, in none, and equal to one literal."""
+
+    null: frozenset[Cell]
+    not_null: frozenset[Cell]
+    fixed: frozenset[Cell]
+
+
+def proved_by(part: BoundPart) -> Proved:
+    null, not_null, fixed = set[Cell](), set[Cell](), set[Cell]()
+    for alias, join in part.joins.items():
+        if join.source.kind is JoinKind.INNER:
+            not_null |= {(alias, column) for column in join.columns} | {cell for _, cell in join.links}
+    for tokens in _conjuncts(yql_tokens(part.part.where.text)) if part.part.where else ():
+        if (cell := _cell(part, tokens[:3])) is None:
+            continue
+        match [token.upper() for token in tokens[3:]]:
+            case ["IS", "NULL"]:
+                null.add(cell)
+            case ["IS", "NOT", "NULL"]:
+                not_null.add(cell)
+            case [*operator, value] if operator and set(operator) <= set("=<>!") and _LITERAL.fullmatch(value):
+                not_null.add(cell)
+                if set(operator) == {"="}:
+                    fixed.add(cell)
+    return Proved(frozenset(null), frozenset(not_null), frozenset(fixed))
+
+
+def unmatched_aliases(part: BoundPart) -> set[str]:
+    """The tables of which the result has no row at all, as in an anti-join: a partner would not be NULL there."""
+    return {
+        alias
+        for alias, column in proved_by(part).null
+        if column in part.joins[alias].columns or not part.cell_type((alias, column)).optional
+    }
+
+
+def _cell(part: BoundPart, tokens: Sequence[str]) -> Cell | None:
+    match [token.strip("`") for token in tokens]:
+        case [alias, ".", column] if alias in part.joins and part.joins[alias].table.column(column):
+            return alias, column
+    return None
+
+
+def _conjuncts(tokens: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The terms that AND joins at the top, and within brackets that hold nothing else."""
+    depth, outermost = 0, []
+    for at, token in enumerate(tokens):
+        depth += token in ("(", "[", "{")
+        if depth == 0:
+            outermost.append(at)
+        depth -= token in (")", "]", "}")
+    words = {at: tokens[at].upper() for at in outermost}
+    if not _NO_CONJUNCTION.isdisjoint(words.values()):
+        return
+    if cuts := [at for at, word in words.items() if word == "AND"]:
+        for start, end in zip([-1, *cuts], [*cuts, len(tokens)], strict=True):
+            yield from _conjuncts(tokens[start + 1 : end])
+    elif not outermost and tokens[:1] == ["("]:
+        yield from _conjuncts(tokens[1:-1]) if _is_one_group(tokens) else ()
+    else:
+        yield tokens
+
+
+def _is_one_group(tokens: Sequence[str]) -> bool:
+    depth = 0
+    for token in tokens[:-1]:
+        depth += (token == "(") - (token == ")")
+        if depth == 0:
+            return False
+    return True

@@ -1,0 +1,68 @@
+"""Making a replica of a table, and the feed that it needs."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+from materializer.database import BRIEFLY, retry
+from materializer.definitions.setup_steps import SetupStep
+from materializer.errors import ConfigError, DatabaseError
+from materializer.jobs.resources import Resources
+from materializer.operations.connection import SharedConnection
+from materializer.planning.schema import Table
+from materializer.replica.following import TableKeeper
+from materializer.replica.keeping import Keeper
+from materializer.replica.replica import Replica
+from materializer.replica.shapes import Wanted
+from materializer.replica.tables import describe, feed_ddl, locate, suitable_feeds
+
+
+def check_replica_name(name: object) -> None:
+    if not isinstance(name, str) or not name.strip("/"):
+        raise ConfigError(f"A replica needs the name of a view or table, not {name!r}")
+
+
+def new_replica(
+    connected: SharedConnection,
+    name: str,
+    prefix: object,
+    columns: Iterable[str] | None,
+    row_type: type | None,
+    max_rows: int | None,
+) -> Replica[Any]:
+    check_replica_name(name)
+    wanted = Wanted.of(columns, row_type, max_rows)
+    values = tuple(prefix) if isinstance(prefix, tuple | list) else (prefix,)
+    if any(value is None for value in values):
+        raise ConfigError(f"The prefix {prefix!r} holds None: give values, or leave it out to get every row")
+
+    @contextlib.asynccontextmanager
+    async def keep() -> AsyncIterator[Keeper]:
+        async with connected() as connection:
+            db, _ = await locate(connection.resources, name)
+            keeper = TableKeeper(connection.resources.store, connection.resources.barriers, db, name, wanted, values)
+            async with keeper.running():
+                yield keeper
+
+    return Replica(name, wanted.make, keep)
+
+
+async def add_replica_feed(resources: Resources, name: str, *, dry_run: bool) -> list[str]:
+    """Adds a feed that a replica can follow, unless the table has one, and returns the statements."""
+    db, view = await locate(resources, name)
+
+    async def missing() -> list[str]:
+        if dry_run and view and not await retry(lambda: db.describe_table(name), BRIEFLY):
+            return [feed_ddl(Table(db.path(name), (), (), awaits_setup=True))]
+        table = await retry(lambda: describe(db, name), BRIEFLY)
+        return [] if suitable_feeds(table) else [feed_ddl(table)]
+
+    statements = await missing()
+    if statements and not dry_run:
+        try:
+            await retry(lambda: db.ddl(statements[0]), BRIEFLY)
+        except DatabaseError as error:
+            if await missing():
+                raise DatabaseError(f"{error}\nThe statement was:\n{statements[0]}", error.status) from None
+            return []  # Another process has added one meanwhile.
+    return [str(SetupStep(view.destination if view else None, statement)) for statement in statements]

@@ -1,0 +1,80 @@
+"""`Store`: where the engine keeps its own state."""
+
+import functools
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+
+import attrs
+
+from materializer.config import JobSettings
+from materializer.database import BRIEFLY, Database, lock_name, retry
+from materializer.errors import DatabaseError
+from materializer.language.syntax import View
+from materializer.store import schema
+from materializer.store.control_tables import ControlTables
+from materializer.store.databases import Databases
+
+
+class Store:
+    """The control tables of all of an engine's databases, and the coordination node that holds its locks.
+
+    `db` is the main database, and `main` its control tables. The Java tool's two tables are named as configured.
+    """
+
+    def __init__(self, databases: Databases, settings: JobSettings, complete: set[Database] | None = None) -> None:
+        self.databases = databases
+        self.db = databases.main
+        self.main = ControlTables(self.db, settings.control_dir, settings.query_seconds)
+        self.scan_table = settings.scan_table
+        self.history_table = settings.dict_hist_table
+        self.coordination_node = settings.coordination_path
+        self.lock_seconds = settings.coordination_timeout
+        self._complete = set() if complete is None else complete  # The databases known to have all their tables.
+
+    def with_settings(self, settings: JobSettings) -> "Store":
+        """The same store, for a job that has time limits of its own."""
+        return Store(self.databases, settings, self._complete)
+
+    def tables_in(self, db: Database) -> ControlTables:
+        return attrs.evolve(self.main, db=db)
+
+    async def beside(self, view: View) -> ControlTables:
+        """The control tables in the database of a view's table."""
+        return self.tables_in(await self.databases.of(view.destination))
+
+    async def missing_tables(self, db: Database) -> list[str]:
+        """The DDL for what one of the databases lacks."""
+        if db is self.db:
+            return await schema.missing_in_main_database(self.main, self.scan_table, self.history_table)
+        return await schema.missing_in_destination(self.tables_in(db))
+
+    async def ensure_tables(self, destinations: Iterable[str | None] = ()) -> list[str]:
+        """Creates what the main database and these destinations lack, and returns the DDL. Each is looked at once."""
+        done = []
+        for db in dict.fromkeys([await self.databases.of(name) for name in (None, *destinations)]):
+            if db in self._complete:
+                continue
+            await schema.check_format(self.tables_in(db))
+            done += await schema.create_missing(db, functools.partial(self.missing_tables, db))
+            await schema.stamp_format(self.tables_in(db))
+            if db is self.db:
+                await retry(lambda: self.db.ensure_coordination_node(self.coordination_node), BRIEFLY)
+            self._complete.add(db)
+        return done
+
+    def distrust_tables(self) -> None:
+        """Has the next `ensure_tables` look again, since a table may have been dropped."""
+        self._complete.clear()
+
+    def lock(self, name: str, holder: str) -> AbstractAsyncContextManager[None]:
+        """Holds the lock of a job, waiting for it as long as it takes. Others see `holder` as its owner."""
+        return self.db.lock(self.coordination_node, lock_name(name), data=holder, timeout=self.lock_seconds)
+
+    async def lock_holder(self, name: str) -> str | None:
+        try:
+            return await retry(lambda: self.db.lock_owner(self.coordination_node, lock_name(name)), BRIEFLY)
+        except DatabaseError as error:
+            # Until something has run there is no coordination node, which YDB before 25.3 calls an internal error.
+            if error.status in ("SCHEME_ERROR", "NOT_FOUND", "INTERNAL_ERROR"):
+                return None
+            raise

@@ -1,0 +1,19 @@
+"""From a plan to the routes of its kind. A new kind of view is added here."""
+
+from materializer.database import Database
+from materializer.database.paging import reader
+from materializer.planning.joins.plan import as_join_plan
+from materializer.planning.plan import ViewPlan
+from materializer.view_kinds.joins.route import JoinRoute
+from materializer.view_kinds.protocol import Route, ViewReader
+
+
+def routes_of(plan: ViewPlan) -> list[Route]:
+    join_plan = as_join_plan(plan)
+    return [JoinRoute(each, join_plan.partner_checks[each]) for each in join_plan.routes]
+
+
+def view_reader(plan: ViewPlan, sources_db: Database, table_db: Database, query_seconds: float) -> ViewReader:
+    sources = reader(sources_db, query_seconds)
+    table = reader(table_db, query_seconds)
+    return ViewReader(plan, routes_of(plan), sources_db, table_db, sources, table, sources, query_seconds)
