@@ -1,3 +1,5 @@
+"""`python -m materializer`."""
+
 from materializer.cli import main
 
 main()

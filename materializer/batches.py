@@ -12,7 +12,7 @@ def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
 
 
 class Bisection(Generic[T]):
-    """Batches that are still to be tried. While they are iterated, one that fails can give way to its halves."""
+    """A list of batches to try. While it is iterated, one that fails can give way to its halves."""
 
     def __init__(self, batches: Iterable[Sequence[T]]) -> None:
         self._waiting = collections.deque(batches)

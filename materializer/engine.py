@@ -52,7 +52,7 @@ _USUAL_TUNING = Tuning()
 
 
 class Materializer:
-    """Keeps views up to date, and inspects and controls those that any process keeps.
+    """The engine. It keeps views up to date, and inspects and controls those that any process keeps.
 
     Making one costs nothing. Each call connects for as long as it needs, and calls that overlap share the connection.
 

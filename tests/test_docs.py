@@ -13,6 +13,7 @@ import pytest
 
 import materializer
 from materializer.planning.findings import SEVERITIES
+from materializer.store.schema import CONTROL_TABLES
 from tests.test_public_surface import commands
 from tests.world import command, spawned, until
 
@@ -119,3 +120,17 @@ def test_every_public_name_is_documented():
     page = manual()
     methods = [name for name, _ in inspect.getmembers(materializer.Materializer) if not name.startswith("_")]
     assert [name for name in materializer.__all__ + methods if f"`{name}" not in page] == []
+
+
+def test_the_architecture_page_names_every_package_and_no_file_that_is_gone():
+    page = (ROOT / "docs/architecture.md").read_text()
+    packages = [folder.parent.name for folder in (ROOT / "materializer").glob("*/__init__.py")]
+    assert [name for name in packages if f"| `{name}` |" not in page] == []
+    pages = page + (ROOT / "docs/glossary.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    files = re.findall(r"`([\w/]+\.py)`", pages)
+    assert [name for name in files if not (ROOT / "materializer" / name).exists() and not (ROOT / name).exists()] == []
+
+
+def test_the_architecture_page_lists_every_control_table():
+    page = (ROOT / "docs/architecture.md").read_text()
+    assert [name for name in CONTROL_TABLES if f"| `{name}`" not in page] == []

@@ -23,7 +23,7 @@ def function_line(name, function):
     """Names, kinds and defaults. Annotations are left out: each Python prints them in its own way."""
     signature = inspect.signature(function)
     parameters = [
-        each.replace(annotation=each.empty) for each in signature.parameters.values() if not each.name.startswith("_")
+        each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "_tuning"
     ]
     text = str(signature.replace(parameters=parameters, return_annotation=signature.empty))
     inner = inspect.unwrap(function)

@@ -15,7 +15,7 @@ from materializer.database.locks import LockBusy, LockLost, lock_name
 from materializer.database.logins import Logins
 from materializer.database.queries import Transaction
 from materializer.database.retries import BRIEFLY, Backoff, RetryPolicy, retry
-from materializer.database.rows import RESULT_BYTES, ResultTooLarge, Rows
+from materializer.database.rows import ResultTooLarge, Rows
 from materializer.database.sdk import Driver
 from materializer.database.values import from_python, to_python
 from materializer.errors import DatabaseError
@@ -24,7 +24,6 @@ from materializer.planning.schema import Key
 __all__ = [
     "BRIEFLY",
     "DDL_SECONDS",
-    "RESULT_BYTES",
     "Backoff",
     "Batch",
     "ChangeRecords",

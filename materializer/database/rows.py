@@ -12,12 +12,8 @@ from materializer.database.sdk import ydb_value_pb2
 from materializer.database.wire_types import FIELDS, WIDE, type_from_wire
 from materializer.errors import DatabaseError
 from materializer.planning.schema import Column, Key, Type
-from materializer.tuning import DatabaseTuning
 
 _NULL = "null_flag_value"
-
-RESULT_BYTES = DatabaseTuning().result_bytes
-"""The default of the most that a bounded query may give."""
 
 
 class Rows:
@@ -111,7 +107,7 @@ class Rows:
 class ResultTooLarge(DatabaseError):
     """The error of a bounded query that gave too much. `rows` are the first of the result set being read."""
 
-    def __init__(self, rows: Rows, limit: int = RESULT_BYTES) -> None:
+    def __init__(self, rows: Rows, limit: int) -> None:
         super().__init__(f"TOO_LARGE: the result has more than {limit >> 20} MiB of rows", "TOO_LARGE")
         self.rows = rows
 

@@ -40,7 +40,7 @@ class InputStatus:
 
 
 async def measure_lag(db: Database, item: Input, consumer: str, table: Table | None = None) -> InputStatus:
-    """One attempt. `table` is the input's description, if the caller has it."""
+    """One attempt to measure a consumer's place in a feed. `table` is the input's description, if the caller has it."""
     topic = await db.describe_topic(item.table, item.feed, consumer)
     if topic is None:
         return InputStatus(item.table, item.feed, consumer, error=f"there is no feed {item.table}/{item.feed}")

@@ -66,7 +66,7 @@ class StallWatch:
         return found
 
     def moved_by_us(self, partition: int, committed: int) -> None:
-        """Our own commit says nothing for the partition's reader, so it earns that reader no new patience."""
+        """Notes our own commit. It says nothing for the partition's reader, and so does not restart its time."""
         if standstill := self._standstills.get(partition):
             self._standstills[partition] = attrs.evolve(standstill, committed=committed)
 

@@ -48,7 +48,7 @@ def _files_of_changeset(changeset: Element, changelog: Path) -> Iterator[Path]:
 def _read(changelog: Path) -> Element:
     try:
         root: Element | None = ElementTree.parse(changelog).getroot()
-    except (OSError, ElementTree.ParseError, DefusedXmlException) as error:
+    except (OSError, ValueError, LookupError, ElementTree.ParseError, DefusedXmlException) as error:  # Or its encoding.
         raise ConfigError(f"cannot read the changelog {changelog}: {error}") from None
     if root is None or _tag(root) != "databaseChangeLog":
         raise ConfigError(f"{changelog} is not a Liquibase changelog: its outer element must be <databaseChangeLog>")

@@ -65,7 +65,7 @@ async def explain(config: ConfigOrFile, view: str, *, schema: Paths, style: Expl
 
 @attrs.frozen
 class _MigratedServer:
-    """`problems` are those of the migrations and of `setup`."""
+    """A local server on which the migrations and `setup` have run. `problems` are theirs."""
 
     resources: Resources
     problems: list[Problem]
@@ -73,7 +73,7 @@ class _MigratedServer:
     uses: list[Use]
 
     def with_own(self, found: Iterable[Problem]) -> tuple[Problem, ...]:
-        """All there is to report, given what was found on the stand-in."""
+        """All there is to report, given what was found on the local server."""
         sound = (problem for problem in found if not any(use.excuses(problem) for use in self.uses))
         skipped = (unknown.problem for unknown in self.unknowns.met if unknown.problem)
         problems = (*self.problems, *skipped, *map(not_checked, self.uses), *sound)
@@ -88,7 +88,8 @@ async def _migrated_server(given: ConfigOrFile, schema: Paths) -> AsyncIterator[
     migrations = find_migrations(schema, Path(config.read_definitions()[1]).resolve())
     definitions = await parse_file(config)
     async with LocalServer() as server, open_database(Config(server.url).connection) as local:
-        db, elsewhere = OfflineDatabase(local, _database_in(config.url)), OfflineDatabase(local, None)
+        db = OfflineDatabase(local, _database_in(config.url))
+        elsewhere = OfflineDatabase(local, None)
         resources = Resources.of(config, OfflineDatabases(db, elsewhere), Metrics(None), Tuning())
         for view in definitions.views.values():
             if view.destination:
@@ -146,7 +147,7 @@ def _subject(statement: str) -> str:
 
 
 def _without_local_paths(problem: Problem) -> Problem:
-    """The stand-in's own name would mean nothing to the reader, and would make the DDL wrong."""
+    """The local server's own name would mean nothing to the reader, and would make the DDL wrong."""
 
     def plain(text: str) -> str:
         return re.sub(r"(?<![\w/])/local/", "", text).replace(" in /local.", " in the migrations.")

@@ -22,7 +22,10 @@ def tables_named(tokens: Tokens) -> list[str]:
 
 
 class OfflineDatabase:
-    """Answers as a `Database` does. `real_name` is the path of the database that it stands for, if that is known."""
+    """The local server as a `Database` that raises NotChecked where the real one may differ.
+
+    `real_name` is the path of the real one, if that is known.
+    """
 
     def __init__(self, local: Database, real_name: str | None) -> None:
         self.local = local
@@ -79,7 +82,9 @@ class OfflineDatabase:
     async def _judged(self, error: DatabaseError, tokens: Tokens) -> Refusal:
         """Text that cannot be parsed has a typo if it can once a keyword is spelt right."""
         refusal = refusal_of(error, tokens)
-        for meant, respelt in respellings(tokens) if refusal.is_of_syntax else ():
+        if not refusal.is_of_syntax:
+            return refusal
+        for meant, respelt in respellings(tokens):
             try:
                 await self.local.explain(Query(text_of(respelt)))
             except TransientError:

@@ -50,7 +50,7 @@ class Attempt:
 
 
 @attrs.frozen
-class Changes:
+class ViewChanges:
     """What makes the view agree with one diff.
 
     Attributes:
@@ -67,7 +67,7 @@ class Changes:
     mended: Sequence[Key]
 
 
-def transactions_for(plan: ViewPlan, changes: Changes, size: int, *, deletes_first: bool) -> Iterator[list[Write]]:
+def transactions_for(plan: ViewPlan, changes: ViewChanges, size: int, *, deletes_first: bool) -> Iterator[list[Write]]:
     """The statements of each transaction that the changes take, with `size` rows in each at most."""
     for index, keys in changes.blocked.vacating.items():
         if index.vacate:
@@ -182,7 +182,7 @@ class Writer:
 
         return send
 
-    async def _write(self, view: ViewReader, attempt: Attempt, diff: Diff, send: Send) -> Changes:
+    async def _write(self, view: ViewReader, attempt: Attempt, diff: Diff, send: Send) -> ViewChanges:
         changes = await self._changes(view, attempt, diff)
         if self._unwritten:
             self._unwritten.difference_update(view.keys_of(changes.rows))
@@ -199,7 +199,7 @@ class Writer:
             await send(*together(writes))
         return changes
 
-    async def _changes(self, view: ViewReader, attempt: Attempt, diff: Diff) -> Changes:
+    async def _changes(self, view: ViewReader, attempt: Attempt, diff: Diff) -> ViewChanges:
         route = attempt.route
         rows = _one_for_each_key(diff)
         parked = dict(diff.displaced)
@@ -213,9 +213,9 @@ class Writer:
         if attempt.keeps_values:
             rows, updates = await keeping_lost_values(view, route, attempt.units, rows, self._redefined)
         mended = [unit for unit in self.parking.among(route, attempt.finished) if unit not in parked]
-        return Changes(diff.extra, rows, updates, blocked, parked, mended)
+        return ViewChanges(diff.extra, rows, updates, blocked, parked, mended)
 
-    def _note_written(self, attempt: Attempt, changes: Changes) -> None:
+    def _note_written(self, attempt: Attempt, changes: ViewChanges) -> None:
         self.parking.forget(attempt.route, changes.mended)
         if not self._plan.rows_can_block_each_other:
             return

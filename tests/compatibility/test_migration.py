@@ -115,7 +115,7 @@ async def test_parked_keys_and_pauses_are_outstanding(world, tmp_path, monkeypat
         assert (await check_migration(monkeypatch, file))[0] == 0
 
 
-async def test_a_sweep_is_outstanding_until_the_scan_that_the_check_names(world):
+async def test_a_scan_is_outstanding_until_the_scan_that_the_check_names(world):
     text = SCRIPT.replace("c.id = o.customer", "c.code = o.total")
     async with world.running(text) as engine:
         await engine.scan("v")

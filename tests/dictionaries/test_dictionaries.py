@@ -183,7 +183,7 @@ async def test_a_failed_write_to_the_history_is_retried(world):
         assert fault.hits == 3
 
 
-async def test_lost_records_become_a_sweep_that_holds_back_the_way_to_the_java_tool(world):
+async def test_lost_records_become_a_scan_that_holds_back_the_way_to_the_java_tool(world):
     async with world.running(SCRIPT) as engine:
         pass
     await world.sql(*CHANGES[:3])

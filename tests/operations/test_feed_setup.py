@@ -97,7 +97,7 @@ async def test_a_later_view_that_needs_images_gets_a_feed_with_them(world):
         world.server.queries.clear()
         await world.sql("UPSERT INTO items (id, order_id) VALUES (1, 5)", "DELETE FROM items WHERE id = 2")
         await engine.caught_up()
-        assert not world.server.queries.matching("ORDER BY `id`"), "no sweep is needed"
+        assert not world.server.queries.matching("ORDER BY `id`"), "no scan is needed"
         await world.assert_converges(world.engine(both))
         assert await problems(engine) == {}
     await world.sql("ALTER TABLE items DROP CHANGEFEED feed")

@@ -55,9 +55,7 @@ def call_facts(path, function):
         yield f"{path} is {'awaited' if inspect.iscoroutinefunction(inner) else 'called'}"
     required = []
     parameters = [
-        each
-        for each in inspect.signature(function).parameters.values()
-        if each.name != "self" and not each.name.startswith("_")
+        each for each in inspect.signature(function).parameters.values() if each.name not in ("self", "_tuning")
     ]
     for place, each in enumerate(parameters, 1):
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):

@@ -152,3 +152,11 @@ def test_a_changelog_that_cannot_be_followed(tmp_path, text, words):
     (tmp_path / "master.xml").write_text(text)
     with pytest.raises(ConfigError, match=words):
         find_migrations(tmp_path / "master.xml", Path("views.sql"))
+
+
+@pytest.mark.parametrize("encoding", ["Shift_JIS", "no-such-encoding"])
+def test_a_changelog_in_an_encoding_that_the_parser_lacks_is_named(tmp_path, encoding):
+    changelog = tmp_path / "changelog.xml"
+    changelog.write_text(f'<?xml version="1.0" encoding="{encoding}"?><databaseChangeLog/>')
+    with pytest.raises(ConfigError, match=r"cannot read the changelog .*changelog.xml"):
+        find_migrations(changelog, tmp_path / "views.sql")

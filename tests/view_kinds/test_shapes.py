@@ -44,7 +44,7 @@ async def test_a_passing_duplicate_loses_no_row(world):
         await world.assert_converges(engine)
 
 
-async def test_where_no_column_holds_the_main_key_a_scan_removes_leftovers(world):
+async def test_where_no_column_holds_the_main_key_a_scan_removes_extra_rows(world):
     await stock(world)
     definitions = script(v="SELECT o.code AS code, o.status AS status FROM orders AS o")
     async with world.running(definitions, {"view.v.key": "code"}) as engine:
@@ -134,7 +134,7 @@ async def test_a_repair_does_not_pass_a_view_whose_key_is_not_one_to_one_after_a
         assert not (await engine.verify("v", repair=True)).ok
 
 
-async def test_a_leftover_is_found_under_a_key_that_holds_the_main_key_twice(world):
+async def test_an_extra_row_is_found_under_a_key_that_holds_the_main_key_twice(world):
     await stock(world)
     await world.sql("UPSERT INTO items (id, order_id) VALUES (2, 3)")
     async with world.running(script(v=WITH_ITEMS.replace("i.id AS", "i.order_id AS")), {"view.v.key": "id, item"}) as m:

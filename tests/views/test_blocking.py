@@ -160,7 +160,7 @@ async def test_a_wait_does_not_pay_for_parked_keys(world):
             assert await engine.retry_parked("v") == []
 
 
-async def test_nor_does_it_repeat_a_search_for_leftovers_that_they_fail(world):
+async def test_nor_does_it_repeat_a_search_for_extra_rows_that_they_fail(world):
     await world.sql(TABLE, "CREATE TABLE v (n Int64, PRIMARY KEY (n))")
     await world.fill("t", 40, id="n")
     async with world.running(FAILING.replace("t.id AS id, ", "")) as engine:

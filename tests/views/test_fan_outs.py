@@ -55,7 +55,7 @@ async def test_slices_of_a_left_join_with_a_filter_and_nulls_in_the_key(world, s
     async with world.running(script(v=query), {"view.v.key": "id, a, b"}) as engine:
         await world.assert_converges(engine)
         assert world.server.queries.matching("LIMIT $limit\n) AS `l`")
-        for rest in ("a = 1", "false"):  # The leftovers go on past the last joined row, and then there is none.
+        for rest in ("a = 1", "false"):  # The extra rows go on past the last joined row, and then there is none.
             await world.fill("v", 30, id="1l", a="n + 100", b="'leftover'u")
             await world.sql(f"DELETE FROM lines WHERE NOT COALESCE({rest}, false)")
             await world.assert_converges(engine)

@@ -106,7 +106,7 @@ async def test_an_oversized_value_is_parked(world):
         assert len(await world.sql("SELECT id FROM v WHERE code = 'ok'u")) == 9
 
 
-async def test_an_unreadable_record_leads_to_a_sweep(world, caplog):
+async def test_an_unreadable_record_leads_to_a_scan(world, caplog):
     await stock(world)
     async with world.running(ORDERS) as engine:
         await world.sql("DELETE FROM v WHERE id = 1")

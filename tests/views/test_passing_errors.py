@@ -42,7 +42,7 @@ def test_a_lack_of_memory_is_not_blamed_on_a_row():
     assert not is_surely_a_rows_fault(DatabaseError("Mkql memory limit exceeded", "PRECONDITION_FAILED"))
 
 
-async def test_one_failed_read_hides_a_leftover_from_neither_verify_nor_a_scan(world):
+async def test_one_failed_read_hides_an_extra_row_from_neither_verify_nor_a_scan(world):
     await stock(world)
     async with world.running(ORDERS) as engine:
         await world.sql("UPSERT INTO v (id) VALUES (99)")

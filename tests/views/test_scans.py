@@ -1,4 +1,4 @@
-"""Scans and sweeps: when they start, and how they resume, yield and stop."""
+"""Scans: when they start, and how they resume, yield and stop."""
 
 import asyncio
 
@@ -72,7 +72,7 @@ async def test_a_stopped_fill_keeps_its_place_and_says_so(world):
         await world.assert_converges(engine)
 
 
-async def test_a_change_during_a_sweep_brings_another_pass(world):
+async def test_a_change_during_a_scan_brings_another_pass(world):
     await stock(world, orders=200)
     query = "SELECT o.id AS id, c.name AS status FROM orders AS o LEFT JOIN customers AS c ON c.id = 1"
     async with world.running(script(v=query)) as engine:
@@ -84,7 +84,7 @@ async def test_a_change_during_a_sweep_brings_another_pass(world):
         await world.assert_converges(engine)
 
 
-async def test_a_row_that_cannot_match_the_constant_costs_no_sweep(world):
+async def test_a_row_that_cannot_match_the_constant_costs_no_scan(world):
     await stock(world)
     query = "SELECT o.id AS id, c.name AS name FROM orders AS o LEFT JOIN customers AS c ON c.id = 1"
     async with world.running(script(v=query)) as engine:
@@ -94,7 +94,7 @@ async def test_a_row_that_cannot_match_the_constant_costs_no_sweep(world):
         assert world.server.queries.rows_written["v"] == 0
 
 
-async def test_without_old_images_the_sweep_waits_for_its_period_and_survives_a_restart(world):
+async def test_without_old_images_the_scan_waits_for_its_period_and_survives_a_restart(world):
     await stock(world)
     await world.sql("UPSERT INTO items (id, order_id) VALUES (1, 1)")
     await world.sql("ALTER TABLE items ADD CHANGEFEED feed WITH (FORMAT = 'JSON', MODE = 'KEYS_ONLY')")
@@ -108,7 +108,7 @@ async def test_without_old_images_the_sweep_waits_for_its_period_and_survives_a_
         assert await world.rows("v", "id, item") == [(2, 1)]
 
 
-async def test_a_failed_look_for_leftovers_is_repeated(world):
+async def test_a_failed_look_for_extra_rows_is_repeated(world):
     await stock(world)
     async with world.running(ORDERS) as engine:
         await world.sql("UPSERT INTO v (id) VALUES (99)")

@@ -77,7 +77,7 @@ async def test_a_key_that_one_process_parks_another_releases(world, caplog):
         await world.assert_converges(engine)
 
 
-async def test_scans_repairs_and_others_sweeps_are_the_owners(world, caplog):
+async def test_scans_repairs_and_others_requests_are_the_owners(world, caplog):
     await stock(world)
     definitions = script(
         v="SELECT o.id AS id, c.name AS status FROM orders AS o LEFT JOIN customers AS c ON c.name = 'x'"
