@@ -14,12 +14,12 @@ from collections.abc import AsyncIterator, Collection
 import anyio
 
 from materializer.cluster.coordinator import Coordinator
-from materializer.cluster.duties import Duties
-from materializer.cluster.journal import Journal
-from materializer.cluster.state import BELL, OUR_MARK, presence
-from materializer.cluster.tables import Tables, prepare
+from materializer.cluster.runner_jobs import RunnerJobs
+from materializer.cluster.runner_log import RunnerLog
+from materializer.cluster.state import NOTIFIER_SEMAPHORE, OUR_MARK, presence_lock
+from materializer.cluster.tables import ClusterTables, ensure_cluster_tables
 from materializer.database import BRIEFLY, Backoff, lock_name, retry
-from materializer.database.switchboard import Switchboard
+from materializer.database.notifier import Notifier
 from materializer.errors import MaterializerError
 from materializer.operations.connection import Connection
 from materializer.store.store import Store
@@ -28,11 +28,14 @@ from materializer.tasks import Signal, background, task_group
 _HAND_OVER_SECONDS = 1.5
 
 
-def switchboard(store: Store) -> Switchboard:
-    return store.db.switchboard(store.coordination_node, lock_name(BELL), timeout=store.lock_seconds)
+def cluster_notifier(store: Store) -> Notifier:
+    """The notifier by which runners and commands tell one another that the cluster's tables have changed."""
+    return store.db.notifier(store.coordination_node, lock_name(NOTIFIER_SEMAPHORE), timeout=store.lock_seconds)
 
 
 class Runner:
+    """One member of the cluster. After any fault it stops its jobs and joins again, under the same `id`."""
+
     def __init__(self, connection: Connection) -> None:
         self.id = secrets.token_urlsafe(16)
         self.is_member = False
@@ -40,90 +43,92 @@ class Runner:
         self._connection = connection
         self._store = connection.resources.store
         self._source = connection.resources.source
-        self._timing = connection.resources.config.cluster
-        self._tables = Tables(self._store, self._timing)
-        self._journal = Journal(self.id)
-        self._board = switchboard(self._store)
-        self._coordinator = Coordinator(self._store, self._source, self._timing, self.id, self._board, self._journal)
-        self._duties: Duties | None = None
+        self._settings = connection.resources.config.cluster
+        self._tables = ClusterTables(self._store, self._settings)
+        self._log = RunnerLog(self.id)
+        self._notifier = cluster_notifier(self._store)
+        self._coordinator = Coordinator(self._store, self._source, self._settings, self.id, self._notifier, self._log)
+        self._jobs: RunnerJobs | None = None
         self._joined = Signal()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """What no retry would mend is raised before the block: a script that does not parse, or unusable tables."""
+        """Keeps it in the cluster during the block, and then hands its jobs over.
+
+        What no retry would mend is raised before the block: a script that does not parse, or unusable tables.
+        """
         await self._source.read()
-        await prepare(self._store, self._timing)
+        await ensure_cluster_tables(self._store, self._settings)
         await retry(self._tables.snapshot, BRIEFLY)
         try:
-            async with background(self._board.run, self._stay):
+            async with background(self._notifier.run, self._stay_member):
                 with anyio.move_on_after(self._store.lock_seconds):
                     await self._joined.until(lambda: self.is_member)
                 yield
         finally:
             with anyio.move_on_after(_HAND_OVER_SECONDS, shield=True), contextlib.suppress(MaterializerError):
-                await self._hand_over(self._duties.running.keys() if self._duties else ())
+                await self._hand_over(self._jobs.running.keys() if self._jobs else ())
 
-    async def _stay(self) -> None:
+    async def _stay_member(self) -> None:
         backoff = Backoff()
         while True:
             try:
-                async with self._store.lock(presence(self.id), f"runner://{self.id}"):
+                async with self._store.lock(presence_lock(self.id), f"runner://{self.id}"):
                     await self._serve(backoff)
             except Exception as error:
-                self._duties = None
-                self._journal.failed("its jobs are stopped until it has joined again", error)
+                self._jobs = None
+                self._log.failed("its jobs are stopped until it has joined again", error)
                 await backoff.wait(error)
                 with contextlib.suppress(MaterializerError):
-                    await prepare(self._store, self._timing, afresh=True)
+                    await ensure_cluster_tables(self._store, self._settings, recheck=True)
 
     async def _serve(self, backoff: Backoff) -> None:
-        timeout = self._timing.runner_timeout_ms / 1000
+        """One membership, which ends only with an error."""
+        timeout = self._settings.runner_timeout_ms / 1000
         with anyio.move_on_after(timeout) as lease:
             await retry(lambda: self._tables.register(self.id, self._identity), BRIEFLY)
-            self._journal.joined()
-            self._board.ring()
+            self._log.joined()
+            self._notifier.notify()
             async with task_group() as tasks:
-                self._duties = Duties(self._connection, self.id, tasks, self._journal, self._board.ring)
-                tasks.start_soon(self._beat, lease, timeout)
+                self._jobs = RunnerJobs(self._connection, self.id, tasks, self._log, self._notifier.notify)
+                tasks.start_soon(self._send_heartbeats, lease, timeout)
                 tasks.start_soon(self._coordinator.run)
                 self.is_member = True
                 self._joined.notify()
                 try:
-                    await self._listen(self._duties, backoff)
+                    await self._listen(self._jobs, backoff)
                 finally:
                     self.is_member = False
         raise MaterializerError(f"No heartbeat has reached the database for {timeout:g} s (mv.runner.timeout.ms)")
 
-    async def _beat(self, lease: anyio.CancelScope, timeout: float) -> None:
+    async def _send_heartbeats(self, lease: anyio.CancelScope, timeout: float) -> None:
         async def beat() -> None:
             sent_at = anyio.current_time()
             await self._tables.beat(self.id, timeout / 3)
             lease.deadline = sent_at + timeout
 
         while True:
-            await anyio.sleep(min(self._timing.report_period_ms / 1000, timeout / 3))
-            await self._journal.insist("send a heartbeat", beat)
+            await anyio.sleep(min(self._settings.report_period_ms / 1000, timeout / 3))
+            await self._log.retry("send a heartbeat", beat)
 
-    async def _listen(self, duties: Duties, backoff: Backoff) -> None:
+    async def _listen(self, jobs: RunnerJobs, backoff: Backoff) -> None:
         while True:
-            news = self._board.news
-            registered, listed, commands = await self._journal.insist(
-                "read its commands", lambda: self._tables.inbox(self.id)
-            )
-            if not registered:
-                raise MaterializerError(f"Its row in {self._timing.runners_table} was deleted")
+            notification = self._notifier.next_notification
+            inbox = await self._log.retry("read its commands", lambda: self._tables.inbox(self.id))
+            if not inbox.is_registered:
+                raise MaterializerError(f"Its row in {self._settings.runners_table} was deleted")
             backoff.reset()
-            duties.accept(commands, listed)
-            with anyio.move_on_after(self._timing.scan_period_ms / 1000):
-                await news.wait()
+            jobs.accept(inbox.commands, inbox.jobs)
+            with anyio.move_on_after(self._settings.scan_period_ms / 1000):
+                await notification.wait()
 
     async def _hand_over(self, jobs: Collection[str]) -> None:
-        """Its locks are free by now. It stays until the others have its jobs, if there are others."""
+        """Leaves the cluster, and waits until the other runners, if any, have its jobs. Its locks are already free."""
         await retry(lambda: self._tables.unregister(self.id), BRIEFLY)
-        self._journal.info("it has left the cluster")
+        self._log.info("it has left the cluster")
         while jobs:
             await anyio.sleep(0.1)
             snapshot = await retry(self._tables.snapshot, BRIEFLY)
-            wanted = {name for name, job in snapshot.all_jobs().items() if job.should_run and name in jobs}
-            if not snapshot.runners or wanted <= {row.job for row in snapshot.placed}:
+            to_run = {name for name, job in snapshot.all_jobs().items() if job.should_run and name in jobs}
+            if not snapshot.runners or to_run <= {row.job for row in snapshot.placed}:
                 return

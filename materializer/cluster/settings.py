@@ -6,9 +6,9 @@ from typing import Any
 
 import attrs
 
-from materializer.cluster.state import is_dictionary
 from materializer.config import JobSettings
 from materializer.config.values import BadValue, Reader, integer
+from materializer.definitions.lookup import is_dictionary_job
 from materializer.errors import ConfigError
 from materializer.planning.findings import suggestion
 
@@ -29,6 +29,7 @@ _OF_DICTIONARY = {"cdcReaderThreads": "cdc_threads", "upsertBatchSize": "upsert_
 
 
 def as_object(text: str | None, column: str = "job_settings") -> dict[str, Any]:
+    """The fields of a column's JSON, without those that are null."""
     try:
         value = None if text is None else json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -56,18 +57,18 @@ def _fields(text: str | None, known: Mapping[str, str], column: str = "job_setti
 
 def copies(job: str, text: str | None) -> int:
     count: int = _read(integer(1), COPIES, as_object(text).get(COPIES, 1), "job_settings")
-    if count > 1 and is_dictionary(job):
+    if count > 1 and is_dictionary_job(job):
         raise ConfigError(f"job_settings asks for {count} copies of {job}, but there can be only one")
     return count
 
 
 def job_settings(configured: JobSettings, job: str, text: str | None) -> JobSettings:
-    fields = _fields(text, _OF_DICTIONARY if is_dictionary(job) else _OF_HANDLERS)
+    fields = _fields(text, _OF_DICTIONARY if is_dictionary_job(job) else _OF_HANDLERS)
     return attrs.evolve(configured, **fields, shared=copies(job, text) > 1 or configured.shared)
 
 
 def with_dictionary_limits(settings: JobSettings, text: str | None) -> JobSettings:
-    """Two of the dictionary job's settings limit work that the handlers do."""
+    """A handler's settings, with those two of the dictionary job's that limit work which handlers do."""
     return attrs.evolve(settings, **_fields(text, _OF_DICTIONARY_CHECKS))
 
 
@@ -76,8 +77,8 @@ def scan_rate(text: str | None) -> int | None:
 
 
 def unknown_fields(job: str, text: str | None) -> list[str]:
-    """A sentence about each."""
-    known = [*(_OF_DICTIONARY if is_dictionary(job) else _OF_HANDLERS), COPIES]
+    """A sentence about each field that is no setting of this job."""
+    known = [*(_OF_DICTIONARY if is_dictionary_job(job) else _OF_HANDLERS), COPIES]
     listed = f" The settings are: {', '.join(known)}."
     unknown = (name for name in as_object(text) if name not in known)
     return [f"The job {job} has no setting {name}.{suggestion(name, known) or listed}" for name in unknown]
@@ -92,5 +93,5 @@ def are_valid(job: str, text: str | None) -> bool:
 
 
 def copies_asked(job: str, text: str | None) -> int:
-    """Settings that are not valid start nothing, and count as one."""
+    """The number of copies. Settings that are not valid start nothing, and count as one."""
     return copies(job, text) if are_valid(job, text) else 1

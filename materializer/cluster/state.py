@@ -4,30 +4,32 @@ import enum
 
 import attrs
 
-from materializer.definitions.lookup import DICTIONARY_JOB
+from materializer.definitions.lookup import DICTIONARY_JOB, is_dictionary_job
 
 COORDINATOR = "ydbmv$coordinator"
-BELL = "ydbmv$bell"
+"""The name of the coordinator's lock, and of its row among the placed jobs."""
+NOTIFIER_SEMAPHORE = "ydbmv$bell"
 OUR_MARK = ",engine:materializer"
-"""It ends the identity of a runner that holds a `presence` lock. The Java tool's runners hold none."""
+"""The end of the identity of a runner that holds a presence lock. The Java tool's runners hold none."""
 
 
-def presence(runner: str) -> str:
+def presence_lock(runner: str) -> str:
+    """The name of the lock that a runner holds for as long as it is a member."""
     return f"ydbmv_runner_{runner}"
 
 
-def is_dictionary(job: str) -> bool:
-    return job.lower() == DICTIONARY_JOB
+class CommandKind(enum.StrEnum):
+    """What a command tells a runner to do: start or stop a job, or start or stop a scan."""
 
-
-class Kind(enum.StrEnum):
     START = "START"
     STOP = "STOP"
     SCAN = "SCAN"
     NOSCAN = "NOSCAN"
 
 
-class Stage(enum.StrEnum):
+class CommandStatus(enum.StrEnum):
+    """How far a command has come. It is pending until it ends in SUCCESS or ERROR."""
+
     CREATED = "CREATED"
     TAKEN = "TAKEN"
     SUCCESS = "SUCCESS"
@@ -36,7 +38,10 @@ class Stage(enum.StrEnum):
 
 @attrs.frozen
 class JobRow:
-    """An `implied` job has no row: it is the dictionary logger, which a wanted handler needs."""
+    """A job as the operator asks for it.
+
+    An `implied` job has no row: it is the dictionary job, which a handler that should run needs.
+    """
 
     name: str
     settings: str | None = None
@@ -46,6 +51,8 @@ class JobRow:
 
 @attrs.frozen
 class RunnerRow:
+    """A registered runner. `age` is that of its last heartbeat."""
+
     id: str
     identity: str = OUR_MARK
     age: float = 0
@@ -56,7 +63,9 @@ class RunnerRow:
 
 
 @attrs.frozen
-class Placed:
+class PlacedJob:
+    """A job that a runner says it runs, and the settings that it started with."""
+
     runner: str
     job: str
     settings: str | None = None
@@ -64,7 +73,7 @@ class Placed:
 
 @attrs.frozen
 class Command:
-    """`kind` and `stage` are plain text, because operators write commands too."""
+    """An order to one runner. `kind` and `status` are plain text, because operators write commands too."""
 
     runner: str
     number: int
@@ -72,17 +81,19 @@ class Command:
     job: str
     target: str | None = None
     settings: str | None = None
-    stage: str = Stage.CREATED
+    status: str = CommandStatus.CREATED
     diagnosis: str | None = None
     age: float = 0
 
     @property
     def is_pending(self) -> bool:
-        return self.stage in (Stage.CREATED, Stage.TAKEN)
+        return self.status in (CommandStatus.CREATED, CommandStatus.TAKEN)
 
 
 @attrs.frozen
 class ScanRow:
+    """An operator's request for a scan. Once it is `accepted`, `runner` and `number` name its command."""
+
     job: str
     view: str
     settings: str | None = None
@@ -93,11 +104,14 @@ class ScanRow:
 
 @attrs.frozen
 class Snapshot:
-    """`commands` has the pending and the latest ones, oldest first. `batch_readers` are handlers with BATCH inputs."""
+    """All five tables at one moment.
+
+    `commands` has the pending and the latest ones, oldest first. `batch_readers` are handlers with BATCH inputs.
+    """
 
     jobs: tuple[JobRow, ...] = ()
     runners: tuple[RunnerRow, ...] = ()
-    placed: tuple[Placed, ...] = ()
+    placed: tuple[PlacedJob, ...] = ()
     commands: tuple[Command, ...] = ()
     scans: tuple[ScanRow, ...] = ()
     batch_readers: frozenset[str] = frozenset()
@@ -112,10 +126,12 @@ class Snapshot:
 
     @property
     def dictionary_users(self) -> list[str]:
+        """The jobs that should run and have BATCH inputs."""
         return [job.name for job in self.jobs if job.should_run and job.name in self.batch_readers]
 
     def all_jobs(self) -> dict[str, JobRow]:
+        """The jobs by name, in order, with the implied one."""
         jobs = {job.name: job for job in self.jobs if job.name.lower() != COORDINATOR}
-        if self.dictionary_users and not any(map(is_dictionary, jobs)):
+        if self.dictionary_users and not any(map(is_dictionary_job, jobs)):
             jobs[DICTIONARY_JOB] = JobRow(DICTIONARY_JOB, implied=True)
         return dict(sorted(jobs.items()))

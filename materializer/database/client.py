@@ -7,10 +7,10 @@ import attrs
 from google.protobuf.empty_pb2 import Empty
 
 from materializer.database import coordination, describe, feeds, layout, locks, queries, scheme, sdk, table_changes
+from materializer.database.notifier import Notifier
 from materializer.database.queries import NO_VALUES, BorrowedSession, Transaction, Values
 from materializer.database.rows import Rows
 from materializer.database.sessions import SessionPool
-from materializer.database.switchboard import Switchboard
 from materializer.database.transport import Transport
 from materializer.planning.schema import Key, Table
 from materializer.planning.yql import Query
@@ -177,8 +177,8 @@ class Database:
         """
         return locks.hold_lock(self._transport, self.path(node_path), name, data, timeout, wait)
 
-    def switchboard(self, node_path: str, bell: str, *, timeout: float) -> Switchboard:
-        return Switchboard(self._transport, node_path, bell, timeout)
+    def notifier(self, node_path: str, semaphore: str, *, timeout: float) -> Notifier:
+        return Notifier(self._transport, node_path, semaphore, timeout)
 
     async def lock_owner(self, node_path: str, name: str, *, timeout: float = 30) -> str | None:
         """The `data` of the lock's holder, or None if it is free."""

@@ -8,6 +8,11 @@ DICTIONARY_JOB = "ydbmv$dictionary"
 """The name of the job that logs the BATCH inputs of all handlers."""
 
 
+def is_dictionary_job(job: str) -> bool:
+    """Whether this is the dictionary job's name, which may be in any case."""
+    return job.lower() == DICTIONARY_JOB
+
+
 def is_reserved(job: str) -> bool:
     """Whether this is the name of one of the Java tool's own jobs, which no definition has."""
     return job.lower().startswith("ydbmv$")

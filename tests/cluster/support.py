@@ -5,7 +5,7 @@ import asyncio
 from tests.world import script
 
 HOUR = 3_600_000
-# With polls this rare, whatever happens in a test happens because a bell rang or a session ended.
+# With polls this rare, whatever happens in a test happens because a notification came or a session ended.
 # The time-out is long, so that a slow machine ends no session and cuts no start short.
 SETTINGS = {"mv.scan.period.ms": HOUR, "mv.coord.startup.ms": 0, "job.coordination.timeout": 30}
 POLLING = SETTINGS | {"mv.scan.period.ms": 200}

@@ -5,7 +5,7 @@ import pytest
 from materializer import Config, ConfigError, DefinitionError, Materializer
 from materializer.cluster.placement import Plan
 from materializer.cluster.state import Command
-from materializer.cluster.tables import Outdated, Tables
+from materializer.cluster.tables import ClusterTables, OutdatedPlan
 from tests.cluster.support import POLLING, SETTINGS, commands, eventually, handlers, loads, placement, set_up
 from tests.world import until
 
@@ -94,29 +94,29 @@ async def test_a_write_that_a_dropped_runner_had_in_hand_changes_nothing(world):
 
 async def test_the_plan_of_a_replaced_or_overtaken_coordinator_is_refused(world):
     engine, order = await set_up(world, handlers(1), start=["h0"]), Plan(commands=(Command("a", 1, "START", "h0"),))
-    async with engine._connected() as crew:
-        tables = Tables(crew.context)
+    async with engine._connected() as connection:
+        tables = ClusterTables(connection.resources.store, engine.config.cluster)
         before = await tables.snapshot()
         await tables.claim("old", [])
         await tables.claim("new", ["old"])
-        with pytest.raises(Outdated):
+        with pytest.raises(OutdatedPlan):
             await tables.apply("old", before, order)
         await tables.apply("new", before, order)
-        with pytest.raises(Outdated):
+        with pytest.raises(OutdatedPlan):
             await tables.apply("new", before, Plan(commands=(Command("b", 1, "START", "h0"),)))
     assert await commands(world, "runner_id") == [("a",)]
 
 
 async def test_a_start_that_was_planned_before_a_stop_is_refused(world):
     engine = await set_up(world, handlers(2), start=["h0", "h1"])
-    async with engine._connected() as crew:
-        tables = Tables(crew.context)
+    async with engine._connected() as connection:
+        tables = ClusterTables(connection.resources.store, engine.config.cluster)
         await tables.claim("a", [])
         before = await tables.snapshot()
         await engine.stop_job("h0")
         await engine.remove_job("h1")
         for job in ("h0", "h1"):
-            with pytest.raises(Outdated):
+            with pytest.raises(OutdatedPlan):
                 await tables.apply("a", before, Plan(commands=(Command("a", 1, "START", job),)))
 
 

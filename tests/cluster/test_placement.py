@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from materializer.cluster.placement import KEPT_COMMANDS, Plan, Rules, live_runners, plan
-from materializer.cluster.state import COORDINATOR, Command, JobRow, Placed, RunnerRow, ScanRow, Snapshot
+from materializer.cluster.state import COORDINATOR, Command, JobRow, PlacedJob, RunnerRow, ScanRow, Snapshot
 
 RUNNERS, JOBS = list("abcde"), [f"h{n}" for n in range(9)]
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
@@ -23,7 +23,7 @@ def cluster(jobs=(), commands=(), scans=(), **holdings):
     return Snapshot(
         jobs=tuple(JobRow(job) if isinstance(job, str) else job for job in jobs),
         runners=tuple(map(RunnerRow, holdings)),
-        placed=tuple(Placed(runner, job) for runner, held in holdings.items() for job in held),
+        placed=tuple(PlacedJob(runner, job) for runner, held in holdings.items() for job in held),
         commands=tuple(commands),
         scans=tuple(scans),
     )
@@ -46,11 +46,11 @@ def step(snapshot, live, obeys=lambda command: True, fails=lambda command: False
         if each.is_pending and each.runner in decision.gone:
             continue
         if each.is_pending and obeys(each):
-            each = attrs.evolve(each, stage="ERROR" if fails(each) else "SUCCESS")
+            each = attrs.evolve(each, status="ERROR" if fails(each) else "SUCCESS")
             if each.kind == "STOP":
                 placed.pop((each.runner, each.job), None)
-            elif each.stage == "SUCCESS":
-                placed.setdefault((each.runner, each.job), Placed(each.runner, each.job, each.settings))
+            elif each.status == "SUCCESS":
+                placed.setdefault((each.runner, each.job), PlacedJob(each.runner, each.job, each.settings))
         commands.append(attrs.evolve(each, age=each.age + 10))
     runners = tuple(each for each in snapshot.runners if each.id not in decision.gone)
     return decision, attrs.evolve(snapshot, runners=runners, placed=tuple(placed.values()), commands=tuple(commands))
@@ -82,7 +82,7 @@ def histories(draw):
     return live, Snapshot(
         jobs=tuple(JobRow(name, *rest) for name, rest in jobs.items()),
         runners=tuple(map(RunnerRow, sorted(live | draw(st.sets(runner_ids))))),
-        placed=(Placed(min(live), COORDINATOR), *(Placed(*key, value) for key, value in placed.items())),
+        placed=(PlacedJob(min(live), COORDINATOR), *(PlacedJob(*key, value) for key, value in placed.items())),
         commands=tuple(Command(runner, n, kind, job) for n, (runner, kind, job) in enumerate(pending, 1)),
     )
 
@@ -149,7 +149,7 @@ def test_a_job_does_not_bounce_off_a_runner_that_cannot_run_it():
 
 
 def test_mended_settings_are_tried_at_once():
-    failed = [Command("a", n, "START", "h", settings="[]", stage="ERROR") for n in range(1, 9)]
+    failed = [Command("a", n, "START", "h", settings="[]", status="ERROR") for n in range(1, 9)]
     waiting = decided(cluster([JobRow("h", "[]")], failed, a=[]))
     assert (waiting.commands, waiting.retry_in) == ((), 30)
     assert orders(cluster(["h"], failed, a=[])) == [("START", "h", "a")]
@@ -171,7 +171,7 @@ def test_the_start_up_delay_holds_back_moves_only():
 
 
 def test_a_pending_start_counts_as_load_and_a_stuck_one_times_out():
-    stuck = Command("a", 1, "START", "h0", stage="TAKEN", age=61)
+    stuck = Command("a", 1, "START", "h0", status="TAKEN", age=61)
     snapshot = cluster(["h0", "h1"], [stuck], a=[], b=[])
     assert (orders(snapshot), decided(snapshot).overdue) == ([("START", "h1", "b")], (stuck,))
 
@@ -212,17 +212,17 @@ def test_the_dictionary_job_is_implied_unless_it_has_a_row(jobs, started):
 
 
 @pytest.mark.parametrize(
-    ("runner", "stage", "age", "again"),
+    ("runner", "status", "age", "again"),
     [("dead", "TAKEN", 0, True), ("a", "ERROR", 0, True), ("a", "ERROR", 1e6, False), ("dead", "SUCCESS", 0, False)],
 )
-def test_a_scan_that_never_began_is_asked_for_again(runner, stage, age, again):
+def test_a_scan_that_never_began_is_asked_for_again(runner, status, age, again):
     scan = ScanRow("h", "v", None, True, runner, 1)
-    snapshot = cluster(["h"], [Command(runner, 1, "SCAN", "h", "v", stage=stage, age=age)], [scan], a=["h"])
+    snapshot = cluster(["h"], [Command(runner, 1, "SCAN", "h", "v", status=status, age=age)], [scan], a=["h"])
     assert decided(snapshot).reopened == (scan,) * again
 
 
 def test_a_scan_is_not_repeated_because_another_command_has_its_number():
-    scan, other = ScanRow("h", "v", None, True, "a", 1), Command("a", 1, "START", "bad", stage="ERROR")
+    scan, other = ScanRow("h", "v", None, True, "a", 1), Command("a", 1, "START", "bad", status="ERROR")
     assert decided(cluster(["h"], [other], [scan], a=["h"])).reopened == ()
 
 
@@ -240,5 +240,5 @@ def test_a_scan_waits_for_its_job():
     [([0, 0], None), ([9e3, 0, 0], 1), ([9e3, 9e3], 1), ([9e3], None), ([0] * (KEPT_COMMANDS + 1), 1)],
 )
 def test_old_commands_are_trimmed_but_never_the_last(ages, below):
-    commands = [Command("a", n, "STOP", "h", stage="SUCCESS", age=age) for n, age in enumerate(ages)]
+    commands = [Command("a", n, "STOP", "h", status="SUCCESS", age=age) for n, age in enumerate(ages)]
     assert decided(cluster([], commands, a=[])).trim_below == below

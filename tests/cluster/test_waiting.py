@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from materializer import Config, Materializer, MaterializerError
+from materializer.jobs.kinds import Mode
 from tests.cluster.support import POLLING, QUERY, handlers, set_up
 from tests.world import script
 
@@ -53,7 +54,10 @@ async def test_with_no_job_to_run_there_is_nothing_to_wait_for(world):
 
 async def test_a_handler_that_is_only_visited_does_not_narrow_the_wait(world):
     engine = await set_up(world, handlers(2), {})
-    async with engine._connected() as crew, crew.covering(await crew.definitions(), "h0"):
+    async with (
+        engine._connected() as connection,
+        connection.owners.ensuring(await connection.deployment.definitions(), "h0", Mode.COMMAND),
+    ):
         await engine.caught_up("h0")
         with pytest.raises(TimeoutError, match="h1: no owner"):
             await engine.caught_up(timeout=1.5)

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import anyio
@@ -11,12 +11,12 @@ import attrs
 from anyio.abc import TaskGroup
 
 from materializer.cluster import settings
-from materializer.cluster.journal import Journal
-from materializer.cluster.state import Command, Kind, Placed, is_dictionary
-from materializer.cluster.tables import Tables
+from materializer.cluster.runner_log import RunnerLog
+from materializer.cluster.state import Command, CommandKind, PlacedJob
+from materializer.cluster.tables import ClusterTables
 from materializer.config import JobSettings
 from materializer.database import BRIEFLY, RetryPolicy, retry
-from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, has_batch_inputs
+from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, has_batch_inputs, is_dictionary_job
 from materializer.errors import ConfigError, MaterializerError
 from materializer.health import State
 from materializer.jobs.job import Job
@@ -29,7 +29,9 @@ _REQUEST_SECONDS = 30
 
 
 @attrs.frozen
-class _Duty:
+class _StartedJob:
+    """A job that a command has started, with that command's settings and the means to stop it."""
+
     job: Job[Any]
     settings: str | None
     scope: anyio.CancelScope = attrs.Factory(anyio.CancelScope)
@@ -47,89 +49,101 @@ class _Duty:
         await self.ended.wait()
 
 
-class Duties:
-    """Commands for one job run in order, and those for different jobs side by side. All of it ends with `tasks`."""
+class RunnerJobs:
+    """The jobs that one runner runs, as its commands say. All of them end with `tasks`.
+
+    Commands for one job run in order, and those for different jobs side by side.
+    """
 
     def __init__(
-        self, connection: Connection, runner: str, tasks: TaskGroup, journal: Journal, ring: Callable[[], None]
+        self, connection: Connection, runner: str, tasks: TaskGroup, log: RunnerLog, notify: Callable[[], None]
     ) -> None:
-        self.running: dict[str, _Duty] = {}
+        self.running: dict[str, _StartedJob] = {}
         self._connection = connection
         self._resources = connection.resources
         self._runner = runner
         self._tasks = tasks
-        self._journal = journal
-        self._ring = ring
-        self._tables = Tables(connection.resources.store, connection.resources.config.cluster)
-        self._turns = collections.defaultdict[tuple[str, str | None], anyio.Lock](anyio.Lock)
+        self._log = log
+        self._notify = notify
+        self._tables = ClusterTables(connection.resources.store, connection.resources.config.cluster)
+        self._locks = collections.defaultdict[tuple[str, str | None], anyio.Lock](anyio.Lock)
         self._seen: set[int] = set()
 
     def accept(self, commands: list[Command], listed: set[str]) -> None:
-        """`commands` are all the pending ones, and `listed` the jobs that the table says it runs."""
+        """Starts on those of the pending `commands` that are new. `listed` are the jobs that the table says it runs."""
         for command in commands:
             if command.number not in self._seen:
-                self._tasks.start_soon(self._obey, command)
+                self._tasks.start_soon(self._carry_out, command)
         self._seen = {command.number for command in commands}
         for name in listed ^ self.running.keys():
-            if not self._turns[name, None].locked():
-                self._tasks.start_soon(self._mend_row, name)
+            if not self._locks[name, None].locked():
+                self._tasks.start_soon(self._correct_row, name)
 
-    async def _mend_row(self, name: str) -> None:
-        """A write that landed late, or an operator's, has left the table saying what is not so."""
-        async with self._turns[name, None]:
-            duty = self.running.get(name)
-            row = Placed(self._runner, name, duty.settings if duty else None)
-            await self._journal.insist("list a job", lambda: self._tables.list_job(row, runs=duty is not None))
+    async def _correct_row(self, name: str) -> None:
+        """Writes whether the job runs here: a write that landed late, or an operator's, has left its row wrong."""
+        async with self._locks[name, None]:
+            started = self.running.get(name)
+            row = PlacedJob(self._runner, name, started.settings if started else None)
+            await self._log.retry("list a job", lambda: self._tables.set_placed(row, runs=started is not None))
 
-    async def _obey(self, command: Command) -> None:
-        actions: dict[str, Callable[[Command], Awaitable[None]]] = {
-            Kind.START: self._start,
-            Kind.STOP: self._stop,
-            Kind.SCAN: self._scan,
-            Kind.NOSCAN: self._stop_scan,
-        }
-        is_scan, reason = command.kind in (Kind.SCAN, Kind.NOSCAN), None
-        async with self._turns[command.job, (command.target or "") if is_scan else None]:
-            await self._journal.insist("take a command", lambda: self._tables.take(command))
+    async def _carry_out(self, command: Command) -> None:
+        is_scan = command.kind in (CommandKind.SCAN, CommandKind.NOSCAN)
+        view = (command.target or "") if is_scan else None
+        async with self._locks[command.job, view]:
+            await self._log.retry("take a command", lambda: self._tables.take(command))
+            reason = None
             try:
-                if command.kind not in actions:
-                    raise ConfigError(f"There is no command {command.kind!r}. The commands are: {', '.join(Kind)}")
-                await actions[command.kind](command)
+                await self._execute(command)
             except Exception as error:
-                self._journal.failed(f"{command.kind} {command.job} failed", error)
+                self._log.failed(f"{command.kind} {command.job} failed", error)
                 reason = str(error) or repr(error)
-            duty = self.running.get(command.job)
-            finish = functools.partial(self._tables.finish, command, reason, duty.settings if duty else None)
-            await self._journal.insist("finish a command", finish)
-        self._ring()
+            started = self.running.get(command.job)
+            finish = functools.partial(self._tables.finish, command, reason, started.settings if started else None)
+            await self._log.retry("finish a command", finish)
+        self._notify()
+
+    async def _execute(self, command: Command) -> None:
+        match command.kind:
+            case CommandKind.START:
+                await self._start(command)
+            case CommandKind.STOP:
+                await self._stop(command)
+            case CommandKind.SCAN:
+                await self._start_scan(command)
+            case CommandKind.NOSCAN:
+                await self._stop_scan(command)
+            case _:
+                raise ConfigError(f"There is no command {command.kind!r}. The commands are: {', '.join(CommandKind)}")
 
     async def _start(self, command: Command) -> None:
         if command.job in self.running:
             return
         definitions, own = await self._definitions_and_settings(command.job, command.settings)
         resources = attrs.evolve(self._resources.with_settings(own), lock_holder=f"service://{self._runner}")
-        name = DICTIONARY_JOB if is_dictionary(command.job) else command.job
-        duty = _Duty(new_job(resources, name, definitions), command.settings)
-        self._tasks.start_soon(duty.run, self._connection.jobs)
+        name = DICTIONARY_JOB if is_dictionary_job(command.job) else command.job
+        started = _StartedJob(new_job(resources, name, definitions), command.settings)
+        self._tasks.start_soon(started.run, self._connection.jobs)
         try:
-            await self._see_started(duty.job, own)
+            await self._wait_for_start(started.job, own)
         except Exception:
-            await duty.stop()
+            await started.stop()
             raise
-        self.running[command.job] = duty
+        self.running[command.job] = started
 
     async def _definitions_and_settings(self, name: str, text: str | None) -> tuple[Definitions, JobSettings]:
         own = settings.job_settings(self._resources.settings, name, text)
         for sentence in settings.unknown_fields(name, text):
-            self._journal.warn(sentence)
+            self._log.warn(sentence)
         definitions = await self._resources.source.read(needed=[name])
-        if not is_dictionary(name) and has_batch_inputs(handler_named(definitions, name)):
+        if not is_dictionary_job(name) and has_batch_inputs(handler_named(definitions, name)):
             for other, limits in (await retry(self._tables.jobs, BRIEFLY)).items():
-                with contextlib.suppress(ConfigError):  # Bad ones fail the dictionary job alone.
-                    own = settings.with_dictionary_limits(own, limits) if is_dictionary(other) else own
+                if is_dictionary_job(other):
+                    with contextlib.suppress(ConfigError):  # Bad ones fail the dictionary job alone.
+                        own = settings.with_dictionary_limits(own, limits)
         return definitions, own
 
-    async def _see_started(self, job: Job[Any], own: JobSettings) -> None:
+    async def _wait_for_start(self, job: Job[Any], own: JobSettings) -> None:
+        """Returns once the job counts as started. It raises if the job gets no lock, or is blocked."""
         health = job.health
         # A dead owner's lock is free within one time-out, and a frozen one's within two.
         with anyio.move_on_after(2 * own.coordination_timeout):
@@ -142,19 +156,19 @@ class Duties:
             holder = await retry(lambda: self._resources.store.lock_holder(job.name), RetryPolicy(seconds=1))
             if not job.owns:
                 raise MaterializerError(f"Its lock is held by {holder}" if holder else health.last_error or "No lock")
-        settled = (State.RUNNING, State.PAUSED, State.BLOCKED)
+        after_starting = (State.RUNNING, State.PAUSED, State.BLOCKED)
         # One that takes longer is riding out a fault, which another runner would meet too.
         with anyio.move_on_after(own.coordination_timeout):
-            await health.changed.until(lambda: health.state in settled)
+            await health.changed.until(lambda: health.state in after_starting)
         if health.state is State.BLOCKED:
             raise MaterializerError(health.last_error)
 
     async def _stop(self, command: Command) -> None:
-        if duty := self.running.get(command.job):
-            await duty.stop()
+        if started := self.running.get(command.job):
+            await started.stop()
             del self.running[command.job]
 
-    async def _scan(self, command: Command) -> None:
+    async def _start_scan(self, command: Command) -> None:
         await self._ask(command, Action.START_SCAN, settings.scan_rate(command.settings))
 
     async def _stop_scan(self, command: Command) -> None:
@@ -164,7 +178,7 @@ class Duties:
     async def _ask(self, command: Command, action: Action, rate: int | None = None) -> int:
         if command.job not in self.running:
             raise MaterializerError(f"The job {command.job} does not run on this runner")
-        if not command.target or is_dictionary(command.job):
+        if not command.target or is_dictionary_job(command.job):
             raise ConfigError(f"{command.kind} needs a handler in job_name, and one of its views in target_name")
         with anyio.move_on_after(_REQUEST_SECONDS):
             return await self._connection.owners.ask(command.job, Request(action, (command.target,), rate))

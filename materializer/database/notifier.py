@@ -1,6 +1,6 @@
-"""Hearing at once of what other processes do: a bell that any of them can ring, and locks that lose their owners.
+"""`Notifier`: hearing at once of what other processes do, and of locks that change hands.
 
-The bell is a semaphore whose data changes. A ring carries nothing and may be lost, so listeners also poll.
+A notification is a change of one semaphore's data. It carries nothing and may be lost, so listeners also poll.
 """
 
 import asyncio
@@ -21,40 +21,45 @@ from materializer.errors import DatabaseError
 
 log = logging.getLogger("materializer.database")
 
-_RING_SECONDS = 2
+_NOTIFY_SECONDS = 2
 
 
-class Switchboard:
-    """Take `news` before looking at the world, and wait for it afterwards: then nothing in between is missed."""
+class Notifier:
+    """One process's means to send and receive notifications. It receives them only while `run` runs.
 
-    def __init__(self, transport: Transport, node_path: str, bell: str, seconds: float) -> None:
-        self.news = anyio.Event()
+    Take the event `next_notification` before reading any state, and wait for it afterwards: then nothing in between
+    is missed.
+    """
+
+    def __init__(self, transport: Transport, node_path: str, semaphore: str, seconds: float) -> None:
+        self.next_notification = anyio.Event()
         self._transport = transport
         self._path = transport.path(node_path)
-        self._bell = bell
+        self._semaphore = semaphore
         self._seconds = seconds
         self._request_ids = itertools.count(1)
         self._attachment: Attachment | None = None
-        self._ring_due = False
+        self._is_notification_due = False
         self._watches: dict[str, int] = {}
         self._answers: dict[int, asyncio.Future[Any]] = {}
 
-    def ring(self) -> None:
-        self._ring_due = self._attachment is None
+    def notify(self) -> None:
+        """Notifies every process, this one too: at once, or else as soon as there is a stream."""
+        self._is_notification_due = self._attachment is None
         if self._attachment:
-            self._send_ring(self._attachment)
+            self._send_notification(self._attachment)
 
-    async def ring_once(self) -> None:
-        """For a process that does not `run` it. A failure only leaves the listeners to their next poll."""
-        deadline = asyncio.get_running_loop().time() + _RING_SECONDS
+    async def notify_once(self) -> None:
+        """Notifies from a process that does not `run` it. A failure only leaves the listeners to their next poll."""
+        deadline = asyncio.get_running_loop().time() + _NOTIFY_SECONDS
         with contextlib.suppress(DatabaseError):
-            async with self._session().attach(_RING_SECONDS) as attachment:
-                self._send_ring(attachment)
+            async with self._session().attach(_NOTIFY_SECONDS) as attachment:
+                self._send_notification(attachment)
                 await attachment.expect("update_semaphore_result", deadline)
                 await attachment.stop_session(deadline)
 
-    async def held(self, locks: Iterable[str]) -> set[str]:
-        """One attempt: those of the locks that have an owner now. When one of them changes hands, there is news."""
+    async def held_locks(self, locks: Iterable[str]) -> set[str]:
+        """Those of the locks that have an owner, in one attempt. A later change of owner counts as a notification."""
         if (attachment := self._attachment) is None:
             raise connection_lost("there is no stream to the coordination node")
         asked = {name: self._watch(attachment, name, include_owners=True, watch_owners=True) for name in locks}
@@ -76,7 +81,7 @@ class Switchboard:
                     backoff.reset()
                     await self._listen(attachment)
             except DatabaseError as error:
-                log.debug("The stream of %s broke: %s", self._bell, error)
+                log.debug("The stream of %s broke: %s", self._semaphore, error)
                 with anyio.move_on_after(1):
                     await backoff.wait(error)
 
@@ -84,11 +89,11 @@ class Switchboard:
         return CoordinationSession(self._transport, self._path, self._seconds)
 
     async def _listen(self, attachment: Attachment) -> None:
-        attachment.send(create_semaphore={"req_id": next(self._request_ids), "name": self._bell, "limit": 1})
+        attachment.send(create_semaphore={"req_id": next(self._request_ids), "name": self._semaphore, "limit": 1})
         try:
             # The server pings three times in a session's time-out.
             while found := await attachment.next_message(attachment.heard_at + self._seconds):
-                self._take(attachment, *found)
+                self._handle(attachment, *found)
             raise timed_out("the coordination node has gone quiet")
         finally:
             self._attachment = None
@@ -97,15 +102,15 @@ class Switchboard:
                 if not answer.done():
                     answer.set_result(None)
 
-    def _take(self, attachment: Attachment, kind: str, message: Any) -> None:
+    def _handle(self, attachment: Attachment, kind: str, message: Any) -> None:
         match kind:
-            case "create_semaphore_result":  # Most often it says that the bell exists.
+            case "create_semaphore_result":  # Most often it says that the semaphore exists.
                 self._attachment = attachment
-                self._watch(attachment, self._bell, watch_data=True)
-                if self._ring_due:
-                    self.ring()
-            case "describe_semaphore_result" if message.req_id == self._watches.get(self._bell):
-                self._announce()  # Only now that the bell is watched again, or the next ring could be missed.
+                self._watch(attachment, self._semaphore, watch_data=True)
+                if self._is_notification_due:
+                    self.notify()
+            case "describe_semaphore_result" if message.req_id == self._watches.get(self._semaphore):
+                self._wake_listeners()  # Only once it is watched again, or the next notification could be missed.
             case "describe_semaphore_result":
                 if not message.watch_added:
                     self._watches = {name: each for name, each in self._watches.items() if each != message.req_id}
@@ -115,23 +120,24 @@ class Switchboard:
                 # A watch that a newer one has replaced ends with this message too, and is not among these.
                 for name in [name for name, number in self._watches.items() if number == message.req_id]:
                     del self._watches[name]
-                    if name == self._bell:
+                    if name == self._semaphore:
                         self._watch(attachment, name, watch_data=True)
                     else:
-                        self._announce()
+                        self._wake_listeners()
 
     def _watch(self, attachment: Attachment, name: str, **options: bool) -> int:
-        number = self._watches[name] = next(self._request_ids)
+        number = next(self._request_ids)
+        self._watches[name] = number
         attachment.send(describe_semaphore={"req_id": number, "name": name, **options})
         return number
 
-    def _send_ring(self, attachment: Attachment) -> None:
-        update = {"req_id": next(self._request_ids), "name": self._bell, "data": secrets.token_bytes(8)}
+    def _send_notification(self, attachment: Attachment) -> None:
+        update = {"req_id": next(self._request_ids), "name": self._semaphore, "data": secrets.token_bytes(8)}
         attachment.send(update_semaphore=update)
 
-    def _announce(self) -> None:
-        self.news.set()
-        self.news = anyio.Event()
+    def _wake_listeners(self) -> None:
+        self.next_notification.set()
+        self.next_notification = anyio.Event()
 
 
 def _has_owner(answer: Any) -> bool:
