@@ -14,7 +14,7 @@ Nulls = tuple[bool, ...]
 
 @attrs.frozen
 class Access:
-    """The primary key or a synchronous index. `complete` says that a lookup reads no unwanted row."""
+    """A way into a table: its primary key or a synchronous index. By a `complete` one, no unwanted row is read."""
 
     table: Table
     index: str | None
@@ -22,8 +22,11 @@ class Access:
     complete: bool
 
     def source(self, alias: str) -> str:
+        """The table as an item of FROM or JOIN."""
+        if self.table.column_store:
+            return f"{quote(self.table.path)} AS {quote(alias)}"
         path = quote(self.index) if self.index else "PRIMARY KEY"
-        return f"{quote(self.table.path)}{'' if self.table.column_store else f' VIEW {path}'} AS {quote(alias)}"
+        return f"{quote(self.table.path)} VIEW {path} AS {quote(alias)}"
 
 
 def leading(order: Sequence[str], columns: Iterable[str]) -> tuple[str, ...]:
@@ -42,6 +45,7 @@ def index_orders(table: Table) -> dict[str | None, tuple[str, ...]]:
 
 
 def best_access(table: Table, columns: Iterable[str]) -> Access:
+    """The way whose order starts with most of `columns`. In a tie, the primary key wins."""
     wanted = set(columns)
     if wanted >= set(table.key):
         return Access(table, None, table.key, complete=True)
@@ -54,9 +58,12 @@ def column_of(alias: str, name: str) -> str:
 
 
 def select(outputs: Iterable[str], sources: Iterable[str], conditions: Iterable[str] = (), tail: str = "") -> str:
-    where = "\n  AND ".join(conditions)
-    lines = ["SELECT " + ",\n       ".join(outputs), "FROM " + "\n".join(sources), where and f"WHERE {where}", tail]
-    return "\n".join(filter(None, lines))
+    lines = ["SELECT " + ",\n       ".join(outputs), "FROM " + "\n".join(sources)]
+    if where := "\n  AND ".join(conditions):
+        lines.append(f"WHERE {where}")
+    if tail:
+        lines.append(tail)
+    return "\n".join(lines)
 
 
 def named(alias: str, names: Iterable[str]) -> list[str]:
@@ -74,7 +81,9 @@ def keyed_source(
     pairs = list(enumerate(zip(columns, nulls, strict=True)))
     on = " AND ".join(f"{column} = {values[at]}" for at, (column, null) in pairs if not null)
     conditions = [f"{column} IS NULL" for _, (column, null) in pairs if null]
-    return (["AS_TABLE($keys) AS sys_keys", f"INNER JOIN {source} ON {on}"] if on else [source]), conditions
+    if not on:
+        return [source], conditions
+    return ["AS_TABLE($keys) AS sys_keys", f"INNER JOIN {source} ON {on}"], conditions
 
 
 class KeyedQuery:
@@ -99,7 +108,10 @@ class KeyedQuery:
 def lookup(
     table: Table, by: Sequence[str], outputs: Sequence[str], *, types: Sequence[Type] = (), tail: str = ""
 ) -> KeyedQuery:
-    """`outputs` of the rows that have given values in `by`; `types` if the values come from other columns."""
+    """The query for `outputs` of the rows that have given values in `by`.
+
+    `types` are those of the values, if they come from other columns.
+    """
     source = best_access(table, by).source("t")
     own_types = [column.type for column in table.select(tuple(by))]
     types = types or own_types
@@ -113,7 +125,7 @@ def lookup(
 
 
 def after_cursor(columns: Sequence[str], nulls: Nulls, name: str) -> str:
-    """The rows that sort after `$name0, $name1, ...`. NULL sorts first."""
+    """The condition for the rows that sort after `$name0, $name1, ...`. NULL sorts first."""
     if not any(nulls):
         cursor = ", ".join(f"${name}{at}" for at in range(len(columns)))
         return f"({', '.join(columns)}) > ({cursor})" if len(columns) > 1 else f"{columns[0]} > {cursor}"
@@ -124,7 +136,7 @@ def after_cursor(columns: Sequence[str], nulls: Nulls, name: str) -> str:
 
 @attrs.frozen
 class Filter:
-    """`column operator $parameter`, which narrows the pages of a table. `type` is the parameter's."""
+    """A condition `column operator $parameter`, which narrows the pages of a table. `type` is the parameter's."""
 
     column: str
     operator: str
@@ -140,7 +152,7 @@ class Filter:
 
 
 class Pager:
-    """Reads rows in order, `$limit` at a time. Each row starts with its cursor columns.
+    """The queries that read rows in order, `$limit` at a time. Each row starts with its cursor columns.
 
     `order` is the cursor with the columns that filters fix. YDB stops at a LIMIT only if ORDER BY names those too.
     """
@@ -164,6 +176,7 @@ class Pager:
 
     @classmethod
     def of(cls, table: Table, outputs: Sequence[str] = (), filters: Sequence[Filter] = ()) -> "Pager":
+        """Pages of a table, through the index that best serves the filters' equalities."""
         fixed = [item.column for item in filters if item.operator == "="]
         access = best_access(table, fixed)
         cursor = tuple(name for name in access.order if name not in fixed) or access.order

@@ -31,6 +31,7 @@ def same_wire_value(a: Type, b: Type) -> bool:
 
 
 def fits(kind: Type, value: object) -> bool:
+    """Whether a column of this type can hold the value, as far as NULL and the range of an integer go."""
     if value is None:
         return kind.optional
     # A range is searched item by item for anything but an int.
@@ -40,7 +41,8 @@ def fits(kind: Type, value: object) -> bool:
 def widens(source: Type, target: Type) -> bool:
     """Whether every value of `source` is also one of `target`."""
     if source.name in INTEGERS and target.name in INTEGERS:
-        narrow, wide = INTEGERS[source.name], INTEGERS[target.name]
+        narrow = INTEGERS[source.name]
+        wide = INTEGERS[target.name]
         return wide.start <= narrow.start and narrow.stop <= wide.stop
     return source.name == target.name or (source.name, target.name) in {
         ("Utf8", "String"),
@@ -51,7 +53,7 @@ def widens(source: Type, target: Type) -> bool:
 
 
 def holds(source: Type, target: Type) -> bool:
-    """The same for a value that changes its kind of type, as an integer does in a Decimal."""
+    """Whether `target` keeps every value of `source`, even in another kind of type, as a Decimal does an integer."""
     if widens(source, target):
         return True
     if source.name in INTEGERS and target.name in FLOATS:
@@ -65,7 +67,7 @@ def holds(source: Type, target: Type) -> bool:
 
 
 def digits(kind: Type) -> tuple[int, int]:
-    """Before the point and after it."""
+    """The most digits that an integer or a Decimal has before the point, and after it."""
     if kind.name in INTEGERS:
         return len(str(INTEGERS[kind.name].stop)), 0
     precision, scale = map(int, kind.name.removeprefix("Decimal(").removesuffix(")").split(","))
@@ -96,7 +98,14 @@ def as_lookup_key(value: str, source: Type, column: Type) -> str:
 
 @attrs.frozen
 class Conversion:
-    """`apply` gives YQL that is NULL where it fails. `rounds` means that distinct values can become one."""
+    """A way from one type to another.
+
+    Attributes:
+        apply: What turns a value's YQL into that of the result, which is NULL where the conversion fails.
+        fallible: Whether it can fail.
+        rounds: Whether distinct values can become one.
+        caveat: What else a user should know of it.
+    """
 
     apply: Callable[[str], str]
     fallible: bool = True
@@ -106,40 +115,64 @@ class Conversion:
 
 def conversion(source: Type, target: Type) -> Conversion | None:
     """The way from one type to the other, or None if there is none."""
-    origin, goal = source.family, target.family
-
-    def cast(value: str) -> str:
-        return f"CAST({value} AS {target.name})"
-
-    def through_text(value: str) -> str:
-        text = _as_text(value, source)
-        return text if goal == "String" else cast(text)
-
     if source.name == target.name:
         return Conversion(lambda value: value, fallible=False)
-    if origin == "Null":
+    if source.family == "Null":
         return Conversion(lambda _: f"CAST(NULL AS {target.name}?)", fallible=False) if target.optional else None
     if widens(source, target):
-        return Conversion(cast, fallible=False)
+        return Conversion(_cast_to(target), fallible=False)
+    return _to_number(source, target) or _by_cast(source, target) or _through_text(source, target)
+
+
+def _cast_to(target: Type) -> Callable[[str], str]:
+    return lambda value: f"CAST({value} AS {target.name})"
+
+
+def _to_number(source: Type, target: Type) -> Conversion | None:
+    """The way from a number to another, or from text to a Decimal."""
+    origin = source.family
+    goal = target.family
+    cast = _cast_to(target)
     if goal == "Decimal" and (origin in FLOATS | TEXTS or (origin == goal and _scale(source) > _scale(target))):
         return Conversion(lambda value: cast(_cut(value, _scale(target))), rounds=origin not in TEXTS)
     if origin in NUMBERS and goal in NUMBERS:
         is_exact = goal == "Decimal" or (origin in INTEGERS and goal in INTEGERS) or holds(source, target)
         return Conversion(cast, rounds=not is_exact)
+    return None
+
+
+def _by_cast(source: Type, target: Type) -> Conversion | None:
+    """The other ways that are a single CAST."""
+    origin = source.family
+    goal = target.family
+    cast = _cast_to(target)
     if origin in MOMENT_PRECISION and goal in MOMENT_PRECISION:
         return Conversion(cast, rounds=MOMENT_PRECISION[goal] < MOMENT_PRECISION[origin])
     if {origin, goal} <= INTERVALS or {origin, goal} <= JSONS:
         return Conversion(cast)
     if origin in INTEGERS and goal == "Bool":
         return Conversion(cast, rounds=True, caveat="any number but 0 is true, where the Java tool wrote false")
+    return None
+
+
+def _through_text(source: Type, target: Type) -> Conversion | None:
+    """The way from text or JSON, or to them."""
+    origin = source.family
+    goal = target.family
+    cast = _cast_to(target)
+
+    def apply(value: str) -> str:
+        text = _as_text(value, source)
+        return text if goal == "String" else cast(text)
+
     if origin in TEXTS | JSONS and MOMENT_PRECISION.get(goal) == 1:
         # The Java tool read these without a zone, and without the seconds if they were zero.
         endings = ("", " || 'Z'", " || ':00Z'")
         return Conversion(lambda value: f"COALESCE({', '.join(cast(_as_text(value, source) + e) for e in endings)})")
     if origin in STORABLE - {"Yson"} and (origin in TEXTS | JSONS or goal in TEXTS | JSONS):
-        respelt = origin in FLOATS | INTERVALS
-        caveat = "YDB spells some of these values differently from the Java tool" * respelt
-        return Conversion(through_text, caveat=caveat)
+        if origin in FLOATS | INTERVALS:
+            return Conversion(apply, caveat="YDB spells some of these values differently from the Java tool")
+        return Conversion(apply)
     return None
 
 
@@ -150,16 +183,19 @@ def _scale(decimal: Type) -> int:
 def _cut(value: str, scale: int) -> str:
     """A number's text without the digits beyond `scale`: the Java tool dropped them, where a CAST would round."""
     text = f"CAST({value} AS String)"
-    point, exponent = f"Find({text}, '.')", f"COALESCE(Find({text}, 'e'), Find({text}, 'E'))"
+    point = f"Find({text}, '.')"
+    exponent = f"COALESCE(Find({text}, 'e'), Find({text}, 'E'))"
     plain = f"{point} IS NOT NULL AND {exponent} IS NULL AND CAST({text} AS Double) IS NOT NULL"
-    return f"IF({plain}, Substring({text}, 0u, {point} + {scale + bool(scale)}u), {text})"
+    point_and_digits = 1 + scale if scale else 0
+    return f"IF({plain}, Substring({text}, 0u, {point} + {point_and_digits}u), {text})"
 
 
 def _as_text(value: str, kind: Type) -> str:
     """The value as a `String`, spelt as the Java tool spelt it, since existing views hold such text."""
     text = value if kind.name == "String" else f"CAST({value} AS String)"
     if kind.family == "Decimal" and (scale := _scale(kind)):
-        zeros, point = "0" * scale, f"Find({text}, '.')"
+        zeros = "0" * scale
+        point = f"Find({text}, '.')"
         padding = f"COALESCE(Substring('{zeros}', CAST(Length({text}) - {point} - 1u AS Uint32)), '')"
         zero = f"0E-{scale}" if scale > 6 else f"0.{zeros}"
         whole = f"IF({text} IN ('inf', '-inf', 'nan'), '', '.{zeros}')"

@@ -14,8 +14,13 @@ def _names(names: Sequence[str]) -> str:
 
 
 def _index(index: Index) -> str:
-    kind = "UNIQUE SYNC" if index.unique else "SYNC" if index.synchronous else "ASYNC"
-    covers = f" COVER ({_names(index.covers)})" * bool(index.covers)
+    if index.unique:
+        kind = "UNIQUE SYNC"
+    elif index.synchronous:
+        kind = "SYNC"
+    else:
+        kind = "ASYNC"
+    covers = f" COVER ({_names(index.covers)})" if index.covers else ""
     return f"INDEX {quote(index.name)} GLOBAL {kind} ON ({_names(index.columns)}){covers}"
 
 
@@ -40,7 +45,8 @@ def create_table(table: Table, options: Mapping[str, str]) -> str:
     items += [*map(_index, table.indexes), f"PRIMARY KEY ({_names(table.key)})"]
     settings = ", ".join(f"{name} = {value}" for name, value in options.items())
     body = ",\n    ".join(items)
-    return f"CREATE TABLE {quote(table.path)} (\n    {body}\n){settings and f' WITH ({settings})'};"
+    with_clause = f" WITH ({settings})" if settings else ""
+    return f"CREATE TABLE {quote(table.path)} (\n    {body}\n){with_clause};"
 
 
 def add_column(table: Table, column: Column) -> str:

@@ -30,7 +30,8 @@ def view_levels(definitions: Definitions, path: Resolve) -> list[list[str]]:
         try:
             sorter.prepare()
         except graphlib.CycleError as error:
-            upstream[error.args[1][1]].discard(error.args[1][0])
+            read, reader, *_ = error.args[1]
+            upstream[reader].discard(read)
             continue
         levels = []
         while ready := sorter.get_ready():

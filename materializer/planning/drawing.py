@@ -18,7 +18,7 @@ def as_tree(explanation: Explanation) -> str:
 
 
 def _joined(part: ExplainedPart, table: JoinedTable) -> _Node:
-    """A table hangs under the last joined of those that its ON clause reads."""
+    """A table's node, with the tables that hang under it: each under the last joined of those that its ON reads."""
     order = [each.alias for each in part.tables]
     children = [each for each in part.tables[1:] if max(each.parents, key=order.index, default=order[0]) == table.alias]
     return table.join, [(f"on a change: {', '.join(table.on_change)}", []), *(_joined(part, each) for each in children)]
@@ -36,14 +36,15 @@ def _printable(text: str) -> str:
 
 
 def as_mermaid(explanation: Explanation) -> str:
-    """Arrows go the way of changes. Nodes are numbered, so that users' names appear only in labels."""
+    """A flowchart whose arrows go the way of changes. Nodes are numbered, so users' names appear only in labels."""
     lines = [f"view[({_label(explanation.title)})]"]
     for number, part in enumerate(explanation.parts):
         nodes = {table.alias: f"p{number}t{at}" for at, table in enumerate(part.tables)}
         main = f"p{number}t0"
         lines.append(f"subgraph p{number}[{_label(part.title)}]")
         for table in part.tables:
-            node, (first, *rest) = nodes[table.alias], table.on_change
+            node = nodes[table.alias]
+            first, *rest = table.on_change
             lines.append(f"    {node}[{_label(table.join, f'on a change: {first}', *rest)}]")
             lines += [f"    {node} --> {nodes[parent]}" for parent in table.parents]
             if node != main and not table.parents:
@@ -53,7 +54,7 @@ def as_mermaid(explanation: Explanation) -> str:
 
 
 def _label(*lines: str) -> str:
-    """Even inside quotes, Mermaid reads HTML, Markdown and directives. An entity code is only text."""
+    """A label with its marks as entity codes: even inside quotes, Mermaid reads HTML, Markdown and directives."""
     # Formulas, icons and \n are looked for after the codes are decoded, so an invisible character breaks them up.
     parted = (re.sub(r"([$:\\])(?=\S)", "\\1\N{WORD JOINER}", _printable(line)) for line in lines)
     marks = re.compile(r"[^\w ,.()='/-]|(?<![^\W_])_|_(?![^\W_])")

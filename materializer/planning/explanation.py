@@ -13,12 +13,12 @@ from materializer.planning.joins.ownership import Ownership
 from materializer.planning.joins.plan import as_join_plan
 from materializer.planning.joins.routes import Member, RoutePlan
 from materializer.planning.plan import ViewPlan
-from materializer.planning.walks import Walk
+from materializer.planning.walks import Step, Walk
 
 
 @attrs.frozen
 class JoinedTable:
-    """`parents` are the aliases that its ON clause reads."""
+    """One source of a part, in words. `parents` are the aliases that its ON clause reads."""
 
     alias: str
     name: str
@@ -29,7 +29,7 @@ class JoinedTable:
 
 @attrs.frozen
 class ExplainedPart:
-    """The main table comes first, and a parent before its children."""
+    """One part, in words. The main table comes first, and a parent before its children."""
 
     title: str
     facts: tuple[str, ...]
@@ -38,6 +38,8 @@ class ExplainedPart:
 
 @attrs.frozen
 class Explanation:
+    """A view's plan in words, ready to be drawn."""
+
     title: str
     parts: tuple[ExplainedPart, ...]
 
@@ -56,8 +58,10 @@ def explain_plan(
         title = f"part {part.part.alias}" if len(plan.parts) > 1 else "query"
         parts.append(ExplainedPart(title, tuple(_facts(plan, route, member, job)), tables))
     details = [f"key {listed(plan.target.key)}", f"handler {handler.name}" if handler else "in no handler"]
-    details += [f"destination {plan.view.destination}"] * bool(plan.view.destination)
-    details += ["once `setup` has made its table"] * plan.target.awaits_setup
+    if plan.view.destination:
+        details.append(f"destination {plan.view.destination}")
+    if plan.target.awaits_setup:
+        details.append("once `setup` has made its table")
     return Explanation(f"view {plan.name}: {', '.join(details)}", tuple(parts))
 
 
@@ -78,7 +82,8 @@ def _facts(plan: ViewPlan, route: RoutePlan, member: Member, job: JobSettings) -
     elif not claim.unit:
         yield "lanes: one, because the view's key is a constant"
     else:
-        yield f"lanes: {job.lanes}{' in each process' * job.shared}, chosen by {listed(claim.unit)}"
+        where = " in each process" if job.shared else ""
+        yield f"lanes: {job.lanes}{where}, chosen by {listed(claim.unit)}"
     if job.shared:
         yield "shared mode: each batch is one serializable transaction, which keeps order in place of the lanes"
     if plan.keeps_rows:
@@ -106,24 +111,30 @@ def _on_change(walk: Walk, item: Input | None) -> Iterator[str]:
         return
     when = "at the next dictionary check" if item.batch else "at once"
     if walk.columns is None:
-        yield f"a sweep, {when}: no column links it to the main table"
+        yield f"a scan, {when}: no column links it to the main table"
         return
     if item.batch and not walk.resolves_keys_cheaply:
         why = "the history holds only keys" if walk.image_columns else "no index leads to its rows"
-        yield f"a sweep, {when}: {why}"
+        yield f"a scan, {when}: {why}"
         return
-    feed, steps = walk.table.feed(item.feed), list(walk.steps)
     if item.batch:
         yield f"seen {when}"
-    if walk.image_columns and feed and not feed.mode.has_new_image and walk.current:
+    # A feed's mode matters only if the walk starts from values that are not in the key.
+    feed = walk.table.feed(item.feed) if walk.image_columns else None
+    steps = list(walk.steps)
+    if feed and not feed.mode.has_new_image and walk.current:
         steps.insert(0, walk.current)
     if not steps:
         yield f"in memory, from {listed(walk.columns)}"
+    yield from _look_ups(steps)
+    if feed and not feed.mode.has_old_image:
+        yield "and a scan, at most once in job.dict.scan.seconds: the feed has no old images"
+
+
+def _look_ups(steps: Sequence[Step]) -> Iterator[str]:
     for number, step in enumerate(steps):
-        table = step.source.table
-        yield f"{'then ' * bool(number)}look up {table} {listed(step.by)} {_way(step.access, step.by)}"
-    if walk.image_columns and feed and not feed.mode.has_old_image:
-        yield "and a sweep, at most once in job.dict.scan.seconds: the feed has no old images"
+        verb = "then look up" if number else "look up"
+        yield f"{verb} {step.source.table} {listed(step.by)} {_way(step.access, step.by)}"
 
 
 def _way(access: Access, columns: Sequence[str]) -> str:

@@ -33,12 +33,13 @@ class FeedNeeds:
 
 
 def can_count_partitions(table: Table) -> bool:
-    """YDB takes a partition count only for such a key. Otherwise the feed gets one partition for each shard."""
+    """Whether YDB takes a partition count for the table's feed. If not, it gets one partition for each shard."""
     return bool(table.key) and table.key_columns[0].type.name in ("Uint32", "Uint64")
 
 
 def design_feed(table: Table, needs: FeedNeeds) -> ddl.FeedOptions:
-    settings, shards = needs.settings, table.shards or 1
+    settings = needs.settings
+    shards = table.shards or 1
     if settings.mode is FeedModeSetting.AUTO:
         mode = FeedMode.NEW_AND_OLD_IMAGES if needs.images else FeedMode.KEYS_ONLY
     else:
@@ -66,21 +67,22 @@ def image_feed(item: Input, table: Table) -> Input | None:
 
 
 def image_feed_ddl(item: Input, table: Table, consumer: str, needs: FeedNeeds) -> list[str]:
-    """What gives old images to an input whose feed is keys-only with timestamps. The Java tool's lack timestamps."""
-    named, stand_in = table.feed(item.feed), image_feed(item, table)
-    if not (named and stand_in and named.mode is FeedMode.KEYS_ONLY and named.timestamps):
+    """The DDL that gives old images to an input whose feed is keys-only with timestamps. The Java tool's have none."""
+    named = table.feed(item.feed)
+    with_images = image_feed(item, table)
+    if not (named and with_images and named.mode is FeedMode.KEYS_ONLY and named.timestamps):
         return []
-    add_consumer = ddl.add_consumer(table.path, stand_in.feed, consumer)
-    if existing := table.feed(stand_in.feed):
+    add_consumer = ddl.add_consumer(table.path, with_images.feed, consumer)
+    if existing := table.feed(with_images.feed):
         return [add_consumer] if existing.mode.has_old_image else []
     options = design_feed(table, needs)
     if not options.mode.has_old_image or len(table.feeds) >= MOST_FEEDS:
         return []
-    return [ddl.add_feed(table.path, stand_in.feed, options), add_consumer]
+    return [ddl.add_feed(table.path, with_images.feed, options), add_consumer]
 
 
 def better_feed(item: Input, table: Table, consumer: str, needs: FeedNeeds) -> str:
-    """Advice. A feed cannot be altered, and adding the new one first leaves no gap."""
+    """Advice on replacing the input's feed. A feed cannot be altered, and adding the new one first leaves no gap."""
     name = f"{item.feed}_2"
     # The settings that made the present feed lack something must not make this one lack it too.
     interval = needs.settings.barrier_seconds or 0
@@ -98,7 +100,8 @@ def check_feed(
     item: Input, table: Table, consumer: str, consumers: Collection[str], needs: FeedNeeds | None = None
 ) -> Iterator[Finding]:
     needs = needs or FeedNeeds()
-    feed, topic = table.feed(item.feed), f"{item.table}/{item.feed}"
+    feed = table.feed(item.feed)
+    topic = f"{item.table}/{item.feed}"
     add_consumer = ddl.add_consumer(table.path, item.feed, consumer)
     if table.column_store:
         message = f"{item.table} is a column table, which cannot have a changefeed"
@@ -110,7 +113,8 @@ def check_feed(
         yield finding("missing-feed", item.position, message, ddl=[add_feed, add_consumer])
         yield from check_new_feed(item, table, needs)
     elif feed.format != "JSON" or feed.state == "DISABLED":
-        message = f"changefeed {topic} is {'disabled' if feed.format == 'JSON' else f'{feed.format}, not JSON'}"
+        fault = "disabled" if feed.format == "JSON" else f"{feed.format}, not JSON"
+        message = f"changefeed {topic} is {fault}"
         yield finding("feed-unusable", item.position, message, better_feed(item, table, consumer, needs))
     else:
         if consumer not in consumers:
@@ -148,7 +152,7 @@ def check_new_feed(item: Input, table: Table, needs: FeedNeeds) -> Iterator[Find
 
 
 def check_partitions(item: Input, table: Table, partitions: int, fix: str) -> Iterator[Finding]:
-    """For a feed that does not split itself."""
+    """The problem of a feed that does not split itself, and has too few partitions for its table."""
     if (table.shards or 1) >= _SHARDS_PER_PARTITION * partitions:
         message = (
             f"the table {item.table} has {table.shards} shards, and its feed {item.feed} only"

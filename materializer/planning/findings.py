@@ -79,7 +79,10 @@ SEVERITIES: dict[str, Literal["error", "warning", "note"]] = {
 
 @attrs.frozen
 class Finding:
-    """`ddl` creates what is missing, in the database `destination`. `view` is the view at fault, if one is."""
+    """A problem, with what `setup` needs to mend it.
+
+    `ddl` creates what is missing, in the database `destination`. `view` is the view at fault, if one is.
+    """
 
     problem: Problem
     view: str | None = None
@@ -100,10 +103,10 @@ def finding(
     ddl: Iterable[str] = (),
     destination: str | None = None,
 ) -> Finding:
-    ddl = tuple(ddl)
-    if ddl:
-        fix = "\n".join(["run `materializer setup`, or:", *ddl])
-    return Finding(Problem(code, SEVERITIES[code], position, message, fix), None, ddl, destination)
+    statements = tuple(ddl)
+    if statements:
+        fix = "\n".join(["run `materializer setup`, or:", *statements])
+    return Finding(Problem(code, SEVERITIES[code], position, message, fix), None, statements, destination)
 
 
 def of_view(name: str, findings: Iterable[Finding]) -> Iterator[Finding]:

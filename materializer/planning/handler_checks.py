@@ -16,11 +16,18 @@ from materializer.planning.yql import quote
 
 _OWN_LOCKS = ("ydbmv_coordinator", "ydbmv_dictionary", "ydbmv_setup")
 
+HandlerFinding = tuple[set[str], Finding]
+"""A problem, after the names of the handlers that it concerns. One of a view that has no handler concerns none."""
 
-def check_script(
-    definitions: Definitions, path: Resolve, dictionary_consumer: str
-) -> Iterator[tuple[set[str], Finding]]:
-    """What needs no table, each with the handlers that it concerns; none for a view that has no handler."""
+
+def check_script(definitions: Definitions, path: Resolve, dictionary_consumer: str) -> Iterator[HandlerFinding]:
+    """The problems that can be found with no look at a table."""
+    yield from _check_handlers(definitions, path, dictionary_consumer)
+    yield from _check_views(definitions, path)
+
+
+def _check_handlers(definitions: Definitions, path: Resolve, dictionary_consumer: str) -> Iterator[HandlerFinding]:
+    """Empty handlers, and those that take a lock, a view's table or a consumer which an earlier one has."""
     writers: dict[tuple[str | None, str], tuple[str, str]] = {}
     readers: dict[tuple[str, str, str], str] = {}
     locks = {name: name.replace("_", "$") for name in _OWN_LOCKS}
@@ -31,19 +38,25 @@ def check_script(
         if (other := locks.setdefault(java_safe_name(name), name)) != name:
             message = f"handlers {other} and {name} take the same lock, so they cannot run at the same time"
             yield {name, other}, finding("lock-collision", handler.position, message, "rename one of them")
-        for view in map(definitions.views.__getitem__, handler.views):
+        for view_name in handler.views:
+            view = definitions.views[view_name]
             place = (view.destination.strip().lower(), view.name) if view.destination else (None, path(view.name))
             if (writer := writers.setdefault(place, (name, view.name))) != (name, view.name):
                 message = f"handlers {writer[0]} and {name} both write the table {view.name}"
                 yield {name, writer[0]}, finding("shared-view", handler.position, message, "PROCESS it only once")
         for item in handler.inputs:
-            consumer, reader = (dictionary_consumer, "ydbmv$dictionary") if item.batch else (handler.consumer, name)
+            consumer = dictionary_consumer if item.batch else handler.consumer
+            reader = "ydbmv$dictionary" if item.batch else name
             if (other := readers.setdefault((path(item.table), item.feed, consumer), reader)) != reader:
                 message = (
                     f"handlers {other} and {reader} both read {item.table}/{item.feed} as consumer {consumer},"
                     " so each sees only some of the changes"
                 )
                 yield {name, other}, finding("shared-consumer", item.position, message, "give each its own CONSUMER")
+
+
+def _check_views(definitions: Definitions, path: Resolve) -> Iterator[HandlerFinding]:
+    """Views that are in no handler, or that read each other in a circle."""
     handled = {view: handler.name for handler in definitions.handlers.values() for view in handler.views}
     for view in definitions.views.values():
         if view.name not in handled:
@@ -60,6 +73,7 @@ def check_script(
 
 
 def check_coverage(handler: Handler, views: Sequence[View], path: Resolve) -> Iterator[Finding]:
+    """The sources that have no input, and the inputs that no view reads."""
     watched = {path(item.table) for item in handler.inputs}
     read: set[str] = set()
     for view in views:
@@ -84,7 +98,7 @@ def needs_images(item: Input, table: Table, plans: Iterable[ViewPlan]) -> bool:
 def check_walks(
     handler: Handler, plan: ViewPlan, inputs: Mapping[str, Input], settings: Callable[[str], FeedSettings]
 ) -> Iterator[Finding]:
-    """How each watched table's changes find their rows. `inputs` are by absolute path, and `settings` by name."""
+    """The problems of the walks from watched tables. `inputs` are by absolute path, and `settings` by name."""
     for walk in plan.walks:
         if item := inputs.get(walk.table.path):
             yield from of_view(plan.name, _check_walk(handler, plan, walk, item, feeds.FeedNeeds(settings(item.table))))
@@ -93,11 +107,11 @@ def check_walks(
 def _check_walk(handler: Handler, plan: ViewPlan, walk: Walk, item: Input, needs: feeds.FeedNeeds) -> Iterator[Finding]:
     position = walk.source.position
     if walk.columns is None:
-        message = f"no column links {walk.alias} to the main table, so a change in it rescans all of {plan.name}"
+        message = f"no column links {walk.alias} to the main table, so a change in it starts a scan of {plan.name}"
         yield finding("join-on-constants", position, message)
     elif item.batch:
         if not walk.resolves_keys_cheaply:
-            yield finding("batch-sweep", position, f"a change in {item.table} rescans all of {plan.name}")
+            yield finding("batch-sweep", position, f"a change in {item.table} starts a scan of {plan.name}")
     else:
         for step in walk.steps:
             purpose = f"finding the rows that a change in {item.table} affects"
@@ -116,7 +130,7 @@ def _check_old_images(
         return
     message = (
         f"changefeed {item.table}/{item.feed} is {'' if feed else 'set to be '}{mode.name} and lacks the old values of"
-        f" {listed(walk.image_columns)}, so {plan.name} is right only after a rescan, which runs at most once"
+        f" {listed(walk.image_columns)}, so {plan.name} is right only after a scan, which runs at most once"
         " in job.dict.scan.seconds"
     )
     if feed is None:
@@ -125,5 +139,5 @@ def _check_old_images(
     fix = feeds.better_feed(item, table, handler.consumer, needs)
     statements = feeds.image_feed_ddl(item, table, handler.consumer, needs)
     yield finding("feed-without-old-images", item.position, message, fix, ddl=statements)
-    if statements and (stand_in := feeds.image_feed(item, table)) and not table.feed(stand_in.feed):
-        yield from feeds.check_new_feed(stand_in, table, needs)
+    if statements and (with_images := feeds.image_feed(item, table)) and not table.feed(with_images.feed):
+        yield from feeds.check_new_feed(with_images, table, needs)

@@ -19,12 +19,14 @@ def check_index(source: Source, access: Access, columns: Sequence[str], purpose:
 def missing_index(
     code: str, place: Source | View, table: Table, columns: Sequence[str], cost: str, destination: str | None
 ) -> Finding:
+    """The problem of a table that has no usable index on `columns`, with the DDL for one if it can have one."""
     message = f"table {table.path} has no synchronous index on {listed(columns)}, so {cost}"
     for index in table.indexes:
         if len(leading(index.columns, columns)) == len(set(columns)):
             if index.synchronous:
                 return finding(code, place.position, message, f"wait until the index {index.name} is built")
-            code, message = "async-index", f"{message}. {index.name} is asynchronous: it lags, and is never read"
+            code = "async-index"
+            message += f". {index.name} is asynchronous: it lags, and is never read"
     possible = not table.column_store and all(c.type.name not in UNKEYABLE for c in table.select(tuple(columns)))
     statements = [ddl.add_index(table, ddl.new_index(table, columns))] if possible else []
     return finding(code, place.position, message, ddl=statements, destination=destination)

@@ -74,7 +74,7 @@ def columns_read(expression: Opaque, alias: str, table: Table, aliases: set[str]
 
 
 def offset(expression: Opaque) -> int | None:
-    """N if the text is one column plus N, the usual way to keep UNION ALL parts apart."""
+    """The number N, if the text is one column plus N: the usual way to keep UNION ALL parts apart."""
     text = " ".join(yql_tokens(expression.text))
     for form in _OFFSETS:
         if match := form.fullmatch(text):

@@ -75,7 +75,16 @@ def written_columns(target: Table, outputs: Iterable[str]) -> tuple[Column, ...]
 class ViewPlan:
     """The plan of one view: its table, the statements on that table, and its walks. Each kind has a subclass.
 
-    `target` is the view's table, and `natural_table` the one that `setup` would design for it with no settings.
+    Attributes:
+        target: The view's table.
+        natural_table: The table that `setup` would design for the view with no settings.
+        keeps_rows: Whether the view has SKIP_DELETES.
+        columns: The columns of a view row, in which the key is at `key_positions`.
+        upsert: The statement that writes the view rows in `$rows`.
+        delete: The statement that deletes the view keys in `$extra`.
+        stored_rows: The query for the rows that the table has under some view keys.
+        stored_keys: The same, for their keys alone.
+        stored_links: The same, for the columns `key_and_links`: the key and the traits' `link_columns`.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from materializer.language.syntax import Opaque, View
 from materializer.planning import ddl, opaque
 from materializer.planning.catalog import Catalog, Evaluation, NotChecked, QueryRefused
 from materializer.planning.findings import NOT_CHECKED, Finding, finding, suggestion
-from materializer.planning.joins import checks, questions
+from materializer.planning.joins import plan_checks, questions, source_checks, table_checks
 from materializer.planning.joins.binding import Answers, BoundPart
 from materializer.planning.joins.plan import JoinPlan
 from materializer.planning.joins.table_design import design_columns, design_table
@@ -29,7 +29,7 @@ ServerAnswers = dict[object, object]
 
 @attrs.frozen
 class TableDesign:
-    """How to design the table of a view that has none: by these settings, and then with `adapt`'s changes."""
+    """The way to design the table of a view that has none: by these settings, and then with `adapt`'s changes."""
 
     settings: ViewSettings
     adapt: Callable[[Table], Table] = lambda table: table
@@ -79,6 +79,7 @@ class Planner:
         return found
 
     async def table(self, name: str) -> Table | None:
+        """A table of the main database, as `setup` would leave it. It may raise NotChecked."""
         path = self._catalog.path(name)
         if path not in self.tables:
             self.tables[path] = await self._catalog.source_table(path)
@@ -97,16 +98,17 @@ class Planner:
         return finding("unknown-table", position, message, "create the table, or correct its name")
 
     async def _plan(self, view: View, design: TableDesign, found: list[Finding]) -> None:
+        """Adds problems to `found` as it goes, so that they outlive a NotChecked."""
         sources = await self._sources(view, found)
         if _stops_planning(found):
             return
         parts = [await self._with_types(BoundPart.of(part, sources), found) for part in view.parts]
         if _stops_planning(found):
             return
-        found += [each for part in parts for each in checks.check_upstream(part, self._views)]
+        found += [each for part in parts for each in source_checks.check_upstream(part, self._views)]
         target = await self._target(view, parts, design, found)
         if not _stops_planning(found):
-            found += checks.check_target(parts, target)
+            found += table_checks.check_target(parts, target)
         if not _stops_planning(found):
             parts = [await self._with_constants(part, target, found) for part in parts]
         if _stops_planning(found):
@@ -117,7 +119,7 @@ class Planner:
             found.append(_missing_table(plan, self._settings(view.name)))
         if view.destination is None:
             self.tables[target.path] = plan.target
-        found += checks.check_plan(plan)
+        found += plan_checks.check_plan(plan)
         if not any(table.awaits_setup for table in (plan.target, *sources.values())):
             found += await self._check_server_plans(plan)
         if not _stops_planning(found):
@@ -135,7 +137,7 @@ class Planner:
                 what = f"the use of {source.table} and the plan of {view.name}"
                 found.append(not_checked(source.position, what, why))
         if not any(each.is_error for each in found):
-            found += [each for part in view.parts for each in checks.check_sources(part, tables)]
+            found += [each for part in view.parts for each in source_checks.check_sources(part, tables)]
         return tables
 
     async def _with_types(self, part: BoundPart, found: list[Finding]) -> BoundPart:
@@ -192,16 +194,16 @@ class Planner:
         path, stored = await self._catalog.view_table(view)
         if stored is None:
             designed = design.adapt(design_table(path, parts, design.settings))
-            found += checks.check_table_design(view, designed, settings)
+            found += table_checks.check_table_design(view, designed, settings)
             return designed
         found += await self._check_required_columns(view, stored)
-        found += checks.check_missing_columns(view, parts, stored)
+        found += table_checks.check_missing_columns(view, parts, stored)
         target = _with_missing_columns(stored, parts)
-        found += checks.check_settings(view, target, settings)
+        found += table_checks.check_settings(view, target, settings)
         return target
 
     async def _check_required_columns(self, view: View, target: Table) -> list[Finding]:
-        """Only the server knows whether a NOT NULL column that has no output has a default."""
+        """The problem of a NOT NULL column that has no output and no default. Only the server knows of defaults."""
         named = {output.name for part in view.parts for output in part.outputs}
         unnamed = [column.name for column in target.columns if column.name not in named and not column.type.optional]
         if not unnamed or not named.issuperset(target.key):
@@ -238,7 +240,7 @@ class Planner:
             except QueryRefused as refusal:
                 message = f"the server refuses the query that will {statement.purpose}: {refusal}"
                 return [finding("query-refused", plan.view.position, message)]
-        return list(checks.check_scans(plan, server_plans))
+        return list(plan_checks.check_scans(plan, server_plans))
 
     async def _evaluate(self, query: Query) -> Evaluation:
         return await self._remembered(query, "evaluate", lambda: self._catalog.evaluate(query))
@@ -249,7 +251,7 @@ class Planner:
         )
 
     async def _remembered(self, query: Query, manner: object, ask: Callable[[], Awaitable[T]]) -> T:
-        """An answer holds for as long as the tables in its query keep their columns and indexes."""
+        """The server's answer, which is kept while the tables in its query keep their columns and indexes."""
         shapes = [(table.columns, table.indexes) for path, table in self.tables.items() if table and path in query.text]
         question = (query.text, manner, *shapes)
         if question not in self._answers:

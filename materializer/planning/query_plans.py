@@ -4,22 +4,31 @@ import msgspec
 
 
 class _Read(msgspec.Struct):
+    """One read of a table in the server's plan."""
+
     type: str = ""
     lookup_by: list[object] = []
     scan_by: list[object] = []
 
     @property
     def is_scan(self) -> bool:
-        """A look-up by a prefix of the key may be called a scan too, but it names no range, or names the prefix."""
+        """Whether it reads the table whole or by ranges.
+
+        A look-up by a prefix of the key may be called a scan too, but it names no range, or names the prefix.
+        """
         return self.type == "FullScan" or (self.type == "Scan" and bool(self.scan_by) and not self.lookup_by)
 
 
 class _TableAccess(msgspec.Struct):
+    """A table or an index in the server's plan, with its reads."""
+
     name: str = ""
     reads: list[_Read] = []
 
 
 class _ServerPlan(msgspec.Struct):
+    """The part of the server's plan that lists the tables."""
+
     tables: list[_TableAccess] = []
 
 

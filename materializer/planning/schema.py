@@ -17,7 +17,7 @@ class Type:
     optional: bool = False
 
     def __str__(self) -> str:
-        return self.name + "?" * self.optional
+        return f"{self.name}?" if self.optional else self.name
 
     @property
     def family(self) -> str:
@@ -30,12 +30,16 @@ class Type:
 
 @attrs.frozen
 class Column:
+    """A column of a table, of a result or of a list parameter."""
+
     name: str
     type: Type
 
 
 @attrs.frozen
 class Index:
+    """A secondary index. It is not `ready` while it is being built."""
+
     name: str
     columns: tuple[str, ...]
     covers: tuple[str, ...] = ()
@@ -45,6 +49,8 @@ class Index:
 
 
 class FeedMode(enum.Enum):
+    """What a feed's records hold besides the key. The names are YDB's."""
+
     KEYS_ONLY = enum.auto()
     UPDATES = enum.auto()
     NEW_IMAGE = enum.auto()
@@ -62,6 +68,8 @@ class FeedMode(enum.Enum):
 
 @attrs.frozen
 class Feed:
+    """A table's changefeed. `barrier_seconds` is 0 if it has no barriers."""
+
     name: str
     mode: FeedMode
     format: str = "JSON"
@@ -72,7 +80,10 @@ class Feed:
 
 @attrs.frozen
 class Table:
-    """`identity` changes when a table is dropped and created again. One that `awaits_setup` is not yet as described."""
+    """The description of a table.
+
+    `identity` changes when a table is dropped and created again. One that `awaits_setup` is not yet as described.
+    """
 
     path: str
     columns: tuple[Column, ...]

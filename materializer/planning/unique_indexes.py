@@ -1,8 +1,8 @@
 """The unique indexes of a view's table, and what to do when one refuses a batch of rows.
 
 Rows that are unique before and after a change can collide on the way, as when values shift or rotate. A row whose
-value another row holds is *blocked*, and waits. If that other row is out of date too, the two may be waiting for each
-other, so the blocked row first *vacates* its own outdated values.
+value another row holds is *blocked*, and waits. If that other row is stale too, the two may be waiting for each
+other, so the blocked row first *vacates* its own stale values.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,17 +10,23 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from materializer.planning.access import KeyedQuery, lookup
-from materializer.planning.schema import Column, Key, Table
+from materializer.planning.schema import Column, Index, Key, Table
 from materializer.planning.yql import Query, quote
 
 
 @attrs.frozen(eq=False)
 class UniqueIndex:
-    """One unique index. Its columns are at `positions` in a view row, or None if the view does not write them.
+    """A unique index of a view's table, with the queries that find who has a value and that give one up.
 
-    `given_columns` are the view's key and the written ones among those columns, which are at `given_positions` there.
-    `by_value` and `by_key` give view keys, each followed by its value. `vacate` takes view keys in `parameter`;
-    it is None if a row could give up its value only together with data that nothing would bring back.
+    Attributes:
+        positions: Where each of its columns is in a view row, or None if the view does not write it.
+        given_columns: The view's key, and then the other columns of the index that the view writes.
+        given_positions: Where each of its columns is in `given_columns`, or None.
+        by_value: The query from values to the view keys that have them, each followed by its value.
+        by_key: The same from view keys.
+        value_positions: Where each of its columns is in the rows of those two queries.
+        vacate: The statement that gives up the values of the view keys in `parameter`. It is None if a row could give
+            up its value only together with data that nothing would bring back.
     """
 
     name: str
@@ -35,30 +41,33 @@ class UniqueIndex:
 
 
 def plan_unique_indexes(target: Table, written: Sequence[Column], *, may_delete: bool) -> tuple[UniqueIndex, ...]:
+    """The unique indexes in which rows can collide: those on a written column that do not hold the whole key."""
+    names = {column.name for column in written}
+    writes_every_column = len(written) == len(target.columns)
+    return tuple(
+        _unique_index(target, index, written, f"vacate{number}", may_delete=may_delete and writes_every_column)
+        for number, index in enumerate(target.indexes)
+        if index.unique and not names.isdisjoint(index.columns) and not set(index.columns) >= set(target.key)
+    )
+
+
+def _unique_index(
+    target: Table, index: Index, written: Sequence[Column], parameter: str, *, may_delete: bool
+) -> UniqueIndex:
     names = [column.name for column in written]
-    planned = []
-    for number, index in enumerate(target.indexes):
-        if index.unique and not set(names).isdisjoint(index.columns) and not set(index.columns) >= set(target.key):
-            selected = list(dict.fromkeys([*target.key, *index.columns]))
-            ours = [name for name in selected if name in names]
-            parameter = f"vacate{number}"
-            is_all_ours = len(written) == len(target.columns)
-            planned.append(
-                UniqueIndex(
-                    name=index.name,
-                    positions=_positions(index.columns, names),
-                    given_columns=target.select(tuple(ours)),
-                    given_positions=_positions(index.columns, ours),
-                    by_value=lookup(target, index.columns, selected),
-                    by_key=lookup(target, target.key, selected),
-                    value_positions=tuple(map(selected.index, index.columns)),
-                    parameter=parameter,
-                    vacate=_vacate(
-                        target, tuple(ours[len(target.key) :]), parameter, may_delete=may_delete and is_all_ours
-                    ),
-                )
-            )
-    return tuple(planned)
+    selected = list(dict.fromkeys([*target.key, *index.columns]))
+    given = tuple(name for name in selected if name in names)
+    return UniqueIndex(
+        name=index.name,
+        positions=_positions(index.columns, names),
+        given_columns=target.select(given),
+        given_positions=_positions(index.columns, given),
+        by_value=lookup(target, index.columns, selected),
+        by_key=lookup(target, target.key, selected),
+        value_positions=tuple(map(selected.index, index.columns)),
+        parameter=parameter,
+        vacate=_vacate(target, given[len(target.key) :], parameter, may_delete=may_delete),
+    )
 
 
 def _positions(names: Sequence[str], among: Sequence[str]) -> tuple[int | None, ...]:
@@ -66,8 +75,13 @@ def _positions(names: Sequence[str], among: Sequence[str]) -> tuple[int | None, 
 
 
 def _vacate(target: Table, indexed: tuple[str, ...], parameter: str, *, may_delete: bool) -> Query | None:
-    """A unique index lets in any number of NULLs. Only where no column takes one is the row deleted."""
-    table, keys, parameters = quote(target.path), ", ".join(map(quote, target.key)), {parameter: target.key_columns}
+    """The statement that sets one of the `indexed` columns to NULL, of which a unique index lets in any number.
+
+    Only where no column takes one is the row deleted.
+    """
+    table = quote(target.path)
+    keys = ", ".join(map(quote, target.key))
+    parameters = {parameter: target.key_columns}
     for column in target.select(indexed):
         if column.type.optional:
             null = f"CAST(NULL AS {column.type}) AS {quote(column.name)}"
@@ -81,6 +95,8 @@ def blockers(wanted: Mapping[Key, Key], holders: Mapping[Key, Key]) -> dict[Key,
     A free value goes to the first that wants it.
     """
     taken = dict(holders)
-    return {
-        key: taken[value] for key, value in wanted.items() if None not in value and taken.setdefault(value, key) != key
-    }
+    blocked = {}
+    for key, value in wanted.items():
+        if None not in value and (holder := taken.setdefault(value, key)) != key:
+            blocked[key] = holder
+    return blocked

@@ -12,7 +12,15 @@ RowList = tuple[Column, ...]
 
 
 def _escape(text: str, mark: str) -> str:
-    return "".join(f"\\{c}" if c in (mark, "\\") else f"\\x{ord(c):02x}" if c < " " or c == "\x7f" else c for c in text)
+    return "".join(_escape_character(character, mark) for character in text)
+
+
+def _escape_character(character: str, mark: str) -> str:
+    if character in (mark, "\\"):
+        return f"\\{character}"
+    if character < " " or character == "\x7f":
+        return f"\\x{ord(character):02x}"
+    return character
 
 
 def quote(name: str) -> str:

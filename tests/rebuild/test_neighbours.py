@@ -16,7 +16,7 @@ async def test_a_key_that_would_cost_a_dependent_view_its_deletes_is_refused(wor
     await stock(world)
     definitions = script(v=WITH_CODE, w=NAMES)
     async with world.running(definitions):
-        with pytest.raises(ConfigError, match=r"w reads v.*only a scan removes a stale row"):
+        with pytest.raises(ConfigError, match=r"w reads v.*only a scan removes an extra row"):
             await world.engine(definitions, {"view.v.key": "code"}).plan_rebuild("v", recreate_feeds=True)
 
 

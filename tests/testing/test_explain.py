@@ -35,8 +35,8 @@ TWO_PARTS = "(SELECT o.id AS id FROM orders AS o) AS a UNION ALL (SELECT c.id AS
 @pytest.mark.parametrize(
     ("definitions", "migration", "key", "expected"),
     [
-        (script(v=JOINED.replace("o.customer_id", "1")), "", None, ["a sweep, at once: no column links"]),
-        (script(v=BY_NOTE, batch=["customers"]), "", None, ["a sweep, at the next dictionary check"]),
+        (script(v=JOINED.replace("o.customer_id", "1")), "", None, ["a scan, at once: no column links"]),
+        (script(v=BY_NOTE, batch=["customers"]), "", None, ["a scan, at the next dictionary check"]),
         (script(v=BY_NOTE), KEYS_ONLY, None, ["customers (id) by primary key, then look up orders", "no old images"]),
         (script(v=JOINED), "", "id,status", ["ownership: read by key prefix"]),
         (script(v=JOINED), "", "status,id", ["the view's index ix_id", "lanes: 4, chosen by (id)"]),

@@ -8,12 +8,14 @@ import attrs
 from materializer.language.syntax import ColumnRef, Expression, JoinKind, Literal, Number, Opaque, Part, Source, String
 from materializer.planning import opaque
 from materializer.planning.access import Nulls, best_access, column_of, keyed_source, select
-from materializer.planning.conversion import INTEGERS, as_lookup_key, converted
+from materializer.planning.conversion import INTEGERS, as_lookup_key, conversion, converted
 from materializer.planning.schema import Column, Table, Type
 from materializer.planning.yql import bytes_literal, quote
 
 Cell = tuple[str, str]
 """A table alias and one of its columns."""
+
+_INTEGER_SUFFIXES = {"Int32": "", "Int64": "l", "Uint64": "ul"}
 
 
 def literal_type(literal: Literal, *, in_join: bool = False) -> Type:
@@ -28,8 +30,9 @@ def literal_yql(literal: Literal, *, in_join: bool = False) -> str:
         # A negative literal is a negated positive one, which may not have the same type.
         if literal.value in (INTEGERS["Int32"].start, INTEGERS["Int64"].start):
             return f"{kind}('{literal.value}')"
-        return f"{literal.value}{ {'Int32': '', 'Int64': 'l', 'Uint64': 'ul'}[kind] }"
-    return bytes_literal(literal.value) + "u" * (kind == "Utf8")
+        return f"{literal.value}{_INTEGER_SUFFIXES[kind]}"
+    text = bytes_literal(literal.value)
+    return f"{text}u" if kind == "Utf8" else text
 
 
 @attrs.frozen
@@ -43,9 +46,11 @@ class Join:
 
     @classmethod
     def of(cls, source: Source, table: Table) -> "Join":
-        links, constants = [], []
+        links = []
+        constants = []
         for equality in source.on:
-            own, other = equality.left, equality.right
+            own = equality.left
+            other = equality.right
             if not (isinstance(own, ColumnRef) and own.alias == source.alias):
                 own, other = other, own
             assert isinstance(own, ColumnRef)
@@ -64,6 +69,11 @@ class Join:
         unique = [index.columns for index in self.table.indexes if index.unique]
         return any(given >= set(key) for key in (self.table.key, *unique))
 
+    @property
+    def multiplies(self) -> bool:
+        """Whether it may join several rows to one. The main table, which has no ON clause, does not."""
+        return bool(self.source.on) and not self.is_unique_on(self.columns)
+
 
 @attrs.frozen
 class Answers:
@@ -80,6 +90,8 @@ class Answers:
 
 @attrs.frozen(eq=False)
 class BoundPart:
+    """A part tied to its tables. `joins` are by alias, in the order written, so the main table is the first."""
+
     part: Part
     joins: Mapping[str, Join]
     answers: Answers = Answers()
@@ -110,6 +122,11 @@ class BoundPart:
                 return self.answers.types[name]
             case _:
                 return Type("Null", optional=True)
+
+    def is_stored_exactly(self, column: Column) -> bool:
+        """Whether the output can go to this view column with no rounding, so that distinct values stay distinct."""
+        way = conversion(self.output_type(column.name), column.type)
+        return way is not None and not way.rounds
 
     def reads(self, expression: Opaque, alias: str) -> set[str]:
         return opaque.columns_read(expression, alias, self.joins[alias].table, set(self.joins))
@@ -156,16 +173,16 @@ class BoundPart:
         nulls: Nulls = (),
         *,
         filtered: bool = True,
-        stand_ins: Mapping[str, str] | None = None,
+        substitutes: Mapping[str, str] | None = None,
     ) -> str:
         """The part as YQL, over the main rows whose columns `by` are in `$keys`, or over all of them.
 
-        `stand_ins` gives, by alias, sources to read in place of tables.
+        `substitutes` gives, by alias, sources to read in place of tables.
         """
 
         def source(join: Join, columns: Iterable[str]) -> str:
             alias = join.source.alias
-            return (stand_ins or {}).get(alias) or best_access(join.table, columns).source(alias)
+            return (substitutes or {}).get(alias) or best_access(join.table, columns).source(alias)
 
         main, *joined = self.joins.values()
         sources, conditions = keyed_source(source(main, by), [column_of(main.source.alias, c) for c in by], nulls)
@@ -187,5 +204,6 @@ class BoundPart:
             sources[:1] = [f"(SELECT {', '.join(literals)}) AS sys_const", f"CROSS JOIN {sources[0]}"]
         if filtered and self.part.where:
             # Pushed below a join, a filter on a key column can turn its look-up into a scan. Likely keeps it above.
-            conditions.append(f"{'Likely' if by else ''}{opaque.pasted(self.part.where)}")
+            where = opaque.pasted(self.part.where)
+            conditions.append(f"Likely{where}" if by else where)
         return select(outputs, sources, conditions)

@@ -15,7 +15,7 @@ _NO_CONJUNCTION = {"OR", "XOR", "BETWEEN", "CASE", "?"}
 
 @attrs.frozen
 class Proved:
-    """Cells that are NULL in every row of the result, in none, and equal to one literal."""
+    """The cells that are NULL in every row of the result, those that are in none, and those equal to one literal."""
 
     null: frozenset[Cell]
     not_null: frozenset[Cell]
@@ -23,11 +23,14 @@ class Proved:
 
 
 def proved_by(part: BoundPart) -> Proved:
-    null, not_null, fixed = set[Cell](), set[Cell](), set[Cell]()
+    null: set[Cell] = set()
+    not_null: set[Cell] = set()
+    fixed: set[Cell] = set()
     for alias, join in part.joins.items():
         if join.source.kind is JoinKind.INNER:
             not_null |= {(alias, column) for column in join.columns} | {cell for _, cell in join.links}
-    for tokens in _conjuncts(yql_tokens(part.part.where.text)) if part.part.where else ():
+    terms = _conjuncts(yql_tokens(part.part.where.text)) if part.part.where else ()
+    for tokens in terms:
         if (cell := _cell(part, tokens[:3])) is None:
             continue
         match [token.upper() for token in tokens[3:]]:
@@ -60,28 +63,39 @@ def _cell(part: BoundPart, tokens: Sequence[str]) -> Cell | None:
 
 def _conjuncts(tokens: Sequence[str]) -> Iterator[Sequence[str]]:
     """The terms that AND joins at the top, and within brackets that hold nothing else."""
-    depth, outermost = 0, []
-    for at, token in enumerate(tokens):
-        depth += token in ("(", "[", "{")
-        if depth == 0:
-            outermost.append(at)
-        depth -= token in (")", "]", "}")
-    words = {at: tokens[at].upper() for at in outermost}
+    words = {at: tokens[at].upper() for at in _outside_brackets(tokens)}
     if not _NO_CONJUNCTION.isdisjoint(words.values()):
         return
     if cuts := [at for at, word in words.items() if word == "AND"]:
         for start, end in zip([-1, *cuts], [*cuts, len(tokens)], strict=True):
             yield from _conjuncts(tokens[start + 1 : end])
-    elif not outermost and tokens[:1] == ["("]:
-        yield from _conjuncts(tokens[1:-1]) if _is_one_group(tokens) else ()
+    elif not words and tokens[:1] == ["("]:
+        if _is_one_group(tokens):
+            yield from _conjuncts(tokens[1:-1])
     else:
         yield tokens
 
 
+def _outside_brackets(tokens: Sequence[str]) -> Iterator[int]:
+    """The positions of the tokens that are no brackets and that no brackets enclose."""
+    depth = 0
+    for at, token in enumerate(tokens):
+        if token in ("(", "[", "{"):
+            depth += 1
+        if depth == 0:
+            yield at
+        if token in (")", "]", "}"):
+            depth -= 1
+
+
 def _is_one_group(tokens: Sequence[str]) -> bool:
+    """Whether the first parenthesis stays open until the last token."""
     depth = 0
     for token in tokens[:-1]:
-        depth += (token == "(") - (token == ")")
+        if token == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
         if depth == 0:
             return False
     return True

@@ -1,4 +1,7 @@
-"""Which view rows a main key owns. Columns are matched by where they come from, never by name."""
+"""A part's *unit*, which is what is reconciled, and its *ownership*, which is how a unit's view rows are found.
+
+Columns are matched by where they come from, never by name.
+"""
 
 import enum
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,18 +11,24 @@ import attrs
 from materializer.language.syntax import ColumnRef, JoinKind, Opaque
 from materializer.planning import opaque
 from materializer.planning.access import index_orders, leading
-from materializer.planning.conversion import INTEGERS, conversion, same_wire_value, widens
+from materializer.planning.conversion import INTEGERS, same_wire_value, widens
 from materializer.planning.joins.binding import BoundPart, Cell
-from materializer.planning.joins.filters import proved_by, unmatched_aliases
 from materializer.planning.schema import Column, Table, Type
 
 
 class Ownership(enum.Enum):
+    """The way that a unit's view rows are found. The value is what `explain` says."""
+
     COMPUTED = "computed from the main key"
+    """The view's key is a function of the unit and constants, so nothing is read."""
     PREFIX = "read by key prefix"
+    """The view's key starts with the unit."""
     INDEX = "read through an index on the view"
+    """The view's key holds the unit further back."""
     HELD = "read through an index on the view, on one lane"
-    UNKNOWN = "unknown: only a scan removes leftovers"
+    """The view's key is not known to tell units apart, but its columns hold the main key."""
+    UNKNOWN = "unknown: only a scan removes extra rows"
+    """No column holds the main key."""
 
 
 @attrs.frozen
@@ -39,9 +48,13 @@ class Origin:
 
 @attrs.frozen
 class Claim:
-    """One part's hold on the view. `unit` is the main key, or the part of it that is reconciled as one.
+    """One part's unit and ownership.
 
-    The rows that a unit owns are those whose `locator` columns have the unit's values.
+    Attributes:
+        unit: The main key, or those of its columns that the view's key depends on.
+        locator: The view's columns by which a unit's rows are found: it owns those that have its values there.
+        index_wanted: The columns of the index that this takes, if the view's table lacks it.
+        shares_computed_key: Whether the view's key is an expression that two main keys may give alike.
     """
 
     ownership: Ownership
@@ -49,7 +62,11 @@ class Claim:
     locator: Mapping[str, Origin]
     index_wanted: tuple[str, ...] = ()
     shares_computed_key: bool = False
-    """The view's key is an expression over the main key, which two main keys may give alike."""
+
+    @property
+    def locates_by_copies(self) -> bool:
+        """Whether the locator holds only copies and constants, so that its values take no query to compute."""
+        return all(origin.copy or not origin.reads for origin in self.locator.values())
 
     @property
     def assumed(self) -> list[str]:
@@ -61,7 +78,9 @@ def _equal_to_main_key(part: BoundPart) -> dict[Cell, str]:
     """The cells that equal a main key column in every row of the result."""
     equal = {(part.main.source.alias, name): name for name in part.main.table.key}
     for alias, join in part.joins.items():
-        for column, cell in join.links if join.source.kind is JoinKind.INNER else ():
+        if join.source.kind is not JoinKind.INNER:
+            continue
+        for column, cell in join.links:
             if cell in equal and same_wire_value(part.cell_type(cell), part.cell_type((alias, column))):
                 equal.setdefault((alias, column), equal[cell])
     return equal
@@ -69,33 +88,41 @@ def _equal_to_main_key(part: BoundPart) -> dict[Cell, str]:
 
 def origins(part: BoundPart, columns: Iterable[Column]) -> dict[str, Origin]:
     """The origin of each of `columns` that depends on nothing but the main key."""
-    equal, found = _equal_to_main_key(part), {}
-    for column in columns:
-        expression, kind = part.outputs.get(column.name), part.output_type(column.name)
-        way = conversion(kind, column.type)
-        if column.name in part.answers.constants:
-            found[column.name] = Origin(constant=part.answers.constants[column.name])
-        elif way is None or way.rounds:
-            continue
-        elif isinstance(expression, ColumnRef) and (name := equal.get((expression.alias, expression.column))):
-            if same_wire_value(kind, column.type):
-                found[column.name] = Origin((name,), copy=True, offset=0)
-            elif (expression.alias, expression.column) == (part.main.source.alias, name):
-                found[column.name] = Origin((name,))
-        elif isinstance(expression, Opaque) and column.name in part.answers.key_functions:
-            reads = part.key_columns_read(expression)
-            types = [kind, column.type, *(source.type for source in part.main.table.select(reads))]
-            integral = len(reads) == 1 and all(each.name in INTEGERS for each in types)
-            if reads:
-                offset = opaque.offset(expression) if integral else None
-                sources = [source.type for source in part.main.table.select(reads)]
-                is_proved = len(reads) == 1 and _is_one_to_one(expression, offset, sources[0], column.type)
-                found[column.name] = Origin(reads, offset=offset if is_proved else None, opaque=not is_proved)
-    return found
+    equal = _equal_to_main_key(part)
+    return {column.name: origin for column in columns if (origin := _origin(part, column, equal))}
+
+
+def _origin(part: BoundPart, column: Column, equal_to_main_key: Mapping[Cell, str]) -> Origin | None:
+    if column.name in part.answers.constants:
+        return Origin(constant=part.answers.constants[column.name])
+    if not part.is_stored_exactly(column):
+        return None
+    expression = part.outputs.get(column.name)
+    if isinstance(expression, Opaque) and column.name in part.answers.key_functions:
+        return _origin_of_key_function(part, expression, column)
+    if isinstance(expression, ColumnRef) and (name := equal_to_main_key.get((expression.alias, expression.column))):
+        if same_wire_value(part.output_type(column.name), column.type):
+            return Origin((name,), copy=True, offset=0)
+        if (expression.alias, expression.column) == (part.main.source.alias, name):
+            return Origin((name,))
+    return None
+
+
+def _origin_of_key_function(part: BoundPart, expression: Opaque, column: Column) -> Origin | None:
+    reads = part.key_columns_read(expression)
+    if not reads:
+        return None
+    if len(reads) == 1:
+        [source] = part.main.table.select(reads)
+        types = (source.type, part.output_type(column.name), column.type)
+        offset = opaque.offset(expression) if all(each.name in INTEGERS for each in types) else None
+        if _is_one_to_one(expression, offset, source.type, column.type):
+            return Origin(reads, offset=offset)
+    return Origin(reads, opaque=True)
 
 
 def _is_one_to_one(expression: Opaque, offset: int | None, source: Type, stored: Type) -> bool:
-    """For an expression over one column: the column plus a number, or its text between constants."""
+    """Whether an expression over one column is proved so: it adds a number, or puts its text between constants."""
     if offset is None:
         return opaque.is_spelt_out(expression, source)
     # A cast that fails gives NULL for many keys, unless that fails the row.
@@ -103,44 +130,57 @@ def _is_one_to_one(expression: Opaque, offset: int | None, source: Type, stored:
     return cast is None or widens(source, cast) or not stored.optional or opaque.is_unwrapped(expression)
 
 
-def _reads(columns: Iterable[Origin]) -> tuple[str, ...]:
+def main_columns_read(columns: Iterable[Origin]) -> tuple[str, ...]:
+    """The columns of the main key that these origins read, each once."""
     return tuple(dict.fromkeys(name for origin in columns for name in origin.reads))
 
 
 def _assumed(locator: Mapping[str, Origin]) -> list[str]:
-    certain = set(_reads(origin for origin in locator.values() if not origin.opaque))
+    certain = set(main_columns_read(origin for origin in locator.values() if not origin.opaque))
     return [name for name, origin in locator.items() if not certain.issuperset(origin.reads)]
 
 
 def claim(part: BoundPart, target: Table) -> Claim:
+    """The unit and the ownership of a part that writes to `target`."""
     known = origins(part, [column for column in target.columns if column.name in part.outputs])
     in_key = {name: known[name] for name in target.key if name in known}
-    unit, main_key = _reads(in_key.values()), part.main.table.key
+    unit = main_columns_read(in_key.values())
+    main_key = part.main.table.key
     is_computed = len(in_key) == len(target.key)
     # A function of the main key is as often a bucket or a day as it is one-to-one.
     if _assumed(in_key) or (not is_computed and len(unit) < len(main_key)):
-        # Reversed, so that of two copies of one column the first is taken.
-        copies = {origin.reads[0]: name for name, origin in reversed(known.items()) if origin.copy}
-        if len(copies) == len(main_key):
-            constants = {name: origin for name, origin in in_key.items() if not origin.reads}
-            locator = {copies[name]: known[copies[name]] for name in main_key} | constants
-            index_wanted = _index_wanted(target, locator)
-            if index_wanted and (is_computed or len(unit) == len(main_key)):
-                locator |= in_key  # Until the index is there, the view's own key narrows the read.
-            return Claim(Ownership.HELD, main_key, locator, index_wanted, shares_computed_key=is_computed)
+        if by_copies := _claim_by_copies(main_key, target, known, in_key):
+            return by_copies
         if not unit:
             return Claim(Ownership.UNKNOWN, main_key, {})
     if is_computed:
         return Claim(Ownership.COMPUTED, unit, in_key)
-    by_prefix = len(_reads(in_key[name] for name in leading(target.key, in_key))) == len(unit)
+    by_prefix = len(main_columns_read(in_key[name] for name in leading(target.key, in_key))) == len(unit)
     return Claim(Ownership.PREFIX if by_prefix else Ownership.INDEX, unit, in_key, _index_wanted(target, in_key))
+
+
+def _claim_by_copies(
+    main_key: tuple[str, ...], target: Table, known: Mapping[str, Origin], in_key: Mapping[str, Origin]
+) -> Claim | None:
+    """The claim through the view's copies of the whole main key, if it has them. `in_key` is a part of `known`."""
+    # Reversed, so that of two copies of one column the first is taken.
+    copies = {origin.reads[0]: name for name, origin in reversed(list(known.items())) if origin.copy}
+    if len(copies) != len(main_key):
+        return None
+    constants = {name: origin for name, origin in in_key.items() if not origin.reads}
+    locator = {copies[name]: known[copies[name]] for name in main_key} | constants
+    index_wanted = _index_wanted(target, locator)
+    is_computed = len(in_key) == len(target.key)
+    if index_wanted and (is_computed or len(main_columns_read(in_key.values())) == len(main_key)):
+        locator |= in_key  # Until the index is there, the view's own key narrows the read.
+    return Claim(Ownership.HELD, main_key, locator, index_wanted, shares_computed_key=is_computed)
 
 
 def _index_wanted(target: Table, locator: Mapping[str, Origin]) -> tuple[str, ...]:
     """The columns of the index that reading by `locator` needs, unless the view has one."""
-    needed = len(_reads(locator.values()))
+    needed = len(main_columns_read(locator.values()))
     for order in index_orders(target).values():
-        if len(_reads(locator[name] for name in leading(order, locator))) == needed:
+        if len(main_columns_read(locator[name] for name in leading(order, locator))) == needed:
             return ()
     return tuple(name for name, origin in locator.items() if origin.reads)
 
@@ -149,7 +189,8 @@ def overlapping_groups(parts: Sequence[BoundPart], key: Sequence[str]) -> list[l
     """The parts, grouped so that parts of different groups can never give the same view key."""
 
     def apart(a: BoundPart, b: BoundPart) -> bool:
-        ours, theirs = a.answers.constants, b.answers.constants
+        ours = a.answers.constants
+        theirs = b.answers.constants
         return any(name in ours and name in theirs and ours[name] != theirs[name] for name in key)
 
     groups: list[list[BoundPart]] = []
@@ -158,30 +199,3 @@ def overlapping_groups(parts: Sequence[BoundPart], key: Sequence[str]) -> list[l
         groups = [group for group in groups if group not in touched]
         groups.append([*(member for group in touched for member in group), part])
     return groups
-
-
-def unpinned_aliases(part: BoundPart, key: Sequence[Column]) -> list[str]:
-    """The tables of which several rows may give one view key. Empty if the key is provably unique."""
-    main = part.main.source.alias
-    known: set[Cell] = {(main, name) for name in _reads(origins(part, key).values())}
-    exact = [c for c in key if (way := conversion(part.output_type(c.name), c.type)) and not way.rounds]
-    known |= {(e.alias, e.column) for c in exact if isinstance(e := part.outputs.get(c.name), ColumnRef)}
-    proved, unmatched = proved_by(part), unmatched_aliases(part)
-    known |= proved.fixed | {(alias, column.name) for alias in unmatched for column in part.joins[alias].table.columns}
-    loose = [alias for alias in part.joins if alias not in unmatched]
-    size = None
-    while size != len(known) - len(loose):
-        size = len(known) - len(loose)
-        for alias, join in part.joins.items():
-            fixed = {column for column, _ in join.constants} | {column for column, cell in join.links if cell in known}
-            if join.source.kind is JoinKind.INNER:
-                known |= {(alias, column) for column in fixed}
-                known |= {cell for column, cell in join.links if (alias, column) in known}
-            own = fixed | {column for owner, column in known if owner == alias}
-            # A unique index lets in any number of NULLs; the primary key and a join do not.
-            never_null = {name for name in own if name in fixed or not part.cell_type((alias, name)).optional}
-            never_null |= {name for name in own if (alias, name) in proved.not_null}
-            if alias in loose and (own.issuperset(join.table.key) or join.is_unique_on(never_null)):
-                loose.remove(alias)
-                known |= {(alias, column.name) for column in join.table.columns}
-    return loose

@@ -18,7 +18,11 @@ from materializer.planning.yql import quote
 
 
 class PartnerCheck:
-    """For one part. By unit, `query` gives the view keys that lack a partner, each followed by its flags."""
+    """The search for the lost partners in one part's rows.
+
+    By unit, `query` gives the view keys that lack a partner. Each is followed by two flags for every LEFT JOIN: whether
+    the partner is absent, and whether the row names one. `links` are the view's columns that name partners.
+    """
 
     def __init__(self, member: Member, unit: Sequence[Column], target: Table, columns: Sequence[Column]) -> None:
         self._part = part = _joined_by_keys_alone(member.part)
@@ -51,7 +55,7 @@ class PartnerCheck:
         return frozenset(name for name, e in outputs if isinstance(e, ColumnRef) and (e.alias, e.column) in cells)
 
     def lost(self, flags: Sequence[Any]) -> LostPartners:
-        """A partner is lost if the row still names it, or if it was reached through one that is lost."""
+        """The partners that a row has lost: absent ones that it still names, or that are behind a lost one."""
         gone: set[str] = set()
         for (alias, join), absent, linked in zip(self._joins.items(), flags[::2], flags[1::2], strict=True):
             if absent and (linked or any(parent in gone for _, (parent, _) in join.links)):
@@ -67,7 +71,10 @@ class PartnerCheck:
 
 
 def _joined_by_keys_alone(part: BoundPart) -> BoundPart:
-    """A partner that is there under its key, and only fails a further constant of ON, has not been deleted."""
+    """The part without the further constants in the ON of a LEFT JOIN by a whole key.
+
+    A partner that is there under its key, and only fails such a constant, has not been deleted.
+    """
 
     def by_key(join: Join) -> Join:
         if join.source.kind is not JoinKind.LEFT or not set(join.columns) >= set(join.table.key):

@@ -13,18 +13,18 @@ from materializer.planning.yql import Query, RowList, quote
 
 def types_query(part: BoundPart, outputs: Iterable[str], *, filtered: bool) -> Query:
     """Run with empty lists, its result has the types of `outputs`, after one constant column."""
-    stand_ins: dict[str, str] = {}
+    substitutes: dict[str, str] = {}
     parameters: dict[str, RowList] = {}
     for number, (alias, join) in enumerate(part.joins.items()):
         # Before its index is there, YDB would read a joined table whole, even for no key.
         used = part.used_columns(alias).union(join.table.key)
-        stand_ins[alias] = f"AS_TABLE($table{number}) AS {quote(alias)}"
+        substitutes[alias] = f"AS_TABLE($table{number}) AS {quote(alias)}"
         parameters[f"table{number}"] = tuple(column for column in join.table.columns if column.name in used)
     values = ["1 AS sys_one", *(f"{part.raw_yql(name)} AS {quote(name)}" for name in outputs)]
     main = part.main.table
     query = KeyedQuery(
         [column.type for column in main.key_columns],
-        lambda nulls: part.select(values, main.key, nulls, filtered=filtered, stand_ins=stand_ins) + ";",
+        lambda nulls: part.select(values, main.key, nulls, filtered=filtered, substitutes=substitutes) + ";",
     ).plain
     return Query(query.body, {**query.parameters, **parameters})
 

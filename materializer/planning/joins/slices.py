@@ -17,10 +17,31 @@ def _pager(table: Table, fixed: tuple[str, ...], outputs: tuple[str, ...] = ()) 
     return Pager.of(table, outputs, filters)
 
 
+def _is_looked_up_by_unit(part: BoundPart, join: Join, unit: tuple[str, ...]) -> bool:
+    """Whether the table is joined by columns of the unit alone, of the same types, and has an index on them."""
+    if join.constants or len(join.links) != len(join.columns):
+        return False
+    for own, (alias, column) in join.links:
+        if alias != part.main.source.alias or column not in unit:
+            return False
+        if part.cell_type((alias, column)).name != part.cell_type((join.source.alias, own)).name:
+            return False
+    return best_access(join.table, join.columns).complete
+
+
+def _copies_cursor(part: BoundPart, view_cursor: tuple[Column, ...], many: Join) -> bool:
+    """Whether the view's cursor is a copy of the many side's, column for column and in the same types."""
+    source = many.source
+    cursor = _pager(many.table, many.columns).cursor
+    wanted = [(ColumnRef(source.alias, column.name, position=source.position), column.type.name) for column in cursor]
+    return [(part.outputs.get(column.name), column.type.name) for column in view_cursor] == wanted
+
+
 @attrs.frozen(eq=False)
 class Slices:
-    """For a part in which one joined table, the *many* side, multiplies the main row and ends the view's key.
+    """The queries that read one unit's rows a slice at a time.
 
+    They need a part in which one joined table, the *many* side, multiplies the main row and ends the view's key.
     That table and the view then list a unit's rows in the same order, so one cursor serves both.
     `unit_positions` says which of the unit's values `rows` takes.
     """
@@ -33,25 +54,19 @@ class Slices:
     _many: Join
 
     @classmethod
-    def of(cls, part: BoundPart, held: Claim, target: Table, columns: tuple[Column, ...]) -> Self | None:
-        multiplying = [join for join in part.joins.values() if join.source.on and not join.is_unique_on(join.columns)]
-        if len(multiplying) != 1 or not held.locator or set(held.unit) != set(part.main.table.key):
+    def of(cls, part: BoundPart, claim: Claim, target: Table, columns: tuple[Column, ...]) -> Self | None:
+        """The part's slices, or None if it is not of that shape."""
+        multiplying = [join for join in part.joins.values() if join.multiplies]
+        if len(multiplying) != 1 or not claim.locator or set(claim.unit) != set(part.main.table.key):
             return None
-        [many], main = multiplying, part.main.source.alias
-        by_unit = len(many.links) == len(many.columns) and all(
-            cell[0] == main
-            and cell[1] in held.unit
-            and part.cell_type(cell).name == part.cell_type((many.source.alias, own)).name
-            for own, cell in many.links
-        )
-        if many.constants or not by_unit or not best_access(many.table, many.columns).complete:
+        [many] = multiplying
+        if not _is_looked_up_by_unit(part, many, claim.unit):
             return None
-        owned, joined = _pager(target, tuple(held.locator), target.key), _pager(many.table, many.columns)
-        copied = [(part.outputs.get(column.name), column.type.name) for column in owned.cursor]
-        position = many.source.position
-        if copied != [(ColumnRef(many.source.alias, c.name, position=position), c.type.name) for c in joined.cursor]:
+        owned = _pager(target, tuple(claim.locator), target.key)
+        if not _copies_cursor(part, owned.cursor, many):
             return None
-        return cls(tuple(held.unit.index(cell[1]) for _, cell in many.links), owned, part, held.unit, columns, many)
+        unit_positions = tuple(claim.unit.index(column) for _, (_, column) in many.links)
+        return cls(unit_positions, owned, part, claim.unit, columns, many)
 
     def owned(self, after: Nulls | None) -> Pager:
         """The next `$limit` view keys with given locator values. The end of a slice, unlike a limit, stops no read."""
@@ -59,12 +74,14 @@ class Slices:
 
     def rows(self, after: Nulls | None) -> Query:
         """Two results: the next `$limit` cursors of the many side, and the view rows that come from those."""
-        part, table, alias = self._part, self._many.table, self._many.source.alias
+        part = self._part
+        table = self._many.table
+        alias = self._many.source.alias
         cursors = _pager(table, self._many.columns).variant(after)
         page = _pager(table, self._many.columns, tuple(column.name for column in table.columns)).variant(after)
-        stand_ins = {alias: f"(\n{page.body.removesuffix(';')}\n) AS {quote(alias)}"}
+        substitutes = {alias: f"(\n{page.body.removesuffix(';')}\n) AS {quote(alias)}"}
         given = KeyedQuery(
             [column.type for column in part.main.table.select(self._unit)],
-            lambda nulls: part.select(part.values_yql(self._columns), self._unit, nulls, stand_ins=stand_ins),
+            lambda nulls: part.select(part.values_yql(self._columns), self._unit, nulls, substitutes=substitutes),
         ).plain
         return Query(f"{cursors.body}\n{given.body};", {**cursors.parameters, **given.parameters})

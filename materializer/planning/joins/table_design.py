@@ -23,7 +23,7 @@ def design_columns(parts: Sequence[BoundPart]) -> tuple[Column, ...]:
 
 
 def _common_type(types: Sequence[Type]) -> Type:
-    """One that holds every value. Failing that, one in which a value is parked or refused rather than rounded."""
+    """A type that holds every value. Failing that, one in which a value is parked or refused, not rounded."""
     for wide in (*types, *map(Type, (*INTEGERS, "Datetime64", "Timestamp64"))):
         if all(holds(kind, wide) for kind in types):
             return wide
@@ -36,17 +36,19 @@ def _common_type(types: Sequence[Type]) -> Type:
         width = digits(wide)[0] if wide.family in NUMBERS - FLOATS else 0
         return any(way and way.rounds for way in ways), None in ways, wide.name != "String", wide.name != "Utf8", -width
 
-    return min([*types, *[_DECIMAL] * ("Decimal" in families)], key=drawbacks)
+    candidates = [*types, _DECIMAL] if "Decimal" in families else types
+    return min(candidates, key=drawbacks)
 
 
 def design_table(path: str, parts: Sequence[BoundPart], settings: ViewSettings) -> Table:
-    """The table has no key if none is configured and the outputs do not hold the main key."""
+    """The table for a view. It has no key if none is configured and the outputs do not hold the main key."""
     columns = design_columns(parts)
     indexes = tuple(Index(name, on) for name, on in settings.indexes.items())
     return Table(path, columns, settings.key or _natural_key(parts, columns), indexes, awaits_setup=True)
 
 
 def _natural_key(parts: Sequence[BoundPart], columns: Sequence[Column]) -> tuple[str, ...]:
+    """The main key, then the constants that tell parts apart, then the keys of the tables that multiply rows."""
     usable = [c for c in columns if c.type.name not in UNKEYABLE and all(c.name in part.outputs for part in parts)]
     key: list[str] = []
     for part in parts:
@@ -58,12 +60,14 @@ def _natural_key(parts: Sequence[BoundPart], columns: Sequence[Column]) -> tuple
             if name is None:
                 return ()
             key.append(name)
-    for column in usable:
-        tells_parts_apart = len({part.outputs[column.name] for part in parts}) > 1
-        if tells_parts_apart and all(part.is_constant(column.name) for part in parts):
-            key.append(column.name)
+    key += [column.name for column in usable if _tells_parts_apart(parts, column.name)]
     key += [name for part in parts for name in _telling_partners_apart(part, usable)]
     return tuple(dict.fromkeys(key))
+
+
+def _tells_parts_apart(parts: Sequence[BoundPart], output: str) -> bool:
+    differs = len({part.outputs[output] for part in parts}) > 1
+    return differs and all(part.is_constant(output) for part in parts)
 
 
 def _telling_partners_apart(part: BoundPart, columns: Sequence[Column]) -> Iterator[str]:
@@ -75,7 +79,7 @@ def _telling_partners_apart(part: BoundPart, columns: Sequence[Column]) -> Itera
     untold: set[str] = set()
     for alias, join in part.joins.items():
         varying = {column: cell for column, cell in join.links if cell[0] in untold}
-        if not join.source.on or (join.is_unique_on(join.columns) and not varying):
+        if not join.multiplies and not varying:
             continue
         needed = [name for name in join.table.key if name in varying or name not in join.columns]
         found = [outputs.get((alias, name)) or outputs.get(varying.get(name, ("", ""))) for name in needed]

@@ -1,14 +1,22 @@
 """Planning the walks of a join: from each joined table, parent by parent, to the main table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from materializer.language.syntax import Number
 from materializer.planning.access import Filter, Pager, best_access, lookup
 from materializer.planning.conversion import INTEGERS
-from materializer.planning.joins.binding import Join
+from materializer.planning.joins.binding import BoundPart, Join
 from materializer.planning.joins.routes import Member, RoutePlan
 from materializer.planning.schema import Type
 from materializer.planning.walks import Step, Walk
+
+
+class _Way(NamedTuple):
+    """The columns of a table that lead to the units, and the look-ups that follow."""
+
+    columns: tuple[str, ...]
+    steps: tuple[Step, ...]
 
 
 def _step(
@@ -23,24 +31,13 @@ def _step(
 
 
 def plan_walks(route: RoutePlan, member: Member, fan_out: int) -> Iterator[Walk]:
+    """The walk from each source of a part."""
     part = member.part
     main = part.main.source.alias
-    ways: dict[str, tuple[tuple[str, ...], tuple[Step, ...]]] = {main: (member.claim.unit, ())}
+    ways = {main: _Way(member.claim.unit, ())}
     for alias, join in part.joins.items():
-        # Any parent gives enough keys. The one with most links, then the nearest, tends to give fewest.
-        parents = [parent for parent in reversed(ways) if any(cell[0] == parent for _, cell in join.links)]
-        if parents:
-            parent = max(parents, key=lambda name: sum(cell[0] == name for _, cell in join.links))
-            needed, steps = ways[parent]
-            links = {cell[1]: column for column, cell in join.links if cell[0] == parent}
-            types = {theirs: part.cell_type((alias, ours)) for theirs, ours in links.items()}
-            if all(name in links and types[name].name == part.cell_type((parent, name)).name for name in needed):
-                ways[alias] = tuple(links[name] for name in needed), steps
-            else:
-                step = _step(
-                    part.joins[parent], tuple(links), [*types.values()], needed, fan_out, keeps_nulls=parent == main
-                )
-                ways[alias] = tuple(links.values()), (step, *steps)
+        if (parent := _best_parent(join, ways)) is not None:
+            ways[alias] = _way_through(part, join, parent, ways[parent], fan_out)
         columns, steps = ways.get(alias, (None, ()))
         current = None
         if columns and not set(columns) <= set(join.table.key):
@@ -60,7 +57,29 @@ def plan_walks(route: RoutePlan, member: Member, fan_out: int) -> Iterator[Walk]
         )
 
 
+def _best_parent(join: Join, ways: Mapping[str, _Way]) -> str | None:
+    """The table to walk through, of those that the ON clause reads and that lead to the units.
+
+    Any parent gives enough keys. The one with most links, then the nearest, tends to give fewest.
+    """
+    linked = [alias for _, (alias, _) in join.links]
+    return max((alias for alias in reversed(list(ways)) if alias in linked), key=linked.count, default=None)
+
+
+def _way_through(part: BoundPart, join: Join, parent: str, onward: _Way, fan_out: int) -> _Way:
+    """The way from a joined table through its parent, from which `onward` leads to the units."""
+    links = {theirs: ours for ours, (alias, theirs) in join.links if alias == parent}
+    types = {theirs: part.cell_type((join.source.alias, ours)) for theirs, ours in links.items()}
+    if all(name in links and types[name].name == part.cell_type((parent, name)).name for name in onward.columns):
+        # The changed row has the values that a look-up of the parent would give.
+        return _Way(tuple(links[name] for name in onward.columns), onward.steps)
+    gives_units = parent == part.main.source.alias
+    step = _step(part.joins[parent], tuple(links), [*types.values()], onward.columns, fan_out, keeps_nulls=gives_units)
+    return _Way(tuple(links.values()), (step, *onward.steps))
+
+
 def _key_constants(join: Join) -> Iterator[tuple[int, object]]:
+    """The constants of ON that a record's key can be compared with in memory, each with its position there."""
     for name, literal in join.constants:
         if name in join.table.key:
             at = join.table.key.index(name)
