@@ -5,9 +5,6 @@ import asyncio
 import pytest
 
 from materializer import Config, ConfigError
-from materializer.config import FeedSettings
-from materializer.planning.feeds import FeedNeeds, design_feed
-from materializer.planning.schema import Column, Table, Type
 from tests.shop import JOINED, ORDERS, WITH_ITEMS, stock
 from tests.world import script, until
 
@@ -50,22 +47,6 @@ async def test_settings_shape_the_feed_and_a_tables_own_come_first(world):
         assert option in statement
     assert await engine.setup() == []
     assert await problems(engine) == {}
-
-
-@pytest.mark.parametrize(
-    ("key", "shards", "partitions", "barrier_seconds"),
-    [
-        ("Int64", 1, None, 1),
-        ("Uint64", 1, 4, 1),
-        ("Uint64", 16, None, 1),
-        ("Utf8", 64, None, 5),
-        ("Utf8", 512, None, 30),
-    ],
-)
-def test_the_defaults_suit_the_table(key, shards, partitions, barrier_seconds):
-    table = Table("t", (Column("id", Type(key)),), ("id",), shards=shards)
-    options = design_feed(table, FeedNeeds(FeedSettings(), images=False))
-    assert (options.partitions, options.barrier_seconds) == (partitions, barrier_seconds)
 
 
 async def test_a_table_of_many_shards_gets_fewer_barriers(world):

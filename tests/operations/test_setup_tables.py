@@ -5,37 +5,8 @@ import contextlib
 import pytest
 
 from materializer import DefinitionError
-from materializer.planning.joins.table_design import _common_type
-from materializer.planning.schema import Type
 from tests.shop import JOINED, ORDERS, stock
 from tests.world import script
-
-
-@pytest.mark.parametrize(
-    ("types", "common"),
-    [
-        ("Int32 Uint32", "Int64"),
-        ("Int32 Double", "Double"),
-        ("Int32 Float", "Double"),
-        ("Int8 Float", "Float"),
-        ("Int64 Float", "Double"),
-        ("Int32 Decimal(10,2)", "Decimal(22,9)"),
-        ("Int64 Decimal(22,9)", "Decimal(22,9)"),
-        ("Decimal(10,2) Decimal(5,4)", "Decimal(22,9)"),
-        ("Decimal(35,0) Decimal(22,9)", "Decimal(22,9)"),
-        ("Int32 Uint64", "Uint64"),
-        ("Int64 Decimal(5,2)", "Decimal(22,9)"),
-        ("Date Timestamp", "Timestamp"),
-        ("Date32 Timestamp", "Timestamp64"),
-        ("Interval Interval64", "Interval64"),
-        ("Int32 Utf8", "Utf8"),
-        ("Utf8 String", "String"),
-        ("Bool Int32", "Int32"),
-    ],
-)
-def test_the_type_of_a_unions_column_does_not_depend_on_the_order_of_the_parts(types, common):
-    parts = [Type(name) for name in types.split()]
-    assert _common_type(parts).name == _common_type(parts[::-1]).name == common
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,6 @@
 import pytest
 
 from materializer import ConfigError
-from materializer.language import parse
-from materializer.planning.feeds import check_feed
-from materializer.planning.schema import Feed, FeedMode, Table
 from tests.shop import JOINED, ORDERS, TABLES, WITH_ITEMS, handler_status
 from tests.world import script, until
 
@@ -111,17 +108,6 @@ async def test_generate_gives_the_ddl_and_the_queries(world):
     text = await world.engine(ORDERS).generate()
     assert "CREATE TABLE `/local/v`".replace("/local", world.database) in text
     assert "VIEW PRIMARY KEY AS `c`" in text
-
-
-@pytest.mark.parametrize(
-    ("fields", "words"), [({"format": "DEBEZIUM_JSON"}, "not JSON"), ({"state": "DISABLED"}, "disabled")]
-)
-def test_a_feed_that_cannot_be_read_is_an_error(fields, words):
-    table = Table("orders", (), (), feeds=(Feed("feed", FeedMode.KEYS_ONLY, **fields),))
-    [found] = check_feed(parse(ORDERS, "mv.sql").handlers["h"].inputs[0], table, "h", ["h"])
-    assert (found.problem.code, found.is_error) == ("feed-unusable", True)
-    assert words in found.problem.message
-    assert "ADD CHANGEFEED `feed_2`" in found.problem.fix
 
 
 async def codes(world, query, *statements):

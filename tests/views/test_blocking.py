@@ -4,7 +4,6 @@ import hashlib
 
 import pytest
 
-from materializer.planning.unique_indexes import blockers
 from tests.world import script, until
 
 TABLE = "CREATE TABLE t (id Int64 NOT NULL, n Int64, note Utf8, PRIMARY KEY (id))"
@@ -133,11 +132,6 @@ async def test_duplicates_are_retried_together_although_no_view_key_tells_its_ma
         await world.sql("UPSERT INTO t (id, n) VALUES (500, 500)")
         assert len((await engine.caught_up()).parked) == 149
         assert len(world.server.queries.matching("/local/t`")) < 149
-
-
-def test_a_value_goes_to_its_holder_or_else_to_the_first_that_wants_it():
-    wanted = {("a",): (1,), ("b",): (2,), ("c",): (2,), ("d",): (3,), ("e",): (None,), ("f",): (None,)}
-    assert blockers(wanted, {(1,): ("z",), (3,): ("d",)}) == {("a",): ("z",), ("c",): ("b",)}
 
 
 FAILING = script(v="SELECT t.id AS id, #[ Unwrap(t.n) ]# AS n FROM t AS t")

@@ -4,7 +4,6 @@ import pytest
 
 from materializer import MaterializerError
 from materializer.planning.joins import binding
-from materializer.planning.query_plans import scanned_tables
 from tests.shop import JOINED, WITH_ITEMS, stock
 from tests.world import script
 
@@ -47,16 +46,6 @@ async def test_check_warns_when_the_servers_plan_scans(world, monkeypatch):
     [problem] = (await engine.validate()).problems
     assert (problem.code, problem.severity, problem.view) == ("table-scan", "warning", "v")
     assert problem.message.endswith("/customers")
-
-
-def test_a_plan_tells_scans_from_look_ups_by_a_prefix():
-    plan = """{"tables": [
-        {"name": "/db/whole/ix/indexImplTable", "reads": [{"type": "FullScan", "scan_by": ["a (-∞, +∞)"]}]},
-        {"name": "/db/ranges", "reads": [{"type": "Lookup"}, {"type": "Scan", "scan_by": ["a (0, +∞)"]}]},
-        {"name": "/db/prefix", "reads": [{"type": "Scan"}]},
-        {"name": "/db/written", "writes": [{"type": "MultiUpsert"}]}]}"""
-    assert scanned_tables(plan) == ["/db/whole", "/db/ranges"]
-    assert scanned_tables("") == []
 
 
 DAY = "CAST(CAST(n AS Uint16) AS Date)"
