@@ -24,7 +24,7 @@ from materializer.operations.connection import SharedConnection
 from materializer.operations.explain import ExplainStyle, explain_view
 from materializer.operations.generate import ListingStyle, generate
 from materializer.operations.java_migration import Migration, check_migration
-from materializer.operations.rebuild import RebuildCommands, RebuildProgress, wishes
+from materializer.operations.rebuild import RebuildCommands, RebuildProgressCallback, given_options
 from materializer.operations.report import Report
 from materializer.operations.run import running_jobs
 from materializer.operations.setup import setup
@@ -283,7 +283,7 @@ class Materializer:
         window: str | None = None,
         hold: bool = False,
         recreate_feeds: bool = False,
-        progress: RebuildProgress = None,
+        progress: RebuildProgressCallback = None,
     ) -> RebuildStatus:
         """Builds the view anew from the configured definition and settings, and swaps it in with no gap.
 
@@ -300,13 +300,13 @@ class Materializer:
             recreate_feeds: Drop the view's changefeeds for the swap, and add them again.
             progress: Called now and then with the status.
         """
-        wished = wishes(priority, rate, duration, window)
+        options = given_options(priority, rate, duration, window)
         async with self._connected() as connection:
             commands = await RebuildCommands.of(connection, view, as_configured=True)
-            await commands.start(recreate_feeds, hold, wished)
+            await commands.start(recreate_feeds, hold, options)
             return await (commands.wait(progress) if wait else commands.status())
 
-    async def wait_for_rebuild(self, view: str, *, progress: RebuildProgress = None) -> RebuildStatus:
+    async def wait_for_rebuild(self, view: str, *, progress: RebuildProgressCallback = None) -> RebuildStatus:
         """Waits until it ends, is held, or runs out of time. Meanwhile it runs the handler if nobody does."""
         async with self._connected() as connection:
             return await (await RebuildCommands.of(connection, view)).wait(progress)
@@ -326,13 +326,13 @@ class Materializer:
         rate: int | None = None,
         duration: str | float | None = None,
         window: str | None = None,
-        progress: RebuildProgress = None,
+        progress: RebuildProgressCallback = None,
     ) -> RebuildStatus:
         """Lets it go on, with these changes. If nobody runs the handler, this call does the work."""
-        wished = wishes(priority, rate, duration, window)
+        options = given_options(priority, rate, duration, window)
         async with self._connected() as connection:
             commands = await RebuildCommands.of(connection, view)
-            await commands.steer(**wished)
+            await commands.steer(**options)
             return await (commands.wait(progress) if await commands.is_unattended() else commands.status())
 
     async def cancel_rebuild(self, view: str) -> RebuildStatus:
@@ -352,13 +352,18 @@ class Materializer:
             return await commands.wait()
 
     async def rollback_rebuild(
-        self, view: str, *, rate: int | None = None, recreate_feeds: bool = False, progress: RebuildProgress = None
+        self,
+        view: str,
+        *,
+        rate: int | None = None,
+        recreate_feeds: bool = False,
+        progress: RebuildProgressCallback = None,
     ) -> RebuildStatus:
         """Catches up the table that the last swap put aside, and swaps it back with its definition."""
-        wished = wishes(None, rate, None, None)
+        options = given_options(None, rate, None, None)
         async with self._connected() as connection:
             commands = await RebuildCommands.of(connection, view)
-            await commands.roll_back(recreate_feeds, wished)
+            await commands.roll_back(recreate_feeds, options)
             return await commands.wait(progress)
 
     async def drop_old_tables(self, view: str) -> list[str]:

@@ -14,7 +14,7 @@ from materializer.health import State
 from materializer.language.syntax import Definitions
 from materializer.rebuild.host import HandlerHost
 from materializer.rebuild.phases import ShadowBuilder
-from materializer.rebuild.progress import Progress
+from materializer.rebuild.progress import ProgressReporter
 from materializer.rebuild.run import RebuildRun
 from materializer.rebuild.state import SHADOWED
 from materializer.restarts import Restart
@@ -23,12 +23,14 @@ from materializer.views.host import open_reader
 from materializer.views.running import OwnedView
 from materializer.views.takeover import Takeover
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 async def roll_back_if_blocked(host: HandlerHost, runs: dict[str, RebuildRun]) -> None:
-    """Returns if the handler can start or there is no rollback. Otherwise it works until it raises Restart."""
+    """Carries out the rollbacks of a blocked handler, and then raises Restart.
 
+    It returns at once if the handler can start, or there is no rollback.
+    """
     store = host.views.store
     health = host.views.health
 
@@ -39,19 +41,20 @@ async def roll_back_if_blocked(host: HandlerHost, runs: dict[str, RebuildRun]) -
             health.enter(State.BLOCKED, DefinitionError(choice.errors))
         return bool(choice.errors)
 
-    rollbacks = [run for run in runs.values() if run.rebuild.order.is_rollback]
+    rollbacks = [run for run in runs.values() if run.rebuild.spec.is_rollback]
     if not rollbacks or not await is_blocked():
         return
     async with task_group() as group:
         for run in rollbacks:
-            run.beside = [each.path for each in rollbacks]
+            run.own_paths = [each.path for each in rollbacks]
             group.start_soon(_roll_back, host, run)
         while await health.retry(is_blocked):
-            await anyio.sleep(_LOOK_SECONDS)
+            await anyio.sleep(_POLL_SECONDS)
         raise Restart("it is no longer blocked")
 
 
-async def _open(host: HandlerHost, run: RebuildRun) -> OwnedView:
+async def _open_shadow(host: HandlerHost, run: RebuildRun) -> OwnedView:
+    """The shadow, taken over as if it were the only view of its handler."""
     store = host.views.store
     shadow = await run.shadow()
     name = shadow.view.name
@@ -69,18 +72,22 @@ async def _open(host: HandlerHost, run: RebuildRun) -> OwnedView:
 
 
 async def _roll_back(host: HandlerHost, run: RebuildRun) -> None:
-    name, meter = run.view.name, None
+    """Carries one rollback out. It ends by raising Restart."""
+    name = run.view.name
+    reporter: ProgressReporter | None = None
     try:
-        shadow = await _open(host, run) if run.rebuild.phase in SHADOWED else None
+        shadow = await _open_shadow(host, run) if run.rebuild.phase in SHADOWED else None
         builder = ShadowBuilder(host, run, shadow, None)
-        meter = Progress(host.views, run, builder)
+        reporter = ProgressReporter(host.views, run, builder)
         async with task_group() as group:
-            for loop in (builder.run, *([shadow.run, shadow.run_scans_and_retries] if shadow else [])):
-                group.start_soon(loop)
-            while not run.control.cancel:
+            group.start_soon(builder.run)
+            if shadow:
+                group.start_soon(shadow.run)
+                group.start_soon(shadow.run_scans_and_retries)
+            while not run.options.cancel:
                 await run.health.retry(run.take_turn, name)
-                await meter.publish(lag=0)
-                await anyio.sleep(_LOOK_SECONDS)
+                await reporter.publish(lag=0)
+                await anyio.sleep(_POLL_SECONDS)
             raise Restart(f"the rebuild of {name} is cancelled")
     except (DefinitionError, DatabaseError) as error:
         if isinstance(error, TransientError):
@@ -89,5 +96,5 @@ async def _roll_back(host: HandlerHost, run: RebuildRun) -> None:
             await run.give_up(str(error))
         raise Restart(f"the rollback of {name} has failed") from error
     finally:
-        if meter:
-            meter.withdraw()
+        if reporter:
+            reporter.clear_gauges()

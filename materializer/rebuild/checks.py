@@ -1,7 +1,7 @@
 """Reasons to refuse a new table. Most are looked for twice: before any work, and again before the swap."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import attrs
 
@@ -14,10 +14,13 @@ from materializer.language.syntax import Definitions, View
 from materializer.planning.conversion import JSONS
 from materializer.planning.dependencies import tables_read
 from materializer.planning.plan import ViewPlan
-from materializer.planning.schema import Table
+from materializer.planning.schema import Column, Table
 from materializer.planning.yql import Query, quote
 from materializer.rebuild.collisions import colliding_keys
+from materializer.store.control_tables import ControlTables
+from materializer.store.scripts import parse_stored
 from materializer.store.store import Store
+from materializer.store.views import ViewStore
 from materializer.view_kinds.protocol import ViewReader
 
 EXAMPLES = 5
@@ -47,21 +50,40 @@ async def check_dependents(
     store: Store, inspector: Inspector, definitions: Definitions, view: View, live: Table, new: Table
 ) -> list[str]:
     """Refuses a table that would block a view that reads it, or cost that view its deletes. It returns warnings."""
-    indexes = [{(index.columns, index.unique) for index in table.indexes} for table in (live, new)]
-    if view.destination or (live.key == new.key and set(live.columns) <= set(new.columns) and indexes[0] <= indexes[1]):
+    if view.destination or _offers_as_much(new, live):
         return []
-    warnings, path, assumed = [], store.db.path, attrs.evolve(new, path=live.path)
+    path = store.db.path
+    assumed = attrs.evolve(new, path=live.path)
+    warnings = []
     for other in {**definitions.views, **(await stored_definitions(store)).views}.values():
         if other.name == view.name or path(view.name) not in tables_read(other, path):
             continue
-        before = {each.code for each in await _problems(inspector, other, None)}
-        if "missing-view-table" in before:
+        codes_before = {each.code for each in await _problems(inspector, other, None)}
+        if "missing-view-table" in codes_before:
             continue
-        for problem in [each for each in await _problems(inspector, other, assumed) if each.code not in before]:
-            effect = f"view {other.name} reads {view.name}, and would get this: {problem.message}"
-            if problem.severity == "error" or problem.code == "unknown-ownership":
-                raise ConfigError(f"The {effect.rstrip('.')}. Change that view first")
-            warnings += [f"the {effect}"] * (problem.severity == "warning")
+        new_problems = [each for each in await _problems(inspector, other, assumed) if each.code not in codes_before]
+        warnings += _judge_problems(other.name, view.name, new_problems)
+    return warnings
+
+
+def _offers_as_much(new: Table, live: Table) -> bool:
+    """Whether the new table has the live one's key, and all of its columns and indexes."""
+
+    def indexes(table: Table) -> set[tuple[tuple[str, ...], bool]]:
+        return {(index.columns, index.unique) for index in table.indexes}
+
+    return live.key == new.key and set(live.columns) <= set(new.columns) and indexes(live) <= indexes(new)
+
+
+def _judge_problems(dependent: str, rebuilt: str, problems: Iterable[Problem]) -> list[str]:
+    """The warnings about problems that a dependent view would get. It raises ConfigError for a grave one."""
+    warnings = []
+    for problem in problems:
+        effect = f"view {dependent} reads {rebuilt}, and would get this: {problem.message}"
+        if problem.severity == "error" or problem.code == "unknown-ownership":
+            raise ConfigError(f"The {effect.rstrip('.')}. Change that view first")
+        if problem.severity == "warning":
+            warnings.append(f"the {effect}")
     return warnings
 
 
@@ -74,8 +96,20 @@ async def _problems(inspector: Inspector, view: View, assumed: Table | None) -> 
         return []  # Its sources come first and are in order. Its own table is out of our reach.
 
 
+async def built_view(tables: ControlTables, name: str) -> View:
+    """The view as its live table was built, which is what a new table is checked against."""
+    record = (await ViewStore(tables, name).read()).record
+    if record is None:
+        raise ConfigError(f"The row of {name} in the control table `views` has been deleted")
+    [view] = (await parse_stored(record.definition.text)).views.values()
+    return view
+
+
 async def check_nothing_is_lost(db: Database, live: Table, layout: Layout, old: View, new: View) -> None:
-    """A new table has only the rows that its query gives, and only defaults in columns that no definition names."""
+    """Refuses to replace a table that holds what a new one would not.
+
+    A new table has only the rows that its query gives, and only defaults in columns that no definition names.
+    """
     if old.skip_deletes:
         raise ConfigError(
             f"{old.name} has SKIP_DELETES, so it may hold rows that its sources no longer have, which a rebuild would"
@@ -86,13 +120,7 @@ async def check_nothing_is_lost(db: Database, live: Table, layout: Layout, old: 
     for column in live.columns:
         if column.name in named:
             continue
-        name, default = quote(column.name), layout.defaults.get(column.name)
-        if default is None or column.type.name == "Yson":
-            differs = f"{name} IS NOT NULL"
-        elif column.type.name in JSONS:
-            differs = f"CAST({name} AS Utf8) IS DISTINCT FROM CAST({default} AS Utf8)"
-        else:
-            differs = f"{name} IS DISTINCT FROM {default}"
+        differs = _differs_from_default(column, layout.defaults.get(column.name))
         query = Query(f"SELECT 1 AS found FROM {quote(db.path(old.name))} WHERE {differs} LIMIT 1;")
         [rows] = await retry(functools.partial(db.read, query, timeout=WHOLE_QUERY_SECONDS), BRIEFLY)
         if len(rows):
@@ -102,7 +130,18 @@ async def check_nothing_is_lost(db: Database, live: Table, layout: Layout, old: 
             )
 
 
+def _differs_from_default(column: Column, default: str | None) -> str:
+    """The YQL condition that a column holds a value of its own."""
+    name = quote(column.name)
+    if default is None or column.type.name == "Yson":
+        return f"{name} IS NOT NULL"
+    if column.type.name in JSONS:
+        return f"CAST({name} AS Utf8) IS DISTINCT FROM CAST({default} AS Utf8)"
+    return f"{name} IS DISTINCT FROM {default}"
+
+
 async def check_collisions(name: str, reader: ViewReader) -> None:
+    """Refuses a filled shadow whose query gives several rows with one key."""
     plan = reader.plan
     if plan.traits.has_unique_keys:
         return

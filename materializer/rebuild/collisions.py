@@ -15,7 +15,10 @@ _BUCKETS_AT_ONCE = 2000
 
 
 async def colliding_keys(view: ViewReader, most: int) -> list[Key]:
-    """The view's table must be filled. It holds such a key once, so the key's bucket does not balance."""
+    """Up to `most` view keys that the query gives more than once.
+
+    The view's table must be filled. It holds such a key once, so the key's bucket does not balance.
+    """
     balance = KeyBalance(view)
     while not balance.finished:
         await retry(balance.count_next_page, BRIEFLY)
@@ -45,7 +48,10 @@ async def _colliding_in(view: ViewReader, buckets: Collection[int], most: int) -
 
 
 async def _is_given_twice(view: ViewReader, sightings: Sequence[GivenKey]) -> bool:
-    """Pages come from different snapshots, so a key that has only changed hands is seen twice too."""
+    """Whether the units that a key was seen at give it twice when they are read again.
+
+    Pages come from different snapshots, so a key that has only passed to another unit is seen twice too.
+    """
     units = collections.defaultdict(set)
     for each in sightings:
         units[each.route].add(each.unit)

@@ -1,14 +1,14 @@
-"""From a user's request to the order for a rebuild. It refuses here whatever can be known before any work."""
+"""From a user's request to the spec of a rebuild. It refuses here whatever can be known before any work."""
 
 import hashlib
 import secrets
 import time
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
-from materializer.config import Config
+from materializer.config import Config, ViewSettings
 from materializer.database import BRIEFLY, Database, Key, retry
-from materializer.database.paging import random_rows
 from materializer.definitions.choice import Choice, choose, inspect_beside
 from materializer.definitions.inspection import Inspector
 from materializer.definitions.lookup import handler_of
@@ -24,16 +24,13 @@ from materializer.planning.plan import ViewPlan
 from materializer.planning.planner import TableDesign
 from materializer.planning.schema import Table
 from materializer.planning.yql import quote
-from materializer.rebuild import checks, shadow_design
+from materializer.rebuild import checks, partitions, shadow_design, table_changes
 from materializer.rebuild.live_table import DescribedTable
 from materializer.rebuild.state import OldTable, RebuildSpec
-from materializer.store.control_tables import ControlTables
-from materializer.store.scripts import parse_stored, stored_form
+from materializer.store.scripts import StoredDefinition, parse_stored, stored_form
 from materializer.store.store import Store
-from materializer.store.views import ViewStore
-from materializer.views.host import open_reader
 
-_SAMPLED_PER_PARTITION = 100
+_NOT_PRE_SPLIT = "the table is not pre-split: that takes rows, and a key that starts with an integer or a string"
 
 
 @attrs.frozen
@@ -49,38 +46,192 @@ class RebuildPlan:
 
 
 @attrs.frozen
-class Prepared:
-    """`prerequisites` are the feeds, consumers and indexes that the new definition needs on its sources.
+class PreparedRebuild:
+    """A rebuild that has passed its checks, and can be queued.
 
-    They include the tables of views that the same file adds to the handler.
+    `prerequisites` is the DDL of the feeds, consumers and indexes that the new definition needs on its sources.
+    It includes the tables of views that the same file adds to the handler.
     """
 
     id: str
-    order: RebuildSpec
+    spec: RebuildSpec
     prerequisites: tuple[str, ...]
     plan: RebuildPlan
 
 
-def _new_id() -> str:
-    return f"{time.strftime('%Y%m%d_%H%M%S', time.gmtime())}_{secrets.token_hex(3)}"
+@attrs.frozen
+class _Replacement:
+    """A view's live table, and the shadow that is planned in its place. It does no I/O.
+
+    Attributes:
+        view: The new definition, under the view's own name.
+        old: The plan of the built definition.
+        new: The plan of the new definition, under the shadow's name.
+    """
+
+    view: View
+    settings: ViewSettings
+    old: ViewPlan
+    new: ViewPlan
+    live: DescribedTable
+
+    @property
+    def ttl(self) -> str | None:
+        return shadow_design.carried_ttl(self.live.table, self.live.layout, self.new.target)
+
+    @property
+    def options(self) -> dict[str, str]:
+        return shadow_design.new_options(self.live.layout.options, self.settings)
+
+    def check_indexes(self) -> None:
+        name = self.view.name
+        table = self.new.target
+        for index in table.indexes:
+            if not shadow_design.carried_index(index, table):
+                raise ConfigError(f"{name} cannot have the index {index.name}: it repeats the key, or a type is unfit")
+        checks.check_index_kinds(name, self.live.layout, [index.name for index in table.indexes])
+
+    def changes(self) -> tuple[str, ...]:
+        changes = []
+        if fingerprint(self.view) != fingerprint(self.old.view):
+            changes.append("use the new definition")
+        final_options = self.options
+        if self.ttl:
+            final_options["TTL"] = self.ttl
+        changes += table_changes.column_changes(self.live.table, self.new.target)
+        changes += table_changes.index_changes(self.live.table, self.new.target)
+        changes += table_changes.option_changes(self.live.layout.options, final_options)
+        return tuple(changes)
+
+    def create_statement(self, split_points: str | None) -> str:
+        options = self.options
+        if split_points:
+            options["PARTITION_AT_KEYS"] = split_points
+        table = self.new.target
+        layout = shadow_design.carried_layout(self.live.table, self.live.layout, table)
+        early_indexes = tuple(shadow_design.early_indexes(self.new))
+        return shadow_design.create_shadow(attrs.evolve(table, indexes=early_indexes), layout, options)
+
+    def spec(self, rebuild_id: str, definition: StoredDefinition, create: str) -> RebuildSpec:
+        table = self.new.target
+        early_indexes = shadow_design.early_indexes(self.new)
+        return RebuildSpec(
+            definition=definition,
+            shadow=_shadow_name(self.view.name, rebuild_id),
+            old=_old_name(self.view.name, rebuild_id),
+            shape=_request_hash(self.view, self.settings),
+            checks_collisions=_may_collide(self.old.view, self.live.table, self.view, table),
+            ttl=self.ttl,
+            create=create,
+            basis=self.live.baseline,
+            indexes={index.name: ddl.add_index(table, index) for index in table.indexes if index not in early_indexes},
+        )
+
+    def plan(self, statements: Iterable[str], warnings: Iterable[str]) -> RebuildPlan:
+        """The plan to show. Setting the TTL is added to the `statements`, since it comes last."""
+        all_statements = list(statements)
+        if self.ttl:
+            all_statements.append(f"ALTER TABLE {quote(self.new.target.path)} SET (TTL = {self.ttl});")
+        return RebuildPlan(
+            view=self.view.name,
+            changes=self.changes(),
+            statements=tuple(all_statements),
+            warnings=tuple(warnings),
+            estimated_rows=self.live.table.estimated_rows or 0,
+            extra_bytes=self.live.layout.bytes,
+        )
 
 
-def _is_addition(found: Finding) -> bool:
-    return found.problem.code in ("missing-view-table", "missing-feed", "missing-consumer") and not found.destination
+async def prepare_rebuild(
+    store: Store, inspector: Inspector, config: Config, definitions: Definitions, name: str, recreate_feeds: bool
+) -> PreparedRebuild:
+    """Plans and checks the rebuild of a view to what `definitions` and its settings say. It only reads."""
+    choice, old = await _built_plan(store, inspector, definitions, name)
+    if not config.has_definitions:  # A handler's stored ones are out of date from a swap until its next start.
+        definitions = choice.plan.definitions
+    view = definitions.views[name]
+    handler = handler_of(definitions, name)
+    settings = config.view(name)
+    checks.check_renamable(name, old.target, recreate_feeds)
+
+    db = await store.databases.of(view.destination)
+    rebuild_id = _new_id()
+    shadow = attrs.evolve(view, name=_shadow_name(name, rebuild_id))
+    record = choice.views[name].row.record
+    design = TableDesign(settings, lambda designed: shadow_design.new_table(designed, old, settings, record))
+    inspection = await inspect_beside(inspector, choice.plan, shadow, handler.inputs, design)
+    # The shadow's own DDL is made below, with what is carried over.
+    findings = [each for each in inspection.findings if each.problem.code not in ("missing-view-table", "unused-input")]
+    prerequisites = _prerequisites(choice, findings)
+
+    new = inspection.plans[shadow.name]
+    live = await DescribedTable.of(db, name)
+    replacement = _Replacement(view, settings, old, new, live)
+    replacement.check_indexes()
+    await checks.check_nothing_is_lost(db, live.table, live.layout, old.view, view)
+    on_dependents = await checks.check_dependents(store, inspector, definitions, view, live.table, new.target)
+
+    # The shadow was inspected alone, which hides a circle of views, or a consumer that another handler has too.
+    together = check_script(definitions, store.db.path, config.job.dict_consumer)
+    findings += [each for concerned, each in together if handler.name in concerned]
+    warnings = _warnings_among(findings, shadow.name, name)
+    warnings += on_dependents
+    warnings += shadow_design.losses(live.table, live.layout, new.target)
+
+    bounds = await retry(lambda: db.shard_bounds(name), BRIEFLY)
+    count = partitions.partition_count(bounds, settings)
+    split_points = None
+    if count > 1:
+        split_points = await _split_points(store, db, replacement, bounds, count)
+        if not split_points:
+            warnings.append(_NOT_PRE_SPLIT)
+
+    create = replacement.create_statement(split_points)
+    spec = replacement.spec(rebuild_id, stored_form(view, handler, store.db.path), create)
+    plan = replacement.plan([*prerequisites, create, *spec.indexes.values()], warnings)
+    return PreparedRebuild(rebuild_id, spec, prerequisites, plan)
 
 
-async def _live_plan(
+async def prepare_rollback(
+    store: Store, inspector: Inspector, definitions: Definitions, name: str, old: OldTable, recreate_feeds: bool
+) -> PreparedRebuild:
+    """Checks the return to an old table. It asks nothing of the present definitions, which may be what is wrong."""
+    db = await store.databases.of(definitions.views[name].destination)
+    rebuild_id = _new_id()
+    live = await DescribedTable.of(db, name)
+    earlier = await DescribedTable.of(db, old.name)
+    checks.check_renamable(name, live.table, recreate_feeds)
+    built = await checks.built_view(store.tables_in(db), name)
+    [view] = (await parse_stored(old.definition.text)).views.values()
+    await checks.check_nothing_is_lost(db, live.table, live.layout, built, view)
+    await checks.check_dependents(store, inspector, definitions, view, live.table, earlier.table)
+    spec = RebuildSpec(
+        definition=old.definition,
+        shadow=old.name,
+        old=_old_name(name, rebuild_id),
+        shape=old.name,
+        checks_collisions=_may_collide(built, live.table, view, earlier.table),
+        ttl=earlier.layout.options.get("TTL"),
+    )
+    return PreparedRebuild(rebuild_id, spec, prerequisites=(), plan=_rollback_plan(name, live, earlier))
+
+
+def _rollback_plan(name: str, live: DescribedTable, earlier: DescribedTable) -> RebuildPlan:
+    changes = (
+        *table_changes.index_changes(live.table, earlier.table),
+        *table_changes.option_changes(live.layout.options, earlier.layout.options),
+    )
+    warnings = (f"the old table comes back as it was, so this will {', '.join(changes)}",) if changes else ()
+    return RebuildPlan(name, changes, statements=(), warnings=warnings, estimated_rows=0, extra_bytes=0)
+
+
+async def _built_plan(
     store: Store, inspector: Inspector, definitions: Definitions, name: str
 ) -> tuple[Choice, ViewPlan]:
+    """The plan that keeps the live table current during the rebuild, with the choice for its whole handler."""
     choice = await choose(store, inspector, definitions, handler_of(definitions, name).name, pinned=[name])
-    errors = [found for found in choice.findings if found.is_error]
-    path, views = store.db.path, choice.plan.definitions.views
-    for other in (views[found.view] for found in errors if found.view and not choice.views[found.view].row.record):
-        if other.name != name and path(name) in tables_read(other, path):
-            advice = f"rebuild {name} from a file without it, then add it with `materializer setup`"
-            raise ConfigError(f"The new view {other.name} reads {name}: {advice}")
-    own_feeds = {item.position for item in choice.plan.handler.inputs if path(item.table) == path(name)}
-    if all(_is_addition(found) and found.view != name and found.problem.position not in own_feeds for found in errors):
+    _check_no_new_view_reads(name, choice, store.db.path)
+    if _lacks_only_additions(name, choice, store.db.path):
         return choice, choice.plan.plans[name]
     db = await store.databases.of(definitions.views[name].destination)
     table = await retry(lambda: db.describe_table(name), BRIEFLY)
@@ -92,6 +243,35 @@ async def _live_plan(
     raise DefinitionError(choice.errors)
 
 
+def _check_no_new_view_reads(name: str, choice: Choice, path: Callable[[str], str]) -> None:
+    for found in choice.findings:
+        if not found.is_error or not found.view or choice.views[found.view].row.record:
+            continue
+        new_view = choice.plan.definitions.views[found.view]
+        if new_view.name != name and path(name) in tables_read(new_view, path):
+            advice = f"rebuild {name} from a file without it, then add it with `materializer setup`"
+            raise ConfigError(f"The new view {new_view.name} reads {name}: {advice}")
+
+
+def _lacks_only_additions(name: str, choice: Choice, path: Callable[[str], str]) -> bool:
+    """Whether every error is a missing table, feed or consumer that can be added without touching this view."""
+    own_feeds = {item.position for item in choice.plan.handler.inputs if path(item.table) == path(name)}
+    return all(
+        _is_addition(found) and found.view != name and found.problem.position not in own_feeds
+        for found in choice.findings
+        if found.is_error
+    )
+
+
+def _is_addition(found: Finding) -> bool:
+    return found.problem.code in ("missing-view-table", "missing-feed", "missing-consumer") and not found.destination
+
+
+def _prerequisites(choice: Choice, shadow_findings: list[Finding]) -> tuple[str, ...]:
+    for_shadow = [statement for _, statement in setup_steps(shadow_findings)]
+    return tuple(dict.fromkeys([*_missing_beside(choice), *for_shadow]))
+
+
 def _missing_beside(choice: Choice) -> list[str]:
     """What the handler's new views and inputs need before it can start from this file. `setup` would adopt too much."""
     findings = choice.findings
@@ -99,130 +279,55 @@ def _missing_beside(choice: Choice) -> list[str]:
     return [each for found in findings if found.is_error or (found.view and found.view in new) for each in found.ddl]
 
 
-async def prepare(
-    store: Store, inspector: Inspector, config: Config, definitions: Definitions, name: str, recreate_feeds: bool
-) -> Prepared:
-    choice, old = await _live_plan(store, inspector, definitions, name)
-    if not config.has_definitions:  # A handler's stored ones are out of date from a swap until its next start.
-        definitions = choice.plan.definitions
-    view, handler, settings = definitions.views[name], handler_of(definitions, name), config.view(name)
-    checks.check_renamable(name, old.target, recreate_feeds)
-    db, number = await store.databases.of(view.destination), _new_id()
-    shadow, record = attrs.evolve(view, name=f"{name}_new_{number}"), choice.views[name].row.record
-    inspection = await inspect_beside(
-        inspector,
-        choice.plan,
-        shadow,
-        handler.inputs,
-        TableDesign(settings, lambda designed: shadow_design.new_table(designed, old, settings, record)),
-    )
-    # The shadow's own DDL is made below, with what is carried over.
-    others = [each for each in inspection.findings if each.problem.code not in ("missing-view-table", "unused-input")]
-    steps = setup_steps(others)
-    prerequisites = list(dict.fromkeys([*_missing_beside(choice), *(statement for _, statement in steps)]))
-    plan, described = inspection.plans[shadow.name], await DescribedTable.of(db, name)
-    table, live, layout = plan.target, described.table, described.layout
-    for index in table.indexes:
-        if not shadow_design.carried_index(index, table):
-            raise ConfigError(f"{name} cannot have the index {index.name}: it repeats the key, or a type is unfit")
-    checks.check_index_kinds(name, layout, [index.name for index in table.indexes])
-    await checks.check_nothing_is_lost(db, live, layout, old.view, view)
-    on_dependents = await checks.check_dependents(store, inspector, definitions, view, live, table)
-
-    options, ttl = shadow_design.new_options(layout.options, settings), shadow_design.carried_ttl(live, layout, table)
-    is_new, early = fingerprint(view) != fingerprint(old.view), shadow_design.early_indexes(plan)
-    changes = ["use the new definition"] * is_new + [*shadow_design.column_changes(live, table)]
-    changes += shadow_design.other_changes(live, table, layout.options, options | ({"TTL": ttl} if ttl else {}))
-    # The shadow was inspected alone, which hides a circle of views, or a consumer that another handler has too.
-    together = check_script(definitions, store.db.path, config.job.dict_consumer)
-    others += [each for concerned, each in together if handler.name in concerned]
-    warnings = [
-        each.problem.message.replace(shadow.name, name)
-        for each in others
+def _warnings_among(findings: Iterable[Finding], shadow: str, name: str) -> list[str]:
+    """The warnings that no DDL mends, with the view's name for the shadow's."""
+    return [
+        each.problem.message.replace(shadow, name)
+        for each in findings
         if each.problem.severity == "warning" and not each.ddl
     ]
-    warnings += [*on_dependents, *shadow_design.losses(live, layout, table)]
-    bounds = await retry(lambda: db.shard_bounds(name), BRIEFLY)
-    if (count := shadow_design.partition_count(bounds, settings)) > 1:
-        keys = [] if settings.partitions else shadow_design.carried_bounds(live, bounds, table)
-        keys = keys or await _sample(store, db, old, plan, count, live.estimated_rows or 0)
-        if points := shadow_design.split_points(keys, count):
-            options["PARTITION_AT_KEYS"] = points
-        else:
-            warnings.append(
-                "the table is not pre-split: that takes rows, and a key that starts with an integer or a string"
-            )
-    create = shadow_design.create_table(
-        attrs.evolve(table, indexes=tuple(early)), shadow_design.carried_layout(live, layout, table), options
-    )
-    asked = [fingerprint(view), settings.key, sorted(settings.indexes.items()), sorted(settings.partitioning.items())]
-    order = RebuildSpec(
-        definition=stored_form(view, handler, store.db.path),
-        shadow=shadow.name,
-        old=f"{name}_old_{number}",
-        shape=hashlib.sha256(repr([*asked, settings.partitions]).encode()).hexdigest(),
-        checks_collisions=_may_collide(old.view, live, view, table),
-        ttl=ttl,
-        create=create,
-        basis=described.basis,
-        indexes={index.name: ddl.add_index(table, index) for index in table.indexes if index not in early},
-    )
-    statements = [*prerequisites, create, *order.indexes.values()]
-    statements += [f"ALTER TABLE {quote(table.path)} SET (TTL = {ttl});"] * bool(ttl)
-    rows = live.estimated_rows or 0
-    shown = RebuildPlan(name, tuple(changes), tuple(statements), tuple(warnings), rows, layout.bytes)
-    return Prepared(number, order, tuple(prerequisites), shown)
 
 
-async def prepare_rollback(
-    store: Store, inspector: Inspector, definitions: Definitions, name: str, old: OldTable, recreate_feeds: bool
-) -> Prepared:
-    """It asks nothing of the present definitions, which may be just what is wrong."""
-    db, number = await store.databases.of(definitions.views[name].destination), _new_id()
-    live, earlier = await DescribedTable.of(db, name), await DescribedTable.of(db, old.name)
-    checks.check_renamable(name, live.table, recreate_feeds)
-    running, [view] = (
-        await running_view(store.tables_in(db), name),
-        (await parse_stored(old.definition.text)).views.values(),
-    )
-    await checks.check_nothing_is_lost(db, live.table, live.layout, running, view)
-    await checks.check_dependents(store, inspector, definitions, view, live.table, earlier.table)
-    order = RebuildSpec(
-        definition=old.definition,
-        shadow=old.name,
-        old=f"{name}_old_{number}",
-        shape=old.name,
-        checks_collisions=_may_collide(running, live.table, view, earlier.table),
-        ttl=earlier.layout.options.get("TTL"),
-    )
-    changes = tuple(shadow_design.other_changes(live.table, earlier.table, live.layout.options, earlier.layout.options))
-    warnings = (f"the old table comes back as it was, so this will {', '.join(changes)}",) * bool(changes)
-    return Prepared(number, order, (), RebuildPlan(name, changes, (), warnings, 0, 0))
-
-
-async def running_view(tables: ControlTables, name: str) -> View:
-    if (record := (await ViewStore(tables, name).read()).record) is None:
-        raise ConfigError(f"The row of {name} in the control table `views` has been deleted")
-    [view] = (await parse_stored(record.definition.text)).views.values()
-    return view
+async def _split_points(
+    store: Store, db: Database, replacement: _Replacement, bounds: Sequence[Key], count: int
+) -> str | None:
+    """YQL for the shadow's boundaries: the live table's `bounds` where they fit, or else those of a sample."""
+    live = replacement.live.table
+    keys: list[Key] = []
+    if not replacement.settings.partitions:
+        keys = partitions.carried_bounds(live, bounds, replacement.new.target)
+    if not keys:
+        rows = live.estimated_rows or 0
+        keys = await partitions.sampled_keys(store, db, replacement.old, replacement.new, count, rows)
+    return partitions.split_points(keys, count)
 
 
 def _may_collide(old: View, live: Table, new: View, table: Table) -> bool:
-    """Rows that collide in the live view already are no reason to refuse it another partitioning."""
+    """Whether rows may collide in the new table that do not in the live one.
+
+    Rows that collide in the live view already are no reason to refuse it another partitioning.
+    """
     return fingerprint(new) != fingerprint(old) or set(live.key) != set(table.key)
 
 
-async def _sample(store: Store, db: Database, old: ViewPlan, new: ViewPlan, count: int, rows: int) -> list[Key]:
-    """The live table is the cheaper one to sample, if it has the new key's columns."""
-    if not (columns := shadow_design.splittable(new.target)):
-        return []
-    wanted = count * _SAMPLED_PER_PARTITION
-    share = min(1.0, wanted / max(rows, 1))
-    if all((stored := old.target.column(c.name)) and stored.type.name == c.type.name for c in columns):
-        keys = await random_rows(db, old.target, [column.name for column in columns], share, wanted)
-    else:
-        view = await open_reader(store, new)
-        samples = [await source.sample_keys(view, share, wanted) for _, source in view.unit_sources]
-        keys = [key[: len(columns)] for sample in samples for key in sample]
-    # Python orders numbers and texts as YDB does. A boundary cannot hold NULL.
-    return sorted(key for key in keys if None not in key)
+def _request_hash(view: View, settings: ViewSettings) -> str:
+    asked = [
+        fingerprint(view),
+        settings.key,
+        sorted(settings.indexes.items()),
+        sorted(settings.partitioning.items()),
+        settings.partitions,
+    ]
+    return hashlib.sha256(repr(asked).encode()).hexdigest()
+
+
+def _new_id() -> str:
+    return f"{time.strftime('%Y%m%d_%H%M%S', time.gmtime())}_{secrets.token_hex(3)}"
+
+
+def _shadow_name(view: str, rebuild_id: str) -> str:
+    return f"{view}_new_{rebuild_id}"
+
+
+def _old_name(view: str, rebuild_id: str) -> str:
+    return f"{view}_old_{rebuild_id}"

@@ -2,6 +2,9 @@
 
 import collections
 import time
+from collections.abc import Sequence
+
+import attrs
 
 from materializer.gauges import GaugeSeries, Series
 from materializer.rebuild import schedule
@@ -11,49 +14,99 @@ from materializer.rebuild.state import Phase
 from materializer.verify.verifier import estimate_keys_to_read
 from materializer.views.host import ViewHost
 
+_SAMPLES_KEPT = 6
 
-class Progress:
-    """Rows are counted within the present phase."""
+
+@attrs.frozen
+class ProgressSample:
+    """The rows that were done at a monotonic time."""
+
+    at: float
+    done: int
+
+
+@attrs.frozen
+class PhaseProgress:
+    """How far the present phase has got, in rows and rows a second."""
+
+    done: int
+    total: int
+    rate: float
+    eta_seconds: float | None
+
+
+def phase_progress(samples: Sequence[ProgressSample], estimated_total: int, *, is_waiting: bool) -> PhaseProgress:
+    """The progress that a phase's latest samples show."""
+    first = samples[0]
+    last = samples[-1]
+    total = max(estimated_total, last.done)
+    rate = 0.0
+    if last.at > first.at and not is_waiting:
+        rate = max(0, last.done - first.done) / (last.at - first.at)
+    eta_seconds = (total - last.done) / rate if rate else None
+    return PhaseProgress(last.done, total, rate, eta_seconds)
+
+
+class ProgressReporter:
+    """The writer of one rebuild's progress into its row and the metrics. Rows are counted within the present phase."""
 
     def __init__(self, host: ViewHost, run: RebuildRun, builder: ShadowBuilder) -> None:
         self._host = host
         self._run = run
         self._builder = builder
-        self._samples: collections.deque[tuple[float, int]] = collections.deque(maxlen=6)
+        self._samples: collections.deque[ProgressSample] = collections.deque(maxlen=_SAMPLES_KEPT)
         self._phase: Phase | None = None
-        self._total = 0
+        self._keys_to_verify = 0
         self._gauges = GaugeSeries()
 
-    async def _estimate(self) -> int:
-        return await estimate_keys_to_read(self._builder.shadow.reader)
-
     async def publish(self, lag: float) -> None:
-        run, host, phase = self._run, self._host, self._run.rebuild.phase
-        run.share = schedule.next_share(run.share, lag, host.settings.rebuild_most_lag)
+        """Adjusts the rebuild's pace to the `lag` of the live views, and shows how far it has got."""
+        run = self._run
+        phase = run.rebuild.phase
+        run.share = schedule.next_share(run.share, lag, self._host.settings.rebuild_most_lag)
         if phase is not self._phase:
-            self._phase, self._total = phase, await host.health.retry(self._estimate) if phase is Phase.VERIFYING else 0
-            self._samples.clear()
-        done, total = (self._builder.read, self._total) if phase is Phase.VERIFYING else (0, 0)
-        if phase is Phase.COPYING and self._builder.has_shadow and (scan := self._builder.shadow.scans.state.running):
-            done, total = scan.done, scan.total
-        self._samples.append((time.monotonic(), done))
-        (start, first), (end, last), total = self._samples[0], self._samples[-1], max(total, done)
-        rate = max(0, last - first) / (end - start) if end > start and not run.waiting else 0.0
-        eta = (total - done) / rate if rate else None
-        slowed = "slowed, because the live views lag" if run.share < 1 else None
-        await run.show(waiting=run.waiting or slowed, rows_done=done, rows_total=total, rate=rate, eta_seconds=eta)
+            await self._begin(phase)
+        done, total = self._done_and_total(phase)
+        self._samples.append(ProgressSample(time.monotonic(), done))
+        progress = phase_progress(self._samples, total, is_waiting=bool(run.waiting))
+        slowed = schedule.SLOWED if run.share < 1 else None
+        await run.show(
+            waiting=run.waiting or slowed,
+            rows_done=progress.done,
+            rows_total=progress.total,
+            rate=progress.rate,
+            eta_seconds=progress.eta_seconds,
+        )
+        self._gauges.replace(self._gauge_values(phase, progress))
 
-        metrics = host.health.metrics
-        labels = (host.health.name, run.view.name)
+    def clear_gauges(self) -> None:
+        self._gauges.clear()
+
+    async def _begin(self, phase: Phase) -> None:
+        if phase is Phase.VERIFYING:
+            self._keys_to_verify = await self._host.health.retry(
+                lambda: estimate_keys_to_read(self._builder.shadow.reader)
+            )
+        self._phase = phase
+        self._samples.clear()
+
+    def _done_and_total(self, phase: Phase) -> tuple[int, int]:
+        builder = self._builder
+        if phase is Phase.VERIFYING:
+            return builder.keys_verified, self._keys_to_verify
+        if phase is Phase.COPYING and builder.has_shadow and (scan := builder.shadow.scans.state.running):
+            return scan.done, scan.total
+        return 0, 0
+
+    def _gauge_values(self, phase: Phase, progress: PhaseProgress) -> dict[Series, float]:
+        metrics = self._host.health.metrics
+        labels = (self._host.health.name, self._run.view.name)
         values: dict[Series, float] = {
             (metrics.rebuild_phase, (*labels, phase)): 1,
-            (metrics.rebuild_done, labels): done,
-            (metrics.rebuild_total, labels): total,
-            (metrics.rebuild_rate, labels): rate,
+            (metrics.rebuild_done, labels): progress.done,
+            (metrics.rebuild_total, labels): progress.total,
+            (metrics.rebuild_rate, labels): progress.rate,
         }
-        if eta is not None:
-            values[metrics.rebuild_eta, labels] = eta
-        self._gauges.replace(values)
-
-    def withdraw(self) -> None:
-        self._gauges.clear()
+        if progress.eta_seconds is not None:
+            values[metrics.rebuild_eta, labels] = progress.eta_seconds
+        return values

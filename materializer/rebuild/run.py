@@ -1,8 +1,8 @@
-"""An owner's hold on one rebuild: its fenced writes, its place in the queue, and its pace."""
+"""One rebuild in its owner's process: its fenced writes, its place in the queue, and its pace."""
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import anyio
 import attrs
@@ -18,88 +18,99 @@ from materializer.store.scripts import parse_stored_view
 from materializer.tasks import Signal
 from materializer.views.host import ViewHost
 
-_ALIVE_SECONDS = 15
-_QUEUE = "waiting for its turn"
-
 
 class RebuildRun:
-    """`waiting` says why the rebuild may not work now. `beside` are the paths of the rebuilds that this owner runs."""
+    """A rebuild that this process has taken over, and alone may move on.
 
-    def __init__(self, host: ViewHost, view: View, store: RebuildTable, fence: Fence, row: RebuildRow) -> None:
+    Attributes:
+        waiting: Why it may not work now, if it may not.
+        share: The share of its rate that it may use.
+        own_paths: The paths of all the views whose rebuilds this owner runs.
+    """
+
+    def __init__(self, host: ViewHost, view: View, table: RebuildTable, fence: Fence, row: RebuildRow) -> None:
         self.health = host.health
-        self.tables = store.tables
+        self.tables = table.tables
         self._settings = host.settings
         self.view = view
-        self.db = store.db
-        self.path = store.db.path(view.name)
+        self.db = table.db
+        self.path = table.db.path(view.name)
         self.rebuild = row.rebuild
-        self.control = row.control
-        self.waiting: str | None = _QUEUE
+        self.options = row.options
+        self.waiting: str | None = schedule.QUEUED
         self.share = 1.0
-        self.beside: Collection[str] = [self.path]
+        self.own_paths: Collection[str] = [self.path]
         self.changed = Signal()
-        self._store = store
+        self._table = table
         self._fence = fence
         self._writing = anyio.Lock()
 
     @classmethod
-    async def take(cls, host: ViewHost, view: View, store: RebuildTable) -> "RebuildRun":
-        """The row is read after the takeover, so that no earlier owner can move it on behind our back."""
-        path = store.db.path(view.name)
-        fences = await take_over(store.tables, f"rebuild {path}", [RECORDS])
-        return cls(host, view, store, fences[RECORDS], (await store.rows())[path])
+    async def take(cls, host: ViewHost, view: View, table: RebuildTable) -> "RebuildRun":
+        """Takes a rebuild over. Its row is read after that, so that no earlier owner can move it on unseen."""
+        path = table.db.path(view.name)
+        fences = await take_over(table.tables, f"rebuild {path}", [RECORDS])
+        return cls(host, view, table, fences[RECORDS], (await table.rows())[path])
 
     async def save(self, rebuild: Rebuild, *also: Write) -> None:
+        """Stores the rebuild, in one transaction with the other writes."""
         async with self._writing:
-            await self._write(self._store.setting(self.path, **state_fields(rebuild)), *also)
+            await self._write(self._table.setting(self.path, **state_fields(rebuild)), *also)
             if rebuild.phase is not self.rebuild.phase:
-                level = logging.ERROR if rebuild.phase is Phase.FAILED else logging.INFO
-                news = f"has failed: {rebuild.error}" if rebuild.phase is Phase.FAILED else f"is {rebuild.phase}"
-                self.health.log(level, f"its rebuild {news}", self.view.name)
+                self._log_phase(rebuild)
             self.rebuild = rebuild
         self.changed.notify()
 
+    def _log_phase(self, rebuild: Rebuild) -> None:
+        if rebuild.phase is Phase.FAILED:
+            self.health.log(logging.ERROR, f"its rebuild has failed: {rebuild.error}", self.view.name)
+        else:
+            self.health.log(logging.INFO, f"its rebuild is {rebuild.phase}", self.view.name)
+
     async def shadow(self) -> Shadow:
-        order = self.rebuild.order
-        view, inputs = await parse_stored_view(order.definition)
-        return Shadow(attrs.evolve(view, name=order.shadow), self.view.name, inputs, self.allowed_rate)
+        spec = self.rebuild.spec
+        view, inputs = await parse_stored_view(spec.definition)
+        return Shadow(attrs.evolve(view, name=spec.shadow), self.view.name, inputs, self.allowed_rate)
 
     async def enter(self, phase: Phase) -> None:
         await self.save(self.rebuild.entering(phase))
 
     async def give_up(self, error: str | None) -> None:
-        """Without an error, it is cancelled. The next start clears up."""
+        """Ends the work, as failed or, without an error, as cancelled. The next start clears up."""
         await self.save(attrs.evolve(self.rebuild.entering(Phase.CLEANING), error=error))
 
     async def show(self, **fields: object) -> None:
+        """Writes columns that only show the rebuild to people."""
         async with self._writing:
-            await self._write(self._store.setting(self.path, **fields))
+            await self._write(self._table.setting(self.path, **fields))
 
     async def _write(self, *writes: Write) -> None:
         await self.health.retry(lambda: self._fence.write_together(writes), self.view.name)
 
     async def take_turn(self) -> None:
-        """One attempt to read the user's wishes, and to take or leave a place among those that work."""
+        """One attempt to read the user's options, and to take or leave a place among those that work."""
         async with self.db.transaction() as transaction:
-            [result] = await transaction.read(self._store.select)
-            rows, now = self._store.decoded(result), time.time()
-            mine = rows[self.path]
-            contenders = [
-                schedule.Contender(path, row.working, row.control.priority, row.control.requested_at)
-                for path, row in rows.items()
-                if row.rebuild.is_active
-                and (row.silence < _ALIVE_SECONDS or path in self.beside)
-                and not schedule.hindrance(row.control, row.rebuild.phase, now)
-            ]
-            waiting = schedule.hindrance(mine.control, self.rebuild.phase, now)
-            is_turn = schedule.may_work(self.path, contenders, self._settings.rebuild_concurrency)
-            if not waiting and not is_turn and not mine.control.swap:
-                waiting = _QUEUE
-            if mine.working != (waiting is None):
-                await transaction.commit(*self._store.setting(self.path, working=waiting is None))
-        self.control, self.waiting = mine.control, waiting
+            [result] = await transaction.read(self._table.select)
+            rows = self._table.decoded(result)
+            row = rows[self.path]
+            waiting = self._reason_to_wait(rows, time.time())
+            may_work = waiting is None
+            if row.working != may_work:
+                await transaction.commit(*self._table.setting(self.path, working=may_work))
+        self.options = row.options
+        self.waiting = waiting
         self.changed.notify()
 
+    def _reason_to_wait(self, rows: Mapping[str, RebuildRow], now: float) -> str | None:
+        options = rows[self.path].options
+        if reason := schedule.reason_to_wait(options, self.rebuild.phase, now):
+            return reason
+        contenders = schedule.contenders_among(rows, self.own_paths, now)
+        if options.swap or schedule.may_work(self.path, contenders, self._settings.rebuild_concurrency):
+            return None
+        return schedule.QUEUED
+
     async def allowed_rate(self) -> float:
+        """The rows a second that it may read. It waits for as long as the rebuild may not work."""
         await self.changed.until(lambda: self.waiting is None)
-        return max(1.0, (self.control.rate or self._settings.scan_rate) * self.share)
+        return max(1.0, (self.options.rate or self._settings.scan_rate) * self.share)

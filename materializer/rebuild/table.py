@@ -22,25 +22,37 @@ _COLUMNS = {
 
 @attrs.frozen
 class RebuildRow:
-    """`silence` is the seconds since anyone wrote the row, by the database's clock."""
+    """One view's row.
+
+    Attributes:
+        options: What the column `control` holds.
+        working: Whether the rebuild has one of the places that `rebuild_concurrency` allows.
+        age: The seconds since anyone wrote the row, by the database's clock.
+    """
 
     handler: str
     rebuild: Rebuild
-    control: RebuildOptions
+    options: RebuildOptions
     working: bool = False
-    silence: float = 0
+    age: float = 0
 
 
-def _rows(result: list[tuple[str, str, str, str, bool | None, int, int]]) -> dict[str, RebuildRow]:
+def _rows_by_path(result: list[tuple[str, str, str, str, bool | None, int, int]]) -> dict[str, RebuildRow]:
     return {
         path: RebuildRow(
-            handler, from_json(state, Rebuild), from_json(control, RebuildOptions), bool(working), (now - at) / 1e6
+            handler=handler,
+            rebuild=from_json(state, Rebuild),
+            options=from_json(options, RebuildOptions),
+            working=bool(working),
+            age=(now - updated_at) / 1e6,
         )
-        for path, handler, state, control, working, at, now in result
+        for path, handler, state, options, working, updated_at, now in result
     }
 
 
 class RebuildTable:
+    """The reader and writer of the table. Rows are given by the paths of their views."""
+
     def __init__(self, tables: ControlTables) -> None:
         self.tables = tables
         self.db = tables.db
@@ -49,14 +61,16 @@ class RebuildTable:
         self.select = Query(f"SELECT {columns} FROM {self._table};")
 
     async def rows(self) -> dict[str, RebuildRow]:
-        return _rows(await read_if_present(self.db, self.select))
+        return _rows_by_path(await read_if_present(self.db, self.select))
 
     @staticmethod
     def decoded(result: Rows) -> dict[str, RebuildRow]:
-        return _rows(result.tuples())
+        return _rows_by_path(result.tuples())
 
     def setting(self, path: str, **fields: object) -> Write:
-        names, values = ", ".join(fields), ", ".join(f"$set_{name}" for name in fields)
+        """The statement that sets these columns, and its values."""
+        names = ", ".join(fields)
+        values = ", ".join(f"$set_{name}" for name in fields)
         query = Query(
             f"UPSERT INTO {self._table} (view_path, updated_at, {names})"
             f" VALUES ($rebuilt_path, CurrentUtcTimestamp(), {values});",
@@ -65,13 +79,17 @@ class RebuildTable:
         return query, {"rebuilt_path": path, **{f"set_{name}": value for name, value in fields.items()}}
 
     async def change(self, path: str, change: Callable[[RebuildRow | None], RebuildRow]) -> RebuildRow:
-        """For commands. They own `control`; they may change the rebuild itself only while it is not active."""
+        """Changes a row in one transaction, for a command, and returns the new row.
+
+        Commands own the options. They may change the rebuild itself only while it is not active.
+        """
 
         async def attempt() -> RebuildRow:
             async with self.db.transaction() as transaction:
                 [result] = await transaction.read(self.select)
-                new = change(old := self.decoded(result).get(path))
-                fields: dict[str, object] = {"control": to_json(new.control), "priority": new.control.priority}
+                old = self.decoded(result).get(path)
+                new = change(old)
+                fields: dict[str, object] = {"control": to_json(new.options), "priority": new.options.priority}
                 if old is None or new.rebuild != old.rebuild:
                     fields |= {"handler": new.handler, **state_fields(new.rebuild)}
                 await transaction.commit(*self.setting(path, **fields))

@@ -160,7 +160,7 @@ def at(text):
     ],
 )
 def test_a_window_holds_its_hours(window, moment, holds):
-    assert (schedule.hindrance(RebuildOptions(0, window=window), Phase.COPYING, at(moment)) is None) == holds
+    assert (schedule.reason_to_wait(RebuildOptions(0, window=window), Phase.COPYING, at(moment)) is None) == holds
 
 
 @pytest.mark.parametrize("text", ["1-5", "01:00-01:00", "25:00-01:00", "01:60-02:00", "01:00-02:00 Mars/Base"])

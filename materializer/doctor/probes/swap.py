@@ -8,8 +8,8 @@ from materializer.doctor.probe import Failed, Probe, Warned, expect, expect_rows
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
 from materializer.planning.yql import quote
+from materializer.rebuild.saved_feeds import saved_feeds
 from materializer.rebuild.state import ATTRIBUTE
-from materializer.rebuild.swap import saved_feeds
 
 
 async def _layout(scratch: Scratch, path: str) -> Layout:
