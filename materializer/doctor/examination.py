@@ -10,7 +10,7 @@ import attrs
 from materializer.config import Config
 from materializer.database import BRIEFLY, Database, Driver, open_database, retry
 from materializer.doctor import folders
-from materializer.doctor.limits import Limits
+from materializer.doctor.limits import DoctorLimits
 from materializer.doctor.probe import Probe
 from materializer.doctor.probes import PROBES
 from materializer.doctor.report import DoctorReport, Outcome, ProbeResult
@@ -25,12 +25,13 @@ from materializer.tasks import background, hosted
 log = logging.getLogger("materializer.doctor")
 
 _SESSIONS = 32
-_USUAL_LIMITS = Limits()
+_USUAL_LIMITS = DoctorLimits()
 
 
 async def examine(
-    config: Config, driver: Driver | None = None, probes: Sequence[Probe] = PROBES, limits: Limits = _USUAL_LIMITS
+    config: Config, driver: Driver | None = None, probes: Sequence[Probe] = PROBES, limits: DoctorLimits = _USUAL_LIMITS
 ) -> DoctorReport:
+    """Runs the probes on the configured server, and judges the user's rights."""
     # In a task of its own, where no cancellation of the caller can cut the removal short.
     async with hosted(_examination(config, driver, probes, limits)) as report:
         return report
@@ -38,7 +39,7 @@ async def examine(
 
 @contextlib.asynccontextmanager
 async def _examination(
-    config: Config, driver: Driver | None, probes: Sequence[Probe], limits: Limits
+    config: Config, driver: Driver | None, probes: Sequence[Probe], limits: DoctorLimits
 ) -> AsyncIterator[DoctorReport]:
     # Sessions and metrics of its own, so that it takes nothing from an engine that runs in this process.
     connection = None if driver else attrs.evolve(config.connection, pool_size=_SESSIONS)
@@ -50,7 +51,7 @@ async def _examination(
     yield DoctorReport(version, (*results, *rights))
 
 
-async def _version(db: Database, limits: Limits) -> str | None:
+async def _version(db: Database, limits: DoctorLimits) -> str | None:
     try:
         [rows] = await db.read(Query("SELECT CAST(Version() AS Utf8) AS version;"), timeout=limits.wait_seconds)
     except DatabaseError:
@@ -59,7 +60,7 @@ async def _version(db: Database, limits: Limits) -> str | None:
 
 
 async def _in_a_scratch_folder(
-    databases: Databases, config: Config, probes: Sequence[Probe], limits: Limits
+    databases: Databases, config: Config, probes: Sequence[Probe], limits: DoctorLimits
 ) -> list[ProbeResult]:
     db = databases.main
     try:
@@ -80,7 +81,8 @@ async def _in_a_scratch_folder(
             results = [ProbeResult("scratch folder", Outcome.PASSED, f"Made {scratch.folder}")]
             results += await run_probes(scratch, probes)
             others = [path for listing in listings.values() for path in folders.scratch_folders(listing)]
-            results += [await _clear_up_after(scratch, others)] if others else []
+            if others:
+                results.append(await _remove_abandoned(scratch, others))
     finally:
         with anyio.CancelScope(shield=True):
             await scratch.close()
@@ -99,13 +101,13 @@ def _without_a_folder(parent: str, error: DatabaseError, probes: Sequence[Probe]
     ]
 
 
-def _how_to_remove(limits: Limits) -> str:
+def _how_to_remove(limits: DoctorLimits) -> str:
     minutes = counted(round(limits.abandoned_seconds / 60), "minute")
     return f"A later run removes a scratch folder that is {minutes} old; `ydb scheme rmdir -r FOLDER` does so at once."
 
 
 async def _remove(scratch: Scratch) -> ProbeResult:
-    obstacle = await folders.remove(scratch.db, scratch.folder, scratch.limits)
+    obstacle = await folders.remove_scratch_folder(scratch.db, scratch.folder, scratch.limits)
     if obstacle is None:
         return ProbeResult("clean-up", Outcome.PASSED, "The scratch folder is gone")
     seen = f"The scratch folder {scratch.folder} is left: {obstacle}"
@@ -114,20 +116,23 @@ async def _remove(scratch: Scratch) -> ProbeResult:
     return result
 
 
-async def _clear_up_after(scratch: Scratch, others: Sequence[str]) -> ProbeResult:
+async def _remove_if_abandoned(scratch: Scratch, other: str) -> str | None:
+    """Removes another run's folder if that run is over. If the folder stays, this returns why."""
+    try:
+        if await folders.is_abandoned(scratch.db, other, scratch.folder, scratch.limits):
+            return await folders.remove_scratch_folder(scratch.db, other, scratch.limits)
+        if await retry(lambda: scratch.db.describe_path(other), BRIEFLY):
+            return "its run may still be going on"
+    except DatabaseError as error:
+        return str(error)
+    return None
+
+
+async def _remove_abandoned(scratch: Scratch, others: Sequence[str]) -> ProbeResult:
     """Removes the folders of runs that were killed."""
     left = []
     for other in others:
-        try:
-            if await folders.is_abandoned(scratch.db, other, scratch.folder, scratch.limits):
-                obstacle = await folders.remove(scratch.db, other, scratch.limits)
-            elif await retry(lambda: scratch.db.describe_path(other), BRIEFLY):  # noqa: B023
-                obstacle = "its run may still be going on"
-            else:
-                obstacle = None
-        except DatabaseError as error:
-            obstacle = str(error)
-        if obstacle:
+        if obstacle := await _remove_if_abandoned(scratch, other):
             left.append(f"{other} is left: {obstacle}.")
     if left:
         return ProbeResult("other runs", Outcome.WARNING, " ".join([*left, _how_to_remove(scratch.limits)]))

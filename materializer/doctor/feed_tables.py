@@ -15,11 +15,13 @@ from materializer.planning.schema import Table
 FEED = "feed"
 CONSUMER = "doctor"
 ONE_PARTITION = FeedSettings(partitions=1, barrier_seconds=0)
-"""For probes that count records: there are no barriers among them either."""
+"""A feed for probes that count records: it has one partition, and no barriers."""
 
 
 @attrs.frozen
 class FeedTable:
+    """A scratch table with a feed named `FEED`."""
+
     scratch: Scratch
     table: Table
 
@@ -36,7 +38,7 @@ class FeedTable:
         return self.scratch.db.read_feed(self.path, FEED, None, offsets=offsets)
 
     async def reading(self) -> AbstractAsyncContextManager[FeedSession]:
-        """From the start of every partition, without a consumer."""
+        """A read session from the start of every partition, without a consumer."""
         return self.reading_from({partition.id: partition.start for partition in (await self.topic()).partitions})
 
 
@@ -54,6 +56,6 @@ async def add_feed(scratch: Scratch, table: Table, settings: FeedSettings, *, co
 
 
 async def new_feed_table(scratch: Scratch, stem: str, settings: FeedSettings, *, consumer: bool = False) -> FeedTable:
-    """Its rows are a number and a text."""
+    """A new table with a feed, whose rows are a number and a text."""
     table = await scratch.new_table(stem, "id Uint64 NOT NULL, note Utf8, PRIMARY KEY (id)")
     return await add_feed(scratch, table, settings, consumer=consumer)

@@ -1,14 +1,16 @@
 """Where scratch folders are, and how they are removed."""
 
+import functools
 import posixpath
 import re
 import secrets
+from collections.abc import Sequence
 
 import anyio
 
 from materializer.database import BRIEFLY, Database, RetryPolicy, TransientError, retry
 from materializer.database.scheme import PathKind
-from materializer.doctor.limits import Limits
+from materializer.doctor.limits import DoctorLimits
 from materializer.errors import DatabaseError
 from materializer.planning.yql import quote
 from materializer.tasks import gather
@@ -21,7 +23,7 @@ def new_folder(parent: str) -> str:
     return f"{parent}/{_PREFIX}{secrets.token_hex(8)}"
 
 
-def upwards(db: Database, name: str) -> list[str]:
+def path_and_parents(db: Database, name: str) -> list[str]:
     """The path itself, and then each folder above it, as far as the database."""
     paths = [db.path(name)]
     while paths[-1].startswith(f"{db.name}/"):
@@ -30,11 +32,11 @@ def upwards(db: Database, name: str) -> list[str]:
 
 
 async def existing_folders(db: Database, name: str) -> dict[str, dict[str, PathKind]]:
-    """The listings of those of `upwards` that exist and that we may list, nearest first."""
+    """The listings of a folder and those above it, nearest first, as far as they exist and we may list them."""
     listings = {}
-    for path in upwards(db, name):
+    for path in path_and_parents(db, name):
         try:
-            listing = await retry(lambda: db.list_folder(path), BRIEFLY)  # noqa: B023
+            listing = await retry(functools.partial(db.list_folder, path), BRIEFLY)
         except DatabaseError as error:
             if error.status != "UNAUTHORIZED":
                 raise
@@ -50,14 +52,17 @@ def scratch_folders(listing: dict[str, PathKind]) -> list[str]:
     ]
 
 
-async def is_abandoned(db: Database, other: str, ours: str, limits: Limits) -> bool:
-    """Both times are the server's, so that a wrong clock here cannot take a live run's folder away."""
+async def is_abandoned(db: Database, other: str, ours: str, limits: DoctorLimits) -> bool:
+    """Whether another scratch folder is so much older than ours that its run must be over.
+
+    Both times are the server's, so that a wrong clock here cannot take a live run's folder away.
+    """
     old = await retry(lambda: db.describe_path(other), BRIEFLY)
     new = await retry(lambda: db.describe_path(ours), BRIEFLY)
     return bool(old and new and old.created_at and new.created_at - old.created_at > limits.abandoned_seconds)
 
 
-async def remove(db: Database, folder: str, limits: Limits) -> str | None:
+async def remove_scratch_folder(db: Database, folder: str, limits: DoctorLimits) -> str | None:
     """Removes a scratch folder with all that is in it. If some of it stays, this returns why."""
     obstacle = f"the server did not remove it within {limits.removal_seconds:g} s"
     with anyio.move_on_after(limits.removal_seconds):
@@ -72,11 +77,11 @@ async def remove(db: Database, folder: str, limits: Limits) -> str | None:
     return obstacle
 
 
-async def _remove_once(db: Database, folder: str, limits: Limits) -> None:
+async def _remove_once(db: Database, folder: str, limits: DoctorLimits) -> None:
     slots = anyio.Semaphore(limits.at_once)
 
     async def drop(path: str, kind: PathKind) -> DatabaseError | None:
-        """One that fails does not keep the others."""
+        """Drops one entry. An error is returned, so that the others are still dropped."""
         try:
             async with slots:
                 if kind is PathKind.TABLE:
@@ -93,8 +98,16 @@ async def _remove_once(db: Database, folder: str, limits: Limits) -> None:
         before = listing
         listing = await db.list_folder(folder)
         if listing == before:
-            passing = (error for error in errors if isinstance(error, TransientError))
-            foreign = DatabaseError(f"{next(iter(before))} is neither a table nor a coordination node")
-            raise next(passing, errors[0] if errors else foreign)
+            raise _why_not_emptied(before, errors)
     if listing is not None:
         await db.remove_folder(folder)
+
+
+def _why_not_emptied(listing: dict[str, PathKind], errors: Sequence[DatabaseError]) -> DatabaseError:
+    """The error for a folder from which nothing could be dropped. One that is worth another attempt comes first."""
+    for error in errors:
+        if isinstance(error, TransientError):
+            return error
+    if errors:
+        return errors[0]
+    return DatabaseError(f"{next(iter(listing))} is neither a table nor a coordination node")

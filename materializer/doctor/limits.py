@@ -4,8 +4,16 @@ import attrs
 
 
 @attrs.frozen(kw_only=True)
-class Limits:
-    """`wait_seconds` is for one step, such as a record's arrival or the retries of one call."""
+class DoctorLimits:
+    """The limits of one run of `doctor`.
+
+    Attributes:
+        wait_seconds: For one step, such as a record's arrival or the retries of one call.
+        probe_seconds: For one probe.
+        run_seconds: For all the probes together.
+        removal_seconds: For removing a scratch folder.
+        at_once: The number of probes or calls that may run at one time.
+    """
 
     wait_seconds: float = 20
     probe_seconds: float = 90

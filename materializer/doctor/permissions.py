@@ -7,6 +7,8 @@ from materializer.database.scheme import PathEntry, User
 
 
 class Right(enum.Flag):
+    """A set of the things that YDB may allow a user on a path."""
+
     DESCRIBE_SCHEMA = enum.auto()
     SELECT_ROW = enum.auto()
     UPDATE_ROW = enum.auto()
@@ -22,7 +24,9 @@ class Right(enum.Flag):
         """The narrowest permission that gives this one right."""
         if self is Right.SET_ATTRIBUTES:
             return "ydb.generic.write"  # `write_attributes`, despite its name, is another right.
-        return "ydb.access.grant" if self is Right.GRANT else f"ydb.granular.{str(self.name).lower()}"
+        if self is Right.GRANT:
+            return "ydb.access.grant"
+        return f"ydb.granular.{str(self.name).lower()}"
 
 
 NO_RIGHTS = Right(0)
@@ -42,7 +46,7 @@ _GIVEN_BY = {
 
 
 def granted(user: User, entry: PathEntry) -> Right:
-    """By the permissions of the user and of their groups. Only these pass on to what is made in a folder."""
+    """The rights that permissions give a user and their groups. Only these pass on to what is made in a folder."""
     rights = NO_RIGHTS
     for subject in (user.name, *user.groups):
         for name in entry.permissions.get(subject, ()):
@@ -51,6 +55,7 @@ def granted(user: User, entry: PathEntry) -> Right:
 
 
 def held(user: User, entry: PathEntry) -> Right:
+    """The rights that a user has on a path, as its owner or by permissions."""
     return ALL_RIGHTS if entry.owner in (user.name, *user.groups) else granted(user, entry)
 
 
@@ -88,4 +93,4 @@ NEEDS: Mapping[str, Mapping[Role, Right]] = {
     "rebuild": {**_RUNNING, Role.VIEW: ALL_RIGHTS & ~Right.CREATE_TABLE, Role.VIEW_FOLDER: Right.CREATE_TABLE},
     "replicas": {Role.VIEW: _READ},
 }
-"""By command, as in `docs/requirements.md`. `setup` also needs to create whatever is missing."""
+"""The rights of each command, as in `docs/requirements.md`. `setup` also needs to create whatever is missing."""

@@ -30,7 +30,7 @@ class Probe:
 
 
 class Failed(Exception):
-    """The server did not do what the engine relies on. A `meaning` replaces the probe's own."""
+    """A probe's finding that the server does not do what the engine relies on. A `meaning` replaces the probe's own."""
 
     def __init__(self, seen: str, meaning: str | None = None) -> None:
         super().__init__(seen)
@@ -42,7 +42,7 @@ class Warned(Exception):
 
 
 class Skipped(Exception):
-    """There is nothing to try on this server."""
+    """A probe's finding that there is nothing to try on this server."""
 
 
 def expect(condition: object, otherwise: str) -> None:
@@ -51,7 +51,7 @@ def expect(condition: object, otherwise: str) -> None:
 
 
 def expect_rows(what: str, found: Iterable[Key], expected: Iterable[Key]) -> None:
-    """In any order."""
+    """Fails the probe unless the rows are the expected ones, in any order."""
     present = collections.Counter(found)
     wanted = collections.Counter(expected)
     complaints = [

@@ -6,6 +6,8 @@ import attrs
 
 
 class Outcome(enum.StrEnum):
+    """How a probe has ended."""
+
     PASSED = "passed"
     FAILED = "failed"
     WARNING = "warning"

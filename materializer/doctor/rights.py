@@ -13,13 +13,13 @@ from materializer.config import Config
 from materializer.database import BRIEFLY, Database, retry
 from materializer.database.scheme import PathEntry, User
 from materializer.definitions.source import DefinitionSource
-from materializer.doctor.folders import upwards
-from materializer.doctor.limits import Limits
+from materializer.doctor.folders import path_and_parents
+from materializer.doctor.limits import DoctorLimits
 from materializer.doctor.permissions import ALL_RIGHTS, CREATED_BY_SETUP, NEEDS, NO_RIGHTS, Right, Role, granted, held
 from materializer.doctor.report import Outcome, ProbeResult
 from materializer.doctor.running import failure
 from materializer.errors import DatabaseError, MaterializerError, counted
-from materializer.language.syntax import Definitions
+from materializer.language.syntax import Definitions, View
 from materializer.store.databases import Databases
 from materializer.store.schema import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
 from materializer.tasks import gather
@@ -28,7 +28,7 @@ _PATHS_NAMED = 4
 
 
 @attrs.frozen
-class _Place:
+class _UsedPath:
     """A path that the engine uses, in the main database or a destination."""
 
     role: Role
@@ -37,8 +37,8 @@ class _Place:
 
 
 @attrs.frozen
-class _Standing:
-    """What the user may do at a place. If its path is missing, `path` is the nearest folder, where one would grant.
+class _Access:
+    """What the user may do at a used path. If that is missing, `path` is the nearest folder, where one would grant.
 
     `rights` is None if the server evidently does not go by its list, as for an administrator.
     """
@@ -49,8 +49,8 @@ class _Standing:
     cannot_be_created: bool = False
 
 
-async def judge_rights(config: Config, connected: Databases, limits: Limits) -> list[ProbeResult]:
-    """One result for each command."""
+async def judge_rights(config: Config, connected: Databases, limits: DoctorLimits) -> list[ProbeResult]:
+    """Whether this user may run each command, as one result for each."""
     results = []
     with anyio.move_on_after(limits.probe_seconds):
         definitions = None
@@ -72,70 +72,77 @@ def _not_judged(why: str) -> ProbeResult:
 
 
 async def _judge(
-    config: Config, connected: Databases, definitions: Definitions | None, limits: Limits
+    config: Config, connected: Databases, definitions: Definitions | None, limits: DoctorLimits
 ) -> list[ProbeResult]:
-    places = list(dict.fromkeys(_places(config, definitions)))
-    databases = {place.destination: await connected.of(place.destination) for place in places}
+    used_paths = list(dict.fromkeys(_used_paths(config, definitions)))
+    databases = {used.destination: await connected.of(used.destination) for used in used_paths}
     users = {destination: await retry(db.current_user, BRIEFLY) for destination, db in databases.items()}
-    standings: list[_Standing] = []
-    for some in chunks(places, limits.at_once):
-        standings += await gather(_standing(databases[p.destination], users[p.destination], p) for p in some)
+    accesses: list[_Access] = []
+    for some in chunks(used_paths, limits.at_once):
+        accesses += await gather(_access(databases[p.destination], users[p.destination], p) for p in some)
     who = f"The user {user.name}" if (user := users[None]) else "A client without a token"
     note = "" if definitions else ". Sources and views are judged only if there are definitions"
-    return [_verdict(command, needs, standings, who, note) for command, needs in NEEDS.items()]
+    return [_verdict(command, needs, accesses, who, note) for command, needs in NEEDS.items()]
 
 
-def _places(config: Config, definitions: Definitions | None) -> Iterator[_Place]:
-    settings, cluster = config.job, config.cluster
-    yield _Place(Role.COORDINATION_NODE, settings.coordination_path)
+def _used_paths(config: Config, definitions: Definitions | None) -> Iterator[_UsedPath]:
+    settings = config.job
+    cluster = config.cluster
+    yield _UsedPath(Role.COORDINATION_NODE, settings.coordination_path)
     for name in (*(f"{settings.control_dir}/{each}" for each in CONTROL_TABLES), settings.scan_table):
-        yield _Place(Role.CONTROL_TABLE, name)
-    yield _Place(Role.CONTROL_TABLE, settings.dict_hist_table)
+        yield _UsedPath(Role.CONTROL_TABLE, name)
+    yield _UsedPath(Role.CONTROL_TABLE, settings.dict_hist_table)
     for name in (cluster.jobs_table, cluster.scans_table, cluster.runners_table, cluster.runner_jobs_table):
-        yield _Place(Role.JOB_TABLE, name)
-    yield _Place(Role.JOB_TABLE, cluster.commands_table)
+        yield _UsedPath(Role.JOB_TABLE, name)
+    yield _UsedPath(Role.JOB_TABLE, cluster.commands_table)
     if config.definitions_table:
-        yield _Place(Role.DEFINITIONS_TABLE, config.definitions_table)
-    for view in definitions.views.values() if definitions else ():
-        yield _Place(Role.VIEW, view.name, view.destination)
-        yield _Place(Role.VIEW_FOLDER, posixpath.dirname(view.name), view.destination)
-        yield from (_Place(Role.SOURCE, source.table) for part in view.parts for source in part.sources)
-        for name in CONTROL_TABLES_BESIDE_VIEWS if view.destination else ():
-            yield _Place(Role.CONTROL_TABLE, f"{settings.control_dir}/{name}", view.destination)
+        yield _UsedPath(Role.DEFINITIONS_TABLE, config.definitions_table)
+    if definitions:
+        for view in definitions.views.values():
+            yield from _paths_of_view(view, settings.control_dir)
 
 
-async def _standing(db: Database, user: User | None, place: _Place) -> _Standing:
-    paths = upwards(db, place.name or db.name)
+def _paths_of_view(view: View, control_dir: str) -> Iterator[_UsedPath]:
+    yield _UsedPath(Role.VIEW, view.name, view.destination)
+    yield _UsedPath(Role.VIEW_FOLDER, posixpath.dirname(view.name), view.destination)
+    yield from (_UsedPath(Role.SOURCE, source.table) for part in view.parts for source in part.sources)
+    if view.destination:
+        for name in CONTROL_TABLES_BESIDE_VIEWS:
+            yield _UsedPath(Role.CONTROL_TABLE, f"{control_dir}/{name}", view.destination)
+
+
+async def _access(db: Database, user: User | None, used: _UsedPath) -> _Access:
+    paths = path_and_parents(db, used.name or db.name)
     if user is None:
-        return _Standing(place.role, paths[0], ALL_RIGHTS)
+        return _Access(used.role, paths[0], ALL_RIGHTS)
     for path in paths:
         try:
             entry = await retry(functools.partial(db.describe_path, path), BRIEFLY)
         except DatabaseError as error:
             if error.status != "UNAUTHORIZED":
                 raise
-            return _Standing(place.role, path, NO_RIGHTS)
+            return _Access(used.role, path, NO_RIGHTS)
         if entry:
-            return _standing_by(user, entry, place.role, path, exists=path == paths[0])
-    return _Standing(place.role, paths[-1], NO_RIGHTS)
+            return _access_by(user, entry, used.role, path, exists=path == paths[0])
+    return _Access(used.role, paths[-1], NO_RIGHTS)
 
 
-def _standing_by(user: User, entry: PathEntry, role: Role, path: str, *, exists: bool) -> _Standing:
+def _access_by(user: User, entry: PathEntry, role: Role, path: str, *, exists: bool) -> _Access:
     rights = held(user, entry)
     if Right.DESCRIBE_SCHEMA not in rights:  # And yet it was described.
-        return _Standing(role, path, None)
+        return _Access(role, path, None)
     if exists:
-        return _Standing(role, path, rights)
+        return _Access(role, path, rights)
     if Right.CREATE_TABLE in rights:  # Who creates a path owns it.
-        return _Standing(role, path, ALL_RIGHTS)
-    return _Standing(role, path, granted(user, entry), cannot_be_created=role in CREATED_BY_SETUP)
+        return _Access(role, path, ALL_RIGHTS)
+    return _Access(role, path, granted(user, entry), cannot_be_created=role in CREATED_BY_SETUP)
 
 
 def _verdict(
-    command: str, needs: Mapping[Role, Right], standings: Sequence[_Standing], who: str, note: str
+    command: str, needs: Mapping[Role, Right], accesses: Sequence[_Access], who: str, note: str
 ) -> ProbeResult:
     name = f"rights: {command}"
-    concerned = [each for each in standings if each.role in needs or (command == "setup" and each.cannot_be_created)]
+    concerned = [each for each in accesses if each.role in needs or (command == "setup" and each.cannot_be_created)]
     if not concerned:
         return ProbeResult(name, Outcome.SKIPPED, "It needs rights only on views, and there are no definitions")
     lacking: dict[str, Right] = collections.defaultdict(lambda: NO_RIGHTS)

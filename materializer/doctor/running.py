@@ -1,15 +1,16 @@
 """Running probes: a few at a time, each within a time limit, and none affected by another's failure."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 
 import anyio
 
-from materializer.database import Backoff, TransientError
+from materializer.database import RetryPolicy, TransientError, retry
 from materializer.doctor.probe import Failed, Probe, Skipped, Warned
 from materializer.doctor.report import Outcome, ProbeResult
 from materializer.doctor.scratch import Scratch
-from materializer.errors import MaterializerError
+from materializer.errors import DatabaseError, MaterializerError
 from materializer.tasks import gather
 
 log = logging.getLogger("materializer.doctor")
@@ -20,6 +21,7 @@ _RUN_AGAIN = "The server may be busy, so run doctor again. If that repeats:"
 
 
 def failure(name: str, seen: str, meaning: str) -> ProbeResult:
+    """A failed result, which says what was `seen` and then what that means."""
     ending = "..." if len(seen) > _LONGEST_EVIDENCE else "."
     return ProbeResult(name, Outcome.FAILED, f"{seen[:_LONGEST_EVIDENCE].rstrip('. ')}{ending} {meaning}")
 
@@ -60,7 +62,7 @@ async def run_probes(scratch: Scratch, probes: Sequence[Probe]) -> list[ProbeRes
 
 async def _judged(scratch: Scratch, probe: Probe) -> ProbeResult:
     try:
-        return ProbeResult(probe.name, Outcome.PASSED, await _despite_hiccups(scratch, probe))
+        return ProbeResult(probe.name, Outcome.PASSED, await _run_with_retries(scratch, probe))
     except Skipped as reason:
         return ProbeResult(probe.name, Outcome.SKIPPED, str(reason))
     except Warned as warning:
@@ -76,11 +78,10 @@ async def _judged(scratch: Scratch, probe: Probe) -> ProbeResult:
         return failure(probe.name, f"The server's answer was not understood: {error!r}", probe.meaning)
 
 
-async def _despite_hiccups(scratch: Scratch, probe: Probe) -> str:
-    backoff = Backoff()
-    for _ in range(_ATTEMPTS - 1):
-        try:
-            return await probe.run(scratch)
-        except TransientError as error:
-            await backoff.wait(error)
-    return await probe.run(scratch)
+async def _run_with_retries(scratch: Scratch, probe: Probe) -> str:
+    attempts = itertools.count(1)
+
+    def repeats_after(error: DatabaseError) -> bool:
+        return isinstance(error, TransientError) and next(attempts) < _ATTEMPTS
+
+    return await retry(lambda: probe.run(scratch), RetryPolicy(repeats_after=repeats_after))

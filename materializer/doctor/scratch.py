@@ -9,9 +9,10 @@ from typing import Any, TypeVar, cast
 import attrs
 
 from materializer.config import Config
-from materializer.database import Backoff, Key, TransientError
+from materializer.database import Key, RetryPolicy, TransientError, retry
 from materializer.database.tasks import finish
-from materializer.doctor.limits import Limits
+from materializer.doctor.limits import DoctorLimits
+from materializer.errors import DatabaseError
 from materializer.jobs.resources import Resources
 from materializer.metrics import Metrics
 from materializer.planning.schema import Table
@@ -22,13 +23,18 @@ from materializer.tuning import Tuning
 T = TypeVar("T")
 
 
-class Scratch:
-    """Every change of the schema must go through `change` or `ddl`, so that none can land after the removal.
+def _has_surely_not_landed(error: DatabaseError) -> bool:
+    return isinstance(error, TransientError) and not error.outcome_unknown
 
+
+class Scratch:
+    """The scratch folder of one run.
+
+    Every change of the schema must go through `change` or `ddl`, so that none can land after the removal.
     `config` is the user's. `resources` have default settings, and their control tables and node are in the folder.
     """
 
-    def __init__(self, databases: Databases, folder: str, config: Config, limits: Limits) -> None:
+    def __init__(self, databases: Databases, folder: str, config: Config, limits: DoctorLimits) -> None:
         self._databases = databases
         self.db = databases.main
         self.folder = folder
@@ -59,27 +65,23 @@ class Scratch:
 
     async def change(self, call: Callable[[], Awaitable[None]]) -> None:
         """Changes the schema. The call goes on if its probe is cancelled, as it would on the server."""
-        self._changes.append(task := asyncio.create_task(self._when_the_server_is_free(call)))
+        task = asyncio.create_task(self._change_with_retries(call))
+        self._changes.append(task)
         await asyncio.shield(task)
 
-    async def _when_the_server_is_free(self, call: Callable[[], Awaitable[None]]) -> None:
-        loop, backoff = asyncio.get_running_loop(), Backoff()
-        deadline = loop.time() + self.limits.wait_seconds
-        while not self._closing:
-            try:
-                return await call()
-            except TransientError as error:
-                if error.outcome_unknown or loop.time() >= deadline:
-                    raise
-                await backoff.wait(error)
-        return None
+    async def _change_with_retries(self, call: Callable[[], Awaitable[None]]) -> None:
+        async def attempt() -> None:
+            if not self._closing:
+                await call()
+
+        await retry(attempt, RetryPolicy(self.limits.wait_seconds, repeats_after=_has_surely_not_landed))
 
     async def ddl(self, *statements: str) -> None:
         for statement in statements:
             await self.change(functools.partial(self.db.ddl, statement))
 
     async def shared(self, key: Hashable, prepare: Callable[[], Awaitable[T]]) -> T:
-        """What several probes need is prepared once, and outlives the one that asked first. A failure is not kept."""
+        """Prepares once what several probes need. That outlives the probe that asked first. A failure is not kept."""
 
         async def prepared() -> T:
             return await prepare()
@@ -105,7 +107,7 @@ class Scratch:
         return path
 
     async def new_table(self, stem: str, body: str) -> Table:
-        """`body` is what stands between the brackets of CREATE TABLE."""
+        """Creates a table. `body` is what stands between the brackets of CREATE TABLE."""
         path = self.new_path(stem)
         await self.ddl(f"CREATE TABLE {quote(path)} ({body});")
         return await self.described(path)

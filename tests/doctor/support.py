@@ -3,7 +3,7 @@
 import re
 
 from materializer.doctor import examine
-from materializer.doctor.limits import Limits
+from materializer.doctor.limits import DoctorLimits
 from materializer.doctor.probes import PROBES
 from materializer.localdb.namespace import Kind
 from materializer.localdb.yql.runner import Runner
@@ -14,7 +14,7 @@ BY_NAME = {probe.name: probe for probe in PROBES}
 async def results(config, *probes, **limits):
     """By name, those of a run with only these probes, which are given as they are or by name."""
     chosen = [BY_NAME[probe] if isinstance(probe, str) else probe for probe in probes]
-    report = await examine(config, probes=chosen, limits=Limits(**limits))
+    report = await examine(config, probes=chosen, limits=DoctorLimits(**limits))
     return {probe.name: probe for probe in report.probes}
 
 

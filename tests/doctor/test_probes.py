@@ -100,7 +100,7 @@ def a_cast_is_optimised_away(server, monkeypatch):
     rewrite_queries(monkeypatch, r"CAST\((sys_keys.sys_k0) AS Utf8\)", r"\1")
 
 
-@breaks("query: join of Date and Timestamp", "Wrong main keys for a change in c|Wrong pages")
+@breaks("query: join of Date and Timestamp", "Wrong units for a change in c|Wrong pages")
 def a_change_finds_no_rows(server, monkeypatch):
     rewrite_queries(monkeypatch, r"LIMIT 4001", "LIMIT 0")
 

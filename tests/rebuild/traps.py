@@ -25,9 +25,10 @@ def set_traps(set_attribute, spring):
 
         return wrapper
 
-    set_attribute(
-        RebuildRun, "save", trapped(RebuildRun.save, lambda old, new: new.phase != old.rebuild.phase and new.phase)
-    )
+    def phase_entered(run, rebuild):
+        return rebuild.phase if rebuild.phase != run.rebuild.phase else None
+
+    set_attribute(RebuildRun, "save", trapped(RebuildRun.save, phase_entered))
     set_attribute(Database, "rename_tables", trapped(Database.rename_tables, lambda *_: "rename"))
 
 

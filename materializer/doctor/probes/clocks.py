@@ -21,13 +21,13 @@ _A_SAMPLE = "A sample can show this fault, but cannot rule it out"
 
 
 async def await_barriers(source: FeedTable, step: int) -> None:
-    """Until every partition has one that is later than `step`."""
+    """Waits until every partition has a barrier that is later than `step`."""
     with waiting(source.scratch, "Not every partition got a barrier"):
         await offsets_past(source.scratch.db, source.path, FEED, step)
 
 
-async def _next_step(scratch: Scratch, messages: AsyncIterator[bytes], key: int) -> int:
-    """The time of the record with this key."""
+async def _time_of_record(scratch: Scratch, messages: AsyncIterator[bytes], key: int) -> int:
+    """Reads on to the record with this key, and returns its time."""
     with waiting(scratch, "A write's record did not arrive with a timestamp"):
         while (stamped := record_timestamp(await anext(messages))) is None or stamped[0] != [key]:
             pass
@@ -39,7 +39,7 @@ async def _barriers(scratch: Scratch) -> str:
     source = await new_feed_table(scratch, "barriers", FeedSettings())
     await scratch.upsert(source.table, (1, "one"))
     async with await source.reading() as session:
-        step = await _next_step(scratch, messages_of(session), 1)
+        step = await _time_of_record(scratch, messages_of(session), 1)
     await await_barriers(source, step)
     return f"One that is later than a write arrives in each of {len((await source.topic()).partitions)} partitions"
 
@@ -65,20 +65,21 @@ async def _marker(scratch: Scratch) -> str:
             await fence.write([upsert_into(source.table)], {"rows": [(number, "earlier")]})
             with waiting(scratch, "The marker's record did not arrive"):
                 marked = await scratch.resources.barriers.mark_now()
-            written = await _next_step(scratch, messages, number)
+            written = await _time_of_record(scratch, messages, number)
             expect(marked >= written, f"A marker is stamped {written - marked} ms before a write that preceded it")
     return f"None of {_MARKERS} markers is older than the write before it. {_A_SAMPLE}"
 
 
 async def _visibility(scratch: Scratch) -> str:
     source = await new_feed_table(scratch, "visible", ONE_PARTITION)
-    read, by_key = reader(scratch.db, scratch.limits.wait_seconds), lookup(source.table, ["id"], ["id"])
+    read = reader(scratch.db, scratch.limits.wait_seconds)
+    by_key = lookup(source.table, ["id"], ["id"])
     async with await source.reading() as session, contextlib.aclosing(messages_of(session)) as messages:
         for number in range(_WRITES):
             # The write's answer is not awaited, since it comes only once the row is visible.
             async with task_group() as group:
                 group.start_soon(scratch.upsert, source.table, (number, "new"))
-                await _next_step(scratch, messages, number)
+                await _time_of_record(scratch, messages, number)
                 if not len(await fetch(read, by_key, [(number,)])):
                     raise Failed("A record was in the feed before its row could be read")
     return f"Each of {_WRITES} rows could be read as soon as its record was. {_A_SAMPLE}"

@@ -22,7 +22,10 @@ from materializer.planning.schema import Column, Table, Type
 
 @attrs.frozen
 class TypeGroup:
-    """Types that share a table, each with two awkward values. Older releases lack a group that `may_be_lacking`."""
+    """A group of types that share a table, each with two awkward values.
+
+    Older releases of YDB lack a group that `may_be_lacking`.
+    """
 
     name: str
     samples: Mapping[str, tuple[object, object]]
@@ -130,7 +133,7 @@ async def _records(source: FeedTable, columns: Sequence[Column], count: int) -> 
 
 
 def _comparable(kind: Type, value: object) -> object:
-    """A document may be spelt anew, and NaN must equal itself."""
+    """A value in the form to compare it in: a document may be spelt anew, and NaN must equal itself."""
     if isinstance(value, str | bytes) and kind.name in (*JSONS, "Yson"):
         return json.loads(value)
     return repr(value)

@@ -17,7 +17,8 @@ from materializer.tasks import Polling
 async def _options(scratch: Scratch) -> str:
     settings = FeedSettings(partitions=2, retention_seconds=7200, barrier_seconds=3)
     source = await new_feed_table(scratch, "options", settings, consumer=True)
-    topic, feed = await source.topic(), source.table.feed(FEED)
+    topic = await source.topic()
+    feed = source.table.feed(FEED)
     if feed is None:
         raise Failed("The table's description lacks its feed")
     for option, found, wanted in (
@@ -34,7 +35,7 @@ async def _options(scratch: Scratch) -> str:
 
 
 async def _auto_partitioning(scratch: Scratch) -> str:
-    """It is off by default, so a server that lacks it is at fault only for a user who has turned it on."""
+    """Tries a feed that splits itself. That is off by default, so its lack is a failure only if it is turned on."""
     config = scratch.config
     is_used = any(feed_settings(config, table).auto_partitioning for table in ("", *tables_with_feed_settings(config)))
     try:

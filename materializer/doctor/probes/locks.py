@@ -9,7 +9,9 @@ from materializer.tasks import task_group
 
 
 async def _locks(scratch: Scratch) -> str:
-    db, node, name = scratch.db, await scratch.coordination_node(), scratch.new_path("lock")
+    db = scratch.db
+    node = await scratch.coordination_node()
+    name = scratch.new_path("lock")
     lease = scratch.store.lock_seconds
     handed_over = anyio.Event()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from materializer.database import Key
 from materializer.database.paging import Pages, Read, fetch, numbered, page, project
 from materializer.doctor.probe import Failed, Probe, expect, expect_rows
-from materializer.doctor.probes.shapes import SHAPES, SOURCES, Shape
+from materializer.doctor.probes.shapes import SHAPES, SOURCES, QueryShape
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import ScratchView, open_view
 from materializer.errors import DatabaseError
@@ -60,7 +60,7 @@ async def _plans(scratch: Scratch) -> str:
     return "EXPLAIN tells a scan from a look-up"
 
 
-async def _try_shape(shape: Shape, scratch: Scratch) -> str:
+async def _try_shape(shape: QueryShape, scratch: Scratch) -> str:
     view = await _open(scratch, shape)
     plan = as_join_plan(view.plan)
     outputs = list(plan.parts[0].outputs)
@@ -73,8 +73,8 @@ async def _try_shape(shape: Shape, scratch: Scratch) -> str:
         await _reconcile(view, route, shape)
     rows = project(await scratch.rows(plan.target), [column.name for column in plan.target.columns], outputs)
     expect_rows("rows in the view", rows, shape.after)
-    leftovers = await unreached_extra_keys(view.reader, project(rows, outputs, plan.target.key))
-    expect_rows("keys that the query does not give", leftovers, shape.leftovers)
+    extra_keys = await unreached_extra_keys(view.reader, project(rows, outputs, plan.target.key))
+    expect_rows("keys that the query does not give", extra_keys, shape.extra_keys)
     for walk in plan.walks:
         if walk.alias in shape.changes:
             await _follow(view, walk, *shape.changes[walk.alias])
@@ -85,7 +85,7 @@ async def _try_shape(shape: Shape, scratch: Scratch) -> str:
     return "Right rows, by look-ups"
 
 
-async def _open(scratch: Scratch, shape: Shape) -> ScratchView:
+async def _open(scratch: Scratch, shape: QueryShape) -> ScratchView:
     used = [name for name in SOURCES if f"{{{name}}}" in shape.query]
     query = shape.query.format_map({name: f"`{(await source_table(scratch, name)).path}`" for name in used})
     path = (await scratch.new_table("view", shape.table)).path if shape.table else scratch.new_path("view")
@@ -100,7 +100,7 @@ async def _all_pages(read: Read, pager: Pager, values: dict[str, object]) -> lis
     return rows
 
 
-async def _reconcile(view: ScratchView, route: Route, shape: Shape) -> None:
+async def _reconcile(view: ScratchView, route: Route, shape: QueryShape) -> None:
     """Reconciles every unit, as a scan does."""
     assert isinstance(route, JoinRoute)
     units = [shape.deleted]
@@ -121,25 +121,27 @@ async def _reconcile(view: ScratchView, route: Route, shape: Shape) -> None:
 
 
 async def _follow(view: ScratchView, walk: Walk, changed: Key, expected: Sequence[Key]) -> None:
-    """From a changed row to the main keys: at once, and by pages as for a row that very many others join."""
-    read, values = view.reader.sources, [changed]
+    """Follows a changed row to its units: at once, and by pages as for a row that very many others join."""
+    read = view.reader.sources
+    values = [changed]
     for step in walk.steps:
         paged = [row for value in values for row in await _all_pages(read, step.pager, numbered("value", value))]
         values = list(dict.fromkeys((await fetch(read, step.query, values)).tuples(step.output_positions)))
         expect_rows(f"pages of {step.alias}", project(paged, step.pager.columns, step.outputs), values)
-    expect_rows(f"main keys for a change in {walk.alias}", values, expected)
+    expect_rows(f"units for a change in {walk.alias}", values, expected)
     if walk.current:
         await read(walk.current.query.plain, {"keys": []})
 
 
-def _hot_queries(view: ScratchView, shape: Shape) -> Iterable[Query]:
-    """Those that run for live changes. A page reads a range on purpose."""
+def _hot_queries(view: ScratchView, shape: QueryShape) -> Iterable[Query]:
+    """The queries that run for live changes. A page reads a range on purpose."""
     plan = as_join_plan(view.plan)
     queries = [statement.query for statement in plan.statements() if statement.hot]
     queries += [each for each in view.queries.values() if "keys" in each.parameters and "limit" not in each.parameters]
-    for route in plan.routes if shape.shared else ():
-        no_nulls = (False,) * len(route.unit)
-        queries.append(reconciling(view.plan, route, no_nulls, (no_nulls,)))
+    if shape.shared:
+        for route in plan.routes:
+            no_nulls = (False,) * len(route.unit)
+            queries.append(reconciling(view.plan, route, no_nulls, (no_nulls,)))
     return {query.text: query for query in queries}.values()
 
 
@@ -150,7 +152,7 @@ async def _expect_lookups(scratch: Scratch, queries: Iterable[Query]) -> None:
             raise Failed(seen.replace(f"{scratch.folder}/", ""), _SCANS)
 
 
-def _meaning(shape: Shape) -> str:
+def _meaning(shape: QueryShape) -> str:
     if shape.shared:
         return "Shared mode would stop, or write wrong rows. Leave job.shared off."
     return (

@@ -38,7 +38,7 @@ SOURCES: Mapping[str, tuple[str, Sequence[Key]]] = {
 
 
 @attrs.frozen(kw_only=True)
-class Shape:
+class QueryShape:
     """A view over `SOURCES`, which `query` names in braces. Rows have the values of its outputs, in their order.
 
     Args:
@@ -47,13 +47,13 @@ class Shape:
         key: Of the view's table.
         ownership: The case that the planner must find, or else the shape would not try what it is meant to.
         before: The view's rows at the start.
-        after: Its rows once every main key, and the `deleted` one, has been reconciled.
-        deleted: A main key that has no row.
-        leftovers: The keys in `after` that the query does not give.
-        changes: By alias: values of a changed row's join columns, and the main keys that they lead to.
+        after: Its rows once every unit, and the `deleted` one, has been reconciled.
+        deleted: A unit that has no row.
+        extra_keys: The keys in `after` that the query does not give.
+        changes: By alias: values of a changed row's join columns, and the units that they lead to.
         options: What stands before AS in the definition.
         table: The body of CREATE TABLE, if the table is not the one that `setup` would make.
-        sliced: Whether to reconcile each main key in slices, as if it had very many rows.
+        sliced: Whether to reconcile each unit in slices, as if it had very many rows.
         shared: Whether to reconcile as shared mode does.
     """
 
@@ -64,7 +64,7 @@ class Shape:
     before: Sequence[Key]
     after: Sequence[Key]
     deleted: Key = (9,)
-    leftovers: Sequence[Key] = ()
+    extra_keys: Sequence[Key] = ()
     changes: Mapping[str, tuple[Key, Sequence[Key]]] = attrs.field(factory=dict)
     options: str = ""
     table: str | None = None
@@ -78,7 +78,7 @@ _ORDER_LINES = (
 )
 _LINES = [(1, 1, "p"), (1, 2, "q"), (1, 3, "r"), (1, 4, "s"), (2, 1, "p")]
 
-_BY_PREFIX = Shape(
+_BY_PREFIX = QueryShape(
     name="query: ownership by key prefix",
     query=_ORDER_LINES,
     key=("id", "line"),
@@ -92,27 +92,27 @@ _BY_INDEX = attrs.evolve(
 )
 
 SHAPES = (
-    Shape(
+    QueryShape(
         name="query: inner join",
         query=_WITH_NAMES + " JOIN {customers} AS c ON c.id = o.customer_id",
         before=[(1, "stale"), (3, "stale"), (9, "stale")],
         after=[(1, "Ann"), (2, "Acme")],
         changes={"c": ((2,), [(2,)])},
     ),
-    Shape(
+    QueryShape(
         name="query: left join with a constant",
         query=_WITH_NAMES + " LEFT JOIN {customers} AS c ON c.id = o.customer_id AND c.kind = 'person'",
         before=[(2, "stale"), (9, "stale")],
         after=[(1, "Ann"), (2, None), (3, None), (4, None)],
         changes={"c": ((1,), [(1,)])},
     ),
-    Shape(
+    QueryShape(
         name="query: filter on a join column",
         query=_WITH_NAMES + " JOIN {customers} AS c ON c.id = o.customer_id WHERE #[ o.customer_id != 2 ]#",
         before=[(2, "stale")],
         after=[(1, "Ann")],
     ),
-    Shape(
+    QueryShape(
         name="query: join of Utf8 and String",
         query=_WITH_NAMES + " JOIN {customers} AS c ON c.code = o.code",
         key=("id", "name"),
@@ -121,7 +121,7 @@ SHAPES = (
         after=[(1, "Ann"), (2, "Acme")],
         changes={"c": ((b"b",), [(2,)])},
     ),
-    Shape(
+    QueryShape(
         name="query: join of Date and Timestamp",
         query=_WITH_NAMES + " JOIN {customers} AS c ON c.since = o.day",
         key=("id", "name"),
@@ -130,7 +130,7 @@ SHAPES = (
         after=[(1, "Ann")],
         changes={"c": ((10 * _DAY,), [(1,)])},
     ),
-    Shape(
+    QueryShape(
         name="query: NULL keys and pages",
         query="SELECT n.a AS a, n.b AS b, n.note AS note FROM {notes} AS n",
         key=("a", "b"),
@@ -138,7 +138,7 @@ SHAPES = (
         after=SOURCES["notes"][1],
         deleted=(9, None),
     ),
-    Shape(
+    QueryShape(
         name="query: conversions",
         query="SELECT o.id AS id, o.price AS amount, o.price AS label, o.day AS at FROM {orders} AS o",
         table="id Int32 NOT NULL, amount Decimal(22,9), label Utf8 NOT NULL, at Timestamp, PRIMARY KEY (id)",
@@ -150,7 +150,7 @@ SHAPES = (
             (4, 400 * 10**9, "400", None),
         ],
     ),
-    Shape(
+    QueryShape(
         name="query: ownership by computed key",
         query="SELECT #[ o.id + 10 ]# AS id, #[ o.price * 2 ]# AS total FROM {orders} AS o",
         before=[(11, 0), (19, 0)],
@@ -158,7 +158,7 @@ SHAPES = (
     ),
     _BY_PREFIX,
     _BY_INDEX,
-    Shape(
+    QueryShape(
         name="query: ownership of a passing key",
         query="SELECT c.name AS name, c.id AS id FROM {customers} AS c",
         key=("name",),
@@ -166,25 +166,25 @@ SHAPES = (
         before=[("Ann", 2), ("stale", 1), ("gone", 9)],
         after=[("Ann", 1), ("Acme", 2)],
     ),
-    Shape(
+    QueryShape(
         name="query: unknown ownership",
         query="SELECT c.name AS name, c.kind AS kind FROM {customers} AS c",
         key=("name",),
         ownership=Ownership.UNKNOWN,
         before=[("Ann", "stale"), ("gone", "stale")],
         after=[("Ann", "person"), ("Acme", "firm"), ("gone", "stale")],
-        leftovers=[("gone",)],
+        extra_keys=[("gone",)],
     ),
     attrs.evolve(_BY_PREFIX, name="query: slices", sliced=True),
     attrs.evolve(_BY_INDEX, name="query: sorted slices", sliced=True),
-    Shape(
+    QueryShape(
         name="query: UNION ALL",
         query="(SELECT o.id AS id, o.code AS label FROM {orders} AS o WHERE #[ o.price > 200 ]#) AS dear"
         " UNION ALL (SELECT c.id AS id, c.name AS label FROM {customers} AS c) AS buyers",
         before=[(1, "stale"), (9, "stale")],
         after=[(1, "Ann"), (2, "Acme"), (3, "c"), (4, None)],
     ),
-    Shape(
+    QueryShape(
         name="query: UNION ALL with a passing key",
         query="(SELECT o.id AS id, o.code AS label FROM {orders} AS o WHERE #[ o.price < 200 ]#) AS cheap"
         " UNION ALL (SELECT #[ c.id + 1 ]# AS id, c.name AS label FROM {customers} AS c) AS buyers",
@@ -192,20 +192,20 @@ SHAPES = (
         after=[(1, "a"), (2, "Ann"), (3, "Acme")],
     ),
     # The queries of a wide view pass the 10 KB that YDB documents as a limit, and does not enforce by default.
-    Shape(
+    QueryShape(
         name="query: long text",
         query="SELECT c.id AS id, c.name AS name FROM {customers} AS c" + f" WHERE #[ c.name != '{'x' * 20_000}'u ]#",
         before=[(9, "stale")],
         after=[(1, "Ann"), (2, "Acme")],
     ),
-    Shape(
+    QueryShape(
         name="query: SKIP_DELETES",
         query="SELECT o.id AS id, o.price AS price, c.name AS name FROM {orders} AS o"
         " LEFT JOIN {customers} AS c ON c.id = o.customer_id",
         options="OPTIONS SKIP_DELETES 'true'",
         before=[(1, 0, "stale"), (3, 0, "kept"), (9, 0, "kept")],
         after=[(1, 100, "Ann"), (2, 200, "Acme"), (3, 300, "kept"), (4, 400, None), (9, 0, "kept")],
-        leftovers=[(9,)],
+        extra_keys=[(9,)],
     ),
     # With a NOT NULL column, `$given` has an Unwrap in it.
     attrs.evolve(

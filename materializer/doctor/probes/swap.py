@@ -19,7 +19,10 @@ async def _layout(scratch: Scratch, path: str) -> Layout:
 
 
 async def _grant_something(scratch: Scratch, path: str) -> DatabaseError | None:
-    """Returns a refusal: a managed service may keep GRANT to itself, and its tables then have nothing to carry over."""
+    """Gives a table a permission to carry over, and returns the refusal if there is one.
+
+    A managed service may keep GRANT to itself, and its tables then have nothing to carry over.
+    """
     owner = (await _layout(scratch, path)).owner  # Who is sure to exist, and gains nothing.
     try:
         await scratch.ddl(f"GRANT SELECT ROW ON {quote(path)} TO {quote(owner)};")

@@ -40,7 +40,8 @@ async def _fence(scratch: Scratch) -> str:
 async def _write_order(scratch: Scratch) -> str:
     table = await scratch.new_table("ordered", _NOTES)
     await scratch.upsert(table, (1, "old"), (2, "old"))
-    upsert, name = upsert_into(table), quote(table.path)
+    upsert = upsert_into(table)
+    name = quote(table.path)
     for delete in (f"DELETE FROM {name} WHERE id > 0;", f"DELETE FROM {name} ON SELECT id FROM AS_TABLE($rows);"):
         await scratch.db.write(Query(f"{delete}\n{upsert.body}", upsert.parameters), {"rows": [(1, delete)]})
         expect_rows("rows after DELETE and UPSERT of one key", await scratch.rows(table), [(1, delete)])
