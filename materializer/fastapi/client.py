@@ -14,12 +14,14 @@ import msgspec
 from materializer.errors import ConfigError
 from materializer.fastapi import events
 from materializer.replica import Replica, ReplicaError
-from materializer.replica.keeping import Intake, Interrupted, Keeper
-from materializer.replica.shapes import MAX_ROWS, Shape, Wanted
+from materializer.replica.follower import Follower, InterruptedStreamError, PendingUpdate
+from materializer.replica.shapes import MAX_ROWS, RowOptions, RowShape
 from materializer.tasks import background
+from materializer.tuning import ReplicaTuning
 
 Row = TypeVar("Row")
 
+_USUAL_TUNING = ReplicaTuning()
 _SILENCE_SECONDS = 15
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 _DRIFT = 1.001
@@ -27,11 +29,12 @@ _DRIFT = 1.001
 _HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")
 
 
-class _Transit:
-    """When each heartbeat of one stream was sent, on our clock. A proxy or a slow link may have held it up."""
+class _SendTimes:
+    """The times at which one stream's heartbeats were sent, on our clock. A proxy or a slow link may hold one up."""
 
     def __init__(self) -> None:
-        self._sent_at, self._elapsed = time.monotonic(), 0.0
+        self._sent_at = time.monotonic()
+        self._elapsed = 0.0
 
     def sent_at(self, beat: events.Heartbeat) -> float:
         self._sent_at = min(time.monotonic(), self._sent_at + (beat.elapsed - self._elapsed) * _DRIFT)
@@ -39,20 +42,30 @@ class _Transit:
         return self._sent_at
 
 
-class StreamKeeper(Keeper):
+class StreamFollower(Follower):
+    """The follower of the event stream at `url`."""
+
     def __init__(
-        self, name: str, wanted: Wanted, client: httpx.AsyncClient, url: httpx.URL, headers: Mapping[str, str]
+        self,
+        name: str,
+        options: RowOptions,
+        client: httpx.AsyncClient,
+        url: httpx.URL,
+        headers: Mapping[str, str],
+        tuning: ReplicaTuning,
     ) -> None:
-        super().__init__(name, wanted)
+        super().__init__(name, options, tuning)
         self._client = client
         self._url = url
         self._headers = headers
         self._clock: str | None = None  # The server's, for the rows that are stored.
-        self._asked = self._served = 0
+        self._asked = 0  # Requests to catch up are numbered.
+        self._served = 0
 
-    def ask(self, keys: Sequence[object] | None) -> Callable[[], bool]:
-        """Only a new stream is sure to reach the worker that serves it, so one is opened, for all the rows."""
-        self._asked = number = self._asked + 1
+    def request_catch_up(self, keys: Sequence[object] | None) -> Callable[[], bool]:
+        """Has a new stream opened, for all the rows: only a new one is sure to reach the worker that serves it."""
+        self._asked += 1
+        number = self._asked
         self.changed.notify()
         return lambda: self._served >= number
 
@@ -64,13 +77,13 @@ class StreamKeeper(Keeper):
         url = self._url.copy_set_param("caught_up", "true") if asked > self._served else self._url
         with anyio.CancelScope() as scope:
 
-            async def make_way() -> None:
+            async def reopen_on_request() -> None:
                 await self.changed.until(lambda: self._asked > asked == self._served)
                 scope.cancel()
 
             try:
                 async with (
-                    background(make_way),
+                    background(reopen_on_request),
                     self._client.stream("GET", url, headers=headers, timeout=_SILENCE_SECONDS) as response,
                 ):
                     self._check(response)
@@ -80,68 +93,74 @@ class StreamKeeper(Keeper):
                 cause = f"the client cannot send this request ({type(error).__name__}): check the URL and the headers"
                 raise ReplicaError(f"Cannot follow {self.name}: {cause}") from None
             except httpx.HTTPError as error:
-                raise self._passing(str(error) or type(error).__name__) from None
+                raise self._interruption(str(error) or type(error).__name__) from None
 
-    def _passing(self, cause: str) -> Interrupted:
-        return Interrupted(f"Cannot follow {self.name}: {cause}")
+    def _interruption(self, cause: str) -> InterruptedStreamError:
+        return InterruptedStreamError(f"Cannot follow {self.name}: {cause}")
 
     def _check(self, response: httpx.Response) -> None:
         answer = f"it answers {response.status_code} {response.reason_phrase}"
         if response.status_code in _WORTH_RETRYING:
-            raise self._passing(answer)
+            raise self._interruption(answer)
         if response.status_code != 200:
             raise ReplicaError(f"Cannot follow {self.name}: {answer}")
         if not response.headers.get("content-type", "").startswith("text/event-stream"):
             raise ReplicaError(f"Cannot follow {self.name}: it is not an event stream")
 
     async def _read(self, response: httpx.Response, asked: int) -> None:
-        intake, heard, transit = None, False, _Transit()
+        pending = None
+        is_confirmed = False
+        send_times = _SendTimes()
         async with contextlib.aclosing(_events(response)) as stream:
             async for name, data in stream:
                 try:
                     if name == "update":
-                        intake = await self._take(msgspec.json.decode(data, type=events.UpdatePart), intake)
+                        pending = await self._take_update(msgspec.json.decode(data, type=events.UpdatePart), pending)
                     elif name == "heartbeat":
                         beat = msgspec.json.decode(data, type=events.Heartbeat)
-                        heard |= self._beat(beat, transit.sent_at(beat))
+                        is_confirmed |= self._take_heartbeat(beat, send_times.sent_at(beat))
                 except (msgspec.DecodeError, ValueError, KeyError, TypeError, ArithmeticError) as error:
                     raise ReplicaError(f"Cannot follow {self.name}: an event cannot be read: {error!r}") from None
-                if heard and self._served < asked:
+                if is_confirmed and self._served < asked:
                     self._served = asked
                     self.changed.notify()
-        if intake or not heard:
-            raise self._passing("the stream ended early")
+        if pending or not is_confirmed:
+            raise self._interruption("the stream ended early")
 
-    async def _take(self, part: events.UpdatePart, intake: Intake | None) -> Intake | None:
-        """Returns the intake while the update has more parts to come."""
+    async def _take_update(self, part: events.UpdatePart, pending: PendingUpdate | None) -> PendingUpdate | None:
+        """Takes one part of an update. Returns the pending update while it has more parts to come."""
         if part.previous_clock not in (None, self._clock):
-            raise self._passing("an update was lost")
-        if intake is None:
-            names = self.wanted.choose(self.name, list(part.columns))
-            shape = Shape(names, tuple(part.columns[name] for name in names), tuple(part.key), tuple(part.key.values()))
-            intake = Intake(self, shape, whole=part.previous_clock is None)
-        intake.add(*events.stored_rows(part, intake.shape))
+            raise self._interruption("an update was lost")
+        if pending is None:
+            names = self.options.choose_columns(self.name, list(part.columns))
+            shape = RowShape(
+                names, tuple(part.columns[name] for name in names), tuple(part.key), tuple(part.key.values())
+            )
+            pending = PendingUpdate(self, shape, whole=part.previous_clock is None)
+        pending.add(*events.stored_rows(part, pending.shape))
         if part.more:
             await anyio.sleep(0)
-            return intake
-        await intake.commit()
+            return pending
+        await pending.commit()
         self._clock = part.clock
         return None
 
-    def _beat(self, beat: events.Heartbeat, sent_at: float) -> bool:
-        """Whether it vouches for the stored rows."""
+    def _take_heartbeat(self, beat: events.Heartbeat, sent_at: float) -> bool:
+        """Takes a heartbeat, and says whether it vouches for the stored rows."""
         if beat.clock is None or beat.lag is None:  # The server is catching up, and has sent nothing yet.
             self._following = False
             self.changed.notify()
             return False
         if beat.clock != self._clock:
-            raise self._passing("an update was lost")
+            raise self._interruption("an update was lost")
         self.confirm(sent_at - beat.lag, solid=beat.solid)
         return True
 
 
 async def _events(response: httpx.Response) -> AsyncGenerator[tuple[str, str]]:
-    name, data = "", []
+    """The name and the data of each server-sent event."""
+    name = ""
+    data = []
     async for line in response.aiter_lines():
         field, _, value = line.partition(":")
         if field == "event":
@@ -151,11 +170,12 @@ async def _events(response: httpx.Response) -> AsyncGenerator[tuple[str, str]]:
         elif not line:
             if data:
                 yield name, "\n".join(data)
-            name, data = "", []
+            name = ""
+            data = []
 
 
-def _checked(headers: Mapping[str, str]) -> dict[str, str]:
-    """No error shows a value, which may be a token."""
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """A copy of the headers, if they can be sent. No error shows a value, which may be a token."""
     if not isinstance(headers, Mapping):
         raise ConfigError(f"headers= takes a dict, not a {type(headers).__name__}")
     for name, value in headers.items():
@@ -173,6 +193,7 @@ def http_replica(
     columns: Iterable[str] | None = None,
     row_type: None = None,
     max_rows: int | None = MAX_ROWS,
+    _tuning: ReplicaTuning = _USUAL_TUNING,
 ) -> Replica[dict[str, Any]]: ...
 
 
@@ -185,6 +206,7 @@ def http_replica(
     columns: Iterable[str] | None = None,
     row_type: type[Row],
     max_rows: int | None = MAX_ROWS,
+    _tuning: ReplicaTuning = _USUAL_TUNING,
 ) -> Replica[Row]: ...
 
 
@@ -196,6 +218,7 @@ def http_replica(
     columns: Iterable[str] | None = None,
     row_type: type | None = None,
     max_rows: int | None = MAX_ROWS,
+    _tuning: ReplicaTuning = _USUAL_TUNING,
 ) -> Replica[Any]:
     """A live copy of the replica that a `router` streams at `url`, to be entered with `async with`.
 
@@ -207,7 +230,8 @@ def http_replica(
         row_type: An attrs class or dataclass whose fields name the columns. Without one, rows are dicts.
         max_rows: Fail rather than hold more rows than this.
     """
-    wanted, sent_headers = Wanted.of(columns, row_type, max_rows), _checked(headers or {})
+    options = RowOptions.of(columns, row_type, max_rows)
+    sent_headers = _checked_headers(headers or {})
     if not isinstance(client, httpx.AsyncClient | None):
         raise ConfigError(f"client= takes an httpx.AsyncClient, not a {type(client).__name__}")
     try:
@@ -220,16 +244,16 @@ def http_replica(
         raise ConfigError(f"The replica's URL must start with http:// or https://, and {name!r} does not")
 
     @contextlib.asynccontextmanager
-    async def keep() -> AsyncIterator[Keeper]:
+    async def run_follower() -> AsyncIterator[Follower]:
         # In a thread: a new client reads the certificate store from disk.
         http = await anyio.to_thread.run_sync(httpx.AsyncClient) if client is None else client
         try:
-            keeper = StreamKeeper(name, wanted, http, address, sent_headers)
-            async with keeper.running():
-                yield keeper
+            follower = StreamFollower(name, options, http, address, sent_headers, _tuning)
+            async with follower.running():
+                yield follower
         finally:
             if client is None:
                 with anyio.CancelScope(shield=True):
                     await http.aclose()
 
-    return Replica(name, wanted.make, keep)
+    return Replica(name, options.make_row, run_follower)

@@ -13,22 +13,25 @@ import attrs
 import msgspec
 
 from materializer.database import Key
-from materializer.replica.shapes import Names, Shape, Stored
+from materializer.replica.shapes import Names, RowShape, Stored
 from materializer.replica.updates import Clock, Delta
 from materializer.replica.values import NAN
 
-_PART = 1000
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _UNFINISHED = "partial"
 """The id of an update's earlier parts. A reader that is cut off among them must start afresh."""
 
 
 class RowEntry(msgspec.Struct, gc=False):
+    """A changed row and its key, as JSON values."""
+
     key: list[Any]
     row: dict[str, Any]
 
 
 class UpdatePart(msgspec.Struct):
+    """The data of an `update` event. `key` and `columns` map names to YQL types; `more` says that parts follow."""
+
     previous_clock: str | None
     clock: str
     more: bool
@@ -39,6 +42,8 @@ class UpdatePart(msgspec.Struct):
 
 
 class Heartbeat(msgspec.Struct):
+    """The data of a `heartbeat` event. `clock` and `lag` are None while the server catches up."""
+
     clock: str | None
     solid: bool
     lag: float | None
@@ -57,20 +62,24 @@ def parse_clock(text: str) -> Clock | None:
 def _event(name: str, data: object, identifier: str | None = None) -> bytes:
     # In ASCII, so that no reader can take a character of a value for the end of a line.
     text = json.dumps(data, separators=(",", ":"), allow_nan=False)
-    return (f"event: {name}\n" + (f"id: {identifier}\n" if identifier else "") + f"data: {text}\n\n").encode()
+    id_line = f"id: {identifier}\n" if identifier else ""
+    return f"event: {name}\n{id_line}data: {text}\n\n".encode()
 
 
 def heartbeat(clock: Clock | None, solid: bool, lag: float | None, elapsed: float) -> bytes:
-    """`elapsed` is the time since the stream began, by which a reader sees how long the event was on its way."""
+    """A heartbeat event. `elapsed`, the time since the stream began, shows a reader how long it was on its way."""
     beat = Heartbeat(clock_text(clock) if clock else None, solid, lag and round(lag, 3), round(elapsed, 3))
     return _event("heartbeat", msgspec.structs.asdict(beat))
 
 
-def update_events(delta: Delta, shape: Shape) -> Iterator[bytes]:
-    keys, removed, clock = list(delta.changed), list(delta.removed), clock_text(delta.clock)
+def update_events(delta: Delta, shape: RowShape, rows_per_event: int) -> Iterator[bytes]:
+    """The events of one update: one for each part of it."""
+    keys = list(delta.changed)
+    removed = list(delta.removed)
+    clock = clock_text(delta.clock)
     count = max(len(keys), len(removed), 1)
-    for start in range(0, count, _PART):
-        more = start + _PART < count
+    for start in range(0, count, rows_per_event):
+        more = start + rows_per_event < count
         data = {
             "previous_clock": delta.previous_clock and clock_text(delta.previous_clock),
             "clock": clock,
@@ -82,15 +91,15 @@ def update_events(delta: Delta, shape: Shape) -> Iterator[bytes]:
                     "key": list(map(_to_json, key)),
                     "row": dict(zip(shape.names, map(_to_json, delta.changed[key][:-1]), strict=True)),
                 }
-                for key in keys[start : start + _PART]
+                for key in keys[start : start + rows_per_event]
             ],
-            "removed": [list(map(_to_json, key)) for key in removed[start : start + _PART]],
+            "removed": [list(map(_to_json, key)) for key in removed[start : start + rows_per_event]],
         }
         yield _event("update", data, _UNFINISHED if more else clock)
 
 
 def _to_json(value: Any) -> Any:
-    """What JSON lacks, or JavaScript would round, goes as text."""
+    """A value as JSON holds it. What JSON lacks, or JavaScript would round, goes as text."""
     match value:
         case None | str():
             return value
@@ -127,11 +136,13 @@ _READERS = {name: read for names, read in _BY_FAMILIES.items() for name in names
 
 
 @attrs.frozen
-class _Reader:
+class _TupleDecoder:
+    """A function from the JSON values of a row or a key to its Python values."""
+
     readers: tuple[Callable[[Any], Any] | None, ...]
 
     @classmethod
-    def of(cls, types: Names) -> "_Reader":
+    def of(cls, types: Names) -> "_TupleDecoder":
         return cls(tuple(_READERS.get(name.partition("(")[0]) for name in types))
 
     def __call__(self, values: Sequence[Any]) -> tuple[Any, ...]:
@@ -139,8 +150,10 @@ class _Reader:
         return tuple([read(value) if read and value is not None else value for read, value in pairs])
 
 
-def stored_rows(part: UpdatePart, shape: Shape) -> tuple[dict[Key, Stored], list[Key]]:
+def stored_rows(part: UpdatePart, shape: RowShape) -> tuple[dict[Key, Stored], list[Key]]:
     """The changed rows, cut to the columns of `shape`, and the removed keys."""
-    names, row, key = shape.names, _Reader.of(shape.types), _Reader.of(shape.key_types)
+    names = shape.names
+    row = _TupleDecoder.of(shape.types)
+    key = _TupleDecoder.of(shape.key_types)
     changed = {key(each.key): (*row([each.row[name] for name in names]), names) for each in part.changed}
     return changed, list(map(key, part.removed))

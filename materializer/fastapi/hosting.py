@@ -36,13 +36,13 @@ def lifespan(*parts: Materializer | Replica[Any] | Lifespan, handlers: Handlers 
                 elif isinstance(part, Replica):
                     await stack.enter_async_context(part)
                 else:
-                    state.update(await stack.enter_async_context(_own(part, app)) or {})
+                    state.update(await stack.enter_async_context(_own_lifespan(part, app)) or {})
             yield state or None
 
     return run
 
 
-def _own(part: Lifespan, app: Any) -> AbstractAsyncContextManager[Any]:
+def _own_lifespan(part: Lifespan, app: Any) -> AbstractAsyncContextManager[Any]:
     manager = part(app)
     if not hasattr(manager, "__aenter__"):
         raise ConfigError(f"{part!r} is not a lifespan: decorate it with contextlib.asynccontextmanager")

@@ -17,7 +17,7 @@ from materializer.replica import Replica
 def status_report(
     status: Status | None, views: Collection[str], replicas: Mapping[str, Replica[Any]]
 ) -> dict[str, Any]:
-    """No error texts, queries or parked keys: they can hold the data of any view."""
+    """The answer of `/status`. It has no error texts, queries or parked keys: they can hold the data of any view."""
     report: dict[str, Any] = {
         "replicas": {
             name: {"solid": each.solid, "lag_seconds": each.lag, "rows": len(each) if each.loaded else None}
@@ -46,6 +46,8 @@ def status_report(
 
 @attrs.frozen(eq=False)
 class _Collected:
+    """A collector of metrics that have been gathered already."""
+
     families: Iterable[Metric]
 
     def collect(self) -> Iterable[Metric]:
@@ -54,7 +56,9 @@ class _Collected:
 
 def _of_engine(metrics: Metrics, views: Collection[str]) -> Iterator[Metric]:
     for metric in vars(metrics).values():
-        for family in metric.collect() if isinstance(metric, MetricWrapperBase) else ():
+        if not isinstance(metric, MetricWrapperBase):
+            continue
+        for family in metric.collect():
             shown = copy.copy(family)
             shown.samples = [s for s in family.samples if "target" not in s.labels or s.labels["target"] in views]
             yield shown

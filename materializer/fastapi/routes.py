@@ -13,7 +13,7 @@ from materializer.errors import ConfigError, MaterializerError
 from materializer.fastapi.reports import metrics_text, status_report
 from materializer.fastapi.streams import stream
 from materializer.replica import Replica
-from materializer.replica.replica import open_keeper
+from materializer.replica.replica import open_follower
 from materializer.replica.updates import check_seconds
 
 log = logging.getLogger("materializer.fastapi")
@@ -66,7 +66,7 @@ def router(
     async def ready() -> JSONResponse:
         """Every replica is loaded and fresh enough. A standby is as ready as the owner."""
         limit = float("inf") if ready_lag is None else ready_lag
-        ok = all(open_keeper(each) and (each.lag or 0) <= limit for each in given.values())
+        ok = all(open_follower(each) and (each.lag or 0) <= limit for each in given.values())
         return JSONResponse({"ok": ok}, 200 if ok else 503)
 
     @routes.get("/status", dependencies=guards)
@@ -89,9 +89,9 @@ def router(
         """Server-sent events: the rows, or what has changed since `Last-Event-ID`, and then each change."""
         if name not in given:
             raise HTTPException(404, "There is no such replica")
-        if (keeper := open_keeper(given[name])) is None:
+        if (follower := open_follower(given[name])) is None:
             raise HTTPException(503, "The replica is not open: it must be in the app's lifespan")
-        content = stream(keeper, last_event_id, caught_up, stream_seconds)
+        content = stream(follower, last_event_id, caught_up, stream_seconds)
         return StreamingResponse(content, media_type="text/event-stream", headers=_UNBUFFERED)
 
     return routes

@@ -6,32 +6,35 @@ from typing import Any, Generic, Self, TypeVar
 import anyio.lowlevel
 import attrs
 
-from materializer.replica.keeping import Keeper
+from materializer.replica.follower import Follower
 from materializer.replica.shapes import Stored, as_dict
 from materializer.replica.storage import ABSENT, HISTORY
 from materializer.replica.updates import FellBehindError, same
 
 Row = TypeVar("Row")
 
-_IN_TURN = 1000
+_STEPS_PER_CHECKPOINT = 1000
 
 
 @attrs.frozen
 class Change(Generic[Row]):
-    """`old` is None for a new row, and `new` for a removed one."""
+    """The change of one row. `old` is None for a new row, and `new` for a removed one."""
 
     key: tuple[Any, ...]
     old: Row | None
     new: Row | None
 
 
-class Changes(Generic[Row]):
-    """Not a generator: a time-out around one step would end that, as if the replica had closed."""
+class ChangeStream(Generic[Row]):
+    """The iterator that `Replica.changes` gives.
 
-    def __init__(self, keeper: Keeper, make: Callable[[Stored], Row]) -> None:
-        self._keeper = keeper
-        self._make = make
-        self._clock = keeper.storage.clock
+    It is not a generator: a time-out around one step would end that, as if the replica had closed.
+    """
+
+    def __init__(self, follower: Follower, make_row: Callable[[Stored], Row]) -> None:
+        self._follower = follower
+        self._make_row = make_row
+        self._clock = follower.storage.clock
         self._unread: Iterator[tuple[Any, Any, Any]] = iter(())  # Keys up to `_clock`, with old and new rows.
         self._steps = 0
 
@@ -41,7 +44,7 @@ class Changes(Generic[Row]):
     async def __anext__(self) -> Change[Row]:
         while True:
             self._steps += 1
-            if self._steps % _IN_TURN == 0:
+            if self._steps % _STEPS_PER_CHECKPOINT == 0:
                 await anyio.lowlevel.checkpoint()
             if (touched := next(self._unread, None)) is None:
                 await self._read_on()
@@ -53,19 +56,22 @@ class Changes(Generic[Row]):
                 return Change(key, self._row(old), self._row(new))
 
     def _row(self, stored: Stored) -> Row | None:
-        return None if stored is ABSENT else self._make(stored)
+        return None if stored is ABSENT else self._make_row(stored)
 
     async def _read_on(self) -> None:
-        keeper, storage, clock = self._keeper, self._keeper.storage, self._clock
-        await keeper.changed.until(lambda: storage.clock != clock or keeper.closed)
+        follower = self._follower
+        storage = follower.storage
+        clock = self._clock
+        await follower.changed.until(lambda: storage.clock != clock or follower.closed)
         if storage.clock == clock:
             raise StopAsyncIteration
         if self._clock != clock:
             return  # Another task that shares this stream has read on.
-        if (olds := storage.earlier(clock)) is None:
+        if (old_rows := storage.earlier(clock)) is None:
             raise FellBehindError(
-                f"More than {HISTORY:,} changes of {keeper.name} went unread: "
+                f"More than {HISTORY:,} changes of {follower.name} went unread: "
                 "call changes() anew, and start again from the replica's rows"
             )
-        news = [storage.items.get(key, ABSENT) for key in olds]
-        self._clock, self._unread = storage.clock, zip(olds, olds.values(), news, strict=True)
+        new_rows = [storage.items.get(key, ABSENT) for key in old_rows]
+        self._clock = storage.clock
+        self._unread = zip(old_rows, old_rows.values(), new_rows, strict=True)

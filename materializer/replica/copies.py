@@ -15,95 +15,97 @@ _HELD_BACK = 1000
 
 
 @attrs.frozen
-class Question:
-    """For the source: everything since `clock`. The answer settles the first so many `doubts`."""
+class SyncRequest:
+    """A request to the source for everything since `clock`. Its answer serves the first `syncs_required` syncs."""
 
     clock: Clock | None
-    doubts: int
+    syncs_required: int
 
 
-class Tracker:
+class CopyTracker:
     """The hub's side of a copy. An atomic value is stored as a collection whose one key is None."""
 
     def __init__(self, entity: Entity) -> None:
         self.entity = entity
         self.storage = Storage()
         self.atomic: bool | None = None
-        self.vouched = False  # It has a source, which is whole itself.
+        self.source_is_solid = False  # False while it has no source.
         self._held: dict[Clock, Delta] = {}
         self._newest = 0  # The highest tick heard of on the copy's line.
-        self._last_beat: Clock | None = None
-        self._doubts = 1  # Only an answer from the source to a later question settles a doubt.
-        self._settled = 0
-        self._disowned = False  # The source went back behind our clock, so its changes may not fit our state.
+        self._last_heartbeat: Clock | None = None
+        self._syncs_required = 1  # Only the answer to a later request serves as one.
+        self._syncs_done = 0
+        self._source_went_back = False  # Behind our clock, so its changes may not fit our state.
 
     @property
     def clock(self) -> Clock | None:
         return self.storage.clock
 
     @property
-    def in_doubt(self) -> bool:
-        return self._settled < self._doubts
+    def awaits_sync(self) -> bool:
+        return self._syncs_done < self._syncs_required
 
     @property
     def has_hole(self) -> bool:
-        return self.clock is None or self.in_doubt or self._disowned or self.clock.tick < self._newest
+        return self.clock is None or self.awaits_sync or self._source_went_back or self.clock.tick < self._newest
 
-    def doubt(self) -> None:
-        self._doubts += 1
+    def require_sync(self) -> None:
+        self._syncs_required += 1
 
-    def beat(self, clock: Clock, solid: bool) -> None:
+    def take_heartbeat(self, clock: Clock, solid: bool) -> None:
         # Either it was overtaken on its way, or the source has forgotten its ticks.
-        if self._last_beat and clock.precedes(self._last_beat):
-            self.doubt()
-        self._last_beat, self.vouched = clock, solid
-        self._hear(clock)
+        if self._last_heartbeat and clock.precedes(self._last_heartbeat):
+            self.require_sync()
+        self._last_heartbeat = clock
+        self.source_is_solid = solid
+        self._note_clock(clock)
 
     def receive(self, update: Update) -> None:
         delta = self._as_delta(update)
-        self._hear(delta.clock)
-        if self.clock and self.clock.precedes(delta.clock) and not self._disowned:
+        self._note_clock(delta.clock)
+        if self.clock and self.clock.precedes(delta.clock) and not self._source_went_back:
             # One that overlaps is of no use: it need not mention an element that came and went within it.
             if delta.previous_clock in (None, self.clock):
                 self._advance(delta)
             elif delta.previous_clock and self.clock.precedes(delta.previous_clock) and len(self._held) < _HELD_BACK:
                 self._held[delta.previous_clock] = delta
 
-    def question(self) -> Question:
-        return Question(None if self._disowned else self.clock, self._doubts)
+    def sync_request(self) -> SyncRequest:
+        return SyncRequest(None if self._source_went_back else self.clock, self._syncs_required)
 
-    def take_answer(self, question: Question, update: Update) -> None:
+    def take_answer(self, request: SyncRequest, update: Update) -> None:
         delta = self._as_delta(update)
-        if question.clock is None or question.clock.line != delta.clock.line:
+        if request.clock is None or request.clock.line != delta.clock.line:
             self._start_over(delta)
-        elif delta.clock.precedes(question.clock):
-            raise self._disown(delta.clock)
+        elif delta.clock.precedes(request.clock):
+            raise self._note_went_back(delta.clock)
         else:
             self.receive(update)
-        self._settled = question.doubts
+        self._syncs_done = request.syncs_required
 
     def _start_over(self, whole: Delta) -> None:
         if whole.previous_clock is not None:
             raise ConfigError(f"The source of {self.entity} must answer None, or another line, with everything")
         if self.clock and whole.clock.precedes(self.clock):
-            raise self._disown(whole.clock)
+            raise self._note_went_back(whole.clock)
         self._held.clear()
         if whole.clock != self.clock:
             self.storage.apply(whole)
         elif not same(dict(whole.changed), self.storage.items):
-            raise self._disown(whole.clock)
-        self._newest, self._disowned = whole.clock.tick, False
+            raise self._note_went_back(whole.clock)
+        self._newest = whole.clock.tick
+        self._source_went_back = False
 
-    def _disown(self, clock: Clock) -> ConfigError:
-        self._disowned = True
+    def _note_went_back(self, clock: Clock) -> ConfigError:
+        self._source_went_back = True
         return ConfigError(
             f"The source of {self.entity} went back from {self.clock} to {clock}: "
             "one that forgets its ticks must name a new line"
         )
 
-    def _hear(self, clock: Clock) -> None:
-        if self.clock is None or self.clock.line != clock.line or self._disowned:
-            self.doubt()  # Lines have no order, so only the source can say which one is current.
+    def _note_clock(self, clock: Clock) -> None:
+        if self.clock is None or self.clock.line != clock.line or self._source_went_back:
+            self.require_sync()  # Lines have no order, so only the source can say which one is current.
         else:
             self._newest = max(self._newest, clock.tick)
 
@@ -113,12 +115,14 @@ class Tracker:
         atomic = isinstance(update, Value)
         if self.atomic is None:
             self.atomic = atomic
-            self.storage = Storage(history=1) if atomic else self.storage
+            if atomic:
+                self.storage = Storage(history=1)
         if atomic != self.atomic:
             raise ConfigError(f"{self.entity} is {'atomic' if self.atomic else 'a collection'}, and must stay so")
         return Delta(None, update.clock, {None: update.value}) if isinstance(update, Value) else update
 
     def _advance(self, delta: Delta) -> None:
+        """Applies an update, together with those held back that follow from it."""
         chain = [delta]
         while following := self._held.pop(chain[-1].clock, None):
             chain.append(following)
@@ -127,9 +131,9 @@ class Tracker:
 
 
 class Copy:
-    """Given by `hub[entity]`. Always a state that the source really had."""
+    """An entity's local copy, as `hub[entity]` gives it. It is always a state that the source really had."""
 
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, tracker: CopyTracker) -> None:
         self._tracker = tracker
 
     def __repr__(self) -> str:
@@ -146,7 +150,7 @@ class Copy:
     @property
     def solid(self) -> bool:
         """Whether it has everything that its source is known to have."""
-        return self._tracker.vouched and not self._tracker.has_hole
+        return self._tracker.source_is_solid and not self._tracker.has_hole
 
     @property
     def value(self) -> Any:

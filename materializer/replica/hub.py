@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 import attrs
 
 from materializer.errors import ConfigError
-from materializer.replica.copies import Copy, Tracker
+from materializer.replica.copies import Copy, CopyTracker
 from materializer.replica.storage import ABSENT
 from materializer.replica.updates import (
     Clock,
@@ -25,23 +25,29 @@ from materializer.replica.updates import (
 
 log = logging.getLogger("materializer.replica")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 3.0
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 3.0
 
 
 class Source(Protocol):
+    """The origin of an entity, which the hub asks for what it has missed."""
+
     async def since(self, entity: Entity, clock: Clock | None) -> Update:
         """Everything since `clock`. The whole entity is always a right answer."""
 
 
 class Hub:
-    """An async context manager. A source has `sync_timeout` seconds to answer before it is asked again."""
+    """The copies of some entities, with their sources and subscribers. It is an async context manager.
+
+    A source has `sync_timeout` seconds to answer before it is asked again.
+    """
 
     def __init__(self, *, sync_timeout: float | None = 60) -> None:
         check_seconds("sync_timeout", sync_timeout)
         self._sync_timeout = sync_timeout
         self._open = False
         self._sources: dict[Entity, Source] = {}
-        self._trackers: dict[Entity, Tracker] = {}
+        self._trackers: dict[Entity, CopyTracker] = {}
         self._syncs: dict[Entity, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         # Weakly, so that a subscriber whose task has failed is simply forgotten.
@@ -66,7 +72,7 @@ class Hub:
         return Copy(self._trackers[entity])
 
     def register(self, entity: Entity, source: Source) -> None:
-        """The hub loads the entity from `source` in the background."""
+        """Gives an entity its source, from which the hub loads it in the background."""
         if not self._open:
             raise ConfigError("The hub is not open: enter it with `async with`")
         if entity in self._sources:
@@ -74,30 +80,30 @@ class Hub:
         if not callable(getattr(source, "since", None)):
             raise ConfigError(f"The source of {entity} has no method since(entity, clock)")
         self._sources[entity] = source
-        self._trackers.setdefault(entity, Tracker(entity)).vouched = True
-        self._doubt(entity)
+        self._trackers.setdefault(entity, CopyTracker(entity)).source_is_solid = True
+        self._require_sync(entity)
 
     def unregister(self, entity: Entity, *, forget: bool = False) -> None:
-        """The copy stays readable, though not solid, unless it is to be forgotten."""
+        """Takes an entity's source away. The copy stays readable, though not solid, unless it is to be forgotten."""
         self._sources.pop(entity, None)
         if sync := self._syncs.pop(entity, None):
             sync.cancel()
         if tracker := self._trackers.get(entity):
-            tracker.vouched = False
+            tracker.source_is_solid = False
             if forget:
                 del self._trackers[entity]
 
     def publish(self, entity: Entity, update: Update) -> None:
-        """Updates may be lost, repeated and reordered on their way here."""
-        self._sourced(entity).receive(update)
+        """Takes an update from the source. Updates may be lost, repeated and reordered on their way here."""
+        self._registered(entity).receive(update)
         self._tell_subscribers(entity)
-        self._mend(entity)
+        self._sync_if_needed(entity)
 
     def heartbeat(self, entity: Entity, clock: Clock, *, solid: bool = True) -> None:
-        """The source's present clock, which shows up a lost last update, and whether the source is whole itself."""
+        """Takes the source's present clock, which shows up a lost last update, and whether the source is whole."""
         check_clock(clock)
-        self._sourced(entity).beat(clock, solid)
-        self._mend(entity)
+        self._registered(entity).take_heartbeat(clock, solid)
+        self._sync_if_needed(entity)
 
     def subscriber(self) -> "Subscriber":
         subscriber = Subscriber(self)
@@ -107,43 +113,47 @@ class Hub:
             subscriber.close()
         return subscriber
 
-    def _sourced(self, entity: Entity) -> Tracker:
+    def _registered(self, entity: Entity) -> CopyTracker:
         if entity not in self._sources:
             raise ConfigError(f"{entity} has no source: register one first")
         return self._trackers[entity]
 
     def _tell_subscribers(self, entity: Entity) -> None:
         for subscriber in self._subscribers:
-            subscriber._look_at(entity)
+            subscriber._mark_due(entity)
 
-    def _doubt(self, entity: Entity) -> None:
-        self._trackers[entity].doubt()
-        self._mend(entity)
+    def _require_sync(self, entity: Entity) -> None:
+        self._trackers[entity].require_sync()
+        self._sync_if_needed(entity)
 
-    def _mend(self, entity: Entity) -> None:
+    def _sync_if_needed(self, entity: Entity) -> None:
         if self._trackers[entity].has_hole and entity not in self._syncs:
-            task = self._syncs[entity] = asyncio.create_task(self._sync(entity), name="materializer")
+            task = asyncio.create_task(self._sync(entity), name="materializer")
+            self._syncs[entity] = task
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
     async def _sync(self, entity: Entity) -> None:
-        """One question at a time, so that a late answer can never follow a newer one."""
-        task, pause, complained = asyncio.current_task(), 0.0, False
+        """Asks the source until the copy has no hole: one request at a time, so no late answer follows a newer one."""
+        task = asyncio.current_task()
+        pause = 0.0
+        has_warned = False
         while self._syncs.get(entity) is task:
             tracker = self._trackers[entity]
             if not tracker.has_hole:
                 del self._syncs[entity]
                 return
-            clock, question = tracker.clock, tracker.question()
+            clock = tracker.clock
+            request = tracker.sync_request()
             try:
-                answer = await self._ask(entity, question.clock)
+                answer = await self._ask(entity, request.clock)
                 if self._syncs.get(entity) is not task:
                     return  # It was unregistered, and the source swallowed the cancellation.
-                tracker.take_answer(question, answer)
+                tracker.take_answer(request, answer)
                 self._tell_subscribers(entity)
             except Exception as error:
-                log.log(logging.DEBUG if complained else logging.WARNING, "%s: cannot sync: %r", entity, error)
-                complained = True
+                log.log(logging.DEBUG if has_warned else logging.WARNING, "%s: cannot sync: %r", entity, error)
+                has_warned = True
             if tracker.has_hole:
                 pause = 0 if tracker.clock != clock else min(_LONGEST_PAUSE, pause * 2 or _FIRST_PAUSE)
                 await asyncio.sleep(pause)
@@ -171,26 +181,30 @@ class Subscriber:
         self._closed = False
 
     def subscribe(self, entity: Entity, clock: Clock | None = None) -> bool:
-        """From the last clock that the caller knows. False if the entity has no source; it is heard once it has."""
+        """Subscribes from the last clock that the caller knows.
+
+        It returns False if the entity has no source; it is heard once it has.
+        """
         if clock is not None:
             check_clock(clock)
-        self._clocks[entity] = self._told[entity] = clock
+        self._clocks[entity] = clock
+        self._told[entity] = clock
         self._values.pop(entity, None)
-        self._look_at(entity)
+        self._mark_due(entity)
         if entity not in self._hub._sources:
             return False
         if clock and (own := self._hub[entity].clock) and (own.line != clock.line or own.precedes(clock)):
-            self._hub._doubt(entity)
+            self._hub._require_sync(entity)
         return True
 
     def resync(self, clocks: Mapping[Entity, Clock | None]) -> set[Entity]:
         """Subscribes to just these, from these clocks, and has their sources asked. Returns those that have none."""
         for entity in self._clocks.keys() - clocks.keys():
             self.unsubscribe(entity)
-        orphans = {entity for entity, clock in clocks.items() if not self.subscribe(entity, clock)}
-        for entity in clocks.keys() - orphans:
-            self._hub._doubt(entity)
-        return orphans
+        sourceless = {entity for entity, clock in clocks.items() if not self.subscribe(entity, clock)}
+        for entity in clocks.keys() - sourceless:
+            self._hub._require_sync(entity)
+        return sourceless
 
     def unsubscribe(self, entity: Entity) -> None:
         for known in (self._clocks, self._told, self._values, self._due):
@@ -212,27 +226,31 @@ class Subscriber:
                 self._wake.clear()
                 await self._wake.wait()
                 continue
-            del self._due[entity := next(iter(self._due))]
-            if update := self._news(entity):
+            entity = next(iter(self._due))
+            del self._due[entity]
+            if update := self._next_update(entity):
                 self._told[entity] = update.clock
                 return entity, update
         raise StopAsyncIteration
 
-    def _look_at(self, entity: Entity) -> None:
+    def _mark_due(self, entity: Entity) -> None:
         if entity in self._clocks:
             self._due[entity] = None
             self._wake.set()
 
-    def _news(self, entity: Entity) -> Update | None:
-        tracker, known = self._hub._trackers.get(entity), self._clocks[entity]
+    def _next_update(self, entity: Entity) -> Update | None:
+        tracker = self._hub._trackers.get(entity)
+        known = self._clocks[entity]
         if tracker is None or (clock := tracker.clock) is None or (known and clock.precedes(known)):
             return None
-        if known and known.line != clock.line and tracker.in_doubt:
+        if known and known.line != clock.line and tracker.awaits_sync:
             return None  # The subscriber's line may be the newer one.
         self._clocks[entity] = clock
-        storage, told = tracker.storage, self._told[entity]
+        storage = tracker.storage
+        told = self._told[entity]
         if tracker.atomic:
-            last, value = self._values.get(entity, ABSENT), storage.items[None]
+            last = self._values.get(entity, ABSENT)
+            value = storage.items[None]
             self._values[entity] = value
             return None if same(last, value) or storage.unchanged_since(known) else Value(clock, value)
         if storage.unchanged_since(known):

@@ -10,11 +10,11 @@ from materializer.errors import ConfigError, DatabaseError
 from materializer.jobs.resources import Resources
 from materializer.operations.connection import SharedConnection
 from materializer.planning.schema import Table
-from materializer.replica.following import TableKeeper
-from materializer.replica.keeping import Keeper
+from materializer.replica.follower import Follower
 from materializer.replica.replica import Replica
-from materializer.replica.shapes import Wanted
-from materializer.replica.tables import describe, feed_ddl, locate, suitable_feeds
+from materializer.replica.shapes import RowOptions
+from materializer.replica.table_follower import TableFollower
+from materializer.replica.tables import database_and_view, describe_row_table, feed_ddl, suitable_feeds
 
 
 def check_replica_name(name: object) -> None:
@@ -31,30 +31,30 @@ def new_replica(
     max_rows: int | None,
 ) -> Replica[Any]:
     check_replica_name(name)
-    wanted = Wanted.of(columns, row_type, max_rows)
+    options = RowOptions.of(columns, row_type, max_rows)
     values = tuple(prefix) if isinstance(prefix, tuple | list) else (prefix,)
     if any(value is None for value in values):
         raise ConfigError(f"The prefix {prefix!r} holds None: give values, or leave it out to get every row")
 
     @contextlib.asynccontextmanager
-    async def keep() -> AsyncIterator[Keeper]:
+    async def run_follower() -> AsyncIterator[Follower]:
         async with connected() as connection:
-            db, _ = await locate(connection.resources, name)
-            keeper = TableKeeper(connection.resources.store, connection.resources.barriers, db, name, wanted, values)
-            async with keeper.running():
-                yield keeper
+            db, _ = await database_and_view(connection.resources, name)
+            follower = TableFollower(connection.resources, db, name, options, values)
+            async with follower.running():
+                yield follower
 
-    return Replica(name, wanted.make, keep)
+    return Replica(name, options.make_row, run_follower)
 
 
 async def add_replica_feed(resources: Resources, name: str, *, dry_run: bool) -> list[str]:
     """Adds a feed that a replica can follow, unless the table has one, and returns the statements."""
-    db, view = await locate(resources, name)
+    db, view = await database_and_view(resources, name)
 
     async def missing() -> list[str]:
         if dry_run and view and not await retry(lambda: db.describe_table(name), BRIEFLY):
             return [feed_ddl(Table(db.path(name), (), (), awaits_setup=True))]
-        table = await retry(lambda: describe(db, name), BRIEFLY)
+        table = await retry(lambda: describe_row_table(db, name), BRIEFLY)
         return [] if suitable_feeds(table) else [feed_ddl(table)]
 
     statements = await missing()

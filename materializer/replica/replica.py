@@ -11,10 +11,9 @@ import attrs
 
 from materializer.batches import chunks
 from materializer.errors import ConfigError, WaitTimeoutError
-from materializer.replica import keeping
-from materializer.replica.changes import Change, Changes
+from materializer.replica.changes import Change, ChangeStream
+from materializer.replica.follower import Follower, UnfitRowsError
 from materializer.replica.hub import Hub
-from materializer.replica.keeping import Keeper, Unfit
 from materializer.replica.shapes import Stored
 from materializer.replica.updates import Clock, Delta, Entity, NotLoadedError, ReplicaError
 from materializer.replica.values import key_value
@@ -30,12 +29,12 @@ _SLICE = 1000
 class _Rows(Mapping[Key, Row]):
     """Rows that stand still, for loops that await."""
 
-    def __init__(self, stored: dict[Key, Stored], make: Callable[[Stored], Row]) -> None:
+    def __init__(self, stored: dict[Key, Stored], make_row: Callable[[Stored], Row]) -> None:
         self._stored = stored
-        self._make = make
+        self._make_row = make_row
 
     def __getitem__(self, key: Key) -> Row:
-        return self._make(self._stored[key])
+        return self._make_row(self._stored[key])
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._stored)
@@ -45,49 +44,59 @@ class _Rows(Mapping[Key, Row]):
 
 
 class Replica(Mapping[Key, Row]):
-    """Made by `Materializer.replica`. It loads when `async with` enters it, and follows until the block ends."""
+    """A live, read-only mapping from key to row, made by `Materializer.replica`.
+
+    It loads when `async with` enters it, and follows until the block ends.
+    """
 
     def __init__(
-        self, name: str, make: Callable[[Stored], Row], keep: Callable[[], AbstractAsyncContextManager[Keeper]]
+        self,
+        name: str,
+        make: Callable[[Stored], Row],
+        keep: Callable[[], AbstractAsyncContextManager[Follower]],
     ) -> None:
+        """`make` turns a stored row into the caller's. `keep` runs a follower for the length of its block."""
         self._name = name
-        self._make = make
-        self._keep = keep
-        self._keeper: Keeper | None = None
+        self._make_row = make
+        self._run_follower = keep
+        self._follower: Follower | None = None
         self._stored: dict[Key, Stored] = {}
         self._stack: contextlib.AsyncExitStack | None = None
 
     def __repr__(self) -> str:
-        state = f"{len(self):,} rows, {'solid' if self.solid else 'not solid'}" if self.loaded else "not loaded"
-        return f"<Replica of {self._name}: {state}>"
+        if not self.loaded:
+            return f"<Replica of {self._name}: not loaded>"
+        return f"<Replica of {self._name}: {len(self):,} rows, {'solid' if self.solid else 'not solid'}>"
 
     async def __aenter__(self) -> Self:
         if self._stack is not None:
             raise ConfigError(f"The replica of {self._name} is open already")
         self._stack = contextlib.AsyncExitStack()
         try:
-            keeper = await self._stack.enter_async_context(hosted(self._keep()))
+            follower = await self._stack.enter_async_context(hosted(self._run_follower()))
         except BaseException:
             self._stack = None
             raise
-        self._stored, self._keeper = keeper.storage.items, keeper
+        self._stored = follower.storage.items
+        self._follower = follower
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        stack, self._stack = self._stack, None
+        stack = self._stack
+        self._stack = None
         if stack:
             await stack.aclose()
 
-    def _loaded(self) -> Keeper:
-        if self._keeper is None:
+    def _loaded(self) -> Follower:
+        if self._follower is None:
             raise NotLoadedError(f"The replica of {self._name} is not loaded: enter it with `async with`")
-        return self._keeper
+        return self._follower
 
     def __getitem__(self, key: Any) -> Row:
         row = self._stored.get(key) or self._find(key)
         if row is None:
             raise KeyError(key)
-        return self._make(row)
+        return self._make_row(row)
 
     @overload
     def get(self, key: Any, default: None = None) -> Row | None: ...
@@ -98,13 +107,13 @@ class Replica(Mapping[Key, Row]):
     def get(self, key: Any, default: object = None) -> object:
         # Mapping's own would take a KeyError from the row type's code for a row that is absent.
         row = self._stored.get(key) or self._find(key)
-        return default if row is None else self._make(row)
+        return default if row is None else self._make_row(row)
 
     def __contains__(self, key: Any) -> bool:
         return key in self._stored or self._find(key) is not None
 
     def _find(self, key: Any) -> Stored | None:
-        """After a miss. A key that is wrong, or only spelled otherwise, must not pass for a row that is absent."""
+        """Looks again after a miss: a key that is wrong, or only spelled otherwise, must not pass for an absent row."""
         shape = self._loaded().shape
         assert shape is not None
         values = key if isinstance(key, tuple) else (key,)
@@ -122,12 +131,12 @@ class Replica(Mapping[Key, Row]):
         return iter(list(self._loaded().storage.items))
 
     def items(self) -> ItemsView[Key, Row]:
-        """As they are at this call."""
-        return _Rows(self._loaded().storage.items.copy(), self._make).items()
+        """The keys and rows as they are at this call."""
+        return _Rows(self._loaded().storage.items.copy(), self._make_row).items()
 
     def values(self) -> ValuesView[Row]:
-        """As they are at this call."""
-        return _Rows(self._loaded().storage.items.copy(), self._make).values()
+        """The rows as they are at this call."""
+        return _Rows(self._loaded().storage.items.copy(), self._make_row).values()
 
     @property
     def name(self) -> str:
@@ -136,26 +145,26 @@ class Replica(Mapping[Key, Row]):
 
     @property
     def loaded(self) -> bool:
-        return self._keeper is not None
+        return self._follower is not None
 
     @property
     def solid(self) -> bool:
         """Whether it is following its table, with no hole, and is at most a few seconds behind."""
-        return self._keeper is not None and self._keeper.solid
+        return self._follower is not None and self._follower.solid
 
     @property
     def lag(self) -> float | None:
         """Seconds since it was last known to hold all that the feed had. None until it is loaded."""
-        return self._keeper.lag if self._keeper else None
+        return self._follower.lag if self._follower else None
 
     @property
     def error(self) -> str | None:
         """The fault that it is recovering from."""
-        return str(self._keeper.error) if self._keeper and self._keeper.error else None
+        return str(self._follower.error) if self._follower and self._follower.error else None
 
     def changes(self) -> AsyncIterator[Change[Row]]:
         """The changes from this call on, until the replica closes. A slow reader gets each row's net change."""
-        return Changes(self._loaded(), self._make)
+        return ChangeStream(self._loaded(), self._make_row)
 
     async def sync_rows(self, keys: Iterable[object], *, timeout: float | None = 60) -> None:
         """Waits until the rows with these keys of the replica's own table are as they were at this call, or newer."""
@@ -170,34 +179,36 @@ class Replica(Mapping[Key, Row]):
     async def _wait(self, keys: list[object] | None, seconds: float | None) -> None:
         if not isinstance(seconds, int | float | None):
             raise ConfigError(f"timeout must be a number of seconds or None, not {seconds!r}")
-        keeper = self._loaded()
-        done, earlier = keeper.ask(keys), keeper.error
+        follower = self._loaded()
+        done = follower.request_catch_up(keys)
+        earlier = follower.error
 
         def unfit() -> bool:
-            return isinstance(keeper.error, Unfit) and keeper.error is not earlier
+            return isinstance(follower.error, UnfitRowsError) and follower.error is not earlier
 
         with anyio.move_on_after(seconds):
-            await keeper.changed.until(lambda: done() or keeper.closed or unfit())
+            await follower.changed.until(lambda: done() or follower.closed or unfit())
         if done():
             return
-        if keeper.closed or unfit():
-            raise ReplicaError(f"The replica of {self._name} is closed" if keeper.closed else str(keeper.error))
-        cause = f": {keeper.error}" if keeper.error else ""
+        if follower.closed or unfit():
+            raise ReplicaError(f"The replica of {self._name} is closed" if follower.closed else str(follower.error))
+        cause = f": {follower.error}" if follower.error else ""
         raise WaitTimeoutError(f"The replica of {self._name} did not catch up within {seconds:g} s{cause}")
 
     async def publish_to(self, hub: Hub, entity: Entity) -> NoReturn:
         """Is the source of `entity`, a collection of these rows, until it is cancelled or the replica closes."""
-        keeper = self._loaded()
-        storage, source = keeper.storage, _AsSource(keeper, self._make)
+        follower = self._loaded()
+        storage = follower.storage
+        source = _AsSource(follower, self._make_row)
         clock = storage.clock
         assert clock is not None
         hub.register(entity, source)
         try:
-            while not keeper.closed:
-                hub.heartbeat(entity, clock, solid=keeper.solid)
+            while not follower.closed:
+                hub.heartbeat(entity, clock, solid=follower.solid)
                 if storage.clock == clock:
-                    with anyio.move_on_after(keeping.HEARTBEAT_SECONDS):
-                        await keeper.changed.wait()
+                    with anyio.move_on_after(follower.tuning.heartbeat_seconds):
+                        await follower.changed.wait()
                 else:
                     delta = await source.since(entity, clock)
                     hub.publish(entity, delta)
@@ -207,20 +218,23 @@ class Replica(Mapping[Key, Row]):
         raise ReplicaError(f"The replica of {self._name} is closed")
 
 
-def open_keeper(replica: Replica[Any]) -> Keeper | None:
-    """For our own packages, which serve a replica's stored rows. None unless the replica is open."""
-    keeper = replica._keeper
-    return None if keeper is None or keeper.closed else keeper
+def open_follower(replica: Replica[Any]) -> Follower | None:
+    """A replica's follower, or None unless it is open. It is for our own packages, which serve the stored rows."""
+    follower = replica._follower
+    return None if follower is None or follower.closed else follower
 
 
 @attrs.frozen
 class _AsSource:
-    keeper: Keeper
-    make: Callable[[Stored], Any]
+    """A replica as the source of a hub's entity."""
+
+    follower: Follower
+    make_row: Callable[[Stored], Any]
 
     async def since(self, entity: Entity, clock: Clock | None) -> Delta:
-        delta, rows = self.keeper.storage.since(clock), {}
+        delta = self.follower.storage.since(clock)
+        rows = {}
         for some in chunks(list(delta.changed), _SLICE):
-            rows.update({key: self.make(delta.changed[key]) for key in some})
+            rows.update({key: self.make_row(delta.changed[key]) for key in some})
             await anyio.lowlevel.checkpoint()
         return attrs.evolve(delta, changed=rows)

@@ -21,7 +21,7 @@ MAX_ROWS = 1_000_000
 
 
 @attrs.frozen
-class Shape:
+class RowShape:
     """The names and YQL types of the columns that are held, and those of the key."""
 
     names: Names
@@ -35,15 +35,15 @@ def as_dict(row: Stored) -> dict[str, Any]:
 
 
 @attrs.frozen
-class Wanted:
-    """`columns` is None for all of them."""
+class RowOptions:
+    """The caller's choices about a replica's rows, checked. `columns` is None for all of them."""
 
     columns: Names | None
-    make: Callable[[Stored], Any]
+    make_row: Callable[[Stored], Any]
     max_rows: int | None
 
     @classmethod
-    def of(cls, columns: Iterable[str] | None, row_type: type | None, max_rows: int | None) -> "Wanted":
+    def of(cls, columns: Iterable[str] | None, row_type: type | None, max_rows: int | None) -> "RowOptions":
         if max_rows is not None and (type(max_rows) is not int or max_rows < 1):
             raise ConfigError(f"max_rows must be a positive whole number or None, not {max_rows!r}")
         names = None if columns is None else _names(columns)
@@ -51,7 +51,8 @@ class Wanted:
             return cls(names, as_dict, max_rows)
         if not isinstance(row_type, type) or not (attrs.has(row_type) or dataclasses.is_dataclass(row_type)):
             raise ConfigError(f"row_type must be an attrs class or a dataclass, not {row_type!r}")
-        signature, construct = inspect.signature(row_type), row_type
+        construct = row_type
+        signature = inspect.signature(row_type)
         fields = tuple(signature.parameters)
         chosen = fields if names is None else names
         try:
@@ -62,7 +63,8 @@ class Wanted:
             return cls(chosen, lambda row: construct(*row[:-1]), max_rows)
         return cls(chosen, lambda row: construct(**as_dict(row)), max_rows)
 
-    def choose(self, table: str, available: Sequence[str]) -> Names:
+    def choose_columns(self, table: str, available: Sequence[str]) -> Names:
+        """The columns to hold. It raises ConfigError if the table lacks one."""
         for name in self.columns or ():
             if name not in available:
                 known = suggestion(name, available) or f" Its columns are: {', '.join(available)}."

@@ -16,7 +16,7 @@ HISTORY = 10_000
 
 
 class Storage:
-    """`clock` is None until the first load."""
+    """The elements of a collection, and a history of their earlier values. `clock` is None until the first load."""
 
     def __init__(self, history: int = HISTORY) -> None:
         self.clock: Clock | None = None
@@ -30,12 +30,12 @@ class Storage:
         return {key: value for key, value in items.items() if not same(get(key, ABSENT), value)}
 
     def apply(self, delta: Delta) -> None:
-        """`delta` is whole, or starts at this clock."""
+        """Stores an update that is whole, or starts at this clock."""
         removed = delta.removed & self.items.keys() if delta.previous_clock else self.items.keys() - delta.changed
         self.store(delta.clock, self.differing(delta.changed), removed)
 
     def store(self, clock: Clock, changed: Mapping[Any, Any], removed: Collection[Any]) -> None:
-        """Takes real changes only."""
+        """Moves to `clock`. It takes real changes only."""
         if self.clock is not None:
             get = self.items.get
             self._remember(self.clock, {key: get(key, ABSENT) for key in (*changed, *removed)})

@@ -1,12 +1,11 @@
 """A table as a replica reads it: its feed, its queries, and its rows as Python values."""
 
 import contextlib
-import functools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from materializer.database import BRIEFLY, Database, Key, Rows, from_python, retry
-from materializer.database.paging import fetch, page_rows, reader
+from materializer.database.paging import Pages, fetch, page_rows, reader
 from materializer.errors import ConfigError
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import View
@@ -14,12 +13,10 @@ from materializer.planning import ddl
 from materializer.planning.access import Filter, Pager, lookup
 from materializer.planning.findings import suggestion
 from materializer.planning.schema import Column, Feed, FeedMode, Table
-from materializer.replica.keeping import Unfit
-from materializer.replica.shapes import Names, Shape, Stored, Wanted
+from materializer.replica.follower import UnfitRowsError
+from materializer.replica.shapes import Names, RowOptions, RowShape, Stored
 from materializer.replica.updates import ReplicaError
 from materializer.replica.values import python_value
-
-PAGE = 2000
 
 _QUERY_SECONDS = 30
 _AS_THEY_COME = frozenset(
@@ -28,13 +25,14 @@ _AS_THEY_COME = frozenset(
 )
 
 
-async def locate(resources: Resources, name: str) -> tuple[Database, View | None]:
-    """Without definitions, every name is a table of the main database."""
+async def database_and_view(resources: Resources, name: str) -> tuple[Database, View | None]:
+    """The database that holds a table, and its view if it is one's. Without definitions, it is the main one."""
     view = (await resources.source.read()).views.get(name) if resources.source.is_configured else None
     return await resources.store.databases.of(view.destination if view else None), view
 
 
-async def describe(db: Database, name: str) -> Table:
+async def describe_row_table(db: Database, name: str) -> Table:
+    """The table's description. It raises ConfigError if there is none, or it is a column table."""
     if (table := await db.describe_table(db.path(name))) is None:
         folder, slash, last = name.rpartition("/")
         near = suggestion(last, await db.list_tables(folder + slash))
@@ -45,7 +43,7 @@ async def describe(db: Database, name: str) -> Table:
 
 
 def suitable_feeds(table: Table) -> list[Feed]:
-    """The best first. Barriers show a stalled feed, and images are only a cost."""
+    """The feeds that a replica can follow, the best first. Barriers show a stalled feed, and images are only a cost."""
     feeds = [feed for feed in table.feeds if feed.format == "JSON" and feed.state != "DISABLED"]
     return sorted(feeds, key=lambda feed: (not feed.barrier_seconds, feed.mode is not FeedMode.KEYS_ONLY, feed.name))
 
@@ -73,13 +71,14 @@ def wire_prefix(name: str, table: Table, prefix: Sequence[object]) -> Key:
 
 
 class TableReader:
-    """Reads one description of a table. `form` is equal for two readers that give the same rows."""
+    """The queries for one description of a table. `form` is equal for two readers that give the same rows."""
 
-    def __init__(self, db: Database, name: str, table: Table, wanted: Wanted, prefix: Sequence[object]) -> None:
-        columns = table.select(wanted.choose(name, [column.name for column in table.columns]))
-        names, key = tuple(column.name for column in columns), table.key_columns
+    def __init__(self, db: Database, name: str, table: Table, options: RowOptions, prefix: Sequence[object]) -> None:
+        columns = table.select(options.choose_columns(name, [column.name for column in table.columns]))
+        names = tuple(column.name for column in columns)
+        key = table.key_columns
         self.table = table
-        self.shape = Shape(names, _types(columns), table.key, _types(key))
+        self.shape = RowShape(names, _types(columns), table.key, _types(key))
         self.form = (table.identity, columns, key)
         self._name = name
         self._read = reader(db, _QUERY_SECONDS)
@@ -94,26 +93,26 @@ class TableReader:
         prefix = self._prefix
         return [key for key in keys if key[: len(prefix)] == prefix] if prefix else keys
 
-    async def pages(self, shape: Shape) -> AsyncIterator[dict[Key, Stored]]:
-        cursor = None
-        while True:
-            rows, cursor = await retry(
-                functools.partial(page_rows, self._read, self._pager, cursor, PAGE, self._values), BRIEFLY
+    def pages(self, shape: RowShape, size: int) -> Pages[dict[Key, Stored], Key]:
+        async def read_page(cursor: Key | None) -> tuple[dict[Key, Stored], Key | None]:
+            rows, following = await retry(
+                lambda: page_rows(self._read, self._pager, cursor, size, self._values), BRIEFLY
             )
-            yield self._decode(rows, shape)
-            if cursor is None:
-                return
+            return self._decode(rows, shape), following
 
-    async def look_up(self, keys: Sequence[Key], shape: Shape) -> tuple[dict[Key, Stored], list[Key]]:
+        return Pages(read_page)
+
+    async def look_up(self, keys: Sequence[Key], shape: RowShape) -> tuple[dict[Key, Stored], list[Key]]:
         """The rows that have these wire-level keys, and the keys that have no row."""
         found = self._decode(await retry(lambda: fetch(self._read, self._lookup, keys), BRIEFLY), shape)
-        asked, types = [], [column.type for column in self.table.key_columns]
+        types = [column.type for column in self.table.key_columns]
+        asked = []
         for key in keys:
             with contextlib.suppress(ValueError):  # A key that Python cannot hold was never stored.
                 asked.append(tuple(map(python_value, types, key)))
         return found, [key for key in asked if key not in found]
 
-    def _decode(self, rows: Rows, shape: Shape) -> dict[Key, Stored]:
+    def _decode(self, rows: Rows, shape: RowShape) -> dict[Key, Stored]:
         if not len(rows):
             return {}
         rows.check_fit(self._selected)  # The table may have been swapped since it was described.
@@ -131,7 +130,7 @@ class TableReader:
         try:
             return [python_value(column.type, cell) for cell in cells]
         except ValueError as error:
-            raise Unfit(f"The column {column.name} of {self._name} cannot be replicated: {error}") from None
+            raise UnfitRowsError(f"The column {column.name} of {self._name} cannot be replicated: {error}") from None
 
 
 def _types(columns: Sequence[Column]) -> Names:

@@ -11,15 +11,15 @@ from materializer.errors import ConfigError, MaterializerError
 
 
 class ReplicaError(MaterializerError):
-    """A copy cannot be made, or cannot be kept."""
+    """The error for a copy that cannot be made, or cannot be kept."""
 
 
 class NotLoadedError(ReplicaError):
-    """A copy was read before its first load. That is not the same as being empty."""
+    """The error for a copy that is read before its first load. That is not the same as being empty."""
 
 
 class FellBehindError(ReplicaError):
-    """A stream of changes was read so slowly that its next changes are no longer kept."""
+    """The error for a stream of changes that was read so slowly that its next changes are no longer kept."""
 
 
 @attrs.frozen
@@ -32,7 +32,10 @@ class Entity:
 
 @attrs.frozen
 class Clock:
-    """Ticks grow along a line. A source that forgets its ticks, as in a restart, must name a new line."""
+    """A point in an entity's history.
+
+    Ticks grow along a line. A source that forgets its ticks, as in a restart, must name a new line.
+    """
 
     tick: int
     line: str = ""
@@ -97,7 +100,9 @@ class Delta:
         if later.previous_clock != self.clock:
             raise ConfigError(f"An update from {later.previous_clock} does not follow one that ends at {self.clock}")
         changed = {key: value for key, value in self.changed.items() if key not in later.removed}
-        removed = self.removed.difference(later.changed) | later.removed if self.previous_clock else frozenset()
+        removed: frozenset[Any] = frozenset()
+        if self.previous_clock:
+            removed = self.removed.difference(later.changed) | later.removed
         return Delta(self.previous_clock, later.clock, {**changed, **later.changed}, removed)
 
 

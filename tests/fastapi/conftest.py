@@ -1,1 +1,1 @@
-from tests.replica.conftest import quick_heartbeats  # noqa: F401
+from tests.replica.conftest import world  # noqa: F401

@@ -11,8 +11,9 @@ import pytest
 from fastapi import Depends
 
 from materializer import ConfigError
-from materializer.fastapi import events, http_replica
-from materializer.replica import Change, ReplicaError, keeping
+from materializer.fastapi import http_replica
+from materializer.replica import Change, ReplicaError
+from materializer.tuning import ReplicaTuning
 from tests.fastapi.support import client, serving
 from tests.fastapi.test_routes import app_of, guard
 from tests.replica.every_type import INSERT, ROW, ROW_KEY, create_every_type, spelled
@@ -26,7 +27,7 @@ class Count:
 
 
 async def test_a_second_service_follows_with_no_database(world, monkeypatch):
-    monkeypatch.setattr(events, "_PART", 2)
+    world.tune(replicas={"event_rows": 2})
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     await create(world, rows=5)
     app = app_of(world.engine().replica("t"), dependencies=[Depends(guard)], stream_seconds=0.2)
@@ -87,7 +88,9 @@ async def test_moving_to_a_worker_that_is_behind_takes_no_row_back(world):
                 await until(lambda: rows[0]["n"] == 1)
                 assert behind[0]["n"] == 0
                 changes, port = rows.changes(), second.base_url.port
-                await until(lambda: port in asked and rows._keeper._clock.startswith(behind._keeper.storage.clock.line))
+                await until(
+                    lambda: port in asked and rows._follower._clock.startswith(behind._follower.storage.clock.line)
+                )
                 assert rows[0]["n"] == 1
             await put(world, 0, 2)
             assert await anext(changes) == Change((0,), {"id": 0, "n": 1}, {"id": 0, "n": 2})
@@ -147,14 +150,14 @@ async def test_a_broken_stream_is_resumed_from_the_last_whole_update(broken):
     assert list(rows) == [(1,), (4,)]
 
 
-async def test_a_server_that_stays_unreachable_is_named(monkeypatch):
+async def test_a_server_that_stays_unreachable_is_named():
     def refuse(request):
         raise httpx.ConnectError("refused")
 
-    monkeypatch.setattr(keeping, "_OPENING_SECONDS", 0.05)
+    tuning = ReplicaTuning(opening_seconds=0.05)
     async with client("http://127.0.0.1", transport=httpx.MockTransport(refuse)) as http:
         with pytest.raises(ReplicaError, match="Cannot follow /t: refused"):
-            await http_replica("/t", client=http).__aenter__()
+            await http_replica("/t", client=http, _tuning=tuning).__aenter__()
 
 
 async def test_bad_arguments_are_named_and_tokens_are_not():

@@ -6,7 +6,7 @@ import pytest
 from fastapi import Depends, FastAPI, Header, HTTPException, Request
 
 from materializer import ConfigError
-from materializer.fastapi import events, lifespan, router
+from materializer.fastapi import lifespan, router
 from tests.fastapi.support import listening, serving
 from tests.replica.support import create, put
 from tests.shop import JOINED, stock
@@ -90,8 +90,8 @@ async def test_an_outage_ends_readiness_but_not_health(world):
         await until(lambda: readiness_is(200))
 
 
-async def test_a_stream_resumes_from_its_last_event_id(world, monkeypatch):
-    monkeypatch.setattr(events, "_PART", 2)
+async def test_a_stream_resumes_from_its_last_event_id(world):
+    world.tune(replicas={"event_rows": 2})
     await create(world, rows=3)
     rows = world.engine().replica("t")
     async with serving(app_of(rows)) as http:

@@ -1,8 +1,8 @@
 import pytest
 
-from materializer.replica import keeping
 
-
-@pytest.fixture(autouse=True)
-def quick_heartbeats(monkeypatch):
-    monkeypatch.setattr(keeping, "HEARTBEAT_SECONDS", 0.1)
+@pytest.fixture
+def world(world):
+    """The usual one, whose replicas have quick heartbeats."""
+    world.tune(replicas={"heartbeat_seconds": 0.1})
+    return world

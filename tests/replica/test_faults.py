@@ -8,7 +8,7 @@ import pytest
 
 from materializer import WaitTimeoutError
 from materializer.database import Database
-from materializer.replica import following, keeping, tables
+from materializer.replica import tables
 from tests.replica.support import BARRIERS, FEED, PAGES, READS, becomes_its_table, create, put, table_rows
 from tests.shop import JOINED, ORDERS, set_status, stock
 from tests.world import open_world, script, until
@@ -23,7 +23,7 @@ def stored_records(world):
 
 
 async def test_writes_between_the_pages_of_a_load_are_not_missed(world, monkeypatch):
-    monkeypatch.setattr(tables, "PAGE", 2)
+    world.tune(replicas={"page_rows": 2})
     await create(world, rows=5)
     page_rows, pages = tables.page_rows, []
 
@@ -159,11 +159,11 @@ async def test_a_table_that_is_replaced_by_one_with_the_same_rows_brings_no_chan
 
 
 @pytest.mark.parametrize("fault", ["hold_feed", "silence_topic_streams"])
-async def test_a_stalled_feed_or_a_silent_stream_is_not_solid(world, fault, monkeypatch):
+async def test_a_stalled_feed_or_a_silent_stream_is_not_solid(world, fault):
+    world.tune(replicas={"solid_lag_seconds": 0.5})
     await create(world, feed=BARRIERS, rows=1)
     async with world.engine().replica("t") as rows:
-        with getattr(world.faults, fault)("t/f"), monkeypatch.context() as patch:
-            patch.setattr(keeping, "SOLID_LAG_SECONDS", 0.5)
+        with getattr(world.faults, fault)("t/f"):
             await put(world, 0, 1)
             await until(lambda: rows.lag > 0.5)
             assert not rows.solid
@@ -209,8 +209,8 @@ async def test_rows_only_move_forward_under_random_faults(world, seed):
     assert newest
 
 
-async def test_waiting_needs_no_feed_and_no_control_tables(world, monkeypatch):
-    monkeypatch.setattr(following, "PAGE", 1)
+async def test_waiting_needs_no_feed_and_no_control_tables(world):
+    world.tune(replicas={"page_rows": 1})
     await create(world, feed=BARRIERS, rows=2)
     async with world.engine().replica("t") as rows:
         with world.faults.hold_feed():
@@ -222,9 +222,8 @@ async def test_waiting_needs_no_feed_and_no_control_tables(world, monkeypatch):
 
 
 @pytest.mark.parametrize("world_options", [{"cdc_delay": 0.3}])
-async def test_a_large_replica_catches_up_by_barriers(world, monkeypatch):
-    monkeypatch.setattr(following, "PAGE", 1)
-    monkeypatch.setattr(following, "_BARRIER_SECONDS", 100)
+async def test_a_large_replica_catches_up_by_barriers(world):
+    world.tune(replicas={"page_rows": 1, "barrier_seconds": 100})
     await stock(world)
     await world.engine(ORDERS).setup()
     await create(world, feed=BARRIERS, rows=2)

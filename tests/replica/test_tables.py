@@ -8,7 +8,7 @@ import attrs
 import pytest
 
 from materializer import ConfigError
-from materializer.replica import Change, Entity, FellBehindError, Hub, NotLoadedError, ReplicaError, tables
+from materializer.replica import Change, Entity, FellBehindError, Hub, NotLoadedError, ReplicaError
 from materializer.replica.storage import HISTORY
 from tests.replica.every_type import INSERT, ROW, ROW_KEY, create_every_type, spelled
 from tests.replica.support import becomes_its_table, create, put
@@ -71,7 +71,7 @@ async def test_a_reader_that_falls_too_far_behind_is_told(world):
     await create(world, rows=1)
     async with world.engine().replica("t") as rows:
         changes = rows.changes()
-        rows._keeper.storage._limit = 2
+        rows._follower.storage._limit = 2
         for n in range(1, 4):
             await put(world, 0, n)
             await rows.sync_rows([(0,)])
@@ -113,8 +113,8 @@ async def test_a_row_that_is_there_never_passes_for_absent(world):
             named.get((b"a", 1))
 
 
-async def test_null_keys_are_loaded_across_pages_and_followed(world, monkeypatch):
-    monkeypatch.setattr(tables, "PAGE", 2)
+async def test_null_keys_are_loaded_across_pages_and_followed(world):
+    world.tune(replicas={"page_rows": 2})
     await create(world, "a Int64, b Utf8, n Int64, PRIMARY KEY (a, b)")
     keys = [(a, b) for a in ("NULL", "1", "2") for b in ("NULL", "'x'u", "'y'u")]
     for a, b in keys:
