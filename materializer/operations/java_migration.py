@@ -7,7 +7,7 @@ import attrs
 
 from materializer.database import BRIEFLY, retry
 from materializer.definitions.inspection import Inspection
-from materializer.definitions.lookup import DICTIONARY_JOB, is_reserved
+from materializer.definitions.lookup import DICTIONARY_JOB, is_dictionary_job, is_reserved
 from materializer.definitions.scan_reasons import is_empty
 from materializer.errors import Problem, counted
 from materializer.jobs.resources import Resources
@@ -107,7 +107,7 @@ def _outstanding_for_jobs(handlers: Mapping[str, HandlerRow], jobs: Collection[s
         if row.paused:
             yield f"handler {name} is paused, which the Java tool would ignore: `materializer resume {name}`"
     readers = [name for name in jobs if name in handlers and may_have_batch_inputs(handlers[name].definitions)]
-    if readers and not any(name.lower() == DICTIONARY_JOB for name in jobs):
+    if readers and not any(is_dictionary_job(name) for name in jobs):
         yield (
             f"the BATCH inputs of {', '.join(readers)} need a job that the Java tool runs only if it has a row:"
             f" `materializer jobs start '{DICTIONARY_JOB}'`"

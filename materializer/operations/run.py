@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from materializer.definitions.choice import choose
-from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, has_batch_inputs
+from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, has_batch_inputs, is_dictionary_job
 from materializer.definitions.scan_reasons import note_doubts
 from materializer.definitions.stored_checks import check_kept_rows, check_other_readers
 from materializer.errors import ConfigError, DatabaseError, DefinitionError, Problem
@@ -25,7 +25,7 @@ def job_names(definitions: Definitions, names: Sequence[str]) -> list[str]:
         if name.lower() == "ydbmv$coordinator":
             log.warning("%s is not a handler, and is ignored", name)
         else:
-            chosen.append(DICTIONARY_JOB if name.lower() == DICTIONARY_JOB else name)
+            chosen.append(DICTIONARY_JOB if is_dictionary_job(name) else name)
     if not chosen:
         raise ConfigError("There is no handler to run: add a CREATE ASYNC HANDLER statement, or set job.handlers")
     handlers = [handler_named(definitions, name) for name in chosen if name != DICTIONARY_JOB]

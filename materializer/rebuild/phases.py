@@ -167,7 +167,7 @@ class ShadowBuilder:
             if parked := await table.listed(checks.EXAMPLES):
                 examples = "".join(f"\n  unit {key}" for key in parked)
                 raise _UnfitShadow(
-                    f"{counted(await table.count(), 'unit')} cannot be written to the new table:{examples}"
+                    f"{counted(await table.count(), 'key')} cannot be written to the new table:{examples}"
                 )
 
     async def _verify(self) -> None:

@@ -22,8 +22,8 @@ async def test_the_job_of_a_java_runner_is_taken_only_once_its_heartbeat_is_old_
     await world.sql(REGISTER.format(""), "UPSERT INTO `mv/runner_jobs` (runner_id, job_name) VALUES ('java'u, 'h0'u)")
     await world.sql("DROP TABLE `mv/handlers`")
     assert placement(await engine.jobs()) == {"h0": ("java",)}
-    async with engine.running_cluster(), engine._connected() as crew:
-        db = crew.context.db
+    async with engine.running_cluster(), engine._connected() as connection:
+        db = connection.resources.store.db
         async with db.lock(NODE, "h0", data="service://java", timeout=30):
             cluster = await eventually(engine.jobs, lambda c: any(each.coordinator for each in c.runners.values()))
             assert placement(cluster) == {"h0": ("java",)} and await commands(world) == []
@@ -40,8 +40,8 @@ async def test_the_job_of_a_java_runner_is_taken_only_once_its_heartbeat_is_old_
 async def test_a_runner_obeys_a_java_coordinator(world):
     engine = await set_up(world, handlers(1), POLLING)
     async with (
-        engine._connected() as crew,
-        crew.context.db.lock(NODE, "ydbmv_coordinator", data="coordinator://java", timeout=30),
+        engine._connected() as connection,
+        connection.resources.store.db.lock(NODE, "ydbmv_coordinator", data="coordinator://java", timeout=30),
         engine.running_cluster(),
     ):
         [(runner,)] = await eventually(lambda: world.rows("mv/runners", "runner_id"))
