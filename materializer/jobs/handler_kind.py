@@ -7,12 +7,12 @@ from typing import Any
 from materializer.definitions.lookup import consumed_inputs
 from materializer.gauges import GaugeSeries, Series
 from materializer.health import Health
-from materializer.jobs.follower import follow_owner
 from materializer.jobs.handler import RunningHandler
 from materializer.jobs.handler_start import HandlerStarter
 from materializer.jobs.job import Job
 from materializer.jobs.kinds import Activity, ConsumedFeed, JobKind, Mode
 from materializer.jobs.resources import Resources
+from materializer.jobs.sharing import share_owners_work
 from materializer.language.syntax import Definitions
 from materializer.rebuild.host import HandlerHost
 from materializer.rebuild.owner import Rebuilder
@@ -53,7 +53,7 @@ class HandlerKind(JobKind[RunningHandler]):
         return await work.serve(request)
 
     async def share(self, started: Callable[[], None]) -> None:
-        await follow_owner(self._views, self._inspector, started)
+        await share_owners_work(self._views, self._inspector, started)
 
     async def is_changing_tables(self) -> bool:
         return await self._rebuilder.is_changing_tables()

@@ -47,7 +47,7 @@ BROKEN_PROMISES = (
     "window-function",
 )
 """Warnings under which a view may never come to equal its query."""
-COSTS = (
+OTHER_WARNINGS = (
     "async-index",
     "column-table",
     "definition-pending",
@@ -67,12 +67,13 @@ COSTS = (
     "unused-input",
     "unused-view-setting",
 )
+"""Warnings that `--strict` lets pass: costs, and settings or definitions that have no effect."""
 NOTES = ("batch-sweep", "batch-without-images", "feed-without-barriers", "partial-key", "parts-overlap")
 NOT_CHECKED = "not-checked"
 
 SEVERITIES: dict[str, Literal["error", "warning", "note"]] = {
     **dict.fromkeys(ERRORS, "error"),
-    **dict.fromkeys((*BROKEN_PROMISES, *COSTS, NOT_CHECKED), "warning"),
+    **dict.fromkeys((*BROKEN_PROMISES, *OTHER_WARNINGS, NOT_CHECKED), "warning"),
     **dict.fromkeys(NOTES, "note"),
 }
 

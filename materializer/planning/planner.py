@@ -203,7 +203,7 @@ class Planner:
         return target
 
     async def _check_required_columns(self, view: View, target: Table) -> list[Finding]:
-        """The problem of a NOT NULL column that has no output and no default. Only the server knows of defaults."""
+        """The problem of a NOT NULL column that has no output and no default. A `Table` has no defaults, so it asks."""
         named = {output.name for part in view.parts for output in part.outputs}
         unnamed = [column.name for column in target.columns if column.name not in named and not column.type.optional]
         if not unnamed or not named.issuperset(target.key):

@@ -68,7 +68,7 @@ class ParkedRetries:
             await self._retry_failing(stop_at_a_failure=True)
 
     async def unblock(self) -> None:
-        """ParkedRetries the blocked units if anything was freed since their last try, and again while that helps."""
+        """Retries the blocked units if anything was freed since their last try, and again while that helps."""
         if not self._rows_can_block:
             return
         async with self._unblocking:

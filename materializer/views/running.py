@@ -65,7 +65,7 @@ class RunningView(abc.ABC):
             raise
 
 
-class FollowedView(RunningView):
+class SharedView(RunningView):
     """A view in shared mode, in a process that is not its owner."""
 
     def __init__(self, host: ViewHost, reader: ViewReader, generation: Generation, room: int) -> None:

@@ -28,7 +28,7 @@ def _distinct_outputs(step: Step, values: Sequence[Key]) -> list[Key]:
 
 
 class Walker:
-    """The follower of one walk of one view. `fan_outs` takes the values with too many rows to follow on the spot."""
+    """The worker on one walk of one view. `fan_outs` takes the values with too many rows to follow on the spot."""
 
     def __init__(self, host: ViewHost, view: RunningView, walk: Walk, input_name: str, fan_outs: LongTasks) -> None:
         self.view = view

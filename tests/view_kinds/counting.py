@@ -1,6 +1,7 @@
 """A kind of view that the product does not have: the number of orders in each status. Its unit is the status.
 
-It is all that a new kind takes: a plan, a route, a source of units, and a branch in each of two places.
+It is all that the runtime needs of a kind: a plan, a route, and a source of units. It has no syntax or planning of its
+own, and borrows a join's plan.
 """
 
 import attrs

@@ -17,7 +17,7 @@ from materializer.tasks import Polling, task_group
 from materializer.views.hint_flow import HintFlow
 from materializer.views.host import ViewHost, open_reader
 from materializer.views.lanes import queue_room
-from materializer.views.running import FollowedView
+from materializer.views.running import SharedView
 
 _CHECK_SECONDS = 2
 
@@ -34,7 +34,7 @@ async def _await_generation(tables: ControlTables, health: Health) -> tuple[Gene
                 return generation, manifest.script
 
 
-async def follow_owner(host: ViewHost, inspector: Inspector, started: Callable[[], None]) -> None:
+async def share_owners_work(host: ViewHost, inspector: Inspector, started: Callable[[], None]) -> None:
     """Runs by the owner's plan, whatever this process's own file says, until that plan's generation ends."""
     store = host.store
     generation, script = await _await_generation(store.main, host.health)
@@ -44,7 +44,7 @@ async def follow_owner(host: ViewHost, inspector: Inspector, started: Callable[[
         raise DefinitionError(inspection.errors)
     plan = HandlerPlan.of(inspection, host.health.name, store.db.path)
     room = queue_room(host.settings, len(plan.handler.views))
-    views = [FollowedView(host, await open_reader(store, each), generation, room) for each in plan.plans.values()]
+    views = [SharedView(host, await open_reader(store, each), generation, room) for each in plan.plans.values()]
     flow = HintFlow(host, plan, views, generation)
     async with task_group() as group:
         flow.start_writing(group)
