@@ -15,7 +15,6 @@ from materializer.database import Driver
 from materializer.definitions.source import parse_file
 from materializer.doctor import DoctorReport, examine
 from materializer.errors import ConfigError
-from materializer.jobs.kinds import Mode
 from materializer.language.syntax import Definitions
 from materializer.logs import log
 from materializer.metrics import Metrics
@@ -123,7 +122,7 @@ class Materializer:
         """
         async with self._connected() as connection:
             source = connection.resources.source
-            definitions = await (source.read() if source.is_configured else connection.deployment.definitions())
+            definitions = await (source.read() if source.is_configured else connection.snapshots.definitions())
             return await explain_view(connection.resources, definitions, view, style)
 
     async def check_migration(self) -> Migration:
@@ -140,18 +139,22 @@ class Materializer:
 
     # Running and waiting
 
-    async def run(self, handlers: Handlers = None) -> NoReturn:
+    async def run(self, handlers: Handlers = None, *, allow_blocked: bool = False) -> NoReturn:
         """Runs these handlers, or the configured ones, or else all, until it is cancelled."""
-        async with self.running(handlers):
+        async with self.running(handlers, allow_blocked=allow_blocked):
             while True:
                 await anyio.sleep_forever()
 
     @contextlib.asynccontextmanager
-    async def running(self, handlers: Handlers = None) -> AsyncIterator[Self]:
-        """Runs the handlers in the background. It enters once they are valid, and no later fault cancels the block."""
+    async def running(self, handlers: Handlers = None, *, allow_blocked: bool = False) -> AsyncIterator[Self]:
+        """Runs the handlers in the background. It enters once they are valid, and no later fault cancels the block.
+
+        With `allow_blocked` it enters even if a view does not fit the database. That view is blocked until it does.
+        """
+        names = self._names(handlers)
         async with (
             self._connected() as connection,
-            hosted(running_jobs(connection.resources, connection.jobs, self._names(handlers))),
+            hosted(running_jobs(connection.resources, connection.jobs, names, allow_blocked=allow_blocked)),
         ):
             yield self
 
@@ -160,18 +163,19 @@ class Materializer:
 
         By default it waits for the handlers that this object runs, or else the configured ones, or else all.
         """
-        async with self._connected() as connection, time_limit(connection, timeout, "The views did not catch up"):
-            return await Waits(connection).for_handlers(self._names(handlers), prefer_own=handlers is None)
+        async with self._connected() as connection:
+            waits = Waits(connection)
+            async with time_limit(connection, timeout, "The views did not catch up", waits.awaited):
+                return await waits.for_handlers(self._names(handlers), prefer_own=handlers is None)
 
     async def sync_rows(self, table: str, keys: Iterable[object], *, timeout: float | None = 60) -> CaughtUp:
         """Waits until the views reflect the rows of `table` that have these keys, which are tuples."""
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
             raise ConfigError(f"sync_rows takes a list of keys, such as [({keys!r},)]")
-        async with (
-            self._connected() as connection,
-            time_limit(connection, timeout, f"The rows of {table} did not reach the views"),
-        ):
-            return await Waits(connection).for_rows(table, list(keys))
+        async with self._connected() as connection:
+            waits = Waits(connection)
+            async with time_limit(connection, timeout, f"The rows of {table} did not reach the views", waits.awaited):
+                return await waits.for_rows(table, list(keys))
 
     # Looking at views, and steering them
 
@@ -241,13 +245,13 @@ class Materializer:
     async def parked(self, view: str | None = None, *, limit: int = 1000) -> list[ParkedKey]:
         """The keys that are set aside because their rows cannot be written, up to `limit` of each view."""
         async with self._connected() as connection:
-            return await controls.parked_keys(connection.resources.store, connection.deployment, view, limit)
+            return await controls.parked_keys(connection.resources.store, connection.snapshots, view, limit)
 
     async def retry_parked(self, view: str) -> list[ParkedKey]:
         """Tries a view's parked keys again now, and returns those that still fail."""
         async with self._connected() as connection:
             await controls.ask_about(connection, view, Action.RETRY_PARKED)
-            return await controls.parked_keys(connection.resources.store, connection.deployment, view, 1000)
+            return await controls.parked_keys(connection.resources.store, connection.snapshots, view, 1000)
 
     async def pause(self, handler: str, *, timeout: float | None = 60) -> None:
         """Stops a handler's reads and writes, wherever it runs and across restarts, until `resume`."""
@@ -336,11 +340,9 @@ class Materializer:
             return await (commands.wait(progress) if await commands.is_unattended() else commands.status())
 
     async def cancel_rebuild(self, view: str) -> RebuildStatus:
-        """Drops the new table. A swap that has begun is finished instead."""
+        """Drops the new table. A swap that has begun is finished instead, and a failed rebuild is dismissed."""
         async with self._connected() as connection:
-            commands = await RebuildCommands.of(connection, view)
-            await commands.steer(cancel=True)
-            return await commands.wait(mode=Mode.WRITES_ONLY)
+            return await (await RebuildCommands.of(connection, view)).cancel()
 
     async def swap_rebuild(self, view: str) -> RebuildStatus:
         """Swaps in a table that is ready, at once."""
@@ -392,7 +394,7 @@ class Materializer:
                 raise ConfigError("This object is in the cluster already: make another Materializer for another runner")
             self._runner = Runner(connection)
             try:
-                with connection.deployment.as_runner(JobCommands(connection).wanted_handlers):
+                with connection.snapshots.as_runner(JobCommands(connection).wanted_handlers):
                     async with hosted(self._runner.running()):
                         yield self
             finally:

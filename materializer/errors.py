@@ -1,6 +1,6 @@
 """Every error that the library raises, and the located problems that some of them carry."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import attrs
@@ -75,6 +75,12 @@ class DatabaseError(MaterializerError):
 
 class WaitTimeoutError(MaterializerError, TimeoutError):
     """A call that waits for a handler ran out of time."""
+
+
+def as_one_error(errors: Sequence[MaterializerError]) -> MaterializerError | None:
+    """One error with all the problems among these, or else the first of them."""
+    problems = [each for error in errors if isinstance(error, DefinitionError) for each in error.problems]
+    return DefinitionError(dict.fromkeys(problems)) if problems else next(iter(errors), None)
 
 
 def counted(number: int, noun: str) -> str:

@@ -6,7 +6,7 @@ import enum
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from typing import TypeVar
 
 import attrs
@@ -92,7 +92,10 @@ class QueryTimings:
 
 
 class Health:
-    """The condition of one job, with its log and its metrics. `name` is the job's."""
+    """The condition of one job, with its log and its metrics. `name` is the job's.
+
+    `blocked_views` says why each view that its owner should keep, and cannot, does not run.
+    """
 
     def __init__(self, name: str, metrics: Metrics) -> None:
         self.name = name
@@ -100,6 +103,7 @@ class Health:
         self.state = State.STANDBY
         self.last_error: str | None = None
         self.last_error_at: float | None = None
+        self.blocked_views: Mapping[str, str] = {}
         self.changed = Signal()
         self.queries = QueryTimings()
         self._retrying_tasks: set[Failures] = set()
@@ -133,6 +137,22 @@ class Health:
             self.log(logging.INFO, state)
             self._logged_state = state
         self.state = state
+        if not state.owns:
+            self.block_views({})
+        self._publish()
+        self.changed.notify()
+
+    def block_views(self, errors: Mapping[str, BaseException]) -> None:
+        """Sets the blocked views, while the job's other views go on."""
+        for view in self.blocked_views.keys() - errors.keys():
+            self.metrics.view_blocked.remove(self.name, view)
+            if self.state.owns:
+                self.log(logging.INFO, "no longer blocked", view)
+        for view, error in errors.items():
+            self.metrics.view_blocked.labels(self.name, view).set(1)
+            self._note_error(error)
+            self.log(logging.ERROR, f"blocked: {error}", view, repeats=re.sub(r"\d{4,}", "", str(error)))
+        self.blocked_views = {view: str(error) for view, error in errors.items()}
         self._publish()
         self.changed.notify()
 
@@ -168,7 +188,7 @@ class Health:
 
     def _publish(self) -> None:
         self.metrics.active.labels(self.name).set(self.state.owns)
-        self.metrics.blocked.labels(self.name).set(self.state is State.BLOCKED)
+        self.metrics.blocked.labels(self.name).set(self.state is State.BLOCKED or bool(self.blocked_views))
         self.metrics.paused.labels(self.name).set(self.state is State.PAUSED)
         self.metrics.retrying.labels(self.name).set(self.retrying or self.state is State.BLOCKED)
 

@@ -81,6 +81,7 @@ class Metrics:
         self.rebuild_rate = add(Gauge, "rebuild_rows_per_second", "A rebuild's recent rate", _VIEW)
         self.rebuild_eta = add(Gauge, "rebuild_eta_seconds", "Estimated time until the phase ends", _VIEW)
 
+        self.view_blocked = add(Gauge, "view_blocked", "1 while a view is blocked, and its handler goes on", _VIEW)
         self.parked = add(Gauge, "parked_keys", "Keys set aside because their rows cannot be written", _VIEW)
         self.sampled = add(Counter, "sampler_rows", "Rows that the sampler has checked", _VIEW)
         self.sampler_findings = add(Counter, "sampler_findings", "Wrong rows that the sampler found", (*_VIEW, "kind"))

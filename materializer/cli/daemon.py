@@ -37,7 +37,9 @@ def daemon_engine(config: Config) -> Iterator[Materializer]:
             server.server_close()
 
 
-async def run_daemon(config: Config, health: str | None, *, cluster: bool, handlers: tuple[str, ...] = ()) -> None:
+async def run_daemon(
+    config: Config, health: str | None, *, cluster: bool, handlers: tuple[str, ...] = (), allow_blocked: bool = False
+) -> None:
     """Runs the handlers, or a runner of the cluster, until it is cancelled. `health` is the checks' address."""
     started = False
 
@@ -45,7 +47,7 @@ async def run_daemon(config: Config, health: str | None, *, cluster: bool, handl
         return started and (not cluster or engine.runner_id is not None)
 
     with daemon_engine(config) as engine:
-        running = engine.running_cluster() if cluster else engine.running(handlers or None)
+        running = engine.running_cluster() if cluster else engine.running(handlers or None, allow_blocked=allow_blocked)
         async with serving_health(health, is_ready), running:
             started = True
             await anyio.sleep_forever()

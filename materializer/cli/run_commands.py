@@ -15,16 +15,19 @@ from materializer.cli.options import parse_seconds, with_config
 @click.command()
 @click.argument("handlers", nargs=-1, metavar="[HANDLER]...")
 @click.option("--cluster", is_flag=True, help="Share the jobs of `jobs start` with other such processes.")
+@click.option("--allow-blocked", is_flag=True, help="Start even if a view does not fit, and run the others.")
 @click.option("--health", metavar="[HOST:]PORT", envvar=HEALTH_VARIABLE, help="Serve /livez and /readyz there.")
 @with_config(daemon=True)
-async def run(config: Config, handlers: tuple[str, ...], cluster: bool, health: str | None) -> None:
+async def run(
+    config: Config, handlers: tuple[str, ...], cluster: bool, allow_blocked: bool, health: str | None
+) -> None:
     """Keep the views up to date, until SIGTERM or Ctrl-C.
 
     It runs these handlers, or those of job.handlers, or else all.
     """
     if cluster and handlers:
         raise click.UsageError("With --cluster, choose the handlers with `materializer jobs start`.")
-    await run_daemon(config, health, cluster=cluster, handlers=handlers)
+    await run_daemon(config, health, cluster=cluster, handlers=handlers, allow_blocked=allow_blocked)
 
 
 @click.command("dev-server")

@@ -12,7 +12,7 @@ from materializer.cluster.status import Cluster, JobStatus, read_cluster, read_s
 from materializer.cluster.tables import ClusterTables, ensure_cluster_tables
 from materializer.config import JobSettings
 from materializer.database import BRIEFLY, retry
-from materializer.definitions.choice import choose
+from materializer.definitions.choice import choose_for_command
 from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, is_dictionary_job, is_reserved
 from materializer.errors import ConfigError, DefinitionError, MaterializerError, WaitTimeoutError
 from materializer.operations.connection import Connection
@@ -28,7 +28,7 @@ class JobCommands:
 
     def __init__(self, connection: Connection) -> None:
         self._resources = connection.resources
-        self._deployment = connection.deployment
+        self._snapshots = connection.snapshots
         self._store = connection.resources.store
         self._cluster = connection.resources.config.cluster
         self._tables = ClusterTables(self._store, self._cluster)
@@ -73,13 +73,13 @@ class JobCommands:
         The runners would find it out only after they had stopped the copy that works.
         """
         try:
-            definitions = await self._deployment.definitions()
+            definitions = await self._snapshots.definitions()
         except ConfigError:
             return  # Only the runners have them.
         if name in definitions.handlers:
             inspector = self._resources.with_settings(settings).inspector()
-            errors = (await choose(self._store, inspector, definitions, name)).errors
-            if problems := [each for each in errors if each.code == "shared-mode-impossible"]:
+            findings = (await choose_for_command(self._store, inspector, definitions, name)).findings
+            if problems := [each.problem for each in findings if each.problem.code == "shared-mode-impossible"]:
                 raise DefinitionError(problems)
             if is_change:
                 await self._check_no_rebuild(definitions.handlers[name].views)

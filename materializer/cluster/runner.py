@@ -20,6 +20,7 @@ from materializer.cluster.state import NOTIFIER_SEMAPHORE, OUR_MARK, presence_lo
 from materializer.cluster.tables import ClusterTables, ensure_cluster_tables
 from materializer.database import BRIEFLY, Backoff, lock_name, retry
 from materializer.database.notifier import Notifier
+from materializer.deployment.table import note_file
 from materializer.errors import MaterializerError
 from materializer.operations.connection import Connection
 from materializer.store.store import Store
@@ -57,8 +58,9 @@ class Runner:
 
         What no retry would mend is raised before the block: a script that does not parse, or unusable tables.
         """
-        await self._source.read()
+        definitions = await self._source.read()
         await ensure_cluster_tables(self._store, self._settings)
+        await note_file(self._store, definitions, definitions.handlers)
         await retry(self._tables.snapshot, BRIEFLY)
         try:
             async with background(self._notifier.run, self._stay_member):

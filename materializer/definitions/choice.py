@@ -1,162 +1,258 @@
-"""Giving each view of a handler the best of its definitions that fits the database. `succession` ranks them."""
+"""Giving each view of a handler the best of its definitions that fits the database. The deployment ranks them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 import attrs
 
-from materializer.definitions import succession
+from materializer.database import TransientError
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.inspection import Inspection, Inspector
-from materializer.definitions.lookup import handler_named
-from materializer.errors import Problem
+from materializer.deployment import advice, machine
+from materializer.deployment.assembly import Version, beside_file, handler_with, version_of, with_inputs
+from materializer.deployment.machine import Script, Source, ViewState
+from materializer.deployment.stored import FileScripts, place_of
+from materializer.deployment.table import Observed, preview
+from materializer.errors import ConfigError, DatabaseError, DefinitionError, MaterializerError, Problem, as_one_error
 from materializer.language import fingerprint
-from materializer.language.syntax import Definitions, Handler, Input, View
+from materializer.language.syntax import Definitions, Input, View
 from materializer.planning.dependencies import Resolve, tables_read
 from materializer.planning.findings import Finding, finding
 from materializer.planning.planner import TableDesign
-from materializer.store.scripts import StoredDefinition, parse_stored_view, stored_form
 from materializer.store.store import Store
-from materializer.store.views import ViewRow, read_view_row
-
-
-class _Candidate(NamedTuple):
-    """A definition that may run, with the inputs that it needs if it is a stored one."""
-
-    view: View
-    inputs: tuple[Input, ...] = ()
-
-
-@attrs.frozen
-class Unadopted:
-    """A file's definition of a view while another runs. `problem` is the warning that says why."""
-
-    definition: StoredDefinition
-    problem: Problem
-    fits: bool
+from materializer.store.views import ViewRow
 
 
 @attrs.frozen
 class ViewChoice:
-    """What the choice for one view was made from: its stored `row`, and a file that was read at `file_time`."""
+    """What the choice for one view was made from, and came to.
+
+    Attributes:
+        ends_request: Whether the column `wanted` is answered by this choice, or asks for what has been retired.
+        unadopted: The warning that says why, if the file's definition is not the one that runs.
+    """
 
     row: ViewRow
-    file_time: float
-    unadopted: Unadopted | None = None
+    ends_request: bool = False
+    unadopted: Problem | None = None
 
 
 @attrs.frozen
 class Choice:
-    """The outcome of `choose`. With `errors`, the handler cannot run."""
+    """The definitions that a handler's views are to run.
+
+    Attributes:
+        blocked: By view, why it cannot run. Unless the choice is for running, the plan still has what it can of them.
+        tried: The definitions that the `findings` are about, with those of blocked views.
+        handler_errors: The errors that stop every view.
+        unfit: By fingerprint, the error of each definition that has given way.
+    """
 
     plan: HandlerPlan
     views: Mapping[str, ViewChoice]
     findings: tuple[Finding, ...]
-    errors: tuple[Problem, ...]
+    tried: Definitions
+    blocked: Mapping[str, MaterializerError]
+    handler_errors: tuple[Problem, ...]
+    unfit: Mapping[str, str]
 
     @property
     def unadopted(self) -> dict[str, Problem]:
         """A warning for each view whose definition in the file is not the one that runs."""
-        return {name: each.unadopted.problem for name, each in self.views.items() if each.unadopted}
+        return {name: each.unadopted for name, each in self.views.items() if each.unadopted}
+
+    def error(self, views: Collection[str]) -> MaterializerError | None:
+        """What keeps any of these views from running."""
+        errors = [error for name, error in self.blocked.items() if name in views]
+        return as_one_error([DefinitionError(self.handler_errors), *errors] if self.handler_errors else errors)
+
+    def check_can_run(self, view: str) -> None:
+        if error := self.error([view]):
+            raise error
+        if view not in self.views:
+            raise ConfigError(f"The handler {self.plan.handler.name} does not keep {view}")
 
 
-async def choose(
-    store: Store,
-    inspector: Inspector,
-    definitions: Definitions,
-    name: str,
-    pinned: Collection[str] = (),
-    file_time: float = 0,
+@attrs.frozen(kw_only=True)
+class Chooser:
+    """The maker of choices for one handler. It writes nothing.
+
+    Attributes:
+        file: This process's definitions. They are proposed only if it `is_service`.
+    """
+
+    inspector: Inspector
+    path: Resolve
+    file: Definitions
+    handler: str
+    is_service: bool = False
+
+    async def choose(
+        self,
+        observed: Observed,
+        *,
+        pinned: Collection[str] = (),
+        held: Mapping[str, MaterializerError] | None = None,
+        for_running: bool = False,
+    ) -> Choice:
+        """`pinned` views keep their built definitions, and `held` ones are blocked with no look at them.
+
+        A choice `for_running` leaves the blocked views out of its plan, with the inputs that only they read.
+        """
+        script = observed.state.scripts.get(self.handler) or Script(self.handler, None, "", (), {})
+        elimination = _Elimination(dict(held or {}))
+        for place in observed.state.kept_by(self.handler):
+            await self._enter(elimination, observed, script, place, pinned)
+        findings: dict[Finding, None] = {}
+        tried: dict[str, View] = {}
+        while True:
+            inspection = await self._inspect(elimination, script)
+            failing = _errors_by_view(inspection, self.handler, self.path)
+            if elimination.drop_unfit(failing):
+                continue
+            findings |= dict.fromkeys(inspection.findings)
+            tried = {**inspection.definitions.views, **tried}
+            if not elimination.block(failing, remove=for_running):
+                break
+        views = {
+            name: self._view_choice(observed, versions[0], elimination)
+            for name, versions in elimination.versions.items()
+        }
+        plan = HandlerPlan.of(inspection, self.handler, self.path)
+        unfit = {each: problems[0].message for each, problems in elimination.unfit.items()}
+        handler_errors = tuple(failing.get(None, ()))
+        return Choice(plan, views, tuple(findings), Definitions(tried, {}), elimination.blocked, handler_errors, unfit)
+
+    async def _enter(
+        self, elimination: "_Elimination", observed: Observed, script: Script, place: str, pinned: Collection[str]
+    ) -> None:
+        """Adds a view with its candidates, or blocks it if it has none that this process can read."""
+        name = observed.stored.addresses[place].name
+        if error := observed.unreachable.get(place):
+            elimination.blocked.setdefault(name, error)
+        if name in elimination.blocked:
+            return
+        own = fingerprint(self.file.views[name]) if self.is_service and name in self.file.views else None
+        error = ConfigError(f"{name} has no definition that may run: deploy one with `materializer apply`")
+        versions = []
+        for each in machine.candidates(observed.state.view(place), own, pinned=name in pinned):
+            try:
+                versions.append(await version_of(observed.stored, script, place, each, self.file))
+            except DefinitionError as refusal:
+                elimination.unfit[each] = refusal.problems
+                error = ConfigError(f"the stored definition of {name} needs a newer release: {refusal}")
+        if versions:
+            elimination.versions[name] = versions
+        else:
+            elimination.blocked[name] = error
+
+    async def _inspect(self, elimination: "_Elimination", script: Script) -> Inspection:
+        """Inspects each view's best remaining definition. One that cannot even be looked at is blocked."""
+        while True:
+            versions = [each[0] for each in elimination.versions.values()]
+            handler = handler_with(script, versions, self.file, self.path)
+            definitions = beside_file(handler, versions, self.file, self.path)
+            if not versions:
+                return Inspection(definitions, (), {}, {}, {})
+            try:
+                return await self.inspector.inspect_for_mode(definitions, [self.handler])
+            except (ConfigError, DatabaseError) as error:
+                if isinstance(error, TransientError) or not await self._block_unreadable(elimination):
+                    raise
+
+    async def _block_unreadable(self, elimination: "_Elimination") -> bool:
+        """Blocks the views whose tables this process may not read, and says whether there were any."""
+        before = len(elimination.versions)
+        for name, versions in list(elimination.versions.items()):
+            try:
+                await self.inspector.inspect_view(versions[0].view)
+            except (ConfigError, DatabaseError) as error:
+                if isinstance(error, TransientError):
+                    raise
+                elimination.blocked[name] = error
+                del elimination.versions[name]
+        return len(elimination.versions) < before
+
+    def _view_choice(self, observed: Observed, chosen: Version, elimination: "_Elimination") -> ViewChoice:
+        place = place_of(chosen.view, self.path)
+        state = observed.state.view(place)
+        row = observed.observations[place].row
+        is_pending = row.wanted is not None and row.wanted.fingerprint == state.proposed_by(Source.DEPLOY)
+        is_chosen = row.wanted is not None and row.wanted.fingerprint == chosen.fingerprint
+        ends_request = row.wanted is not None and (is_chosen or not is_pending or _outranks_deploy(state, chosen))
+        own = self.file.views.get(chosen.view.name)
+        if own is None or fingerprint(own) == chosen.fingerprint:
+            return ViewChoice(row, ends_request)
+        return ViewChoice(row, ends_request, unadopted_problem(own, state, elimination.unfit.get(fingerprint(own), ())))
+
+
+def _outranks_deploy(state: ViewState, chosen: Version) -> bool:
+    """Whether the chosen definition comes from a file that was seen after the last deploy."""
+    ranked = machine.candidates(state, chosen.fingerprint)
+    return ranked[0] == chosen.fingerprint != state.built
+
+
+@attrs.define
+class _Elimination:
+    """One choice while it is made: each view's remaining definitions, best first, and the errors of the others."""
+
+    blocked: dict[str, MaterializerError]
+    versions: dict[str, list[Version]] = attrs.field(factory=dict)
+    unfit: dict[str, Sequence[Problem]] = attrs.field(factory=dict)
+    _first_errors: dict[str, Sequence[Problem]] = attrs.field(factory=dict)
+
+    def drop_unfit(self, failing: Mapping[str | None, list[Problem]]) -> bool:
+        """Lets each failing view go on to its next definition, and says whether any had one."""
+        replaceable = [name for name, versions in self.versions.items() if name in failing and len(versions) > 1]
+        for name in replaceable:
+            self._first_errors.setdefault(name, failing[name])
+            self.unfit[self.versions[name].pop(0).fingerprint] = failing[name]
+        return bool(replaceable)
+
+    def block(self, failing: Mapping[str | None, list[Problem]], *, remove: bool) -> bool:
+        """Blocks the failing views, by the errors of their best definitions. It says whether any was removed."""
+        names = [name for name in self.versions if name in failing]
+        for name in names:
+            self.blocked[name] = DefinitionError(self._first_errors.get(name, failing[name]))
+            if remove:
+                del self.versions[name]
+        return remove and bool(names)
+
+
+async def choose_for_command(
+    store: Store, inspector: Inspector, definitions: Definitions, handler: str, pinned: Collection[str] = ()
 ) -> Choice:
-    """Chooses for the handler of this name, and writes nothing. By default, the file displaces no stored definition."""
-    path = store.db.path
-    handler = handler_named(definitions, name)
-    views = [definitions.views[view] for view in handler.views]
-    rows = {view.name: await read_view_row(store, view) for view in views}
-    candidates = {
-        view.name: await _candidates(view, rows[view.name], file_time, pinned=view.name in pinned) for view in views
-    }
-    unfit: dict[str, list[Problem]] = {}  # The errors of each view's best candidate, if it has given way.
-    while True:
-        composed = _composed(definitions, handler, [each[0] for each in candidates.values()], path)
-        inspection = await inspector.inspect_for_mode(composed, [name])
-        failing = _errors_by_view(inspection, composed.handlers[name], path)
-        replaceable = [view for view, each in candidates.items() if view in failing and len(each) > 1]
-        if not replaceable:
-            break
-        for view in replaceable:
-            unfit.setdefault(view, failing[view])
-            del candidates[view][0]
-
-    def view_choice(view: View) -> ViewChoice:
-        if composed.views[view.name] is view:
-            return ViewChoice(rows[view.name], file_time)
-        problem = unadopted_problem(view, unfit.get(view.name, []), pinned=view.name in pinned)
-        unadopted = Unadopted(stored_form(view, handler, path), problem, fits=view.name not in unfit)
-        return ViewChoice(rows[view.name], file_time, unadopted)
-
-    errors = dict.fromkeys(each for view, own in failing.items() for each in unfit.get(view or "", own))
-    choices = {view.name: view_choice(view) for view in views}
-    return Choice(HandlerPlan.of(inspection, name, path), choices, inspection.findings, tuple(errors))
+    """What the handler would run if a command with these definitions ran it now."""
+    file = FileScripts.of(definitions, store.db.path, [handler])
+    observed = await preview(
+        store, lambda old: machine.introduced(old, file.scripts.values()), file, handlers=[handler]
+    )
+    chooser = Chooser(inspector=inspector, path=store.db.path, file=definitions, handler=handler)
+    return await chooser.choose(observed, pinned=pinned)
 
 
 async def inspect_beside(
     inspector: Inspector, plan: HandlerPlan, view: View, inputs: tuple[Input, ...], design: TableDesign | None = None
 ) -> Inspection:
     """Inspects one more view, as if it were the only one of the planned handler."""
-    composed = _composed(plan.definitions, plan.handler, [_Candidate(view, inputs)], plan.path)
-    handler = attrs.evolve(composed.handlers[plan.handler.name], views=(view.name,))
+    handler = attrs.evolve(plan.handler, views=(view.name,), inputs=with_inputs(plan.handler.inputs, inputs, plan.path))
     return await inspector.inspect_for_mode(Definitions({view.name: view}, {handler.name: handler}), design=design)
 
 
-async def _candidates(view: View, row: ViewRow, file_time: float, *, pinned: bool) -> list[_Candidate]:
-    own = StoredDefinition("", fingerprint(view))
-    return [
-        _Candidate(view) if each.fingerprint == own.fingerprint else _Candidate(*await parse_stored_view(each))
-        for each in succession.ranked(own, row, file_time, pinned=pinned)
-    ]
-
-
-def _composed(definitions: Definitions, handler: Handler, chosen: Sequence[_Candidate], path: Resolve) -> Definitions:
-    """The definitions with the chosen ones in.
-
-    The handler gains the inputs that those need, and loses those that only the others did.
-    """
-    views = {**definitions.views, **{each.view.name: each.view for each in chosen}}
-    read_before = {table for name in handler.views for table in tables_read(definitions.views[name], path)}
-    read_now = {table for name in handler.views for table in tables_read(views[name], path)}
-    kept = [item for item in handler.inputs if path(item.table) not in read_before - read_now]
-    gained = {path(item.table): item for each in chosen for item in each.inputs}
-    for item in kept:
-        gained.pop(path(item.table), None)
-    handler = attrs.evolve(handler, inputs=(*kept, *gained.values()))
-    return Definitions(views, {**definitions.handlers, handler.name: handler})
-
-
-def _errors_by_view(inspection: Inspection, handler: Handler, path: Resolve) -> dict[str | None, list[Problem]]:
+def _errors_by_view(inspection: Inspection, name: str, path: Resolve) -> dict[str | None, list[Problem]]:
     """The errors, by the view that they stop. That of an input counts against each view that reads it."""
+    handler = inspection.definitions.handlers[name]
     inputs = {item.position: path(item.table) for item in handler.inputs}
     views = inspection.definitions.views
     failing: dict[str | None, list[Problem]] = {}
     for found in (each for each in inspection.findings if each.is_error):
         table = inputs.get(found.problem.position) if found.problem.position else None
-        readers: list[str | None] = [name for name in handler.views if table in tables_read(views[name], path)]
+        readers: list[str | None] = [view for view in handler.views if table in tables_read(views[view], path)]
         for view in readers or [found.view]:
             failing.setdefault(view, []).append(found.problem)
     return failing
 
 
-def unadopted_problem(view: View, errors: Sequence[Problem], *, pinned: bool = False) -> Problem:
+def unadopted_problem(view: View, state: ViewState, errors: Sequence[Problem] = ()) -> Problem:
     """The warning that this definition does not run. `errors` are its own, if it does not fit."""
-    if errors:
-        why = f"does not fit ({errors[0].message})"
-    elif pinned:
-        why = "waits for a rebuild to end"
-    else:
-        why = "has been replaced by another, or is yet to be adopted"
-    if pinned:
-        fix = "wait for the rebuild, or cancel it"
-    else:
-        fix = "adopt it with `materializer setup` or `materializer rebuild start`"
-    message = f"this definition of {view.name} {why}, so the stored one runs"
+    message, fix = advice.unadopted(view.name, state, fingerprint(view), errors[0].message if errors else None)
     return attrs.evolve(finding("definition-pending", view.position, message, fix).problem, view=view.name)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from materializer.database import Database
-from materializer.definitions import succession
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions
 from materializer.planning.access import Pager
@@ -53,7 +52,7 @@ def first_scans(row: ViewRow, record: ViewRecord, plan: ViewPlan, reason: str | 
         # All that the view holds when the scan ends will have come from the lanes.
         return fresh.asking("the view is empty", extra_rows=plan.traits.leaves_extra_rows, rate=rate)
     if reason:
-        is_same = row.record is not None and not succession.is_edit(record.definition.fingerprint, row)
+        is_same = row.record is not None and not row.is_built_otherwise(record.definition.fingerprint)
         return attrs.evolve(scans, running=None, filled=scans.filled and is_same).asking(reason)
     return scans
 

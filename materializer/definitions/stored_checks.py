@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from materializer.definitions import succession
 from materializer.definitions.readers import position_of
+from materializer.deployment.machine import Script
+from materializer.deployment.table import read_deployment
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, Handler, View
 from materializer.planning.dependencies import Resolve, tables_read
 from materializer.planning.findings import Finding, finding, of_view
 from materializer.store.handlers import HandlerTable
-from materializer.store.scripts import parse_stored, parse_stored_view
+from materializer.store.scripts import parse_if_known
 from materializer.store.store import Store
 from materializer.store.views import ViewRow
 
 
 async def check_kept_rows(view: View, row: ViewRow) -> list[Finding]:
     """A warning if the view's table was built with SKIP_DELETES, and this definition is without."""
-    if view.skip_deletes or row.record is None or not succession.is_edit(fingerprint(view), row):
+    if view.skip_deletes or row.record is None or not row.is_built_otherwise(fingerprint(view)):
         return []
-    built_from, _ = await parse_stored_view(row.record.definition)
-    if not built_from.skip_deletes:
+    built_from = await parse_if_known(row.record.definition.text)
+    if not built_from or not any(each.skip_deletes for each in built_from.views.values()):
         return []
     message = f"{view.name} was built with SKIP_DELETES and this definition lacks it, so its scan deletes the kept rows"
     fix = "put OPTIONS SKIP_DELETES 'true' back, or copy the rows first"
@@ -31,8 +32,10 @@ async def check_other_readers(store: Store, definitions: Definitions, handlers: 
     table = HandlerTable(store)
     found: list[Finding] = []
     for name, row in (await table.read()).items():
-        if name not in definitions.handlers and row.definitions:
-            other = (await parse_stored(row.definitions)).handlers[name]
+        script = None if name in definitions.handlers else await parse_if_known(row.definitions)
+        # One that has a view of this file is about to hand it over, as in a rename.
+        if script and script.views.keys().isdisjoint(definitions.views):
+            other = script.handlers[name]
             clashes = [each for handler in handlers for each in _shared_consumers(handler, other, store.db.path)]
             if clashes and await table.is_running(name, row):
                 found += clashes
@@ -52,23 +55,27 @@ def _shared_consumers(handler: Handler, other: Handler, path: Resolve) -> Iterat
 
 
 async def check_inputs_are_read(store: Store, definitions: Definitions) -> list[Finding]:
-    """Warnings of new inputs. An owner takes up a view's new definition as it runs, but those only at a start."""
+    """Warnings of the inputs that a running owner lacks, and has not been given by a deploy."""
     table = HandlerTable(store)
+    rows = await table.read()
+    in_force = (await read_deployment(store, rows)).state.scripts
     found: list[Finding] = []
-    for name, row in (await table.read()).items():
-        if name in definitions.handlers and row.definitions:
-            unread = list(
-                _unread_inputs(definitions.handlers[name], await parse_stored(row.definitions), store.db.path)
-            )
+    for name, row in rows.items():
+        if name in definitions.handlers and row.report and (running := await parse_if_known(row.definitions)):
+            deployed = in_force.get(name) if row.report.follows_deployment else None
+            unread = list(_unread_inputs(definitions.handlers[name], running, deployed, store.db.path))
             if unread and await table.is_running(name, row):
                 found += unread
     return found
 
 
-def _unread_inputs(handler: Handler, running: Definitions, path: Resolve) -> Iterator[Finding]:
+def _unread_inputs(handler: Handler, running: Definitions, deployed: Script | None, path: Resolve) -> Iterator[Finding]:
     unwatched = {table for view in running.views.values() for table in tables_read(view, path)}
     unwatched -= {path(item.table) for item in running.handlers[handler.name].inputs}
+    if deployed:
+        unwatched -= {path(item.table) for item in deployed.inputs}
+    fix = "deploy it with `materializer apply`" if deployed else "restart it with these definitions"
     for item in handler.inputs:
         if path(item.table) in unwatched:
             message = f"the handler {handler.name} runs without this INPUT, so changes to {item.table} reach no view"
-            yield finding("definition-pending", item.position, message, "restart it with these definitions")
+            yield finding("definition-pending", item.position, message, fix)

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import time
+
+import attrs
 
 from materializer.config import JobSettings
-from materializer.definitions import succession
+from materializer.definitions import first_release
 from materializer.definitions.choice import ViewChoice
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.lookup import consumed_inputs
@@ -33,7 +36,6 @@ def new_record(
     plan: ViewPlan, handler: HandlerPlan, choice: ViewChoice, ledgers: dict[str, str], settings: JobSettings
 ) -> ViewRecord:
     definition = stored_form(plan.view, handler.handler, handler.path)
-    unadopted = choice.unadopted
     fresh = ViewRecord(
         definition=definition,
         replaced=(),
@@ -41,13 +43,21 @@ def new_record(
         table=plan.target.identity,
         sources=_source_marks(plan, handler, settings),
         types=_types_mark(plan),
-        as_of=choice.file_time,
-        misfits=(unadopted.definition,) if unadopted and not unadopted.fits else (),
         ledgers=ledgers,
         outputs={column.name: column.type.name for column in plan.natural_table.columns},
         derived_not_null=_derived_not_null(plan, choice.row.record, definition),
     )
-    return succession.adopted(fresh, choice.row, unadopted.definition if unadopted else None)
+    row = choice.row
+    record = succeeded(row.record, fresh, time.time()) if row.record else fresh
+    return first_release.retiring(record, *row.wanted.with_displaced) if row.wanted and choice.ends_request else record
+
+
+def succeeded(old: ViewRecord, new: ViewRecord, now: float) -> ViewRecord:
+    """The new record, with what the old one knows of the same table and of earlier definitions."""
+    if old.table == new.table:
+        derived = new.derived_not_null if old.derived_not_null is None else old.derived_not_null
+        new = attrs.evolve(new, outputs=new.outputs | old.outputs, derived_not_null=derived)
+    return first_release.with_history(old, new, now)
 
 
 def _derived_not_null(plan: ViewPlan, old: ViewRecord | None, definition: StoredDefinition) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from materializer.store.handlers import HandlerTable
 from materializer.store.history import History, HistoryEntry
 from materializer.store.java_positions import read_positions
 from materializer.store.readers import ReaderTable, consumer_position
-from materializer.store.scripts import may_have_batch_inputs, parse_stored
+from materializer.store.scripts import may_have_batch_inputs, parse_if_known
 from materializer.store.store import Store
 from materializer.tasks import Completion, task_group
 from materializer.tuning import JobIntervals
@@ -66,10 +66,8 @@ class Dictionaries:
 
     async def scripts(self) -> list[Definitions]:
         stored = (row.definitions for row in (await HandlerTable(self.store).read()).values())
-        return [
-            self.definitions,
-            *[await parse_stored(text) for text in stored if text and may_have_batch_inputs(text)],
-        ]
+        scripts = [await parse_if_known(text) for text in stored if may_have_batch_inputs(text)]
+        return [self.definitions, *filter(None, scripts)]
 
     async def feeds(self) -> dict[Input, LoggedFeed]:
         """One attempt to describe the feeds. One that cannot be read is logged as an error, and left out."""

@@ -12,12 +12,15 @@ from materializer.replica import Replica
 Lifespan = Callable[[Any], AbstractAsyncContextManager[Any]]
 
 
-def lifespan(*parts: Materializer | Replica[Any] | Lifespan, handlers: Handlers = None) -> Lifespan:
+def lifespan(
+    *parts: Materializer | Replica[Any] | Lifespan, handlers: Handlers = None, allow_blocked: bool = False
+) -> Lifespan:
     """For `FastAPI(lifespan=...)`. The parts start in the order given, and stop in reverse.
 
     Args:
         parts: Engines to run, replicas to hold, and lifespans of your own, whose state reaches `request.state`.
         handlers: The handlers that the engines run; by default the configured ones, or else all.
+        allow_blocked: Start even if a view does not fit the database. That view is blocked until it does.
     """
     for part in parts:
         if not isinstance(part, Materializer | Replica) and not callable(part):
@@ -32,7 +35,7 @@ def lifespan(*parts: Materializer | Replica[Any] | Lifespan, handlers: Handlers 
         async with contextlib.AsyncExitStack() as stack:
             for part in parts:
                 if isinstance(part, Materializer):
-                    await stack.enter_async_context(part.running(names))
+                    await stack.enter_async_context(part.running(names, allow_blocked=allow_blocked))
                 elif isinstance(part, Replica):
                     await stack.enter_async_context(part)
                 else:

@@ -1,17 +1,20 @@
 """`RunningHandler`: one handler, from the takeover of its views until something makes it start again."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 import anyio
 from anyio.abc import TaskGroup
 
-from materializer.database import Key, key_from_json
+from materializer.database import BRIEFLY, Key, TransientError, key_from_json, retry
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.dictionaries.checks import DictionaryCheck
 from materializer.dictionaries.logger import check_history_is_logged
-from materializer.errors import ConfigError
+from materializer.errors import ConfigError, DatabaseError, MaterializerError
+from materializer.jobs.assignment import Assignment
 from materializer.jobs.kinds import Activity, Mode
 from materializer.jobs.sampler import Sampler
+from materializer.language.syntax import Definitions
 from materializer.rebuild.host import HandlerHost
 from materializer.rebuild.owner import Rebuilder
 from materializer.restarts import Replan
@@ -26,7 +29,8 @@ from materializer.views.running import OwnedView
 class RunningHandler:
     """The work of a handler's owner: its views and shadows, the readers that feed them, and the requests about them.
 
-    `unadopted` says, by view, why its file's definition is not the one that runs.
+    `script` has the handler and its views alone. `assignment` says when the deployment has other work for it,
+    and takes note of its views' failures.
     """
 
     def __init__(
@@ -34,7 +38,7 @@ class RunningHandler:
         host: HandlerHost,
         plan: HandlerPlan,
         views: Mapping[str, OwnedView],
-        unadopted: dict[str, str],
+        assignment: Assignment,
         flow: HintFlow,
         positions: Positions,
         rebuilder: Rebuilder,
@@ -43,11 +47,14 @@ class RunningHandler:
     ) -> None:
         self.plan = plan
         self.views = views
+        self.script = Definitions(
+            {name: plan.definitions.views[name] for name in plan.handler.views}, {plan.handler.name: plan.handler}
+        )
         self.reads_feeds = mode is not Mode.WRITES_ONLY
         self._host = host.views
         self._health = host.views.health
         self._barriers = host.barriers
-        self._unadopted = unadopted
+        self._assignment = assignment
         self._flow = flow
         self._rebuilder = rebuilder
         self._check_interval = intervals.check_schema
@@ -59,7 +66,8 @@ class RunningHandler:
 
     async def run(self, started: Callable[[], None]) -> None:
         async with task_group() as group:
-            self._flow.start_writing(group)
+            group.start_soon(self._assignment.follow)
+            self._flow.start_writing(group, self._run_for)
             if self.reads_feeds:
                 readers = (self._flow.feed_reader(item, is_owner=True) for item in self._flow.stream_inputs)
                 await gather(group.start(reader.run) for reader in readers)
@@ -70,9 +78,17 @@ class RunningHandler:
                 await anyio.sleep(self._check_interval)
                 await self._health.retry(self._check_nothing_changed)
 
+    async def _run_for(self, view: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Runs a task of one view. If that fails again and again, the next start goes without the view."""
+        try:
+            await work()
+        except DatabaseError as error:
+            self._assignment.note_failure(view, error)
+            raise
+
     def _start_background_work(self, group: TaskGroup) -> None:
         for view in self.views.values():
-            group.start_soon(view.run_scans_and_retries)
+            group.start_soon(self._run_for, view.name, view.run_scans_and_retries)
         for dictionary in self._dictionaries:
             group.start_soon(dictionary.run)
         if self._host.settings.sampler_rate:
@@ -84,9 +100,12 @@ class RunningHandler:
 
     def activity(self) -> Activity:
         queued = sum(view.lanes.queued for view in self.views.values())
-        return Activity(queued, tuple(sorted(self._flow.fanning_out)), self._unadopted)
+        choice = self._assignment.choice
+        unadopted = {view: problem.message for view, problem in choice.unadopted.items()}
+        return Activity(queued, tuple(sorted(self._flow.fanning_out)), unadopted, dict(choice.unfit))
 
     async def serve(self, request: Request) -> int:
+        await self._health.retry(self._assignment.check_is_current)
         views = [self._view(name) for name in request.views or self.plan.handler.views]
         match request.action:
             case Action.FINISH_DEFERRED_WORK if not self.reads_feeds:
@@ -115,18 +134,32 @@ class RunningHandler:
         for view in views:
             await view.finish_deferred_work()
 
-    async def sync_rows(self, path: str, keys: Sequence[Key]) -> bool:
-        """Reconciles what depends on these rows of a table. False if that takes a wait for the feeds."""
-        return self.reads_feeds and await self._flow.sync_rows(path, keys)
+    async def sync_rows(self, path: str, keys: Sequence[Key], views: Collection[str]) -> bool:
+        """Reconciles what depends on these rows of a table. False unless that has done it for these views."""
+        self._assignment.check_last_known()
+        return self.reads_feeds and self.views.keys() >= set(views) and await self._flow.sync_rows(path, keys)
 
     def _view(self, name: str) -> OwnedView:
+        if error := self._health.blocked_views.get(name):
+            raise MaterializerError(f"The view {name} is blocked: {error}")
         if name not in self.views:
             raise ConfigError(f"The running handler {self._health.name} has no view {name}")
         return self.views[name]
 
+    async def _check_destinations_answer(self) -> None:
+        """Raises Replan if one of several databases stays silent, so that its views do not hold the others up."""
+        by_database = {view.reader.table_db: view for view in self.views.values()}
+        for db, view in by_database.items():
+            if db is not self._host.store.db and len(by_database) > 1:
+                try:
+                    await retry(functools.partial(db.describe_table, view.name), BRIEFLY)
+                except TransientError as error:
+                    raise Replan(f"the destination of {view.name} does not answer: {error}") from None
+
     async def _check_nothing_changed(self, *, take_back: bool = False) -> None:
         """One attempt to look at all that the handler was started on. It raises Replan if any of that has changed."""
         store = self._host.store
+        await self._check_destinations_answer()
         tables = {(store.db, table.path): table for table in self.plan.tables.values()}
         tables |= {(view.reader.table_db, view.plan.target.path): view.plan.target for view in self.views.values()}
         for (db, path), table in tables.items():

@@ -1,6 +1,5 @@
 """`HandlerKind`: a handler as a kind of job."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -30,16 +29,13 @@ class HandlerKind(JobKind[RunningHandler]):
         self._views = ViewHost(resources.store, resources.settings, health, resources.wide_batches)
         self._inspector = resources.inspector(remembers=True)
         self._definitions = definitions
-        file_time = time.time() if mode is Mode.SERVICE else 0
-        host = HandlerHost(self._views, self._inspector, resources.barriers, definitions, file_time, lag)
+        host = HandlerHost(self._views, self._inspector, resources.barriers, definitions, lag)
         self._rebuilder = Rebuilder(host)
         self._starter = HandlerStarter(host, self._rebuilder, mode, resources.warnings, resources.tuning.jobs)
         self._started_views: set[str] = set()
         self._parked_gauges = GaugeSeries()
 
     async def open(self) -> RunningHandler:
-        handler = self._definitions.handlers[self._views.health.name]
-        await self._views.store.ensure_tables(self._definitions.views[name].destination for name in handler.views)
         return await self._starter.start()
 
     def feeds(self, work: RunningHandler | None) -> list[ConsumedFeed]:

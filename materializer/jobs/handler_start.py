@@ -10,13 +10,15 @@ from collections.abc import Collection, Mapping
 import attrs
 
 from materializer.database import TransientError
-from materializer.definitions.choice import Choice, ViewChoice, choose, inspect_beside
+from materializer.definitions.choice import ViewChoice, inspect_beside
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.readers import may_have_lost_history, served_views, views_left_out
-from materializer.definitions.scan_reasons import note_doubts
 from materializer.definitions.warning_log import WarningLog
+from materializer.deployment.table import Observed
 from materializer.dictionaries.logger import check_history_is_logged
 from materializer.errors import DatabaseError, DefinitionError
+from materializer.health import State
+from materializer.jobs.assignment import Assigner, Assignment
 from materializer.jobs.handler import RunningHandler
 from materializer.jobs.kinds import Mode
 from materializer.rebuild.host import HandlerHost, Shadow
@@ -37,66 +39,90 @@ from materializer.views.running import OwnedView
 from materializer.views.takeover import Takeover
 
 
-@attrs.frozen
 class HandlerStarter:
     """The starts of one handler's job."""
 
-    host: HandlerHost
-    rebuilder: Rebuilder
-    mode: Mode
-    warnings: WarningLog
-    intervals: JobIntervals
+    def __init__(
+        self, host: HandlerHost, rebuilder: Rebuilder, mode: Mode, warnings: WarningLog, intervals: JobIntervals
+    ) -> None:
+        self.host = host
+        self.rebuilder = rebuilder
+        self.mode = mode
+        self.warnings = warnings
+        self.intervals = intervals
+        self._assigner = Assigner(host, mode, intervals.check_blocked)
 
     async def start(self) -> RunningHandler:
         """One attempt, to be made under the handler's lock."""
         host = self.host.views
         store = host.store
         name = host.health.name
+        await store.ensure_tables()
         fence = await take_over_handler(store.main, name)
-        rebuilds = await self.rebuilder.prepare()
-        choice = await self._choose(rebuilds.pinned)
+        observed = await self._assigner.take_views()
+        rebuilds = await self.rebuilder.prepare(observed.reachable_views(name))
+        if rebuilds.were_any:
+            observed = await self._assigner.take_views()
+        assignment = await self._assignment(observed, rebuilds.pinned)
         generation = await Generation.begin(store.main, name, fence) if host.settings.shared else None
         positions = Positions(store, name, fence, await read_positions(store, handler=name))
 
-        plan = choice.plan
-        views = await self._take_over_views(Takeover(host, plan, generation, positions), choice.views)
+        plan = assignment.choice.plan
+        views = await self._take_over_views(Takeover(host, plan, generation, positions), assignment)
         for shadow in rebuilds.shadows:
             plan, view = await self._take_over_shadow(plan, shadow, generation)
             views[view.name] = view
+        await assignment.check_is_current()  # A view that was moved or dropped meanwhile is not ours to write.
         await self._store_what_runs(plan, views, fence, generation)
+        host.health.block_views(assignment.choice.blocked)
 
-        unadopted = {view: problem.message for view, problem in choice.unadopted.items()}
         flow = HintFlow(host, plan, views.values(), generation or fence)
         return RunningHandler(
-            self.host, plan, views, unadopted, flow, positions, self.rebuilder, self.mode, self.intervals
+            self.host, plan, views, assignment, flow, positions, self.rebuilder, self.mode, self.intervals
         )
 
-    async def _choose(self, pinned: Collection[str]) -> Choice:
-        host = self.host
-        store = host.views.store
-        health = host.views.health
-        choice = await choose(store, host.inspector, host.definitions, health.name, pinned, host.file_time)
-        if choice.errors:
-            await note_doubts(store, choice.plan.definitions, choice.findings)
-            raise DefinitionError(choice.errors)
-        if self.mode is Mode.SERVICE:  # A command has other things to say.
-            self.warnings.write(f"handler {health.name}", choice.findings)
-        for view, problem in choice.unadopted.items():
-            health.log(logging.WARNING, f"{problem.message}: {problem.fix}", view, repeats=problem.message)
-        return choice
+    async def _assignment(self, observed: Observed, pinned: Collection[str]) -> Assignment:
+        """What is to run. If nothing can, it raises the error, unless a rollback may mend that."""
+        health = self.host.views.health
+        assignment = await self._assigner.assign(observed, pinned)
+        if error := assignment.stoppage:
 
-    async def _take_over_views(self, takeover: Takeover, choices: Mapping[str, ViewChoice]) -> dict[str, OwnedView]:
+            async def is_blocked() -> bool:
+                if error := (await assignment.made_again()).stoppage:
+                    health.enter(State.BLOCKED, error)
+                return error is not None
+
+            health.block_views({})
+            await self.rebuilder.roll_back_while(assignment.choice.plan.handler, is_blocked)
+            raise error
+        if self.mode is Mode.SERVICE:  # A command has other things to say.
+            self.warnings.write(f"handler {health.name}", assignment.choice.findings)
+        for view, problem in assignment.choice.unadopted.items():
+            health.log(logging.WARNING, f"{problem.message}: {problem.fix}", view, repeats=problem.message)
+        return assignment
+
+    async def _take_over_views(self, takeover: Takeover, assignment: Assignment) -> dict[str, OwnedView]:
         store = self.host.views.store
         plan = takeover.handler
         left_out = await views_left_out(store, plan)
         if await may_have_lost_history(store, plan.handler):
             left_out.update(plan.handler.views)
+        views: dict[str, OwnedView] = {}
+        failures: dict[str, DatabaseError] = {}
 
-        async def take(name: str) -> OwnedView:
-            reader = await open_reader(store, plan.plans[name])
-            return await takeover.of(reader, choices[name], was_left_out=name in left_out)
+        async def take(name: str) -> None:
+            try:
+                reader = await open_reader(store, plan.plans[name])
+                views[name] = await takeover.of(reader, assignment.choice.views[name], was_left_out=name in left_out)
+            except DatabaseError as error:
+                if isinstance(error, TransientError):
+                    raise
+                failures[name] = error
 
-        return {view.name: view for view in await gather(map(take, plan.handler.views))}
+        await gather(map(take, plan.handler.views))
+        if failures:
+            assignment.go_without(failures)
+        return {name: views[name] for name in plan.handler.views}
 
     async def _take_over_shadow(
         self, plan: HandlerPlan, shadow: Shadow, generation: Generation | None
@@ -109,7 +135,7 @@ class HandlerStarter:
             if inspection.errors:
                 raise DefinitionError(inspection.errors)
             plan = plan.with_shadow(inspection)
-            choice = ViewChoice(await read_view_row(store, shadow.view), self.host.file_time)
+            choice = ViewChoice(await read_view_row(store, shadow.view))
             was_left_out = name in await views_left_out(store, plan)
             reader = await open_reader(store, plan.plans[name])
             takeover = Takeover(self.host.views, plan, generation)
@@ -127,12 +153,13 @@ class HandlerStarter:
         handler = plan.handler
         reads_feeds = self.mode is not Mode.WRITES_ONLY
         served = await served_views(store, plan) if reads_feeds else {}
-        script = HandlerTable(store).setting_definitions(handler.name, handler_script(plan.definitions, handler))
+        text = handler_script(plan.definitions, handler) if handler.views else None
+        script = HandlerTable(store).setting_definitions(handler.name, text)
         await fence.write_together([script, ReaderTable(store.main).setting(served)])
         if not reads_feeds:
             return
         # Only now, since a logger learns from the stored definitions what it is to log.
         await check_history_is_logged(store, handler, self.host.views.settings.dict_consumer)
-        if generation:
+        if generation and views:
             with_shadows = attrs.evolve(handler, views=tuple(views))
             await generation.publish(stored_script([view.plan.view for view in views.values()], with_shadows))

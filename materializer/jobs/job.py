@@ -53,7 +53,8 @@ class Job(Generic[W]):
             resources.lock_holder,
             resources.tuning.jobs.report,
         )
-        self._listener = RequestListener(RequestTable(store.main, self.name), health, self.serve, self._set_paused)
+        requests = RequestTable(store.main, self.name)
+        self._listener = RequestListener(requests, store.deployment, health, self.serve, self._set_paused)
         self._store = store
         self._lock_holder = resources.lock_holder
 

@@ -26,11 +26,15 @@ class Mode(enum.Enum):
 
 @attrs.frozen
 class Activity:
-    """What a job is busy with, for `status`. `unadopted` says, by view, why its file's definition does not run."""
+    """What a job is busy with, for `status`.
+
+    `unadopted` says, by view, why its file's definition does not run, and `unfit`, by fingerprint, why one failed.
+    """
 
     queued: int = 0
     fan_outs: tuple[str, ...] = ()
     unadopted: dict[str, str] = attrs.field(factory=dict)
+    unfit: dict[str, str] = attrs.field(factory=dict)
 
 
 class ConsumedFeed(NamedTuple):

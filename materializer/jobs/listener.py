@@ -1,4 +1,4 @@
-"""`RequestListener`: an owner's poll for requests from other processes, and for its pause flag."""
+"""`RequestListener`: an owner's poll for requests from other processes, for its pause flag, and for deploys."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -8,6 +8,7 @@ import anyio
 from materializer.errors import MaterializerError
 from materializer.health import Health
 from materializer.jobs.supervisor import NotOwner
+from materializer.store.documents import Document
 from materializer.store.requests import Reply, Request, RequestTable
 from materializer.store.stored_json import from_json
 from materializer.tasks import background
@@ -23,11 +24,13 @@ class RequestListener:
     def __init__(
         self,
         table: RequestTable,
+        deployment: Document,
         health: Health,
         serve: Callable[[Request], Awaitable[int]],
         set_paused: Callable[[bool], None],
     ) -> None:
         self._table = table
+        self._deployment = deployment
         self._health = health
         self._serve = serve
         self._set_paused = set_paused
@@ -36,11 +39,12 @@ class RequestListener:
     async def poll(self) -> dict[str, str]:
         """Applies the pause flag, and returns the unanswered requests by their identifiers."""
         asked_at = anyio.current_time()
-        requests, paused = await self._health.retry(self._table.poll)
+        inbox = await self._health.retry(self._table.poll)
         if asked_at > self._flag_read_at:  # Polls may overlap, and an older answer must not undo a newer one.
             self._flag_read_at = asked_at
-            self._set_paused(paused)
-        return requests
+            self._set_paused(inbox.is_paused)
+        await self._health.retry(lambda: self._deployment.note_version(inbox.deployment_version))
+        return inbox.requests
 
     async def run(self) -> None:
         serving: dict[str, anyio.CancelScope] = {}

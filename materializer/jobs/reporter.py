@@ -53,13 +53,16 @@ class Reporter(Generic[W]):
         try:
             async with background(lambda: self._lag.run(lambda: self._kind.feeds(self._work()))):
                 while True:
-                    state = self._health.state
+                    condition = self._condition()
                     with contextlib.suppress(DatabaseError):
                         await self.report()
                     with anyio.move_on_after(self._interval):
-                        await self._health.changed.until(lambda: self._health.state is not state)  # noqa: B023
+                        await self._health.changed.until(lambda: self._condition() != condition)  # noqa: B023
         finally:
             self._kind.withdraw_metrics()
+
+    def _condition(self) -> object:
+        return self._health.state, self._health.blocked_views
 
     def current(self) -> OwnerReport:
         health = self._health
@@ -76,6 +79,9 @@ class Reporter(Generic[W]):
             slowest_query=health.queries.slowest(),
             pending=activity.unadopted,
             lag_change=self._lag.change(),
+            blocked=dict(health.blocked_views),
+            unfit=activity.unfit,
+            follows_deployment=True,
         )
 
     async def report(self) -> None:

@@ -9,10 +9,10 @@ import attrs
 
 from materializer.config import Config
 from materializer.database import Driver, Logins, open_database
-from materializer.jobs.deployment import Deployment
 from materializer.jobs.local_jobs import LocalJobs
 from materializer.jobs.owners import Owners
 from materializer.jobs.resources import Resources
+from materializer.jobs.snapshots import Snapshots
 from materializer.metrics import Metrics
 from materializer.store.databases import ConnectedDatabases
 from materializer.tasks import background, hosted
@@ -26,12 +26,12 @@ class Connection:
     resources: Resources
     jobs: LocalJobs
     owners: Owners
-    deployment: Deployment
+    snapshots: Snapshots
 
     @classmethod
     def of(cls, resources: Resources) -> Self:
         jobs = LocalJobs(resources)
-        return cls(resources, jobs, Owners(resources, jobs), Deployment(resources.store, resources.source, jobs))
+        return cls(resources, jobs, Owners(resources, jobs), Snapshots(resources.store, resources.source, jobs))
 
 
 class SharedConnection:

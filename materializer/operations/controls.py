@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from materializer.database import BRIEFLY, retry
-from materializer.definitions.choice import choose
-from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, handler_of
-from materializer.errors import ConfigError, DefinitionError, MaterializerError
-from materializer.jobs.deployment import Deployment
+from materializer.definitions.choice import choose_for_command
+from materializer.definitions.lookup import DICTIONARY_JOB, handler_named
+from materializer.errors import ConfigError, MaterializerError
 from materializer.jobs.kinds import Mode
 from materializer.jobs.owners import OwnerState
+from materializer.jobs.snapshots import Snapshots
 from materializer.language.syntax import Definitions
 from materializer.operations.connection import Connection
 from materializer.operations.status_model import ScanStatus, scan_status
@@ -29,7 +29,7 @@ async def set_paused(connection: Connection, name: str, paused: bool) -> None:
     store = connection.resources.store
     owners = connection.owners
     if name != DICTIONARY_JOB:
-        handler_named(await connection.deployment.definitions(), name)
+        handler_named(await connection.snapshots.definitions(), name)
     await store.ensure_tables()
     await retry(lambda: HandlerTable(store).set_paused(name, paused), BRIEFLY)
     request = Request(Action.PAUSE if paused else Action.RESUME)
@@ -40,14 +40,11 @@ async def set_paused(connection: Connection, name: str, paused: bool) -> None:
 async def _runnable_handler(connection: Connection, view: str) -> tuple[Definitions, str]:
     """The definitions and the name of a view's handler. If it would have to run here, it must be able to."""
     resources = connection.resources
-    definitions = await connection.deployment.definitions()
-    name = handler_of(definitions, view).name
+    snapshot, name = await connection.snapshots.with_keeper(view)
     if await connection.owners.state(name) is OwnerState.NOBODY:
-        choice = await choose(resources.store, resources.inspector(), definitions, name)
-        if choice.errors:
-            raise DefinitionError(choice.errors)
+        (await choose_for_command(resources.store, resources.inspector(), snapshot.file, name)).check_can_run(view)
     await resources.store.ensure_tables()
-    return definitions, name
+    return snapshot.definitions, name
 
 
 async def ask_about(connection: Connection, view: str, action: Action, rate: int | None = None) -> int:
@@ -76,13 +73,13 @@ async def scan(
                 progress(status)
 
 
-async def parked_keys(store: Store, deployment: Deployment, view: str | None, limit: int) -> list[ParkedKey]:
+async def parked_keys(store: Store, snapshots: Snapshots, view: str | None, limit: int) -> list[ParkedKey]:
     """The parked keys of one view, or of all, up to `limit` of each."""
-    definitions = await deployment.definitions()
-    views = list(definitions.views.values())
-    if view is not None:
-        handler_of(definitions, view)
-        views = [definitions.views[view]]
+    if view is None:
+        views = list((await snapshots.definitions()).views.values())
+    else:
+        snapshot, _ = await snapshots.with_keeper(view)
+        views = [snapshot.definitions.views[view]]
     found: list[ParkedKey] = []
     for each in views:
         found += await ParkedTable(await store.beside(each), each.name).listed(limit)

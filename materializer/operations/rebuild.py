@@ -10,6 +10,9 @@ import attrs
 from materializer.database import BRIEFLY, retry
 from materializer.definitions.lookup import handler_of
 from materializer.definitions.setup_steps import SetupStep
+from materializer.deployment import machine
+from materializer.deployment.stored import FileScripts
+from materializer.deployment.table import change
 from materializer.errors import ConfigError, MaterializerError
 from materializer.health import State
 from materializer.jobs.kinds import Mode
@@ -98,34 +101,49 @@ def _discarding_old_tables(rebuild: Rebuild) -> Rebuild:
     return attrs.evolve(rebuild, olds=(), discarded=(*rebuild.discarded, *names))
 
 
+def _dismissed(rebuild: Rebuild) -> Rebuild:
+    return attrs.evolve(rebuild, phase=Phase.CANCELLED, error=None) if rebuild.phase is Phase.FAILED else rebuild
+
+
 class RebuildCommands:
     """The commands on one view's rebuild. They change its row, and the handler's owner does the work."""
 
-    def __init__(self, connection: Connection, definitions: Definitions, view: str, table: RebuildTable) -> None:
+    def __init__(
+        self, connection: Connection, definitions: Definitions, view: str, handler: str, table: RebuildTable
+    ) -> None:
         self._resources = connection.resources
         self._owners = connection.owners
         self._definitions = definitions
         self._view = view
-        self._handler = handler_of(definitions, view).name
+        self._handler = handler
         self._table = table
         self._path = table.db.path(view)
+        self._wanted = definitions
 
     @classmethod
     async def of(cls, connection: Connection, view: str, *, as_configured: bool = False) -> "RebuildCommands":
-        """The commands for a view. `as_configured` reads the definitions afresh, whatever is running."""
+        """The commands for a view. With `as_configured`, what is to be built is read afresh, whatever is running."""
         source = connection.resources.source
-        if as_configured and source.is_configured:
-            definitions = await source.read()
-        else:
-            definitions = await connection.deployment.definitions()
-        handler_of(definitions, view)  # It refuses a view that no handler has.
+        wanted = await source.read() if as_configured and source.is_configured else None
+        if wanted:
+            handler_of(wanted, view)  # It refuses a view that no handler has.
+        snapshot, handler = await connection.snapshots.with_keeper(view)
+        definitions = snapshot.definitions
         table = RebuildTable(await connection.resources.store.beside(definitions.views[view]))
-        return cls(connection, definitions, view, table)
+        commands = cls(connection, definitions, view, handler, table)
+        commands._wanted = wanted or definitions
+        return commands
 
     async def plan(self, recreate_feeds: bool) -> preparation.PreparedRebuild:
         resources = self._resources
         return await preparation.prepare_rebuild(
-            resources.store, resources.inspector(), resources.config, self._definitions, self._view, recreate_feeds
+            resources.store,
+            resources.inspector(),
+            resources.config,
+            self._wanted,
+            self._view,
+            self._handler,
+            recreate_feeds,
         )
 
     async def start(self, recreate_feeds: bool, hold: bool, options: dict[str, Any]) -> None:
@@ -161,8 +179,14 @@ class RebuildCommands:
         """Stores the rebuild for the owner. If an equal one is under way, that one only gets the options."""
         for warning in prepared.plan.warnings:
             log.warning("view %s: %s", self._view, warning)
+        await self._observe()  # The row is about to forget how the last rebuild has ended.
         await self._table.change(self._path, lambda row: self._queued(row, prepared, options))
         await self._tell_owner()
+
+    async def _observe(self) -> None:
+        store = self._resources.store
+        file = FileScripts.of(self._definitions, store.db.path, [self._handler])
+        await change(store, lambda old: machine.introduced(old, file.scripts.values()), file)
 
     def _queued(
         self, row: RebuildRow | None, prepared: preparation.PreparedRebuild, options: dict[str, Any]
@@ -188,6 +212,15 @@ class RebuildCommands:
 
         await self._table.change(self._path, steered)
         await self._tell_owner()
+
+    async def cancel(self) -> RebuildStatus:
+        """Gives up the rebuild that is under way, or dismisses one that has failed."""
+        row = (await self._table.rows()).get(self._path)
+        if row and row.rebuild.phase is Phase.FAILED:
+            await self._change_ended(_dismissed)
+            return await self.status()
+        await self.steer(cancel=True)
+        return await self.wait(mode=Mode.WRITES_ONLY)
 
     async def _tell_owner(self) -> None:
         name = self._handler
@@ -243,13 +276,13 @@ class RebuildCommands:
         await self._change_ended(lambda rebuild: attrs.evolve(rebuild, discarded=()))
         return list(names)
 
-    async def _change_ended(self, change: Callable[[Rebuild], Rebuild]) -> Rebuild:
+    async def _change_ended(self, alter: Callable[[Rebuild], Rebuild]) -> Rebuild:
         """Changes what is stored of a rebuild that has ended, and returns the result."""
 
         def changed(row: RebuildRow | None) -> RebuildRow:
             if row is None or row.rebuild.is_active:
                 raise ConfigError(f"A rebuild of {self._view} is under way: wait for it, or cancel it")
-            return attrs.evolve(row, rebuild=change(row.rebuild))
+            return attrs.evolve(row, rebuild=alter(row.rebuild))
 
         return (await self._table.change(self._path, changed)).rebuild
 

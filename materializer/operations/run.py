@@ -1,20 +1,23 @@
 """Starting jobs in this process, once they are known to be valid."""
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from materializer.definitions.choice import choose
+from materializer.definitions.choice import Chooser
 from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, has_batch_inputs, is_dictionary_job
 from materializer.definitions.scan_reasons import note_doubts
 from materializer.definitions.stored_checks import check_kept_rows, check_other_readers
-from materializer.errors import ConfigError, DatabaseError, DefinitionError, Problem
+from materializer.deployment import machine
+from materializer.deployment.stored import FileScripts
+from materializer.deployment.table import note_file, preview
+from materializer.errors import ConfigError, DatabaseError, MaterializerError, as_one_error
 from materializer.jobs.job import Job
 from materializer.jobs.local_jobs import LocalJobs, new_job
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions
 from materializer.logs import log
+from materializer.planning.handler_checks import check_script_can_run
 from materializer.tasks import background
 
 
@@ -34,37 +37,49 @@ def job_names(definitions: Definitions, names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-async def _errors(resources: Resources, definitions: Definitions, name: str) -> Sequence[Problem]:
-    """What keeps a handler from starting. If nothing does, its warnings are logged."""
+async def _error(resources: Resources, definitions: Definitions, name: str) -> MaterializerError | None:
+    """What would keep the views that the file gives a handler from running. Its warnings are logged."""
     store = resources.store
-    choice = await choose(store, resources.inspector(), definitions, name, file_time=time.time())
+    file = FileScripts.of(definitions, store.db.path, [name])
+    observed = await preview(store, lambda old: machine.owner_started(old, file.scripts[name]), file, handlers=[name])
+    chooser = Chooser(
+        inspector=resources.inspector(), path=store.db.path, file=definitions, handler=name, is_service=True
+    )
+    choice = await chooser.choose(observed)
     with contextlib.suppress(DatabaseError):
-        await note_doubts(store, choice.plan.definitions, choice.findings)
-    if not choice.errors:
+        await note_doubts(store, choice.tried, choice.findings)
+    error = choice.error(definitions.handlers[name].views)
+    if error is None:
         warnings = [*choice.findings, *await check_other_readers(store, definitions, [choice.plan.handler])]
         for view, each in choice.views.items():
             warnings += await check_kept_rows(choice.plan.definitions.views[view], each.row)
         resources.warnings.write(f"handler {name}", warnings)
-    return choice.errors
+    return error
 
 
-async def _check_can_start(resources: Resources, definitions: Definitions, jobs: Sequence[Job[Any]]) -> None:
+async def _check_views_can_run(resources: Resources, definitions: Definitions, jobs: Sequence[Job[Any]]) -> None:
     handlers = [job.name for job in jobs if job.name in definitions.handlers]
-    failing = [name for name in handlers if await _errors(resources, definitions, name)]
+    failing = [name for name in handlers if await _error(resources, definitions, name)]
     # In the midst of a swap the tables fit no definition. If it has ended meanwhile, a second look passes.
     if not failing or any([await job.kind.is_changing_tables() for job in jobs]):
         return
-    if errors := [each for name in failing for each in await _errors(resources, definitions, name)]:
-        raise DefinitionError(dict.fromkeys(errors))
+    if error := as_one_error([each for name in failing if (each := await _error(resources, definitions, name))]):
+        raise error
 
 
 @contextlib.asynccontextmanager
-async def running_jobs(resources: Resources, local: LocalJobs, names: Sequence[str]) -> AsyncIterator[None]:
+async def running_jobs(
+    resources: Resources, local: LocalJobs, names: Sequence[str], *, allow_blocked: bool
+) -> AsyncIterator[None]:
+    store = resources.store
     definitions = await resources.source.read(needed=names or None)
     jobs = [new_job(resources, name, definitions) for name in job_names(definitions, names)]
-    await _check_can_start(resources, definitions, jobs)
-    handlers = [definitions.handlers[job.name] for job in jobs if job.name in definitions.handlers]
-    await resources.store.ensure_tables(definitions.views[view].destination for each in handlers for view in each.views)
+    handlers = [job.name for job in jobs if job.name in definitions.handlers]
+    check_script_can_run(definitions, handlers, store.db.path, resources.settings.dict_consumer)
+    if not allow_blocked:
+        await _check_views_can_run(resources, definitions, jobs)
+    await store.ensure_tables()
+    await note_file(store, definitions, handlers)
     with contextlib.ExitStack() as stack:
         for job in jobs:
             stack.enter_context(local.listing(job))

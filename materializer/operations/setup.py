@@ -1,24 +1,21 @@
 """`setup`: creating whatever is missing. It drops nothing, and any number of processes may run it at once."""
 
-import time
 from collections.abc import Sequence
 
 from materializer.config import ClusterSettings
 from materializer.database import BRIEFLY, Database, retry
-from materializer.definitions import succession
 from materializer.definitions.scan_reasons import is_empty, note_doubts
 from materializer.definitions.setup_steps import SetupStep, setup_steps
 from materializer.definitions.stored_checks import check_inputs_are_read, check_kept_rows
 from materializer.jobs.resources import Resources
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, View
-from materializer.logs import log
 from materializer.operations.ddl_steps import await_index_builds, run_steps, setup_lock
+from materializer.operations.deploying import deploy, without_dropped_views
 from materializer.operations.validate import unused_feed_settings
 from materializer.planning.findings import Finding
 from materializer.planning.plan import ViewPlan
 from materializer.store.schema import ensure_job_tables, missing_job_tables
-from materializer.store.scripts import stored_form
 from materializer.store.store import Store
 from materializer.store.views import read_view_row, view_store
 
@@ -43,9 +40,10 @@ async def control_steps(store: Store, cluster: ClusterSettings, definitions: Def
 
 async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> list[str]:
     """The statements that were run, or with `dry_run` those that would be."""
-    definitions = await resources.source.read(needed=None)
-    run = _Setup(resources, definitions, dry_run=dry_run, feeds_only=feeds_only)
     store = resources.store
+    file = await resources.source.read(needed=None)
+    definitions = await without_dropped_views(store, file)
+    run = _Setup(resources, definitions, dry_run=dry_run, feeds_only=feeds_only)
     cluster = resources.config.cluster
     steps = await run.missing()
     if feeds_only:
@@ -58,7 +56,7 @@ async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> lis
     async with setup_lock(store, resources.lock_holder):
         done += await ensure_job_tables(store.db, cluster)
         done += map(str, await run_steps(store.databases, lambda: run.missing(about_to_run=True)))
-        await _propose(store, definitions)
+        await deploy(store, file)
     resources.warnings.write("setup", await check_inputs_are_read(store, definitions))
     return done
 
@@ -100,7 +98,7 @@ class _Setup:
             await stored.set(doubt="a column was added to it")
         if "missing-view-index" in codes and plan and await _may_have_lost_rows(stored.db, plan):
             await stored.set(doubt="two main keys may share its computed key, which may have cost it rows")
-        if succession.is_edit(fingerprint(view), row) or not codes.isdisjoint(
+        if row.is_built_otherwise(fingerprint(view)) or not codes.isdisjoint(
             ("missing-view-table", "unwritten-column")
         ):
             self._warnings.write("setup", (found for found in findings if not found.ddl), also=_MAY_LOSE_ROWS)
@@ -120,15 +118,3 @@ async def _may_have_lost_rows(db: Database, plan: ViewPlan) -> bool:
     if plan.keeps_rows or not plan.traits.may_lose_rows_until_indexed:
         return False
     return not await retry(lambda: is_empty(db, plan.target), BRIEFLY)
-
-
-async def _propose(store: Store, definitions: Definitions) -> None:
-    """Asks the owner of each view that was built from another definition to adopt this one, with a scan."""
-    for handler in definitions.handlers.values():
-        for view in (definitions.views[name] for name in handler.views):
-            stored = await view_store(store, view)
-            row = await stored.read()
-            if proposal := succession.proposing(stored_form(view, handler, store.db.path), row, time.time()):
-                await stored.set(wanted=proposal)
-            if succession.is_edit(fingerprint(view), row):
-                log.info("view %s: its new definition will be adopted, with a scan", view.name)

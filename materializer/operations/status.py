@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping
 from typing import TypeVar
 
 import anyio
@@ -12,9 +12,13 @@ from materializer.batches import chunks
 from materializer.database import RetryPolicy, retry
 from materializer.definitions.inspection import image_feed_in_use
 from materializer.definitions.lookup import DICTIONARY_JOB, batch_inputs, inputs_of_job
+from materializer.deployment import machine
+from materializer.deployment.facts import Observation
+from materializer.deployment.snapshot import Location, Snapshot
+from materializer.deployment.stored import ViewAddress
 from materializer.errors import ConfigError, DatabaseError, DefinitionError
 from materializer.feeds.lag import InputStatus, measure_lag
-from materializer.language.syntax import Definitions, Input, View
+from materializer.language.syntax import Input
 from materializer.operations.connection import Connection
 from materializer.operations.status_model import (
     HandlerFacts,
@@ -22,17 +26,19 @@ from materializer.operations.status_model import (
     HandlerStatus,
     ViewStatus,
     handler_status,
+    pending_reason,
     scan_status,
     status_without_database,
     valid_verification,
     view_advice,
     with_broken_module,
+    with_location,
 )
 from materializer.store.handlers import HandlerRow, HandlerTable, OwnerReport
 from materializer.store.parked import ParkedTable
 from materializer.store.rebuild_status import read_rebuild
+from materializer.store.stored_json import is_damage
 from materializer.store.verifications import FAILED_SCOPE, FailedVerify, VerificationStore
-from materializer.store.views import ViewStore
 from materializer.tasks import gather
 
 T = TypeVar("T")
@@ -73,7 +79,7 @@ class StatusReader:
         self._source = connection.resources.source
         self._report_interval = connection.resources.tuning.jobs.report
         self._jobs = connection.jobs
-        self._deployment = connection.deployment
+        self._snapshots = connection.snapshots
 
     async def _heard(self, read: Awaitable[T]) -> T:
         answer = await read
@@ -81,17 +87,18 @@ class StatusReader:
         return answer
 
     async def read(self, *, lag: bool) -> HandlersStatus:
-        definitions = await self._heard(self._deployment.definitions())
+        snapshot = await self._heard(self._snapshots.read())
+        definitions = snapshot.definitions
         rows = collections.defaultdict(HandlerRow, await self._heard(HandlerTable(self._store).read()))
         names = list(definitions.handlers)
         if batch_inputs(definitions):
             names.append(DICTIONARY_JOB)
         handlers = {
             each.name: each
-            for each in await gather(self._handler(definitions, name, rows[name], lag=lag) for name in names)
+            for each in await gather(self._handler(snapshot, name, rows[name], lag=lag) for name in names)
         }
         for name, error in (await self._heard(self._broken_modules())).items():
-            known = handlers.get(name) or await self._handler(definitions, name, rows[name], lag=False)
+            known = handlers.get(name) or await self._handler(snapshot, name, rows[name], lag=False)
             handlers[name] = with_broken_module(known, error)
         return HandlersStatus(handlers)
 
@@ -101,9 +108,9 @@ class StatusReader:
         except (ConfigError, DefinitionError):  # Jobs that run here keep their definitions, whatever the table holds.
             return {}
 
-    async def _handler(self, definitions: Definitions, name: str, row: HandlerRow, *, lag: bool) -> HandlerStatus:
+    async def _handler(self, snapshot: Snapshot, name: str, row: HandlerRow, *, lag: bool) -> HandlerStatus:
         job = self._jobs.named(name)
-        consumed = inputs_of_job(definitions, name, self._settings.dict_consumer) if lag else {}
+        consumed = inputs_of_job(snapshot.definitions, name, self._settings.dict_consumer) if lag else {}
         inputs = tuple(await gather(self._input(item, consumer) for item, consumer in consumed.items()))
         owner: str | None
         report: OwnerReport | None
@@ -116,10 +123,17 @@ class StatusReader:
             report = row.report if row.report and row.report.owner == owner else None
             if report and row.report_age > _REPORTS_MISSED * self._report_interval:
                 silent_seconds = row.report_age
-        names = definitions.handlers[name].views if name in definitions.handlers else ()
-        views = await self._views([definitions.views[view] for view in names], report.pending if report else {})
+        locations = snapshot.locations_at(name)
+        views = await self._views(snapshot, locations, report)
         facts = HandlerFacts(
-            name=name, row=row, owner=owner, report=report, silent_seconds=silent_seconds, inputs=inputs, views=views
+            name=name,
+            row=row,
+            owner=owner,
+            report=report,
+            silent_seconds=silent_seconds,
+            inputs=inputs,
+            views=views,
+            locations=locations,
         )
         if job:
             here = "sharing" if job.sharing.is_active else job.health.state
@@ -139,23 +153,31 @@ class StatusReader:
         except DatabaseError as error:
             return InputStatus(item.table, item.feed, consumer, error=str(error))
 
-    async def _views(self, views: Sequence[View], unadopted: Mapping[str, str]) -> dict[str, ViewStatus]:
+    async def _views(
+        self, snapshot: Snapshot, locations: Mapping[str, Location], report: OwnerReport | None
+    ) -> dict[str, ViewStatus]:
         found: list[ViewStatus] = []
-        for some in chunks(views, _VIEWS_AT_ONCE):
-            found += await gather(self._view(view, unadopted.get(view.name)) for view in some)
-        return {each.name: each for each in found}
+        for some in chunks(list(locations), _VIEWS_AT_ONCE):
+            found += await gather(self._view(snapshot, view, report) for view in some)
+        return {
+            each.name: with_location(each, locations[each.name], is_left_over=snapshot.is_left_over(each.name))
+            for each in found
+        }
 
-    async def _view(self, view: View, unadopted: str | None) -> ViewStatus:
+    async def _view(self, snapshot: Snapshot, view: str, report: OwnerReport | None) -> ViewStatus:
         try:
-            return await self._stored_view(view, unadopted)
+            return await self._stored_view(snapshot, snapshot.addresses[view], report)
         except (ConfigError, DatabaseError) as error:
-            if view.destination is None:
+            if snapshot.addresses[view].destination is None and not is_damage(error):
                 raise
-            return ViewStatus(view.name, None, None, None, None, (), unadopted, f"its state is unknown: {error}", None)
+            return ViewStatus(view, None, None, None, None, (), None, f"its state is unknown: {error}", None)
 
-    async def _stored_view(self, view: View, unadopted: str | None) -> ViewStatus:
-        tables = await self._store.beside(view)
-        row = await self._heard(ViewStore(tables, view.name).read())
+    async def _stored_view(self, snapshot: Snapshot, view: ViewAddress, report: OwnerReport | None) -> ViewStatus:
+        tables = self._store.tables_in(await self._store.databases.of(view.destination))
+        observation = await self._heard(Observation.read(self._store, view))
+        row = observation.row
+        place = snapshot.place(view.name)
+        state = machine.observed(snapshot.stored.state, place, observation.facts).view(place)
         parked = ParkedTable(tables, view.name)
         examples = tuple(await self._heard(parked.listed(_PARKED_EXAMPLES)))
         count = await parked.count() if len(examples) == _PARKED_EXAMPLES else len(examples)
@@ -170,7 +192,7 @@ class StatusReader:
             scan=scan_status(row.scans, self._settings.scan_rate),
             parked=count,
             parked_examples=examples,
-            pending=unadopted,
+            pending=pending_reason(view.name, state, snapshot.scripts.fingerprints.get(place), report),
             advice=view_advice(view.name, row, failure),
             rebuild=await self._heard(read_rebuild(tables, view.name)),
             verify_failed_at=failure.at if failure else None,

@@ -1,9 +1,13 @@
 """What `status` gives, and how that follows from what it has read. Nothing here does I/O."""
 
 import enum
+from collections.abc import Mapping
 
 import attrs
 
+from materializer.deployment.advice import unadopted
+from materializer.deployment.machine import ViewState
+from materializer.deployment.snapshot import Location, Whereabouts
 from materializer.errors import DefinitionError
 from materializer.feeds.lag import InputStatus
 from materializer.health import SlowQuery, State
@@ -25,6 +29,7 @@ class Cause(enum.StrEnum):
     NO_OWNER = "no owner"
     PAUSED = "paused"
     BLOCKED = "blocked"
+    UNKEPT_VIEW = "unkept view"
     RETRYING = "retrying"
     STALLED_FEED = "stalled feed"
     FAN_OUT = "fan-out"
@@ -52,6 +57,7 @@ class ViewStatus:
 
     `verified_at` is Unix time. `pending` says why the configured definition is not the one that runs.
     `verify_failed_at` is set from a `verify` that found wrong rows until a clean one, a scan or a rebuild.
+    `unkept` says why no process keeps the view up to date just now, if none does.
     If the view's DESTINATION cannot be asked, `filled` and `parked` are None, and `advice` says why.
     """
 
@@ -65,6 +71,7 @@ class ViewStatus:
     advice: str | None
     rebuild: RebuildStatus | None
     verify_failed_at: float | None = None
+    unkept: str | None = None
 
 
 @attrs.frozen
@@ -138,6 +145,27 @@ def view_advice(view: str, row: ViewRow, failure: FailedVerify | None) -> str | 
     return None
 
 
+def pending_reason(view: str, state: ViewState, own: str | None, report: OwnerReport | None) -> str | None:
+    """Why the definition in the asking file, `own`, does not run. With no file, it is the deployed or the owner's."""
+    wanted = own or state.intended
+    if state.built is None or (wanted == state.built and own):
+        return None
+    if wanted is None or wanted == state.built:
+        return report.pending.get(view) if report else None
+    message, fix = unadopted(view, state, wanted, report.unfit.get(wanted) if report else None)
+    return f"{message}: {fix}"
+
+
+def with_location(status: ViewStatus, location: Location, *, is_left_over: bool) -> ViewStatus:
+    """The status, with why nobody keeps the view. Advice about its rows would be of no use while that lasts."""
+    if location.whereabouts in (Whereabouts.BLOCKED, Whereabouts.UNKEPT, Whereabouts.GONE):
+        return attrs.evolve(status, unkept=location.reason, advice=f"nobody keeps it, since {location.reason}")
+    if is_left_over:
+        advice = f"it is left over from an earlier deploy: remove it with `materializer drop {status.name}`"
+        return attrs.evolve(status, unkept=location.reason, advice=advice)
+    return attrs.evolve(status, unkept=location.reason)
+
+
 @attrs.frozen(kw_only=True)
 class HandlerFacts:
     """All that has been read about one handler.
@@ -147,6 +175,7 @@ class HandlerFacts:
         report: That holder's report, if it has made one.
         silent_seconds: For how long that holder has not reported, if that is too long.
         here: The state of this process's job, if it has one. `own_report` is that job's.
+        locations: Where each of its views is.
         lock_error: Why that job could not take the lock.
     """
 
@@ -157,6 +186,7 @@ class HandlerFacts:
     silent_seconds: float | None
     inputs: tuple[InputStatus, ...]
     views: dict[str, ViewStatus]
+    locations: Mapping[str, Location]
     here: str | None = None
     own_report: OwnerReport | None = None
     lock_error: str | None = None
@@ -200,7 +230,7 @@ def _state(facts: HandlerFacts) -> str:
 
 
 def _stoppage(facts: HandlerFacts) -> tuple[Cause, str] | None:
-    """Why the handler makes no progress at all, if it makes none."""
+    """Why the handler, or one of its views, makes no progress at all."""
     report = facts.report
     if facts.silent_seconds is not None:
         return Cause.NO_OWNER, f"no owner that works: {facts.owner} has not reported for {facts.silent_seconds:.0f} s"
@@ -210,6 +240,9 @@ def _stoppage(facts: HandlerFacts) -> tuple[Cause, str] | None:
         return Cause.NO_OWNER, "no owner: no process runs it"
     if report and report.state is State.BLOCKED:
         return Cause.BLOCKED, f"blocked by {report.last_error}"
+    for whereabouts, cause in ((Whereabouts.BLOCKED, Cause.BLOCKED), (Whereabouts.UNKEPT, Cause.UNKEPT_VIEW)):
+        if views := {name: each for name, each in facts.locations.items() if each.whereabouts is whereabouts}:
+            return cause, "; ".join(f"nobody keeps {name}, since {each.reason}" for name, each in views.items())
     if report and report.retrying:
         return Cause.RETRYING, f"retrying after {report.last_error}"
     if stalled := [each for each in facts.inputs if each.stalled_seconds]:

@@ -2,21 +2,24 @@
 
 import contextlib
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 import anyio
 
 from materializer.errors import MaterializerError, WaitTimeoutError
 from materializer.operations.connection import Connection
 from materializer.operations.status import read_status
+from materializer.operations.status_model import HandlerStatus
 from materializer.tasks import background
 
 _STATUS_SECONDS = 1
 
 
 @contextlib.asynccontextmanager
-async def time_limit(connection: Connection, seconds: float | None, goal: str) -> AsyncIterator[None]:
-    """Raises WaitTimeoutError if the block takes longer. `goal` starts its text."""
+async def time_limit(
+    connection: Connection, seconds: float | None, goal: str, views: Collection[str] = ()
+) -> AsyncIterator[None]:
+    """Raises WaitTimeoutError if the block takes longer. `goal` starts its text, and `views` are still awaited."""
     awaited = connection.resources.barriers.awaited
     overdue: dict[str, float] = {}
     intervals: dict[str, float] = {}
@@ -33,24 +36,36 @@ async def time_limit(connection: Connection, seconds: float | None, goal: str) -
     if not scope.cancelled_caught:
         return
     causes = [f"The feed {feed} has delivered nothing new for {waited:.0f} s." for feed, waited in overdue.items()]
-    causes += await _causes_in_status(connection)
+    causes += await _causes_in_status(connection, views)
     causes = causes or [f"Handler {job.name} is {job.health.state}." for job in connection.jobs]
     causes += [
         f"The wait is for a barrier of the feed {feed}, which gets one every {interval:g} s."
         for feed, interval in intervals.items()
     ]
+    if views:
+        causes.append(f"Still awaited: {', '.join(sorted(views))}.")
     raise WaitTimeoutError(" ".join([f"{goal} within {seconds:g} s.", *causes]))
 
 
-async def _causes_in_status(connection: Connection) -> list[str]:
+async def _causes_in_status(connection: Connection, views: Collection[str]) -> list[str]:
     """As many causes as can be read at once."""
     causes: list[str] = []
     with anyio.move_on_after(_STATUS_SECONDS), contextlib.suppress(MaterializerError):
         handlers = (await read_status(connection, lag=False)).handlers
-        causes += [f"Handler {each.name}: {each.detail}." for each in handlers.values() if each.cause]
+        causes += [
+            f"Handler {each.name}: {each.detail}."
+            for each in handlers.values()
+            if each.cause and _concerns(each, views)
+        ]
+        snapshot = await connection.snapshots.read()
         causes += [
             f"Job {name} has no owner, and is not in these definitions: if it is retired, stop the job."
-            for name in await connection.deployment.cluster_jobs()
-            if name not in handlers
+            for name in snapshot.jobs
+            if name not in snapshot.file.handlers and name not in snapshot.owners
         ]
     return causes
+
+
+def _concerns(handler: HandlerStatus, views: Collection[str]) -> bool:
+    """Whether the handler may be what holds these views up. The dictionary logger has no views of its own."""
+    return not views or not handler.views or not handler.views.keys().isdisjoint(views)

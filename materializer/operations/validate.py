@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterator
 
 from materializer.config import Config, tables_with_feed_settings
-from materializer.definitions import succession
 from materializer.definitions.choice import unadopted_problem
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.lookup import is_reserved
 from materializer.definitions.stored_checks import check_inputs_are_read, check_kept_rows, check_other_readers
+from materializer.deployment.stored import FileScripts, place_of
+from materializer.deployment.table import no_event, preview
 from materializer.errors import DefinitionError, Problem
 from materializer.feeds.flow import check_limits
 from materializer.jobs.resources import Resources
@@ -30,11 +31,12 @@ async def validate(resources: Resources) -> Report:
     findings = [*inspection.findings, *_check_feed_limits(inspection, store.db.path, time.time())]
     findings += await check_other_readers(store, definitions, list(definitions.handlers.values()))
     findings += await check_inputs_are_read(store, definitions)
+    state = (await preview(store, no_event, FileScripts.of(definitions, store.db.path))).state
     for view in definitions.views.values():
-        row = await read_view_row(store, view)
-        findings += await check_kept_rows(view, row)
-        if succession.is_retired(fingerprint(view), row):
-            findings.append(Finding(unadopted_problem(view, [])))
+        findings += await check_kept_rows(view, await read_view_row(store, view))
+        deployed = state.view(place_of(view, store.db.path))
+        if fingerprint(view) in deployed.retired and not deployed.is_dropped:
+            findings.append(Finding(unadopted_problem(view, deployed)))
     findings += _unused_view_settings(resources.config, definitions)
     findings += unused_feed_settings(resources.config, definitions)
     findings += _unknown_handlers(resources.config, definitions)

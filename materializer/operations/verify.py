@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 
 from materializer.database import BRIEFLY, Key, from_python, key_to_json, retry
-from materializer.definitions.choice import Choice, choose
-from materializer.definitions.deployed import within_reach
-from materializer.definitions.lookup import handler_of
-from materializer.errors import ConfigError, DatabaseError, DefinitionError, Problem
+from materializer.definitions.choice import Choice, choose_for_command
+from materializer.errors import ConfigError, DatabaseError, Problem
 from materializer.jobs.kinds import Mode
 from materializer.jobs.owners import OwnerState
 from materializer.language import fingerprint
@@ -101,28 +99,24 @@ def _share(sample: float | None, rows: int) -> float:
 
 
 def _plan_to_verify(choice: Choice, view: str, options: VerifyOptions) -> ViewPlan:
-    """The view's plan. A repair also needs a handler that can start."""
+    """The view's plan. A repair also needs a view that can run."""
     plan = choice.plan.plans.get(view)
-    if plan is None or plan.target.awaits_setup or (options.repair and choice.errors):
-        raise DefinitionError(choice.errors)
-    return plan
+    if plan is None or plan.target.awaits_setup or options.repair:
+        choice.check_can_run(view)
+    return choice.plan.plans[view]
 
 
 def _input_error(choice: Choice, view: View) -> Problem | None:
     """An error of one of the view's inputs, because of which later changes may pass it by."""
     inputs = {item.position for item in choice.plan.inputs_of(view)}
-    return next((problem for problem in choice.errors if problem.position in inputs), None)
+    return next((each.problem for each in choice.findings if each.is_error and each.problem.position in inputs), None)
 
 
 async def verify(connection: Connection, view: str, options: VerifyOptions) -> Verification:
     resources = connection.resources
     store = resources.store
-    definitions = await connection.deployment.definitions()
-    reachable = definitions
-    handler = handler_of(definitions, view).name
-    if not resources.source.is_configured:
-        reachable = within_reach(definitions, view)
-    choice = await choose(store, resources.inspector(), reachable, handler)
+    snapshot, handler = await connection.snapshots.with_keeper(view)
+    choice = await choose_for_command(store, resources.inspector(), snapshot.file, handler)
     plan = _plan_to_verify(choice, view, options)
     reader = await open_reader(store, plan)
     source_rows = await retry(reader.estimate_source_rows, BRIEFLY)
@@ -132,7 +126,7 @@ async def verify(connection: Connection, view: str, options: VerifyOptions) -> V
         tables, plan, [options.repair, options.sample, options.start, options.end], resources.tuning.commands
     )
 
-    run = _Run(connection, definitions, choice, reader, options)
+    run = _Run(connection, snapshot.definitions, choice, reader, options)
     result = await run.run(scope, checkpoint)
     if tables and not result.ok:
         await _record_failure(tables, plan, result)
@@ -176,7 +170,7 @@ class _Run:
     async def run(self, scope: VerifyScope, checkpoint: Checkpoint) -> Verification:
         view_choice = self._choice.views[self._view]
         if view_choice.unadopted:
-            self._notes.append(view_choice.unadopted.problem.message)
+            self._notes.append(view_choice.unadopted.message)
         earlier = None if self._options.restart else await checkpoint.load(view_choice.row.verified)
         if earlier:
             start = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(checkpoint.started_at))
@@ -223,13 +217,12 @@ class _Run:
         waits = Waits(self._connection)
         running = self._choice.plan.definitions
         name = self._handler
-        views = [self._view]
-        async with time_limit(self._connection, self._options.timeout, f"{self._view} did not catch up"):
-            if await owners.while_in(name, [OwnerState.WORKING], lambda: waits.level_with_sources(running, views)):
+        async with time_limit(self._connection, self._options.timeout, f"{self._view} did not catch up", waits.awaited):
+            if await owners.while_in(name, [OwnerState.WORKING], lambda: waits.for_view_alone(self._view)):
                 return
             # The Java tool takes no requests, but it commits its offsets.
             if await owners.while_in(
-                name, [OwnerState.SILENT, OwnerState.WORKING], lambda: waits.for_feeds({name: running}, views)
+                name, [OwnerState.SILENT, OwnerState.WORKING], lambda: waits.for_feeds({name: running}, [self._view])
             ):
                 return
             self._notes.append(

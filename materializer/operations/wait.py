@@ -2,35 +2,30 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 import anyio
 import attrs
 
 from materializer.database import Key, retry
 from materializer.database.user_keys import wire_keys
-from materializer.definitions.lookup import consumed_inputs, handler_named, is_reserved
-from materializer.errors import ConfigError
+from materializer.definitions.lookup import handler_named, is_reserved
+from materializer.deployment.snapshot import Snapshot
+from materializer.errors import ConfigError, MaterializerError
 from materializer.jobs.handler import RunningHandler
 from materializer.jobs.supervisor import NotOwner
 from materializer.language.syntax import Definitions, View
 from materializer.operations.connection import Connection
-from materializer.operations.wait_order import (
-    ViewOrder,
-    check_input,
-    gained_views,
-    inputs_to_wait_for,
-    outdates_a_wait,
-    views_reading,
-)
+from materializer.operations.wait_course import Course
+from materializer.operations.wait_order import ViewOrder, check_input, inputs_to_wait_for, unread_table, views_reading
 from materializer.planning.dependencies import tables_read
 from materializer.planning.schema import Table
 from materializer.store.parked import ParkedKey, ParkedTable
 from materializer.store.requests import Action, Request
-from materializer.tasks import gather, unless
+from materializer.tasks import Polling, gather, unless
 
 _LISTED_PARKED_KEYS = 1000
-_INPUTS_SECONDS = 3
+_LOOK_AGAIN_SECONDS = 3
 
 
 @attrs.frozen
@@ -44,70 +39,138 @@ class CaughtUp:
         return not self.parked
 
 
+Plot = Callable[[Snapshot, ViewOrder], Course]
+"""Gives a wait's course by a snapshot."""
+
+
 class Waits:
-    """The waits of one connection. Each goes on through any outage, so its caller sets a time limit."""
+    """The maker of one wait. It goes on through any outage, so its caller sets a time limit.
+
+    A wait reads a snapshot, lets the views settle, and reads another. If a view has meanwhile moved, or come to read
+    other feeds, it begins again. `awaited` are the views that it has not yet seen settle.
+    """
 
     def __init__(self, connection: Connection) -> None:
+        self.awaited: set[str] = set()
         self._store = connection.resources.store
         self._path = self._store.db.path
         self._barriers = connection.resources.barriers
         self._dictionary_consumer = connection.resources.settings.dict_consumer
+        self._warnings = connection.resources.warnings
         self._jobs = connection.jobs
         self._owners = connection.owners
-        self._deployment = connection.deployment
+        self._snapshots = connection.snapshots
 
     async def for_handlers(self, names: Sequence[str], *, prefer_own: bool) -> CaughtUp:
         """Waits for these handlers, or with none for all. With `prefer_own`, those of this process come first."""
-        definitions = await self._deployment.definitions_to_wait_by()
-        own = await self._deployment.own_handlers(definitions.handlers) if prefer_own else None
-        if own == []:
-            return CaughtUp()
-        chosen = [handler_named(definitions, name) for name in own or names if not is_reserved(name)]
-        return await self.for_views(
-            definitions, [view for each in chosen or definitions.handlers.values() for view in each.views]
-        )
 
-    async def for_views(self, definitions: Definitions, views: Iterable[str]) -> CaughtUp:
-        """Waits for these views, and for those that they read."""
-        order = await self._order(definitions)
-        wanted = order.with_upstream(views)
-        for some in order.by_level(wanted):
-            await self.level_with_sources(definitions, some)
-        now = await self._deployment.definitions_to_wait_by()
-        if outdates_a_wait(definitions, now, self._path):
-            return await self.for_views(now, wanted.intersection(now.views) | gained_views(definitions, now, wanted))
-        return await self._parked([view for name, view in definitions.views.items() if name in wanted])
+        def plot(snapshot: Snapshot, order: ViewOrder) -> Course:
+            known = snapshot.definitions
+            chosen = self._snapshots.own_handlers(snapshot) if prefer_own else None
+            if chosen is None:
+                chosen = [handler_named(known, name).name for name in names if not is_reserved(name)] or [
+                    *known.handlers
+                ]
+            return Course.of(snapshot, order.with_upstream(snapshot.views_of(chosen)))
+
+        course = await self._wait(plot, self._settle_all)
+        return await self._parked(course, course.views)
+
+    async def for_view_alone(self, view: str) -> None:
+        """Waits until one view reflects its own sources, whatever state those are in."""
+        await self._wait(lambda snapshot, _: Course.of(snapshot, [view], tables=()), self._settle_all)
 
     async def for_rows(self, table: str, keys: Sequence[object]) -> CaughtUp:
         """Waits for what depends on some rows of a table. An owner in this process need not wait for the feeds."""
-        return await self._for_rows(await self._deployment.definitions_to_wait_by(), table, keys)
+        may_have_parked: set[str] = set()
 
-    async def _for_rows(self, definitions: Definitions, table: str, keys: Sequence[object]) -> CaughtUp:
-        direct = views_reading(definitions, table, self._path)
-        order = await self._order(definitions)
-        affected = order.with_downstream(direct)
+        def plot(snapshot: Snapshot, order: ViewOrder) -> Course:
+            direct = views_reading(snapshot.definitions, table, self._path)
+            in_file = views_reading(snapshot.file, table, self._path)
+            if not direct and not in_file:
+                raise unread_table(snapshot.definitions, table)
+            affected = order.with_downstream(direct)
+            # One that runs by another definition, which does not read the table, has nothing to catch up with.
+            views = affected | in_file.difference(snapshot.definitions.views)
+            return Course.of(snapshot, views, {self._path(table), *map(self._path, affected)})
+
+        async def settle(course: Course, order: ViewOrder) -> None:
+            nonlocal may_have_parked
+            may_have_parked = await self._settle_rows(course, order, table, converted)
+
+        plot(*await self._look())  # An unknown table is refused with a hint at those that views read.
         if not (converted := wire_keys(await self._describe(table), keys)):
             return CaughtUp()
+        return await self._parked(await self._wait(plot, settle), may_have_parked)
+
+    async def _look(self) -> tuple[Snapshot, ViewOrder]:
+        snapshot = await retry(lambda: self._snapshots.read(trusts_local=True))
+        return snapshot, await self._order(snapshot.definitions)
+
+    async def _wait(self, plot: Plot, settle: Callable[[Course, ViewOrder], Awaitable[None]]) -> Course:
+        """Returns the course by which the views have settled."""
+        async for _ in Polling():
+            snapshot, order = await self._look()
+            course = plot(snapshot, order)
+            self.awaited.clear()
+            self.awaited.update(course.not_kept() or course.views)
+            if not course.not_kept() and await self._settles(plot, course, functools.partial(settle, course, order)):
+                break
+        for view, location in course.gone.items():
+            self._warnings.write_once(f"view {view}: nobody keeps it, so waits leave it out: {location.reason}")
+        return course
+
+    async def _settles(self, plot: Plot, course: Course, settle: Callable[[], Awaitable[None]]) -> bool:
+        """Lets the views settle, and says whether that was by the course which still holds."""
+
+        async def has_changed() -> bool:
+            return plot(*await self._look()).routes() != course.routes()
+
+        async def until_changed() -> None:
+            while True:  # Nobody commits in the feeds that a handler has left.
+                await anyio.sleep(_LOOK_AGAIN_SECONDS)
+                if await has_changed():
+                    return
+
+        try:
+            return await unless(until_changed, settle) and not await has_changed()
+        except MaterializerError:
+            if await has_changed():  # An owner refuses a request about a view that it has just let go of.
+                return False
+            raise
+
+    async def _settle_all(self, course: Course, order: ViewOrder) -> None:
+        await self._settle_through_feeds(course, order, set(course.views))
+
+    async def _settle_through_feeds(self, course: Course, order: ViewOrder, views: set[str]) -> None:
+        """Level by level, waits for the feeds, and then for the work that the owners have deferred."""
+        for level in order.by_level(views):
+            due = course.by_handler(level)
+            await self.for_feeds({name: course.snapshot.last_run[name] for name in due}, level)
+            await gather(
+                self._owners.ask(name, Request(Action.FINISH_DEFERRED_WORK, some)) for name, some in due.items()
+            )
+            self.awaited.difference_update(level)
+
+    async def _settle_rows(self, course: Course, order: ViewOrder, table: str, keys: Sequence[Key]) -> set[str]:
+        """Returns the views that may have parked keys."""
+        runs = course.snapshot.last_run
+        affected = set(course.views)
+        direct = views_reading(course.snapshot.definitions, table, self._path)
         through_feeds = {view for view in affected if order.upstream[view] & affected}
-        may_have_parked: list[str] = []
-        for handler in definitions.handlers.values():
-            for view in through_feeds.intersection(handler.views):
+        for name, views in course.by_handler(through_feeds).items():
+            for view in views:
                 for source in order.upstream[view] & affected:
-                    check_input(handler, source, [view], self._path)
-            if views := direct.intersection(handler.views):
-                if not await self._reconcile_here(handler.name, table, converted):
-                    check_input(handler, table, views, self._path)
-                    through_feeds |= views
-                if not self._has_nothing_parked(handler.name):
-                    may_have_parked += sorted(views)
-        for some in order.by_level(through_feeds):
-            await self.level_with_sources(definitions, some)
-        if through_feeds:
-            now = await self._deployment.definitions_to_wait_by()
-            if outdates_a_wait(definitions, now, self._path):
-                return await self._for_rows(now, table, keys)
-        names = dict.fromkeys([*may_have_parked, *sorted(through_feeds)])
-        return await self._parked([definitions.views[name] for name in names])
+                    check_input(runs[name].handlers[name], source, [view], self._path)
+        may_have_parked: set[str] = set()
+        for name, views in course.by_handler(direct).items():
+            if not await self._reconcile_here(name, views, table, keys):
+                check_input(runs[name].handlers[name], table, views, self._path)
+                through_feeds.update(views)
+            if not self._has_nothing_parked(name):
+                may_have_parked.update(views)
+        await self._settle_through_feeds(course, order, through_feeds)
+        return may_have_parked | through_feeds
 
     async def _describe(self, table: str) -> Table:
         path = self._path(table)
@@ -117,11 +180,11 @@ class Waits:
             raise ConfigError(f"There is no table {table}")
         return described
 
-    async def _reconcile_here(self, handler: str, table: str, keys: Sequence[Key]) -> bool:
+    async def _reconcile_here(self, handler: str, views: Collection[str], table: str, keys: Sequence[Key]) -> bool:
         """Has this process reconcile what depends on the rows. False if it is not the owner, or cannot find that."""
 
         async def sync_rows(running: RunningHandler) -> bool:
-            return await running.sync_rows(self._path(table), keys)
+            return await running.sync_rows(self._path(table), keys, views)
 
         if job := await self._jobs.owning(handler):
             with contextlib.suppress(NotOwner):
@@ -133,48 +196,12 @@ class Waits:
         running = self._jobs.running_handlers.get(handler)
         return running is not None and all(view.parking.is_empty for view in running.views.values())
 
-    async def level_with_sources(self, definitions: Definitions, views: Collection[str]) -> None:
-        """Waits until these views reflect their own sources: first for the feeds, then for the deferred work."""
-        while True:
-            running, due = await self._as_running(definitions, views)
-            replaced = functools.partial(self._until_feeds_are_replaced, running)
-            if await unless(replaced, functools.partial(self.for_feeds, running, views)):
-                break
-        await gather(
-            self._owners.ask(name, Request(Action.FINISH_DEFERRED_WORK, some)) for name, some in due.items() if some
-        )
-
-    async def _as_running(
-        self, definitions: Definitions, views: Collection[str]
-    ) -> tuple[dict[str, Definitions], dict[str, tuple[str, ...]]]:
-        """For each handler of these views: the definitions that it runs, and the views that are due from it."""
-        running = {}
-        due = {}
-        for name, handler in definitions.handlers.items():
-            if some := [view for view in handler.views if view in views]:
-                running[name], due[name] = await self._deployment.as_running(name, some)
-                if len(due[name]) < len(some):
-                    # Only then can a view that has moved be told from one that is gone.
-                    await self._deployment.until_starts_end()
-        return running, due
-
     async def for_feeds(self, handlers: Mapping[str, Definitions], views: Collection[str]) -> None:
         """Waits until the feeds that these views read are committed up to now. `handlers` has what each one runs."""
         await retry(self._store.ensure_tables)
         await self._barriers.consumers_pass_now(
             inputs_to_wait_for(handlers, views, self._path, self._dictionary_consumer)
         )
-
-    async def _until_feeds_are_replaced(self, handlers: Mapping[str, Definitions]) -> None:
-        """Returns once a handler has started again on other feeds, since nobody then commits in the old ones."""
-        while True:
-            await anyio.sleep(_INPUTS_SECONDS)
-            for name, before in handlers.items():
-                now, _ = await self._deployment.as_running(name, ())
-                read_before = consumed_inputs(before.handlers[name], self._dictionary_consumer)
-                read_now = consumed_inputs(now.handlers[name], self._dictionary_consumer)
-                if not read_before.items() <= read_now.items():
-                    return
 
     async def _order(self, definitions: Definitions) -> ViewOrder:
         """The order of the views. A DESTINATION may be the main database under other credentials, and so feed views."""
@@ -192,9 +219,9 @@ class Waits:
         far = await retry(lambda: destination.describe_table(view.name))
         return near is not None and far is not None and (main.name, near.identity) == (destination.name, far.identity)
 
-    async def _parked(self, views: Iterable[View]) -> CaughtUp:
+    async def _parked(self, course: Course, views: Collection[str]) -> CaughtUp:
         parked: list[ParkedKey] = []
-        for view in views:
+        for view in (each for name, each in course.snapshot.definitions.views.items() if name in views):
             table = ParkedTable(await self._store.beside(view), view.name)
             parked += await retry(functools.partial(table.listed, _LISTED_PARKED_KEYS))
         return CaughtUp(tuple(parked))

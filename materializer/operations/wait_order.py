@@ -50,27 +50,6 @@ class ViewOrder:
         return [some for level in self.levels if (some := views.intersection(level))]
 
 
-def gained_views(before: Definitions, now: Definitions, views: Collection[str]) -> set[str]:
-    """The views that are new in the handlers of these."""
-    gained: set[str] = set()
-    for name, old in before.handlers.items():
-        if name in now.handlers and any(view in views for view in old.views):
-            gained |= set(now.handlers[name].views).difference(old.views)
-    return gained
-
-
-def outdates_a_wait(before: Definitions, now: Definitions, path: Resolve) -> bool:
-    """Whether a start or a swap has brought views, sources or handlers other than those that were waited for."""
-    both = now.views.keys() & before.views.keys()
-    has_new_sources = any(tables_read(now.views[view], path) != tables_read(before.views[view], path) for view in both)
-    has_moved = any(view in before.views for _, view in _placements(now) - _placements(before))
-    return has_new_sources or has_moved or bool(gained_views(before, now, before.views))
-
-
-def _placements(definitions: Definitions) -> set[tuple[str, str]]:
-    return {(name, view) for name, handler in definitions.handlers.items() for view in handler.views}
-
-
 def inputs_to_wait_for(
     handlers: Mapping[str, Definitions], views: Collection[str], path: Resolve, dictionary_consumer: str
 ) -> list[tuple[Input, str]]:
@@ -88,12 +67,13 @@ def inputs_to_wait_for(
 
 
 def views_reading(definitions: Definitions, table: str, path: Resolve) -> set[str]:
-    """The kept views that read a table themselves. It raises an error if there is none."""
-    views = {name for name in handled_views(definitions) if path(table) in tables_read(definitions.views[name], path)}
-    if not views:
-        known = {source.table for view in definitions.views.values() for part in view.parts for source in part.sources}
-        raise ConfigError(f"No view reads the table {table}.{suggestion(table, known)}")
-    return views
+    """The handlers' views that read a table themselves."""
+    return {name for name in handled_views(definitions) if path(table) in tables_read(definitions.views[name], path)}
+
+
+def unread_table(definitions: Definitions, table: str) -> ConfigError:
+    known = {source.table for view in definitions.views.values() for part in view.parts for source in part.sources}
+    return ConfigError(f"No view reads the table {table}.{suggestion(table, known)}")
 
 
 def check_input(handler: Handler, table: str, views: Iterable[str], path: Resolve) -> None:

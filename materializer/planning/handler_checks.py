@@ -1,9 +1,10 @@
 """Checks of handlers: their inputs, their feeds, and what they share with each other."""
 
 import graphlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from materializer.config import FeedSettings, java_safe_name
+from materializer.errors import DefinitionError
 from materializer.language.syntax import Definitions, Handler, Input, View
 from materializer.planning import feeds
 from materializer.planning.dependencies import Resolve, upstream_views
@@ -24,6 +25,15 @@ def check_script(definitions: Definitions, path: Resolve, dictionary_consumer: s
     """The problems that can be found with no look at a table."""
     yield from _check_handlers(definitions, path, dictionary_consumer)
     yield from _check_views(definitions, path)
+
+
+def check_script_can_run(
+    definitions: Definitions, handlers: Collection[str], path: Resolve, dictionary_consumer: str
+) -> None:
+    """Raises the errors among those problems that concern these handlers."""
+    found = check_script(definitions, path, dictionary_consumer)
+    if errors := [each.problem for concerned, each in found if each.is_error and not concerned.isdisjoint(handlers)]:
+        raise DefinitionError(errors)
 
 
 def _check_handlers(definitions: Definitions, path: Resolve, dictionary_consumer: str) -> Iterator[HandlerFinding]:

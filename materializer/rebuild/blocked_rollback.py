@@ -3,21 +3,23 @@
 No feed is read, so the old table is filled by its scan alone. The changes made meanwhile wait in the feeds.
 """
 
+from collections.abc import Awaitable, Callable, Sequence
+
 import anyio
 import attrs
 
 from materializer.database import TransientError
-from materializer.definitions.choice import choose
-from materializer.definitions.scan_reasons import note_doubts
+from materializer.definitions.choice import ViewChoice
+from materializer.definitions.handler_plan import HandlerPlan
 from materializer.errors import DatabaseError, DefinitionError
-from materializer.health import State
-from materializer.language.syntax import Definitions
+from materializer.language.syntax import Definitions, Handler
 from materializer.rebuild.host import HandlerHost
 from materializer.rebuild.phases import ShadowBuilder
 from materializer.rebuild.progress import ProgressReporter
 from materializer.rebuild.run import RebuildRun
 from materializer.rebuild.state import SHADOWED
 from materializer.restarts import Restart
+from materializer.store.views import read_view_row
 from materializer.tasks import task_group
 from materializer.views.host import open_reader
 from materializer.views.running import OwnedView
@@ -26,57 +28,43 @@ from materializer.views.takeover import Takeover
 _POLL_SECONDS = 1
 
 
-async def roll_back_if_blocked(host: HandlerHost, runs: dict[str, RebuildRun]) -> None:
-    """Carries out the rollbacks of a blocked handler, and then raises Restart.
-
-    It returns at once if the handler can start, or there is no rollback.
-    """
-    store = host.views.store
-    health = host.views.health
-
-    async def is_blocked() -> bool:
-        choice = await choose(store, host.inspector, host.definitions, health.name, runs.keys(), host.file_time)
-        if choice.errors:
-            await note_doubts(store, choice.plan.definitions, choice.findings)
-            health.enter(State.BLOCKED, DefinitionError(choice.errors))
-        return bool(choice.errors)
-
-    rollbacks = [run for run in runs.values() if run.rebuild.spec.is_rollback]
-    if not rollbacks or not await is_blocked():
-        return
+async def roll_back_while_blocked(
+    host: HandlerHost, handler: Handler, rollbacks: Sequence[RebuildRun], is_blocked: Callable[[], Awaitable[bool]]
+) -> None:
+    """Carries out the rollbacks, and then raises Restart. So it does once the handler is no longer blocked."""
     async with task_group() as group:
         for run in rollbacks:
             run.own_paths = [each.path for each in rollbacks]
-            group.start_soon(_roll_back, host, run)
-        while await health.retry(is_blocked):
+            group.start_soon(_roll_back, host, handler, run)
+        while await host.views.health.retry(is_blocked):
             await anyio.sleep(_POLL_SECONDS)
         raise Restart("it is no longer blocked")
 
 
-async def _open_shadow(host: HandlerHost, run: RebuildRun) -> OwnedView:
+async def _open_shadow(host: HandlerHost, handler: Handler, run: RebuildRun) -> OwnedView:
     """The shadow, taken over as if it were the only view of its handler."""
     store = host.views.store
     shadow = await run.shadow()
     name = shadow.view.name
-    handler = attrs.evolve(host.definitions.handlers[run.health.name], views=(name,), inputs=shadow.inputs)
-    alone = Definitions({name: shadow.view}, {handler.name: handler})
-    choice = await choose(store, host.inspector, alone, handler.name, [name])
-    if choice.errors:
-        raise DefinitionError(choice.errors)
-    reader = await open_reader(store, choice.plan.plans[name])
-    takeover = Takeover(host.views, choice.plan)
-    view = await takeover.of(reader, choice.views[name], was_left_out=False, rate_source=shadow.rate_source)
+    alone = attrs.evolve(handler, views=(name,), inputs=shadow.inputs)
+    inspection = await host.inspector.inspect_for_mode(Definitions({name: shadow.view}, {handler.name: alone}))
+    if inspection.errors:
+        raise DefinitionError(inspection.errors)
+    reader = await open_reader(store, inspection.plans[name])
+    takeover = Takeover(host.views, HandlerPlan.of(inspection, handler.name, store.db.path))
+    choice = ViewChoice(await read_view_row(store, shadow.view))
+    view = await takeover.of(reader, choice, was_left_out=False, rate_source=shadow.rate_source)
     # An earlier owner may still commit past a change, since no reader of ours has taken its partitions.
     await view.stored.set(doubt="it was rolled back while its handler was blocked")
     return view
 
 
-async def _roll_back(host: HandlerHost, run: RebuildRun) -> None:
+async def _roll_back(host: HandlerHost, handler: Handler, run: RebuildRun) -> None:
     """Carries one rollback out. It ends by raising Restart."""
     name = run.view.name
     reporter: ProgressReporter | None = None
     try:
-        shadow = await _open_shadow(host, run) if run.rebuild.phase in SHADOWED else None
+        shadow = await _open_shadow(host, handler, run) if run.rebuild.phase in SHADOWED else None
         builder = ShadowBuilder(host, run, shadow, None)
         reporter = ProgressReporter(host.views, run, builder)
         async with task_group() as group:

@@ -7,8 +7,8 @@ import attrs
 
 from materializer.database import BRIEFLY, Database, Layout, key_text, python_values, retry
 from materializer.database.paging import WHOLE_QUERY_SECONDS
-from materializer.definitions.deployed import stored_definitions
 from materializer.definitions.inspection import Inspector
+from materializer.deployment.table import kept_views
 from materializer.errors import ConfigError, DatabaseError, Problem
 from materializer.language.syntax import Definitions, View
 from materializer.planning.conversion import JSONS
@@ -55,7 +55,7 @@ async def check_dependents(
     path = store.db.path
     assumed = attrs.evolve(new, path=live.path)
     warnings = []
-    for other in {**definitions.views, **(await stored_definitions(store)).views}.values():
+    for other in {**definitions.views, **await kept_views(store)}.values():
         if other.name == view.name or path(view.name) not in tables_read(other, path):
             continue
         codes_before = {each.code for each in await _problems(inspector, other, None)}

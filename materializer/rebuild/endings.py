@@ -2,35 +2,25 @@
 
 import attrs
 
-from materializer.definitions.succession import retiring, succeeded
+from materializer.definitions.first_release import retiring
+from materializer.definitions.view_records import succeeded
 from materializer.rebuild.state import OldTable, Phase, Rebuild, RebuildSpec
 from materializer.store.scans import Scans
 from materializer.store.scripts import StoredDefinition
 from materializer.store.views import Proposal, ViewRecord, ViewRow
 
 
-def proposal_retired_by_swap(
-    proposal: Proposal | None, built: StoredDefinition, new: StoredDefinition, requested_at: float
-) -> Proposal | None:
-    """What `setup` has asked for, unless that is a third definition, which is to run after the swap.
-
-    Only a later rebuild to a new definition outranks a third one.
-    """
-    if proposal is None:
-        return None
-    is_third = proposal.fingerprint not in (built.fingerprint, new.fingerprint)
-    keeps_definition = built.fingerprint == new.fingerprint
-    if is_third and (keeps_definition or proposal.at > requested_at):
-        return None
-    return proposal
+def request_ended_by_swap(request: Proposal | None, built: StoredDefinition, new: StoredDefinition) -> Proposal | None:
+    """The column `wanted`, unless it names a third definition. The deployment decides on that at the next start."""
+    return request if request and request.fingerprint in (built.fingerprint, new.fingerprint) else None
 
 
 def record_after_swap(
-    live: ViewRecord, shadow: ViewRecord, spec: RebuildSpec, table: str, requested_at: float, retired: Proposal | None
+    live: ViewRecord, shadow: ViewRecord, spec: RebuildSpec, table: str, requested_at: float, ended: Proposal | None
 ) -> ViewRecord:
     """The shadow's record with the view's history. `table` is the identity of the table that has the view's name."""
     record = succeeded(live, attrs.evolve(shadow, definition=spec.definition, table=table), requested_at)
-    return retiring(record, *retired.with_displaced) if retired else record
+    return retiring(record, *ended.with_displaced) if ended else record
 
 
 def scans_after_swap(live: Scans, shadow: Scans) -> Scans:

@@ -18,14 +18,13 @@ from materializer.views.scanner import RateSource
 class HandlerHost:
     """A handler's job, as its starts and its rebuilds see it.
 
-    `definitions` are its file's, which was read at `file_time`. `lag` gives the latest lag of its views, in seconds.
+    `definitions` are its file's. `lag` gives the latest lag of its views, in seconds.
     """
 
     views: ViewHost
     inspector: Inspector
     barriers: Barriers
     definitions: Definitions
-    file_time: float
     lag: Callable[[], float]
 
 
@@ -56,7 +55,11 @@ class Shadow:
 
 @attrs.frozen
 class ActiveRebuilds:
-    """What a handler's start allows for: `shadows` to feed, and `pinned` views that keep their built definitions."""
+    """What a handler's start allows for: `shadows` to feed, and `pinned` views that keep their built definitions.
+
+    `were_any` is set also if a rebuild has only just ended.
+    """
 
     shadows: tuple[Shadow, ...] = ()
     pinned: frozenset[str] = frozenset()
+    were_any: bool = False

@@ -1,12 +1,14 @@
 """The rebuilds of one handler's views, as its owner carries them out."""
 
-import collections
+from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
 
-from materializer.language.syntax import View
+from materializer.deployment.stored import ViewAddress
+from materializer.deployment.table import no_event, preview
+from materializer.language.syntax import Handler
 from materializer.rebuild import swap
-from materializer.rebuild.blocked_rollback import roll_back_if_blocked
+from materializer.rebuild.blocked_rollback import roll_back_while_blocked
 from materializer.rebuild.host import ActiveRebuilds, HandlerHost, LiveHandler, Shadow
 from materializer.rebuild.phases import ShadowBuilder
 from materializer.rebuild.progress import ProgressReporter
@@ -47,49 +49,46 @@ class Rebuilder:
     def __init__(self, host: HandlerHost) -> None:
         self._host = host
         self._health = host.views.health
+        self._views: Sequence[ViewAddress] = ()
         self._runs: dict[str, RebuildRun] = {}
         self._refreshes_asked = 0
         self._refreshes_done = 0
         self._changed = Signal()
 
-    async def _active(self) -> list[tuple[View, RebuildTable, Rebuild]]:
-        """The handler's views that have an active rebuild, each with the table that holds it."""
+    async def _active(self, views: Sequence[ViewAddress]) -> list[tuple[ViewAddress, RebuildTable, Rebuild]]:
+        """Those of the views that have an active rebuild, each with the table that holds it."""
+        store = self._host.views.store
         active = []
-        for views in self._views_by_destination():
-            table = RebuildTable(await self._host.views.store.beside(views[0]))
+        for destination in dict.fromkeys(view.destination for view in views):
+            table = RebuildTable(store.tables_in(await store.databases.of(destination)))
             rows = await table.rows()
-            for view in views:
+            for view in (each for each in views if each.destination == destination):
                 row = rows.get(table.db.path(view.name))
                 if row and row.rebuild.is_active:
                     active.append((view, table, row.rebuild))
         return active
 
-    def _views_by_destination(self) -> list[list[View]]:
-        definitions = self._host.definitions
-        handler = definitions.handlers.get(self._health.name)
-        if handler is None:
-            return []
-        by_destination = collections.defaultdict(list)
-        for name in handler.views:
-            view = definitions.views[name]
-            by_destination[view.destination].append(view)
-        return list(by_destination.values())
+    async def _changing_tables(self) -> list[tuple[ViewAddress, RebuildTable]]:
+        observed = await preview(self._host.views.store, no_event, handlers=[self._health.name])
+        active = await self._active([observed.stored.addresses[place] for place in observed.observations])
+        return [(view, table) for view, table, rebuild in active if rebuild.phase in CHANGING_TABLES]
 
     async def is_changing_tables(self) -> bool:
         """Whether a swap or a clearing up must be finished before the handler's tables can be judged."""
-        return any(rebuild.phase in CHANGING_TABLES for _, _, rebuild in await self._active())
+        return bool(await self._changing_tables())
 
     async def finish_changing_tables(self) -> None:
         """One attempt to finish the swaps and clearings up, and nothing else."""
-        for view, table, rebuild in await self._active():
-            if rebuild.phase in CHANGING_TABLES:
-                await _change_tables(await RebuildRun.take(self._host.views, view, table))
+        for view, table in await self._changing_tables():
+            await _change_tables(await RebuildRun.take(self._host.views, view, table))
 
-    async def prepare(self) -> ActiveRebuilds:
-        """One attempt to take the rebuilds over, made at each start before anything else is read or written."""
+    async def prepare(self, views: Sequence[ViewAddress]) -> ActiveRebuilds:
+        """One attempt to take these views' rebuilds over, made at each start before their tables are looked at."""
+        self._views = views
         self._runs = {}
         shadows = []
-        for view, table, _ in await self._active():
+        active = await self._active(views)
+        for view, table, _ in active:
             run = await RebuildRun.take(self._host.views, view, table)
             if run.options.cancel and run.rebuild.phase in (Phase.QUEUED, *SHADOWED):
                 await run.give_up(None)
@@ -99,8 +98,12 @@ class Rebuilder:
             if run.rebuild.phase in SHADOWED:
                 await _copy_scan_reason(run)
                 shadows.append(await run.shadow())
-        await roll_back_if_blocked(self._host, self._runs)
-        return ActiveRebuilds(tuple(shadows), frozenset(self._runs))
+        return ActiveRebuilds(tuple(shadows), frozenset(self._runs), were_any=bool(active))
+
+    async def roll_back_while(self, handler: Handler, is_blocked: Callable[[], Awaitable[bool]]) -> None:
+        """For a handler that cannot start: carries out its rollbacks and raises Restart, or returns if it has none."""
+        if rollbacks := [run for run in self._runs.values() if run.rebuild.spec.is_rollback]:
+            await roll_back_while_blocked(self._host, handler, rollbacks, is_blocked)
 
     async def reject(self, shadow: Shadow, reason: str) -> None:
         """Gives up the rebuild of a shadow that cannot be run."""
@@ -138,11 +141,11 @@ class Rebuilder:
                 reporter.clear_gauges()
 
     async def _take_new_rebuilds(self) -> None:
-        for view, table, _ in await self._health.retry(self._active):
+        for view, table, _ in await self._health.retry(lambda: self._active(self._views)):
             if view.name not in self._runs:
                 await self._take_queued(view, table)
 
-    async def _take_queued(self, view: View, table: RebuildTable) -> None:
+    async def _take_queued(self, view: ViewAddress, table: RebuildTable) -> None:
         """Takes over a rebuild that was asked for after the start. One that has got further needs a new start."""
         run = await self._health.retry(lambda: RebuildRun.take(self._host.views, view, table), view.name)
         if run.rebuild.phase is not Phase.QUEUED:

@@ -9,7 +9,7 @@ import attrs
 
 from materializer.config import Config, ViewSettings
 from materializer.database import BRIEFLY, Database, Key, retry
-from materializer.definitions.choice import Choice, choose, inspect_beside
+from materializer.definitions.choice import Choice, choose_for_command, inspect_beside
 from materializer.definitions.inspection import Inspector
 from materializer.definitions.lookup import handler_of
 from materializer.definitions.setup_steps import setup_steps
@@ -143,10 +143,16 @@ class _Replacement:
 
 
 async def prepare_rebuild(
-    store: Store, inspector: Inspector, config: Config, definitions: Definitions, name: str, recreate_feeds: bool
+    store: Store,
+    inspector: Inspector,
+    config: Config,
+    definitions: Definitions,
+    name: str,
+    keeper: str,
+    recreate_feeds: bool,
 ) -> PreparedRebuild:
-    """Plans and checks the rebuild of a view to what `definitions` and its settings say. It only reads."""
-    choice, old = await _built_plan(store, inspector, definitions, name)
+    """Plans and checks the rebuild of a view, by the handler `keeper`, to what `definitions` say. It only reads."""
+    choice, old = await _built_plan(store, inspector, definitions, name, keeper)
     if not config.has_definitions:  # A handler's stored ones are out of date from a swap until its next start.
         definitions = choice.plan.definitions
     view = definitions.views[name]
@@ -226,21 +232,22 @@ def _rollback_plan(name: str, live: DescribedTable, earlier: DescribedTable) -> 
 
 
 async def _built_plan(
-    store: Store, inspector: Inspector, definitions: Definitions, name: str
+    store: Store, inspector: Inspector, definitions: Definitions, name: str, keeper: str
 ) -> tuple[Choice, ViewPlan]:
     """The plan that keeps the live table current during the rebuild, with the choice for its whole handler."""
-    choice = await choose(store, inspector, definitions, handler_of(definitions, name).name, pinned=[name])
+    choice = await choose_for_command(store, inspector, definitions, keeper, pinned=[name])
     _check_no_new_view_reads(name, choice, store.db.path)
-    if _lacks_only_additions(name, choice, store.db.path):
+    error = choice.error([name])
+    if error is None or _lacks_only_additions(name, choice, store.db.path):
         return choice, choice.plan.plans[name]
     db = await store.databases.of(definitions.views[name].destination)
     table = await retry(lambda: db.describe_table(name), BRIEFLY)
-    if table and choice.views[name].row.record is None:
+    if table and name in choice.views and choice.views[name].row.record is None:
         raise MaterializerError(
-            f"{DefinitionError(choice.errors)}\nThe definition that {name} was built from is not known, so it could "
+            f"{error}\nThe definition that {name} was built from is not known, so it could "
             "not be kept current during a rebuild: run its handler once with that definition first"
         )
-    raise DefinitionError(choice.errors)
+    raise error
 
 
 def _check_no_new_view_reads(name: str, choice: Choice, path: Callable[[str], str]) -> None:
@@ -254,13 +261,15 @@ def _check_no_new_view_reads(name: str, choice: Choice, path: Callable[[str], st
 
 
 def _lacks_only_additions(name: str, choice: Choice, path: Callable[[str], str]) -> bool:
-    """Whether every error is a missing table, feed or consumer that can be added without touching this view."""
+    """Whether all that stops this view is a missing feed or consumer that can be added without touching it."""
+    error = choice.error([name])
     own_feeds = {item.position for item in choice.plan.handler.inputs if path(item.table) == path(name)}
-    return all(
-        _is_addition(found) and found.view != name and found.problem.position not in own_feeds
+    additions = [
+        found.problem
         for found in choice.findings
-        if found.is_error
-    )
+        if _is_addition(found) and found.view != name and found.problem.position not in own_feeds
+    ]
+    return isinstance(error, DefinitionError) and set(error.problems) <= set(additions)
 
 
 def _is_addition(found: Finding) -> bool:
@@ -275,8 +284,9 @@ def _prerequisites(choice: Choice, shadow_findings: list[Finding]) -> tuple[str,
 def _missing_beside(choice: Choice) -> list[str]:
     """What the handler's new views and inputs need before it can start from this file. `setup` would adopt too much."""
     findings = choice.findings
-    new = {found.view for found in findings if found.is_error}
-    return [each for found in findings if found.is_error or (found.view and found.view in new) for each in found.ddl]
+    additions = [found for found in findings if _is_addition(found)]
+    new = {found.view for found in additions if found.view}
+    return [each for found in findings if found in additions or found.view in new for each in found.ddl]
 
 
 def _warnings_among(findings: Iterable[Finding], shadow: str, name: str) -> list[str]:

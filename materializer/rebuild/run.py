@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import anyio
 import attrs
 
-from materializer.language.syntax import View
+from materializer.deployment.stored import ViewAddress
 from materializer.rebuild import schedule
 from materializer.rebuild.host import Shadow
 from materializer.rebuild.state import Phase, Rebuild
@@ -28,7 +28,7 @@ class RebuildRun:
         own_paths: The paths of all the views whose rebuilds this owner runs.
     """
 
-    def __init__(self, host: ViewHost, view: View, table: RebuildTable, fence: Fence, row: RebuildRow) -> None:
+    def __init__(self, host: ViewHost, view: ViewAddress, table: RebuildTable, fence: Fence, row: RebuildRow) -> None:
         self.health = host.health
         self.tables = table.tables
         self._settings = host.settings
@@ -46,7 +46,7 @@ class RebuildRun:
         self._writing = anyio.Lock()
 
     @classmethod
-    async def take(cls, host: ViewHost, view: View, table: RebuildTable) -> "RebuildRun":
+    async def take(cls, host: ViewHost, view: ViewAddress, table: RebuildTable) -> "RebuildRun":
         """Takes a rebuild over. Its row is read after that, so that no earlier owner can move it on unseen."""
         path = table.db.path(view.name)
         fences = await take_over(table.tables, f"rebuild {path}", [RECORDS])

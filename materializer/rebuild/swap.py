@@ -82,16 +82,16 @@ async def _record_swap(run: RebuildRun) -> None:
         )
 
     requested_at = run.options.requested_at
-    retired = endings.proposal_retired_by_swap(live.wanted, live.record.definition, spec.definition, requested_at)
+    ended = endings.request_ended_by_swap(live.wanted, live.record.definition, spec.definition)
     writes = [
         view_store.setting(
-            record=endings.record_after_swap(live.record, shadow.record, spec, table.identity, requested_at, retired),
+            record=endings.record_after_swap(live.record, shadow.record, spec, table.identity, requested_at, ended),
             scans=endings.scans_after_swap(live.scans, shadow.scans),
             verified=Verified(time.time(), spec.definition.fingerprint, table.identity),
             doubt=endings.scan_reason_after_swap(live, shadow),
         )
     ]
-    if retired:
+    if ended:
         writes.append(view_store.clearing("wanted", live))
     shadow_path = run.db.path(spec.shadow)
     writes.append(ParkedTable(run.tables, name).inheriting(shadow_path))

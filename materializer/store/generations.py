@@ -36,12 +36,6 @@ async def take_over_handler(tables: ControlTables, handler: str) -> Fence:
     return fences[RECORDS]
 
 
-async def end_generation(tables: ControlTables, handler: str) -> None:
-    """One attempt to stop the shared writers of another handler, which check no fence of a view."""
-    body = f"DELETE FROM {tables.quoted('fences')} WHERE subject = $subject AND lane = {_LANE};"
-    await tables.db.write(Query(body, {"subject": TEXT}), {"subject": _subject(handler)})
-
-
 class Generation(Fence):
     """The one fence that every writer of a handler checks in shared mode, in whichever process."""
 

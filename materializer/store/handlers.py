@@ -15,8 +15,12 @@ from materializer.store.stored_json import from_json, to_json
 class OwnerReport:
     """What only a job's owner knows.
 
-    `pending` says, by view, why its file's definition does not run. `lag_change` is the seconds of lag gained
-    per second, of late.
+    Attributes:
+        pending: By view, why its file's definition does not run.
+        lag_change: The seconds of lag gained per second, of late.
+        blocked: By view, why it does not keep one that it should.
+        unfit: By fingerprint, why a definition that it has tried does not fit.
+        follows_deployment: False for the first release, which runs its own file.
     """
 
     owner: str
@@ -29,6 +33,9 @@ class OwnerReport:
     slowest_query: SlowQuery | None = None
     pending: dict[str, str] = attrs.field(factory=dict)
     lag_change: float | None = None
+    blocked: dict[str, str] = attrs.field(factory=dict)
+    unfit: dict[str, str] = attrs.field(factory=dict)
+    follows_deployment: bool = False
 
 
 @attrs.frozen
@@ -68,19 +75,23 @@ class HandlerTable:
         report = (row or await self.row(handler)).report
         return report is not None and report.owner == await self._store.lock_holder(handler)
 
-    def setting_definitions(self, handler: str, script: str) -> Write:
-        return self._setter(definitions="$value"), {"handler": handler, "value": script}
+    def setting_definitions(self, handler: str, script: str | None) -> Write:
+        body = f"UPSERT INTO {self._table} (handler, definitions) VALUES ($handler, $script);"
+        return Query(body, {"handler": TEXT, "script": TEXT.nullable()}), {"handler": handler, "script": script}
 
     async def report(self, handler: str, report: OwnerReport) -> None:
-        query = self._setter(report="$value", reported_at="CurrentUtcTimestamp()")
-        await self._db.write(query, {"handler": handler, "value": to_json(report)})
+        query = Query(
+            f"UPSERT INTO {self._table} (handler, report, reported_at)"
+            " VALUES ($handler, $text, CurrentUtcTimestamp());",
+            {"handler": TEXT, "text": TEXT},
+        )
+        await self._db.write(query, {"handler": handler, "text": to_json(report)})
+
+    async def add(self, handler: str) -> None:
+        """Gives a handler a row, by which commands that have no definitions find it."""
+        query = Query(f"UPSERT INTO {self._table} (handler) VALUES ($handler);", {"handler": TEXT})
+        await self._db.write(query, {"handler": handler})
 
     async def set_paused(self, handler: str, paused: bool) -> None:
         body = f"UPSERT INTO {self._table} (handler, paused) VALUES ($handler, $paused);"
         await self._db.write(Query(body, {"handler": TEXT, "paused": BOOL}), {"handler": handler, "paused": paused})
-
-    def _setter(self, **columns: str) -> Query:
-        names = ", ".join(columns)
-        values = ", ".join(columns.values())
-        body = f"UPSERT INTO {self._table} (handler, {names}) VALUES ($handler, {values});"
-        return Query(body, {"handler": TEXT, "value": TEXT})

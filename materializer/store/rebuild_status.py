@@ -4,6 +4,8 @@ import attrs
 
 from materializer.planning.yql import Query
 from materializer.store.control_tables import TEXT, ControlTables, read_if_present
+from materializer.store.scripts import StoredDefinition
+from materializer.store.stored_json import from_json
 
 CHANGING_TABLES = ("swapping", "cleaning")
 """The phases in which a view may be without its feeds."""
@@ -43,3 +45,29 @@ async def read_rebuild(tables: ControlTables, view: str) -> RebuildStatus | None
         old_tables = tuple((olds or "").splitlines())
         return RebuildStatus(view, phase, priority, waiting, done or 0, total or 0, rate or 0, eta, error, old_tables)
     return None
+
+
+@attrs.frozen
+class _Spec:
+    """The part of a rebuild's stored spec that says which definition it builds."""
+
+    definition: StoredDefinition
+
+
+@attrs.frozen
+class RebuildSubject:
+    """Which rebuild a view's latest is, and what it builds. The fields are some of those in the column `state`."""
+
+    id: str
+    phase: str
+    order: _Spec
+
+    @property
+    def definition(self) -> StoredDefinition:
+        return self.order.definition
+
+
+async def read_rebuild_subject(tables: ControlTables, view: str) -> RebuildSubject | None:
+    query = Query(f"SELECT state FROM {tables.quoted('rebuilds')} WHERE view_path = $view_path;", {"view_path": TEXT})
+    rows = await read_if_present(tables.db, query, {"view_path": tables.db.path(view)})
+    return from_json(rows[0][0], RebuildSubject) if rows else None

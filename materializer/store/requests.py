@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import secrets
+from typing import NamedTuple
 
 import anyio
 import attrs
@@ -11,6 +12,7 @@ from materializer.database import retry
 from materializer.errors import DatabaseError
 from materializer.planning.yql import Query
 from materializer.store.control_tables import TEXT, ControlTables
+from materializer.store.documents import DEPLOYMENT, version_row
 from materializer.store.stored_json import from_json, to_json
 from materializer.tasks import Polling
 
@@ -50,6 +52,14 @@ class Reply:
     error: str | None = None
 
 
+class Inbox(NamedTuple):
+    """All that an owner polls for, in one query. `requests` are the unanswered ones, by identifier."""
+
+    requests: dict[str, str]
+    is_paused: bool
+    deployment_version: str | None
+
+
 class RequestTable:
     """One job's rows in the table. A request lapses soon after its sender stops renewing it."""
 
@@ -70,7 +80,8 @@ class RequestTable:
         self._answer = Query(f"UPDATE {table} SET reply = $text WHERE {mine};", {**one, "text": TEXT})
         self._poll = Query(
             f"SELECT id, body, reply, expires_at < CurrentUtcTimestamp() AS lapsed FROM {table}"
-            f" WHERE handler = $handler;\nSELECT paused FROM {handlers} WHERE handler = $handler;",
+            f" WHERE handler = $handler;\nSELECT paused FROM {handlers} WHERE handler = $handler;"
+            f"\nSELECT value FROM {tables.quoted('meta')} WHERE name = '{version_row(DEPLOYMENT)}'u;",
             {"handler": TEXT},
         )
 
@@ -91,16 +102,17 @@ class RequestTable:
             with anyio.move_on_after(1, shield=True), contextlib.suppress(DatabaseError):
                 await self._db.write(self._withdraw, values)
 
-    async def poll(self) -> tuple[dict[str, str], bool]:
-        """One attempt: the unanswered requests, by identifier, and whether the job is to be paused."""
-        requests, flags = await self._db.read(self._poll, {"handler": self._job})
+    async def poll(self) -> Inbox:
+        """One attempt."""
+        requests, flags, versions = await self._db.read(self._poll, {"handler": self._job})
         waiting = {}
         for name, body, reply, lapsed in requests.tuples():
             if lapsed:
                 await self._db.write(self._withdraw, {"handler": self._job, "id": name})
             elif body and not reply:
                 waiting[name] = body
-        return waiting, any(paused for (paused,) in flags.tuples())
+        is_paused = any(paused for (paused,) in flags.tuples())
+        return Inbox(waiting, is_paused, next((version for (version,) in versions.tuples()), None))
 
     async def answer(self, name: str, reply: Reply) -> None:
         await self._db.write(self._answer, {"handler": self._job, "id": name, "text": to_json(reply)})

@@ -4,12 +4,15 @@ That release parses every handler's stored script at each start, and fails on sy
 with newer syntax is stored as its plain form, after a comment that holds the real text.
 """
 
+import contextlib
+import functools
 import json
 from collections.abc import Sequence
 
 import anyio.to_thread
 import attrs
 
+from materializer.errors import DefinitionError
 from materializer.language import fingerprint, parse, render_handler, render_view
 from materializer.language.syntax import Definitions, Handler, Input, View
 from materializer.planning.dependencies import Resolve, tables_read
@@ -31,10 +34,22 @@ def stored_script(views: Sequence[View], handler: Handler) -> str:
     return script if script == plain else f"{_NEWER}{json.dumps(script)}\n{plain}"
 
 
-async def parse_stored(text: str) -> Definitions:
+async def parse_stored(text: str, file: str = "<stored definitions>") -> Definitions:
+    return await anyio.to_thread.run_sync(_parse_stored, text, file)
+
+
+@functools.lru_cache(maxsize=512)  # Every wait reads the scripts of its handlers.
+def _parse_stored(text: str, file: str) -> Definitions:
     if text.startswith(_NEWER):
         text = json.loads(text.removeprefix(_NEWER).partition("\n")[0])
-    return await anyio.to_thread.run_sync(parse, text, "<stored definitions>")
+    return parse(text, file)
+
+
+async def parse_if_known(text: str | None) -> Definitions | None:
+    """A stored script, unless there is none, or it has syntax that only a newer release knows."""
+    with contextlib.suppress(DefinitionError):
+        return await parse_stored(text) if text else None
+    return None
 
 
 def handler_script(definitions: Definitions, handler: Handler) -> str:
@@ -49,8 +64,8 @@ def stored_form(view: View, handler: Handler, path: Resolve) -> StoredDefinition
 
 
 async def parse_stored_view(stored: StoredDefinition) -> tuple[View, tuple[Input, ...]]:
-    """The view, and the inputs that it reads."""
-    definitions = await parse_stored(stored.text)
+    """The view, and the inputs that it reads. Its positions differ from those of any other stored view."""
+    definitions = await parse_stored(stored.text, f"<stored definition {stored.fingerprint[:8]}>")
     [view] = definitions.views.values()
     [handler] = definitions.handlers.values()
     return view, handler.inputs

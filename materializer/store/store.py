@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 
+import anyio
 import attrs
 
 from materializer.config import JobSettings
@@ -13,15 +14,17 @@ from materializer.language.syntax import View
 from materializer.store import schema
 from materializer.store.control_tables import ControlTables
 from materializer.store.databases import Databases
+from materializer.store.documents import DEPLOYMENT, Document
 
 
 class Store:
     """The control tables of all of an engine's databases, and the coordination node that holds its locks.
 
     `db` is the main database, and `main` its control tables. The Java tool's two tables are named as configured.
+    `deployment` is the document that `materializer.deployment` reads, and `deploying` is held while it is changed.
     """
 
-    def __init__(self, databases: Databases, settings: JobSettings, complete: set[Database] | None = None) -> None:
+    def __init__(self, databases: Databases, settings: JobSettings) -> None:
         self.databases = databases
         self.db = databases.main
         self.main = ControlTables(self.db, settings.control_dir, settings.query_seconds)
@@ -29,11 +32,17 @@ class Store:
         self.history_table = settings.dict_hist_table
         self.coordination_node = settings.coordination_path
         self.lock_seconds = settings.coordination_timeout
-        self._complete = set() if complete is None else complete  # The databases known to have all their tables.
+        self.deployment = Document(self.main, DEPLOYMENT)
+        self.deploying = anyio.Lock(fast_acquire=True)
+        self._complete: set[Database] = set()  # The databases known to have all their tables.
 
     def with_settings(self, settings: JobSettings) -> "Store":
         """The same store, for a job that has time limits of its own."""
-        return Store(self.databases, settings, self._complete)
+        store = Store(self.databases, settings)
+        store.deployment = self.deployment
+        store.deploying = self.deploying
+        store._complete = self._complete
+        return store
 
     def tables_in(self, db: Database) -> ControlTables:
         return attrs.evolve(self.main, db=db)

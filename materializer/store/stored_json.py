@@ -20,6 +20,11 @@ def to_json(value: object) -> str:
     return _WITH_OPTIONS.sub(r'"fingerprint":"\1","options":"\2"', msgspec.json.encode(value).decode())
 
 
+def is_damage(error: Exception) -> bool:
+    """Whether the error may be that of a damaged value, which concerns only the row that holds it."""
+    return isinstance(error, DatabaseError) and error.status == "BAD_REQUEST"
+
+
 def from_json(text: str, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(_OPTIONS_APART.sub(r'"fingerprint":"\1+\2"', text), type=kind)

@@ -16,10 +16,14 @@ from materializer.store.stored_json import from_json, to_json
 
 @attrs.frozen
 class Proposal(StoredDefinition):
-    """A definition that `setup` has asked for, at the Unix time `at`, in place of `displaced` ones that never ran."""
+    """A definition that `setup` has asked for, at the Unix time `at`, in place of `displaced` ones that never ran.
+
+    Only the first release goes by it. One that `is_copy` repeats the deployment, for an owner of that release.
+    """
 
     at: float = 0
     displaced: tuple[StoredDefinition, ...] = ()
+    is_copy: bool = False
 
     @property
     def with_displaced(self) -> tuple[StoredDefinition, ...]:
@@ -31,12 +35,12 @@ class ViewRecord:
     """What a view's table was built from.
 
     Attributes:
-        replaced: The retired definitions, which no file brings back.
+        replaced: Earlier definitions. The first release lets no file bring these back.
         table: The identity of the view's table.
         sources: By path, the identity of each source with its feed and consumer.
         types: A hash of the types of the columns that it reads and writes.
-        as_of: The Unix time at which the definition was proposed.
-        misfits: Definitions from files that did not fit while this one ran. They retire together with it.
+        as_of: The Unix time of its adoption. The first release adopts no file that it has read before that.
+        misfits: For the first release, the definitions from its files that did not fit while this one ran.
         ledgers: By path, the identities of the control tables that may hold work which the view is owed.
         outputs: The type that each column of this table was first given, before any conversion.
         derived_not_null: The columns whose NOT NULL followed from the first definition, and is not the user's wish.
@@ -96,6 +100,10 @@ class ViewRow:
         """The requests, by their columns."""
         requests = {SCAN_NOW: self.sweep_now, SCAN_LATER: self.sweep_later}
         return {column: request for column, request in requests.items() if request}
+
+    def is_built_otherwise(self, fingerprint: str) -> bool:
+        """Whether the view was built, and from another definition than this."""
+        return self.record is not None and self.record.definition.fingerprint != fingerprint
 
 
 SCAN_NOW = "sweep_now"

@@ -20,6 +20,7 @@ class JobIntervals:
     report: float = 2
     measure_lag: float = 5
     check_schema: float = 15
+    check_blocked: float = 3
     check_dictionary_feeds: float = 5
     trim_history: float = 60
 

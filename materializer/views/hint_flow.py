@@ -1,6 +1,7 @@
 """`HintFlow`: the wiring from a handler's inputs, through resolvers, to its views' lanes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from typing import Any
 
 from anyio.abc import TaskGroup
 
@@ -17,6 +18,12 @@ from materializer.views.resolver import Resolver
 from materializer.views.running import RunningView
 
 _FAN_OUTS_AT_ONCE = 4
+
+RunForView = Callable[[str, Callable[[], Awaitable[None]]], Coroutine[Any, Any, None]]
+
+
+async def _run_as_it_is(_view: str, work: Callable[[], Awaitable[None]]) -> None:
+    await work()
 
 
 class HintFlow:
@@ -42,10 +49,10 @@ class HintFlow:
     def stream_inputs(self) -> list[Input]:
         return [item for item in self.resolvers if not item.batch]
 
-    def start_writing(self, group: TaskGroup) -> None:
-        """Starts the lanes and the fan-outs, which only do what they are given."""
+    def start_writing(self, group: TaskGroup, run_for: RunForView = _run_as_it_is) -> None:
+        """Starts the lanes and the fan-outs, which only do what they are given. `run_for` runs each view's task."""
         for view in self._views:
-            group.start_soon(view.run)
+            group.start_soon(run_for, view.name, view.run)
         for _ in range(_FAN_OUTS_AT_ONCE):
             group.start_soon(self._fan_outs.work)
 

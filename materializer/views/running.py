@@ -19,7 +19,7 @@ from materializer.store.fences import Fence
 from materializer.store.generations import Generation
 from materializer.store.handlers import HandlerTable
 from materializer.store.parked import ParkedTable
-from materializer.store.views import SCAN_LATER, SCAN_NOW, Proposal, ScanRequest, ViewStore
+from materializer.store.views import SCAN_LATER, SCAN_NOW, Proposal, ScanRequest, ViewRow, ViewStore
 from materializer.tasks import task_group
 from materializer.view_kinds.protocol import ViewReader
 from materializer.views.extra_row_removal import ExtraRowRemover
@@ -81,7 +81,7 @@ class SharedView(RunningView):
 class OwnedView(RunningView):
     """A view in its owner's process, which alone scans it, retries its parked units and repairs it.
 
-    `proposal` is what `setup` had asked for when the view's definition was chosen.
+    `proposal` is what the column `wanted` held when the view's definition was chosen.
     """
 
     def __init__(
@@ -140,7 +140,7 @@ class OwnedView(RunningView):
         """
         store = self._host.store
         row = await self.stored.read()
-        if row.wanted not in (None, self._proposal):
+        if row.wanted not in (None, self._proposal) and not _repeats_what_runs(row):
             raise Replan(f"{self.name} has a new definition")
         if row.record and (taker := row.record.handler) != self._health.name:
             if take_back or not await HandlerTable(store).is_running(taker):
@@ -156,6 +156,11 @@ class OwnedView(RunningView):
         ):
             store.distrust_tables()
             raise Replan(f"the table {path} was dropped")
+
+
+def _repeats_what_runs(row: ViewRow) -> bool:
+    """Whether the column `wanted` holds only the copy of a deploy that the owner has followed already."""
+    return row.wanted is not None and row.wanted.is_copy and not row.is_built_otherwise(row.wanted.fingerprint)
 
 
 def _parking(host: ViewHost, reader: ViewReader, *, shared: bool) -> Parking:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import attrs
 
-from materializer.definitions import succession
 from materializer.definitions.choice import ViewChoice
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.scan_reasons import first_scans, is_empty, reason_to_scan
@@ -13,7 +12,7 @@ from materializer.definitions.view_records import ledgers, new_record, redefined
 from materializer.restarts import Replan
 from materializer.store.control_tables import Write
 from materializer.store.fences import EXTRA_ROWS, RECORDS, Fence, take_over
-from materializer.store.generations import Generation, end_generation
+from materializer.store.generations import Generation, take_over_handler
 from materializer.store.java_positions import Positions
 from materializer.store.scans import Scans
 from materializer.store.views import ViewRecord, ViewRow, ViewStore
@@ -52,7 +51,8 @@ class Takeover:
         if row.record != choice.row.record:
             raise Replan(f"the record of {plan.name} has changed")
         if row.record and row.record.handler != host.health.name:
-            await end_generation(host.store.main, row.record.handler)
+            # Its shared writers check no fence of a view, and its readers may be on the same consumer as ours.
+            await take_over_handler(host.store.main, row.record.handler)
 
         record = new_record(
             plan, self.handler, choice, await ledgers(host.store, self.handler, plan.view), host.settings
@@ -61,7 +61,7 @@ class Takeover:
         scans = first_scans(row, record, plan, reason, empty=await is_empty(reader.table_db, plan.target))
         if positions := self._positions_for(plan.name):
             scans = resumed_from_java(scans, reader, positions.get(plan.name))
-        await fences[RECORDS].write_together(_first_writes(stored, row, record, scans, reason, choice.file_time))
+        await fences[RECORDS].write_together(_first_writes(stored, row, record, scans, reason, choice))
         if not row.record and not scans.waiting and not row.verified:
             advice = f"run `materializer verify --repair {plan.name}`"
             host.health.log(logging.WARNING, f"adopted as it is, and never verified: {advice}", plan.name)
@@ -94,15 +94,15 @@ class Takeover:
 
 
 def _first_writes(
-    stored: ViewStore, row: ViewRow, record: ViewRecord, scans: Scans, reason_to_scan: str | None, file_time: float
+    stored: ViewStore, row: ViewRow, record: ViewRecord, scans: Scans, reason_to_scan: str | None, choice: ViewChoice
 ) -> list[Write]:
     """The statements that store the record and the scans, and clear the requests that those answer."""
     columns: dict[str, object] = {"record": record, "scans": scans}
     if reason_to_scan:
         columns["verified"] = None
     writes = [stored.setting(**columns)]
-    if succession.answers_proposal(record.definition.fingerprint, row, file_time):
-        writes.append(stored.clearing("wanted", row))
+    if choice.ends_request:
+        writes.append(stored.clearing("wanted", choice.row))
     if row.doubt:
         writes.append(stored.clearing("doubt", row))
     return writes

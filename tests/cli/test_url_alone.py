@@ -68,5 +68,6 @@ async def test_a_view_in_a_destination_hides_neither_the_lag_nor_the_other_views
         status, _, err = await cli("verify", "w", *url)
         assert status == 1 and "set far.ydb.url in a configuration (-c)" in err
     await world.sql("DELETE FROM v WHERE id = 1")
-    status, _, err = await cli("verify", "v", "--repair", *url)
+    assert (await cli("verify", "v", "--repair", *url))[0] == 0
+    status, _, err = await cli("scan", "v", *url)
     assert status == 1 and "DESTINATION far has no database" in err

@@ -56,7 +56,7 @@ async def test_a_handler_that_is_only_visited_does_not_narrow_the_wait(world):
     engine = await set_up(world, handlers(2), {})
     async with (
         engine._connected() as connection,
-        connection.owners.ensuring(await connection.deployment.definitions(), "h0", Mode.COMMAND),
+        connection.owners.ensuring(await connection.snapshots.definitions(), "h0", Mode.COMMAND),
     ):
         await engine.caught_up("h0")
         with pytest.raises(TimeoutError, match="h1: no owner"):
@@ -131,7 +131,7 @@ async def test_a_view_that_moves_to_a_handler_which_starts_later_is_followed(wor
     async with new.running("h1"), asyncio.TaskGroup() as group:
         await slow.wait()
         world.faults.delay_queries("UPSERT INTO `/local/v1`", 1.5, times=None)
-        looking = world.faults.delay_queries("AS moment FROM `/local/mv/handlers` WHERE", 0)
+        looking = world.faults.delay_queries("AS moment FROM `/local/mv/handlers`;", 0)
         waiting = group.create_task(wait(world.engine()))
         await looking.wait()
         async with world.engine(handlers(2)).running("h0"):
@@ -143,7 +143,8 @@ async def test_a_renamed_handler_takes_commands_before_its_job_is_started(world)
     await ran_h0(world, handlers(1))
     async with world.engine(script(handler="renamed", v0=QUERY), POLLING).running_cluster() as new:
         await new.pause("renamed")
-        assert list((await new.status()).handlers) == ["renamed"]
+        handlers_now = (await new.status()).handlers
+        assert handlers_now["renamed"].state == "paused" and list(handlers_now["h0"].views) == ["v0"]
 
 
 async def test_a_paused_job_keeps_its_views_whatever_becomes_of_the_file(world, tmp_path):
@@ -151,7 +152,8 @@ async def test_a_paused_job_keeps_its_views_whatever_becomes_of_the_file(world, 
         await runner.pause("h0")
         (tmp_path / "mv.sql").write_text(handlers(2))
         assert {name: list(each.views) for name, each in (await runner.status()).handlers.items()} == {
-            "h0": ["v0", "v1"]
+            "h0": ["v0", "v1"],
+            "h1": [],
         }
         with pytest.raises(MaterializerError, match="h0 is paused"):
             await runner.scan("v1")

@@ -82,7 +82,7 @@ async def test_a_handler_cannot_write_a_view_that_another_has_taken(world, share
             assert await world.rows("v", "code") == [("new",)] * 10
 
 
-async def test_an_idle_handler_takes_its_view_back_with_the_scan_that_another_left(world):
+async def test_a_handler_that_is_given_its_view_back_goes_on_with_the_scan_that_another_left(world):
     await stock(world)
     async with world.running(ORDERS) as engine:
         other = world.engine(script(v=JOINED, handler="g"), {"job.scan.rate": 1})
@@ -90,6 +90,7 @@ async def test_an_idle_handler_takes_its_view_back_with_the_scan_that_another_le
         await world.sql("UPDATE v SET status = 'wrong'u WHERE id = 9")
         async with other.running():
             await handler_status(other, lambda each: each.state == "running", "g")
+        await engine.setup()
         await world.assert_converges(engine)
 
 
@@ -170,15 +171,16 @@ async def test_a_handler_is_blocked_while_the_logger_writes_another_history(worl
             await world.assert_converges(second)
 
 
-async def test_an_input_that_the_owner_lacks_is_warned_of_until_a_restart(world, caplog):
+async def test_an_input_that_the_owner_lacks_is_warned_of_until_it_is_deployed(world):
     await stock(world)
     new = world.engine(ORDERS)
-    async with world.running(ORDERS.replace(", INPUT `customers` CHANGEFEED feed AS STREAM", "")):
-        await new.setup()
-        [problem] = (await new.validate()).problems
-        assert "runs without this INPUT" in problem.message and problem.message in caplog.text
+    async with world.running(ORDERS.replace(", INPUT `customers` CHANGEFEED feed AS STREAM", "")) as old:
+        await world.assert_converges(old)
+        await new.setup(feeds_only=True)
+        [problem] = [each for each in (await new.validate()).problems if each.code == "definition-pending"]
+        assert "runs without this INPUT" in problem.message and "materializer apply" in problem.fix
         await world.sql("UPDATE customers SET name = 'renamed'u")
-    async with new.running():
+        await new.setup()
         await world.assert_converges(new)
         assert (await new.validate()).problems == ()
 

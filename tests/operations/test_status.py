@@ -259,7 +259,7 @@ async def test_watch_redraws_a_terminal_until_ctrl_c(world):
         assert await child.wait() == 130
 
 
-async def test_a_view_that_the_owner_does_not_know_is_not_caught_up(world):
+async def test_a_view_that_is_not_in_the_owners_file_is_kept_once_it_is_set_up(world):
     await stock(world)
     async with world.running(ORDERS):
         newer = world.engine(
@@ -267,9 +267,9 @@ async def test_a_view_that_the_owner_does_not_know_is_not_caught_up(world):
         )
         await newer.setup()
         async with newer.running():
-            assert not (await newer.status()).views["w"].filled
-            with pytest.raises(WaitTimeoutError):
-                await newer.caught_up(timeout=1.5)
+            await world.assert_converges(newer)
+            status = await newer.status()
+            assert status.views["w"].filled and status.handlers["h"].here == "standby"
 
 
 @pytest.mark.parametrize("keys", ["10", 10])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from materializer import ConfigError, MaterializerError
+from materializer import ConfigError
 from tests.rebuild.test_rebuilding import tables
 from tests.shop import JOINED, ORDERS, stock
 from tests.world import script, until
@@ -100,8 +100,9 @@ async def test_a_new_view_on_this_one_must_wait_and_nothing_is_created_for_it(wo
 async def test_no_column_is_added_to_a_neighbour_where_nothing_would_fill_it(world):
     await stock(world)
     await world.engine(script(v=JOINED, u=NAMELESS)).setup()
-    with pytest.raises(MaterializerError, match="u has no column name"):
-        await world.engine(script(v=JOINED, u=JOINED)).rebuild("v")
+    newer = world.engine(script(v=JOINED, u=JOINED))
+    assert (await newer.rebuild("v")).phase == "done"
+    assert ["u has no column name" in problem.message for problem in (await newer.validate()).problems] == [True]
 
 
 async def test_no_right_on_a_dependent_views_table_is_needed(world):

@@ -28,10 +28,10 @@ async def _handler(scratch: Scratch) -> str:
 
     async def expect_in_the_view(*rows: tuple[int, str]) -> None:
         async with time_limit(connection, scratch.limits.wait_seconds, "The view did not catch up"):
-            await Waits(connection).for_views(definitions, [view])
+            await Waits(connection).for_view_alone(view)
         expect_rows("rows in the view", await scratch.rows(table), rows)
 
-    async with running_jobs(connection.resources, connection.jobs, []):
+    async with running_jobs(connection.resources, connection.jobs, [], allow_blocked=False):
         await expect_in_the_view((1, "filled"), (2, "filled"))
         await scratch.upsert(source, (1, "changed"), (2, "hidden"), (3, "added"))
         await expect_in_the_view((1, "changed"), (3, "added"))

@@ -1,0 +1,1 @@
+"""What is deployed: the state machine, its stored form, and what follows from it for owners and for waits."""

@@ -1,0 +1,485 @@
+"""The deployment as a state machine. It is pure and has no clock: the order of events is that of their transactions.
+
+A view has a *built* definition, and a queue of *proposed* ones. A handler has a *script* in force: its consumer, its
+inputs, and the views that it lists. The scripts of services' files wait as *offers*.
+
+There is one rule. **Whatever stops being built, in force, proposed or offered is retired, and no file brings it back.**
+So old and new processes never flip anything back and forth. Only a deploy undoes it.
+
+    file_seen       A service has started. What is new in its file goes to the end of the queues.
+    owner_started   It has become a handler's owner. Its own offer comes into force, and it takes the listed views.
+    deployed        `setup` or `apply`. The scripts come into force, and any owner adopts the definitions.
+    dropped         `drop`.
+    observed        What a view's own rows say: an owner has adopted a definition, or a rebuild has begun or ended.
+    introduced      A command runs a handler. It brings only views that have never been kept.
+    imported        A handler that the first release has run.
+
+An owner runs the first of a view's `candidates` that fits the database. It stores that in the view's record, behind
+its fence and perhaps in another database, so an adoption is observed, and is no event of its own. Every event is
+preceded by an observation of its views, which keeps the order. It also lets the first release take part.
+
+A view has one *keeper* at a time. When another handler's script comes to list it, the keeper goes on until that handler
+has an owner, so that a rolling deploy leaves no gap. A view that no script lists is *left over*: `apply` has it kept
+until it is dropped, while `setup` and files let go of it.
+
+Views are known here by their places, and definitions by their fingerprints. The texts are kept beside the state.
+"""
+
+import enum
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+import attrs
+
+_RETIRED_KEPT = 200
+
+
+class Source(enum.StrEnum):
+    """What has proposed a definition."""
+
+    FILE = "file"
+    DEPLOY = "deploy"
+    REBUILD = "rebuild"
+
+
+@attrs.frozen
+class Proposal:
+    """A definition in a view's queue."""
+
+    fingerprint: str
+    source: Source
+
+
+@attrs.frozen
+class ViewState:
+    """One view's part of the deployment.
+
+    Attributes:
+        queue: The proposals, oldest first.
+        keeper: The handler that keeps it, if one does. `last_keeper` stays when that lets go.
+        failed: The definition of its latest rebuild, if that has failed. It is retired, but `apply` tries again.
+        seen_rebuild: The identifier of the last rebuild that was observed.
+        seen_request: The same for a `setup` of the first release.
+    """
+
+    built: str | None = None
+    queue: tuple[Proposal, ...] = ()
+    retired: tuple[str, ...] = ()
+    keeper: str | None = None
+    last_keeper: str | None = None
+    is_dropped: bool = False
+    failed: str | None = None
+    seen_rebuild: str | None = None
+    seen_request: str | None = None
+
+    @property
+    def live(self) -> list[str]:
+        """The built definition and the proposed ones."""
+        return [*filter(None, [self.built]), *(each.fingerprint for each in self.queue)]
+
+    @property
+    def intended(self) -> str | None:
+        """The definition that it is to end with, unless a file brings another."""
+        return next((each.fingerprint for each in reversed(self.queue) if each.source is not Source.FILE), self.built)
+
+    def proposed_by(self, source: Source) -> str | None:
+        return next((each.fingerprint for each in self.queue if each.source is source), None)
+
+
+@attrs.frozen
+class ScriptInput:
+    """A script's input, with the listed views that read its table."""
+
+    table: str
+    feed: str
+    batch: bool
+    read_by: tuple[str, ...]
+
+
+@attrs.frozen
+class Script:
+    """One handler as a file has it.
+
+    Attributes:
+        id: A hash of the consumer, the inputs and the views. It is None once a view has been taken out.
+        views: The fingerprint of each listed view.
+        companions: The other handlers of its file, and those that its views have moved to.
+        heir: A handler that has taken its consumer over, as in a rename, and so must take all its views.
+    """
+
+    handler: str
+    id: str | None
+    consumer: str
+    inputs: tuple[ScriptInput, ...]
+    views: dict[str, str]
+    companions: tuple[str, ...] = attrs.field(default=(), eq=False)
+    heir: str | None = None
+
+    def reads(self, table: str, feed: str) -> bool:
+        return any((item.table, item.feed) == (table, feed) for item in self.inputs)
+
+    def without(self, places: Collection[str]) -> "Script":
+        """The script without these views, and without the inputs that only they read."""
+        if not any(place in self.views for place in places):
+            return self
+        inputs = []
+        for item in self.inputs:
+            readers = tuple(place for place in item.read_by if place not in places)
+            if readers or not item.read_by:
+                inputs.append(attrs.evolve(item, read_by=readers))
+        views = {place: each for place, each in self.views.items() if place not in places}
+        return attrs.evolve(self, id=None, inputs=tuple(inputs), views=views)
+
+
+@attrs.frozen
+class Deployment:
+    """The whole state. `scripts` are those in force, by handler, and `offers` are oldest first."""
+
+    views: dict[str, ViewState] = attrs.field(factory=dict)
+    scripts: dict[str, Script] = attrs.field(factory=dict)
+    offers: tuple[Script, ...] = ()
+    retired_scripts: tuple[str, ...] = ()
+
+    @property
+    def live_scripts(self) -> list[str]:
+        return [each.id for each in (*self.scripts.values(), *self.offers) if each.id]
+
+    def view(self, place: str) -> ViewState:
+        return self.views.get(place, ViewState())
+
+    def lister(self, place: str) -> str | None:
+        """The handler whose script in force lists the view."""
+        return next((name for name, script in self.scripts.items() if place in script.views), None)
+
+    def kept_by(self, handler: str) -> list[str]:
+        """The handler's views: in its script's order, and then those that are left over or moving away."""
+        listed = self.scripts[handler].views if handler in self.scripts else {}
+        return [place for place in {**listed, **self.views} if self.view(place).keeper == handler]
+
+
+@attrs.frozen(kw_only=True)
+class Deploy:
+    """One call of `setup` or `apply`.
+
+    Attributes:
+        is_apply: Whether left-over views stay kept, and a repeated deploy leaves later files' proposals alone.
+        revives: Whether a dropped view comes back with a retired definition.
+        rebuilt: The views whose definitions a rebuild proposes, since they must not be adopted in place.
+        unattended: The handlers that have no owner. A view that moves does not stay with one of them.
+    """
+
+    scripts: Sequence[Script]
+    is_apply: bool = False
+    revives: bool = False
+    rebuilt: Collection[str] = ()
+    unattended: Collection[str] = ()
+
+
+class Outcome(enum.Enum):
+    """How far a rebuild has got."""
+
+    ACTIVE = enum.auto()
+    SWAPPED = enum.auto()
+    FAILED = enum.auto()
+    CANCELLED = enum.auto()
+
+
+@attrs.frozen
+class RebuildFact:
+    """A view's latest rebuild."""
+
+    id: str
+    fingerprint: str
+    outcome: Outcome
+
+
+@attrs.frozen
+class RequestFact:
+    """A definition that the first release's `setup` has asked for."""
+
+    id: str
+    fingerprint: str
+
+
+@attrs.frozen
+class Facts:
+    """What a view's own rows say. `retired` are the definitions that they know to have given way."""
+
+    built: str | None = None
+    retired: tuple[str, ...] = ()
+    request: RequestFact | None = None
+    rebuild: RebuildFact | None = None
+
+
+# The rule
+
+
+def _retired(retired: Iterable[str], before: Iterable[str], after: Collection[str]) -> tuple[str, ...]:
+    return tuple(each for each in dict.fromkeys([*retired, *before]) if each not in after)[-_RETIRED_KEPT:]
+
+
+def _view_with(view: ViewState, built: str | None, queue: Iterable[Proposal]) -> ViewState:
+    new = attrs.evolve(view, built=built, queue=tuple(queue))
+    return attrs.evolve(new, retired=_retired(view.retired, view.live, new.live))
+
+
+def _with_scripts(old: Deployment, scripts: Mapping[str, Script], offers: Iterable[Script]) -> Deployment:
+    new = attrs.evolve(old, scripts=dict(scripts), offers=tuple(offers))
+    return attrs.evolve(new, retired_scripts=_retired(old.retired_scripts, old.live_scripts, new.live_scripts))
+
+
+# One view's definitions
+
+
+def candidates(view: ViewState, own: str | None, *, pinned: bool = False) -> list[str]:
+    """The definitions that an owner may run, best first. `own` is its file's. A rebuild pins the built one."""
+    newest_first = view.queue[::-1]
+    ranked = [each.fingerprint for each in newest_first if each.source is Source.DEPLOY or each.fingerprint == own]
+    if view.built is None:
+        return list(dict.fromkeys([*ranked, *(each.fingerprint for each in newest_first)]))
+    if pinned or view.proposed_by(Source.REBUILD):
+        return [view.built]
+    return list(dict.fromkeys([*ranked, view.built]))
+
+
+def _proposed_by_file(view: ViewState, fingerprint: str) -> ViewState:
+    if fingerprint in view.live or fingerprint in view.retired:
+        return view
+    return _view_with(view, view.built, [*view.queue, Proposal(fingerprint, Source.FILE)])
+
+
+def _proposed_by_deploy(view: ViewState, fingerprint: str) -> ViewState:
+    """Going back to the built definition is a proposal too, since an owner may just be adopting the withdrawn one."""
+    if fingerprint == view.built and view.proposed_by(Source.DEPLOY) in (None, fingerprint):
+        return view
+    rebuilds = [each for each in view.queue if each.source is Source.REBUILD]
+    return _view_with(view, view.built, [*rebuilds, Proposal(fingerprint, Source.DEPLOY)])
+
+
+def _promoted(view: ViewState, at: int) -> ViewState:
+    """With a proposal built. Those before it have lost, but for a rebuild that goes on."""
+    winner = view.queue[at]
+    # A deploy of the built definition only withdraws other deploys. It does not undo a rebuild.
+    settled = (winner.fingerprint, view.built if winner.source is Source.REBUILD else None)
+    left = [each for number, each in enumerate(view.queue) if number > at or each.source is Source.REBUILD]
+    return _view_with(view, winner.fingerprint, [each for each in left if each.fingerprint not in settled])
+
+
+def _with_built(view: ViewState, built: str | None) -> ViewState:
+    if built is None or built == view.built:
+        return view
+    if places := [at for at, each in enumerate(view.queue) if each.fingerprint == built]:
+        return _promoted(view, places[-1])
+    if view.built and view.built.startswith(f"{built}+"):
+        return view  # The first release knows no options, and has dropped them from the record.
+    if built in view.retired:
+        return _view_with(view, built, view.queue)  # Its owner chose it just before it was withdrawn.
+    return _view_with(view, built, [each for each in view.queue if each.fingerprint != view.built])
+
+
+def _rebuild_ended(view: ViewState, *, swapped: bool) -> ViewState:
+    if (fingerprint := view.proposed_by(Source.REBUILD)) is None:
+        return view
+    proposal = Proposal(fingerprint, Source.REBUILD)
+    if fingerprint == view.built:
+        return _view_with(view, view.built, [each for each in view.queue if each != proposal])
+    if swapped:
+        return _promoted(view, view.queue.index(proposal))
+    return _view_with(view, view.built, [each for each in view.queue if each.fingerprint != fingerprint])
+
+
+def _with_rebuild(view: ViewState, rebuild: RebuildFact | None) -> ViewState:
+    if rebuild is None or rebuild.id != view.seen_rebuild:
+        view = _rebuild_ended(view, swapped=False)
+    if rebuild is None:
+        return attrs.evolve(view, failed=None)
+    if rebuild.id != view.seen_rebuild:
+        view = _view_with(view, view.built, [*view.queue, Proposal(rebuild.fingerprint, Source.REBUILD)])
+    if rebuild.outcome is not Outcome.ACTIVE:
+        view = _rebuild_ended(view, swapped=rebuild.outcome is Outcome.SWAPPED)
+    failed = rebuild.fingerprint if rebuild.outcome is Outcome.FAILED else None
+    return attrs.evolve(view, seen_rebuild=rebuild.id, failed=failed)
+
+
+# Which handler keeps which view
+
+
+def _with_views(old: Deployment, views: Mapping[str, ViewState]) -> Deployment:
+    return attrs.evolve(old, views={**old.views, **views})
+
+
+def _with_keeper(old: Deployment, places: Iterable[str], keeper: str | None) -> Deployment:
+    views = {place: old.view(place) for place in places}
+    return _with_views(
+        old,
+        {
+            place: attrs.evolve(view, keeper=keeper, last_keeper=keeper or view.last_keeper, is_dropped=False)
+            for place, view in views.items()
+        },
+    )
+
+
+def stays_dropped(view: ViewState, fingerprint: str) -> bool:
+    """Whether the view was dropped, and this definition does not bring it back."""
+    return view.is_dropped and fingerprint in view.retired
+
+
+def _without_dropped(old: Deployment, script: Script) -> Script:
+    gone = [place for place, fingerprint in script.views.items() if stays_dropped(old.view(place), fingerprint)]
+    return attrs.evolve(script.without(gone), id=script.id)
+
+
+def _after_losing(donor: Script, taker: Script, *, may_inherit: bool) -> Script:
+    """A script in force, once another handler's has come to list some of its views."""
+    left = attrs.evolve(donor.without(taker.views), companions=tuple(dict.fromkeys([*donor.companions, taker.handler])))
+    competes = not left.views or any(taker.reads(item.table, item.feed) for item in left.inputs)
+    if may_inherit and competes and donor.consumer == taker.consumer and donor.handler not in taker.companions:
+        return attrs.evolve(left.without(left.views), heir=taker.handler)
+    return left
+
+
+def _in_force(old: Deployment, script: Script, later: Sequence[Script], *, may_inherit: bool = True) -> Deployment:
+    """With the script in force. The offers that it contradicts have lost, unless they came `later`."""
+
+    def overlaps(other: Script) -> bool:
+        return other.handler == script.handler or not other.views.keys().isdisjoint(script.views)
+
+    scripts = {
+        name: _after_losing(each, script, may_inherit=may_inherit) if overlaps(each) else each
+        for name, each in old.scripts.items()
+    }
+    offers = [each for each in old.offers if each.id != script.id and (each in later or not overlaps(each))]
+    return _with_scripts(old, {**scripts, script.handler: script}, offers)
+
+
+def _succeeded_by(old: Deployment, handler: str) -> list[str]:
+    """The views of the handlers whose consumer this one has taken over."""
+    return [place for name, script in old.scripts.items() if script.heir == handler for place in old.kept_by(name)]
+
+
+def _letting_go(old: Deployment, handler: str) -> Deployment:
+    """Without the handler's left-over views. One that an offer lists may be on its way to another handler."""
+    wanted = {place for script in (*old.scripts.values(), *old.offers) for place in script.views}
+    places = [*old.kept_by(handler), *_succeeded_by(old, handler)]
+    return _with_keeper(old, [place for place in places if place not in wanted], None)
+
+
+# The events
+
+
+def file_seen(old: Deployment, scripts: Iterable[Script]) -> Deployment:
+    for script in scripts:
+        old = _with_views(
+            old, {place: _proposed_by_file(old.view(place), each) for place, each in script.views.items()}
+        )
+        if script.id not in (*old.live_scripts, *old.retired_scripts):
+            old = _with_scripts(old, old.scripts, [*old.offers, script])
+    return old
+
+
+def owner_started(old: Deployment, own: Script, *, fits: bool = True) -> Deployment:
+    """`own` is the handler's script in the new owner's file. Unless that `fits` the database, it stays an offer."""
+    handler = own.handler
+    new = file_seen(old, [own])
+    ids = [each.id for each in new.offers]
+    if fits and own.id in ids:
+        new = _in_force(new, _without_dropped(new, own), later=new.offers[ids.index(own.id) + 1 :])
+        new = _letting_go(new, handler)
+    listed = new.scripts[handler].views if handler in new.scripts else {}
+    return _with_keeper(new, [*listed, *_succeeded_by(new, handler)], handler)
+
+
+def deployed(old: Deployment, deploy: Deploy) -> Deployment:
+    scripts = [each if deploy.revives else _without_dropped(old, each) for each in deploy.scripts]
+    new = old
+    for script in scripts:
+        for place, fingerprint in script.views.items():
+            view = new.view(place)
+            if place not in deploy.rebuilt and not (deploy.is_apply and fingerprint == view.intended):
+                new = _with_views(new, {place: _proposed_by_deploy(view, fingerprint)})
+        # Repeating the script in force says nothing against the offers.
+        new = _in_force(new, script, later=new.offers if script == old.scripts.get(script.handler) else ())
+    for script in scripts:
+        if not deploy.is_apply and script != old.scripts.get(script.handler):
+            new = _letting_go(new, script.handler)
+        coming = [*script.views, *_succeeded_by(new, script.handler)]
+        free = [place for place in coming if new.view(place).keeper in (None, *deploy.unattended)]
+        new = _with_keeper(new, free, script.handler)
+    return new
+
+
+def dropped(old: Deployment, place: str) -> Deployment:
+    scripts = {name: script.without([place]) for name, script in old.scripts.items()}
+    new = _with_scripts(old, scripts, [each for each in old.offers if place not in each.views])
+    view = attrs.evolve(_view_with(old.view(place), None, ()), keeper=None, is_dropped=True, failed=None)
+    return _with_views(new, {place: view})
+
+
+def observed(old: Deployment, place: str, facts: Facts) -> Deployment:
+    view = old.view(place)
+    if view.is_dropped:
+        return old
+    view = _with_built(_with_rebuild(view, facts.rebuild), facts.built)
+    if facts.request and facts.request.id != view.seen_request:
+        view = attrs.evolve(_proposed_by_deploy(view, facts.request.fingerprint), seen_request=facts.request.id)
+    return _with_views(old, {place: attrs.evolve(view, retired=_retired(view.retired, facts.retired, view.live))})
+
+
+def introduced(old: Deployment, scripts: Iterable[Script]) -> Deployment:
+    for script in scripts:
+        known = [place for place in script.views if old.view(place).last_keeper or old.view(place).is_dropped]
+        fresh = script.without(known)
+        bare = {place: each for place, each in fresh.views.items() if not old.view(place).live}
+        old = _with_views(old, {place: _proposed_by_file(old.view(place), each) for place, each in bare.items()})
+        if fresh.views and script.handler not in old.scripts:
+            # With no identifier, so that a service with this file still offers it.
+            old = _with_scripts(old, {**old.scripts, script.handler: attrs.evolve(fresh, id=None)}, old.offers)
+        old = _with_keeper(old, fresh.views, script.handler)
+    return old
+
+
+def imported(old: Deployment, script: Script) -> Deployment:
+    """`script` is what a handler that is not known here last ran. Import the one that ran last, last."""
+    script = script.without([place for place in script.views if old.view(place).is_dropped])
+    unknown = {place: ViewState(built=each) for place, each in script.views.items() if place not in old.views}
+    new = _in_force(_with_views(old, unknown), script, later=old.offers, may_inherit=False)
+    return _with_keeper(new, script.views, script.handler)
+
+
+# Questions about a file
+
+
+def _undoes(state: Deployment, script: Script) -> bool:
+    """Whether a retired script is more than another spelling of the one in force."""
+    now = state.scripts.get(script.handler)
+    if now is None or now.consumer != script.consumer or now.views.keys() != script.views.keys():
+        return True
+    outranked = [place for place, each in now.views.items() if each != script.views[place]]
+    if outranked:
+        return any(now.views[place] not in state.view(place).retired for place in outranked)
+    return set(now.inputs) != set(script.inputs)
+
+
+def retired_views(state: Deployment, scripts: Iterable[Script]) -> Iterator[str]:
+    """The views whose definitions in these scripts would be a rollback."""
+    for script in scripts:
+        for place, fingerprint in script.views.items():
+            view = state.view(place)
+            if fingerprint in view.retired and fingerprint != view.failed:
+                yield place
+
+
+def retired_handlers(state: Deployment, scripts: Iterable[Script]) -> list[str]:
+    """The handlers whose scripts among these would be a rollback."""
+    return [each.handler for each in scripts if each.id in state.retired_scripts and _undoes(state, each)]
+
+
+def left_over(state: Deployment, scripts: Collection[Script]) -> list[str]:
+    """The views that a file no longer has, of its handlers or of those that have been deployed together with them."""
+    listed = {place for script in scripts for place in script.views}
+    own = {script.handler for script in scripts} | {state.view(place).last_keeper for place in listed}
+    own |= {name for name, script in state.scripts.items() if not own.isdisjoint(script.companions)}
+    return [
+        place
+        for place, view in state.views.items()
+        if place not in listed and not view.is_dropped and view.last_keeper and view.last_keeper in own
+    ]

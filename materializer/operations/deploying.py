@@ -1,0 +1,85 @@
+"""The step that `setup` and `apply` share: making a file the deployment, once its tables and feeds exist."""
+
+import functools
+import time
+from collections.abc import Collection
+
+import attrs
+
+from materializer.database import BRIEFLY, retry
+from materializer.definitions import first_release
+from materializer.deployment import machine
+from materializer.deployment.stored import FileScripts, place_of
+from materializer.deployment.table import Observed, change, read_deployment
+from materializer.language import fingerprint
+from materializer.language.syntax import Definitions
+from materializer.logs import log
+from materializer.planning.dependencies import tables_read
+from materializer.store.handlers import HandlerTable
+from materializer.store.scripts import StoredDefinition
+from materializer.store.store import Store
+from materializer.store.views import ViewStore
+
+
+async def without_dropped_views(store: Store, file: Definitions) -> Definitions:
+    """The file without the views that stay dropped, and without the inputs and handlers that only they need."""
+    path = store.db.path
+    state = (await read_deployment(store)).state
+    views = {}
+    for name, view in file.views.items():
+        if machine.stays_dropped(state.view(place_of(view, path)), fingerprint(view)):
+            log.warning("view %s: it has been dropped, and comes back only by `apply --allow-rollback`", name)
+        else:
+            views[name] = view
+    handlers = {}
+    for name, handler in file.handlers.items():
+        left = tuple(view for view in handler.views if view in views)
+        unread = {table for view in handler.views for table in tables_read(file.views[view], path)}
+        unread -= {table for view in left for table in tables_read(views[view], path)}
+        inputs = tuple(item for item in handler.inputs if path(item.table) not in unread)
+        if left or not handler.views:
+            handlers[name] = attrs.evolve(handler, views=left, inputs=inputs)
+    return Definitions(views, handlers)
+
+
+async def deploy(
+    store: Store, file: Definitions, *, is_apply: bool = False, revives: bool = False, rebuilt: Collection[str] = ()
+) -> Observed:
+    """Deploys all of a file's handlers, under the setup lock. The options are a `Deploy`'s, with views by name."""
+    scripts = FileScripts.of(file, store.db.path)
+    state = (await read_deployment(store)).state
+    leaving = {
+        keeper
+        for script in scripts.scripts.values()
+        for place in script.views
+        if (keeper := state.view(place).keeper) and keeper != script.handler
+    }
+    event = machine.Deploy(
+        scripts=list(scripts.scripts.values()),
+        is_apply=is_apply,
+        revives=revives,
+        rebuilt={place_of(file.views[name], store.db.path) for name in rebuilt},
+        unattended={name for name in leaving if await store.lock_holder(name) is None},
+    )
+    observed = await change(store, lambda old: machine.deployed(old, event), scripts)
+    handlers = HandlerTable(store)
+    for name in scripts.scripts.keys() - (await handlers.read()).keys():
+        await retry(functools.partial(handlers.add, name), BRIEFLY)
+    for place in scripts.addresses:
+        if error := observed.unreachable.get(place):
+            raise error
+        if place not in event.rebuilt and not observed.state.view(place).is_dropped:
+            await _copy_for_first_release(store, scripts, observed, place)
+    return observed
+
+
+async def _copy_for_first_release(store: Store, scripts: FileScripts, observed: Observed, place: str) -> None:
+    address = scripts.addresses[place]
+    wanted = scripts.fingerprints[place]
+    row = observed.observations[place].row
+    if request := first_release.request_for(StoredDefinition(scripts.texts[wanted], wanted), row, time.time()):
+        await ViewStore(store.tables_in(await store.databases.of(address.destination)), address.name).set(
+            wanted=request
+        )
+    if row.is_built_otherwise(wanted):
+        log.info("view %s: its new definition will be adopted, with a scan", address.name)

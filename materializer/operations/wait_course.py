@@ -1,0 +1,70 @@
+"""`Course`: the views that one attempt at a wait goes by, and their handlers, as a snapshot has them. No I/O."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Self
+
+import attrs
+
+from materializer.deployment.snapshot import Location, Snapshot, Whereabouts
+from materializer.errors import ConfigError
+from materializer.operations.wait_order import inputs_to_wait_for
+from materializer.planning.dependencies import tables_read
+
+
+@attrs.frozen
+class Course:
+    """The `views` to wait for, with their locations, and the file's views that are `gone`."""
+
+    snapshot: Snapshot
+    views: Mapping[str, Location]
+    gone: Mapping[str, Location]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, views: Iterable[str], tables: Collection[str] | None = None) -> Self:
+        """The course for changes to these `tables`, or to any. It raises an error if no wait could end.
+
+        A blocked view that the caller's file does not have is left out: it blocks only those who know of it.
+        """
+        locations = {view: snapshot.locate(view, tables) for view in sorted(views)}
+        awaited: dict[str, Location] = {}
+        gone: dict[str, Location] = {}
+        for view, location in locations.items():
+            is_foreign = bool(snapshot.file.views) and not snapshot.is_in_file(view)
+            if is_foreign and location.whereabouts not in (Whereabouts.KEPT, Whereabouts.EXPECTED):
+                continue
+            if location.whereabouts is Whereabouts.UNKEPT:
+                raise _nobody_keeps(view, location)
+            (gone if location.whereabouts is Whereabouts.GONE else awaited)[view] = location
+        if gone and not awaited:
+            raise _nobody_keeps(*next(iter(gone.items())))
+        return cls(snapshot, awaited, gone)
+
+    def by_handler(self, views: Collection[str]) -> dict[str, tuple[str, ...]]:
+        """Those of these views that are on the course, by their handlers."""
+        found: dict[str, tuple[str, ...]] = {}
+        for view, location in self.views.items():
+            if view in views:
+                found[location.handler] = (*found.get(location.handler, ()), view)
+        return found
+
+    def not_kept(self) -> list[str]:
+        return [view for view, location in self.views.items() if location.whereabouts is not Whereabouts.KEPT]
+
+    def routes(self) -> dict[str, object]:
+        """For each view: its handler, and the tables and feeds that it read when that last started.
+
+        A wait holds only if these are the same at its end as at its beginning. It does not matter who the owner is.
+        """
+        path = self.snapshot.path
+        routes: dict[str, object] = {}
+        for view, location in self.views.items():
+            run = self.snapshot.last_run.get(location.handler)
+            routes[view] = None
+            if run and view in run.views:
+                inputs = inputs_to_wait_for({location.handler: run}, [view], path, dictionary_consumer="")
+                routes[view] = (location.handler, tables_read(run.views[view], path), set(inputs))
+        return routes
+
+
+def _nobody_keeps(view: str, location: Location) -> ConfigError:
+    return ConfigError(f"Nobody keeps the view {view}, so it cannot be waited for: {location.reason}")
