@@ -1,16 +1,21 @@
 """Running DDL so that any number of processes may run the same at once."""
 
-import functools
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
+
+import attrs
 
 from materializer.database import BRIEFLY, DDL_SECONDS, Database, TransientError, retry
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.setup_steps import SetupStep
 from materializer.errors import DatabaseError
 from materializer.logs import log
+from materializer.planning.schema_objects import SchemaObject, created_by
 from materializer.planning.yql import quote
+from materializer.store.control_tables import table_exists
 from materializer.store.databases import Databases
+from materializer.store.made import Entry, Made, MadeRecord
 from materializer.store.store import Store
 from materializer.tasks import Polling
 
@@ -22,10 +27,11 @@ def setup_lock(store: Store, holder: str) -> AbstractAsyncContextManager[None]:
     return store.lock(_SETUP_LOCK, holder)
 
 
-async def run_steps(databases: Databases, missing: Callable[[], Awaitable[list[SetupStep]]]) -> list[SetupStep]:
+async def run_steps(store: Store, missing: Callable[[], Awaitable[list[SetupStep]]]) -> list[SetupStep]:
     """Runs the steps that `missing` gives until it gives no new one, and returns them.
 
     It asks again after each round: a table that now exists can be checked further, and a failure may be a race.
+    What the steps create is recorded as the engine's, if there are control tables.
     """
     done: list[SetupStep] = []
     failed: dict[SetupStep, DatabaseError] = {}
@@ -35,9 +41,8 @@ async def run_steps(databases: Databases, missing: Callable[[], Awaitable[list[S
         for step in steps:
             if error := failed.get(step):
                 raise DatabaseError(f"{error}\nThe statement was:\n{step.statement}", error.status)
-            db = await databases.of(step.destination)
             try:
-                await retry(functools.partial(_run_ddl, db, step.statement), BRIEFLY)
+                await run_step(store, step)
             except DatabaseError as error:
                 failed[step] = error
                 if error.status == "TIMEOUT":
@@ -45,7 +50,63 @@ async def run_steps(databases: Databases, missing: Callable[[], Awaitable[list[S
                 break
             log.debug("setup ran: %s", step.statement)
             done.append(step)
+    with _unless_record_is_closed():  # A statement that timed out, or whose sender was killed, may have landed since.
+        await MadeRecord(store).note_identities({None})
     return done + timed_out  # What is no longer missing has been finished by the server.
+
+
+async def run_step(store: Store, step: SetupStep, *, for_replicas: bool = False) -> None:
+    """Runs one step. Its object is recorded first, so that a kill loses nothing, and taken out if it is refused."""
+    db = await store.databases.of(step.destination)
+    record = MadeRecord(store)
+    created = created_by(step.statement, step.destination)
+    before = None
+    with _unless_record_is_closed():
+        if created and await table_exists(store.db, store.main.path("meta")):
+            before = await record.change(lambda old: old.with_entry(Entry(created, for_replicas=for_replicas)))
+    may_have_landed = False
+
+    async def attempt() -> None:
+        nonlocal may_have_landed
+        try:
+            await _run_ddl(db, step.statement)
+        except DatabaseError as error:
+            may_have_landed |= error.status == "TIMEOUT" or (
+                isinstance(error, TransientError) and error.outcome_unknown
+            )
+            raise
+
+    try:
+        await retry(attempt, BRIEFLY)
+    except DatabaseError:
+        if created and before is not None and not may_have_landed:
+            earlier = before.entry(created)  # Another process of ours may have won a race to create it.
+            await record.change(lambda old: old.with_entry(earlier) if earlier else old.without([created]))
+        raise
+    if created and before is not None:
+        await record.note_identities({created.destination})
+
+
+async def reserve_for_replicas(store: Store, feed: SchemaObject) -> None:
+    """Notes that replicas follow a feed, if it is one that the engine has made, so that `drop` leaves it."""
+
+    def reserved(old: Made) -> Made:
+        entry = old.entry(feed)
+        return old.with_entry(attrs.evolve(entry, for_replicas=True)) if entry and not entry.for_replicas else old
+
+    with _unless_record_is_closed():
+        await MadeRecord(store).change(reserved)
+
+
+@contextlib.contextmanager
+def _unless_record_is_closed() -> Iterator[None]:
+    """Lets a user who may only alter tables go on. What is not recorded is never dropped."""
+    try:
+        yield
+    except DatabaseError as error:
+        if error.status != "UNAUTHORIZED":
+            raise
+        log.debug("setup cannot record what it makes: %s", error)
 
 
 async def _run_ddl(db: Database, statement: str) -> None:

@@ -157,7 +157,7 @@ class RebuildCommands:
         await self._resources.store.ensure_tables([self._definitions.views[self._view].destination])
         if prepared.prerequisites:
             async with setup_lock(self._resources.store, self._resources.lock_holder):
-                await run_steps(self._resources.store.databases, lambda: self._prerequisites(recreate_feeds))
+                await run_steps(self._resources.store, lambda: self._prerequisites(recreate_feeds))
         await self._queue(prepared, options | _given_flags(hold=hold, recreate_feeds=recreate_feeds))
 
     async def _prerequisites(self, recreate_feeds: bool) -> list[SetupStep]:

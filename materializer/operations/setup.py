@@ -47,7 +47,7 @@ async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> lis
     cluster = resources.config.cluster
     steps = await run.missing()
     if feeds_only:
-        return list(map(str, steps if dry_run else await run_steps(store.databases, run.missing)))
+        return list(map(str, steps if dry_run else await run_steps(store, run.missing)))
     for view in definitions.views.values():
         resources.warnings.write("setup", await check_kept_rows(view, await read_view_row(store, view)))
     if dry_run:
@@ -55,7 +55,7 @@ async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> lis
     done = await store.ensure_tables(view.destination for view in definitions.views.values())
     async with setup_lock(store, resources.lock_holder):
         done += await ensure_job_tables(store.db, cluster)
-        done += map(str, await run_steps(store.databases, lambda: run.missing(about_to_run=True)))
+        done += map(str, await run_steps(store, lambda: run.missing(about_to_run=True)))
         await deploy(store, file)
     resources.warnings.write("setup", await check_inputs_are_read(store, definitions))
     return done

@@ -26,7 +26,7 @@ def _index(index: Index) -> str:
 
 def new_index(table: Table, columns: Sequence[str]) -> Index:
     """An index on `columns`, under a name that the table does not use."""
-    name = stem = "ix_" + "_".join(columns)[:200]
+    name = stem = "ydbmv_" + "_".join(columns)[:200]
     taken = {index.name for index in table.indexes} | {feed.name for feed in table.feeds}
     number = 1
     while name in taken:

@@ -9,7 +9,9 @@ from materializer.definitions.setup_steps import SetupStep
 from materializer.errors import ConfigError, DatabaseError
 from materializer.jobs.resources import Resources
 from materializer.operations.connection import SharedConnection
+from materializer.operations.ddl_steps import reserve_for_replicas, run_step
 from materializer.planning.schema import Table
+from materializer.planning.schema_objects import Kind, SchemaObject
 from materializer.replica.follower import Follower
 from materializer.replica.replica import Replica
 from materializer.replica.shapes import RowOptions
@@ -57,12 +59,18 @@ async def add_replica_feed(resources: Resources, name: str, *, dry_run: bool) ->
         table = await retry(lambda: describe_row_table(db, name), BRIEFLY)
         return [] if suitable_feeds(table) else [feed_ddl(table)]
 
+    destination = view.destination if view else None
     statements = await missing()
     if statements and not dry_run:
         try:
-            await retry(lambda: db.ddl(statements[0]), BRIEFLY)
+            await run_step(resources.store, SetupStep(destination, statements[0]), for_replicas=True)
         except DatabaseError as error:
             if await missing():
                 raise DatabaseError(f"{error}\nThe statement was:\n{statements[0]}", error.status) from None
-            return []  # Another process has added one meanwhile.
-    return [str(SetupStep(view.destination if view else None, statement)) for statement in statements]
+            statements = []  # Another process has added one meanwhile.
+    if not statements and not dry_run:
+        table = await retry(lambda: describe_row_table(db, name), BRIEFLY)
+        for feed in suitable_feeds(table)[:1]:
+            followed = SchemaObject(Kind.FEED, table.path, feed.name, destination=destination)
+            await reserve_for_replicas(resources.store, followed)
+    return [str(SetupStep(destination, statement)) for statement in statements]

@@ -102,7 +102,7 @@ async def test_setup_is_safe_to_repeat_and_to_race(world):
     table = await world.describe("v")
     assert (table.primary_key, sorted(index.name for index in table.indexes)) == (
         ["status", "id"],
-        ["by_name", "ix_id"],
+        ["by_name", "ydbmv_id"],
     )
     assert table.partitioning_settings.min_partitions_count == 2
     assert (await world.engine(ORDERS, settings).validate()).problems == ()

@@ -143,7 +143,7 @@ async def test_setup_waits_for_an_index_whose_build_outlasts_its_statement(world
     engine = world.engine(ORDERS)
     with world.faults.hold_index_builds():
         setup = asyncio.create_task(engine.setup())
-        await until(lambda: "waiting until the index ix_customer_id" in caplog.text or setup.done())
+        await until(lambda: "waiting until the index ydbmv_customer_id" in caplog.text or setup.done())
         assert not setup.done()
     assert any("ADD INDEX" in statement for statement in await setup)
     assert await problems(engine) == {}

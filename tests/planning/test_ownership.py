@@ -61,9 +61,9 @@ def test_a_key_that_holds_the_main_key_further_back_is_read_through_an_index():
     result = planned(WITH_LINES, key="n id")
     route = result.route
     assert (route.ownership, result.unit, route.one_lane) == (Ownership.INDEX, ["id"], False)
-    assert "`/db/v` VIEW `ix_id`" in route.owned.plain.text
+    assert "`/db/v` VIEW `ydbmv_id`" in route.owned.plain.text
     assert route.invert((3, 7)) == (7,)
-    assert result.plan.traits.needed_indexes == {"ix_id"}
+    assert result.plan.traits.needed_indexes == {"ydbmv_id"}
     assert (unusual_traits(result), result.codes) == ({"needed_indexes"}, [])
 
 
@@ -71,7 +71,7 @@ def test_a_main_key_outside_the_view_key_is_read_through_an_index_on_one_lane():
     result = planned(PLAIN, key="code")
     route = result.route
     assert (route.ownership, result.unit, route.one_lane) == (Ownership.HELD, ["id"], True)
-    assert "`/db/v` VIEW `ix_id`" in route.owned.plain.text
+    assert "`/db/v` VIEW `ydbmv_id`" in route.owned.plain.text
     assert route.invert(("x",)) is None
     assert route.unit_positions == route.stored_unit_positions == (1,)
     assert unusual_traits(result) == {"keys_give_units", "keys_can_be_taken", "needed_indexes", "obstacles_to_sharing"}
@@ -167,7 +167,7 @@ def test_a_unit_that_does_not_fit_the_view_key_owns_nothing():
 
 def test_a_missing_index_comes_with_its_ddl_and_its_cost():
     found = planned(WITH_LINES, table("v", "id Int64, n Int32, title Utf8?", "n id")).finding("missing-view-index")
-    assert found.ddl == ("ALTER TABLE `/db/v` ADD INDEX `ix_id` GLOBAL SYNC ON (`id`);",)
+    assert found.ddl == ("ALTER TABLE `/db/v` ADD INDEX `ydbmv_id` GLOBAL SYNC ON (`id`);",)
     assert "reads the whole view" in found.problem.message
 
 

@@ -24,7 +24,7 @@ async def test_it_follows_the_database_and_needs_only_the_url_once_a_handler_has
     async with world.running(ORDERS):
         status, out, _ = await cli("explain", "v", "--url", world.url)
     assert status == 0
-    assert "look up orders (customer_id) by index ix_customer_id" in out
+    assert "look up orders (customer_id) by index ydbmv_customer_id" in out
 
 
 BY_NOTE = JOINED.replace("c.id = o.customer_id", "c.note = o.status")
@@ -39,8 +39,8 @@ TWO_PARTS = "(SELECT o.id AS id FROM orders AS o) AS a UNION ALL (SELECT c.id AS
         (script(v=BY_NOTE, batch=["customers"]), "", None, ["a scan, at the next dictionary check"]),
         (script(v=BY_NOTE), KEYS_ONLY, None, ["customers (id) by primary key, then look up orders", "no old images"]),
         (script(v=JOINED), "", "id,status", ["ownership: read by key prefix"]),
-        (script(v=JOINED), "", "status,id", ["the view's index ix_id", "lanes: 4, chosen by (id)"]),
-        (script(v=JOINED), "", "status", ["the view's index ix_id", "lanes: one, because two main keys"]),
+        (script(v=JOINED), "", "status,id", ["the view's index ydbmv_id", "lanes: 4, chosen by (id)"]),
+        (script(v=JOINED), "", "status", ["the view's index ydbmv_id", "lanes: one, because two main keys"]),
         (script(v="SELECT o.status AS s FROM orders AS o"), "", "s", ["ownership: unknown"]),
         (script(v=TWO_PARTS), "", None, ["├─ part a", "reconciled together with b"]),
         (f"CREATE ASYNC MATERIALIZED VIEW v AS {JOINED};", "", None, ["in no handler", "never seen"]),

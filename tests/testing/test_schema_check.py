@@ -211,7 +211,7 @@ async def test_neither_the_database_nor_a_destination_is_connected_to(project, w
     [
         "ALTER TABLE customers DROP CHANGEFEED feed; ALTER TABLE customers RENAME TO was;"
         " ALTER TABLE was RENAME TO customers;",
-        "ALTER TABLE orders DROP INDEX ix_customer_id;",
+        "ALTER TABLE orders DROP INDEX ydbmv_customer_id;",
         "ALTER TOPIC `customers/feed` SET (retention_period = Interval('P3D'));",
         "ALTER TABLE v ADD INDEX by_name GLOBAL ON (name);",
         "DROP TABLE v;",

@@ -115,7 +115,7 @@ async def test_a_function_at_the_head_of_the_key_narrows_the_read_until_there_is
     await stock(world)
     definitions = script(v=BUCKETED.replace("SELECT", "SELECT o.id AS id,"))
     await world.engine(definitions, {"view.v.key": "bucket, code"}).setup()
-    await world.sql("ALTER TABLE v DROP INDEX ix_id")
+    await world.sql("ALTER TABLE v DROP INDEX ydbmv_id")
     async with world.engine(definitions).running() as engine:
         await engine.caught_up()
         world.server.queries.clear()
