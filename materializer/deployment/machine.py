@@ -26,11 +26,13 @@ Views are known here by their places, and definitions by their fingerprints. The
 """
 
 import enum
+import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
 _RETIRED_KEPT = 200
+"""For each view, and for each handler. A file that is older than so many deploys passes for a new one."""
 
 
 class Source(enum.StrEnum):
@@ -114,6 +116,11 @@ class Script:
     companions: tuple[str, ...] = attrs.field(default=(), eq=False)
     heir: str | None = None
 
+    @property
+    def id_in_file(self) -> str | None:
+        """The identifier with the companions, which tells an older file from one that only adds a handler to it."""
+        return self.id and f"{self.id}/{hashlib.sha256(repr(sorted(self.companions)).encode()).hexdigest()[:8]}"
+
     def reads(self, table: str, feed: str) -> bool:
         return any((item.table, item.feed) == (table, feed) for item in self.inputs)
 
@@ -141,7 +148,8 @@ class Deployment:
 
     @property
     def live_scripts(self) -> list[str]:
-        return [each.id for each in (*self.scripts.values(), *self.offers) if each.id]
+        scripts = (*self.scripts.values(), *self.offers)
+        return [each for script in scripts for each in (script.id, script.id_in_file) if each]
 
     def view(self, place: str) -> ViewState:
         return self.views.get(place, ViewState())
@@ -213,8 +221,11 @@ class Facts:
 # The rule
 
 
-def _retired(retired: Iterable[str], before: Iterable[str], after: Collection[str]) -> tuple[str, ...]:
-    return tuple(each for each in dict.fromkeys([*retired, *before]) if each not in after)[-_RETIRED_KEPT:]
+def _retired(
+    retired: Iterable[str], before: Iterable[str], after: Iterable[str], most: int = _RETIRED_KEPT
+) -> tuple[str, ...]:
+    live = set(after)
+    return tuple(each for each in dict.fromkeys([*retired, *before]) if each not in live)[-most:]
 
 
 def _view_with(view: ViewState, built: str | None, queue: Iterable[Proposal]) -> ViewState:
@@ -224,7 +235,8 @@ def _view_with(view: ViewState, built: str | None, queue: Iterable[Proposal]) ->
 
 def _with_scripts(old: Deployment, scripts: Mapping[str, Script], offers: Iterable[Script]) -> Deployment:
     new = attrs.evolve(old, scripts=dict(scripts), offers=tuple(offers))
-    return attrs.evolve(new, retired_scripts=_retired(old.retired_scripts, old.live_scripts, new.live_scripts))
+    most = _RETIRED_KEPT * max(2, len(new.live_scripts))
+    return attrs.evolve(new, retired_scripts=_retired(old.retired_scripts, old.live_scripts, new.live_scripts, most))
 
 
 # One view's definitions
@@ -453,6 +465,8 @@ def _undoes(state: Deployment, script: Script) -> bool:
     now = state.scripts.get(script.handler)
     if now is None or now.consumer != script.consumer or now.views.keys() != script.views.keys():
         return True
+    if now.id and set(now.companions) != set(script.companions) and script.id_in_file in state.retired_scripts:
+        return True
     outranked = [place for place, each in now.views.items() if each != script.views[place]]
     if outranked:
         return any(now.views[place] not in state.view(place).retired for place in outranked)
@@ -470,7 +484,8 @@ def retired_views(state: Deployment, scripts: Iterable[Script]) -> Iterator[str]
 
 def retired_handlers(state: Deployment, scripts: Iterable[Script]) -> list[str]:
     """The handlers whose scripts among these would be a rollback."""
-    return [each.handler for each in scripts if each.id in state.retired_scripts and _undoes(state, each)]
+    retired = (each for each in scripts if not {each.id, each.id_in_file}.isdisjoint(state.retired_scripts))
+    return [each.handler for each in retired if _undoes(state, each)]
 
 
 def left_over(state: Deployment, scripts: Collection[Script]) -> list[str]:

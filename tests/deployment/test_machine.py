@@ -356,3 +356,11 @@ def test_an_old_file_is_retired_while_the_newer_definition_is_being_rebuilt():
     failed = machine.observed(state, "v", Facts("a", rebuild=RebuildFact("1", "b", Outcome.FAILED)))
     assert not is_retired(failed, new)
     assert is_retired(machine.observed(failed, "v", Facts("a", rebuild=RebuildFact("1", "b", Outcome.CANCELLED))), new)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_file_is_retired_by_one_that_only_adds_or_removes_a_handler(order):
+    both = [script("h", companions=("g",), v="a"), script("g", consumer="d", companions=("h",), w="x")]
+    older, newer = [FILES["one"], both][::order]
+    state = machine.deployed(started(Deployment(), older), Deploy(scripts=newer, is_apply=True))
+    assert is_retired(state, older) and not is_retired(state, newer)
