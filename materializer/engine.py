@@ -20,6 +20,7 @@ from materializer.logs import log
 from materializer.metrics import Metrics
 from materializer.operations import controls
 from materializer.operations.connection import SharedConnection
+from materializer.operations.drop import Removal, drop_views
 from materializer.operations.explain import ExplainStyle, explain_view
 from materializer.operations.generate import ListingStyle, generate
 from materializer.operations.java_migration import Migration, check_migration
@@ -372,6 +373,22 @@ class Materializer:
         """Drops the tables that swaps have put aside, and returns their names. There is no rollback after this."""
         async with self._connected() as connection:
             return await (await RebuildCommands.of(connection, view)).drop_old()
+
+    # Removing views
+
+    async def drop(self, views: str | Iterable[str], *, keep_table: bool = False, dry_run: bool = False) -> Removal:
+        """Stops views for good, and removes their tables, their state, and what was made only for them.
+
+        It refuses while another view reads one. After a kill, the same call finishes the work.
+
+        Args:
+            views: A view's name, or several.
+            keep_table: Leave the tables, which nobody then keeps up to date.
+            dry_run: Only say what would be removed.
+        """
+        names = [views] if isinstance(views, str) else list(views)
+        async with self._connected() as connection:
+            return await drop_views(connection, names, keep_table=keep_table, dry_run=dry_run)
 
     # JOB mode
 

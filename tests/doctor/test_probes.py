@@ -243,6 +243,11 @@ def permissions_are_not_copied(server, monkeypatch):
     monkeypatch.setattr(SchemeService, "modify_permissions", ignore)
 
 
+@breaks("drops", "The consumer is still there")
+def a_consumer_is_not_dropped(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"DROP CONSUMER `.*`", "ADD CONSUMER other")
+
+
 @breaks("handler", "did not catch up", by_waiting=True)
 def consumers_cannot_commit(server, monkeypatch):
     monkeypatch.setattr("materializer.localdb.topics.topic.Topic.commit", lambda *_: None)

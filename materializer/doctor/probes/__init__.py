@@ -4,6 +4,7 @@ from materializer.doctor.probes import (
     clocks,
     column_types,
     delivery,
+    drops,
     feeds,
     handler,
     locks,
@@ -23,5 +24,6 @@ PROBES = (
     *readers.PROBES,
     *locks.PROBES,
     *swap.PROBES,
+    *drops.PROBES,
     *handler.PROBES,
 )
