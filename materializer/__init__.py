@@ -13,6 +13,7 @@ from materializer.errors import (
     Problem,
     WaitTimeoutError,
 )
+from materializer.operations.plan_model import Plan
 from materializer.operations.report import Report
 from materializer.operations.verify import Verification
 from materializer.operations.wait import CaughtUp
@@ -29,6 +30,7 @@ __all__ = [
     "DoctorReport",
     "Materializer",
     "MaterializerError",
+    "Plan",
     "Position",
     "Problem",
     "RebuildPlan",

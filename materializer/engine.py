@@ -24,6 +24,8 @@ from materializer.operations.drop import Removal, drop_views
 from materializer.operations.explain import ExplainStyle, explain_view
 from materializer.operations.generate import ListingStyle, generate
 from materializer.operations.java_migration import Migration, check_migration
+from materializer.operations.plan import make_plan
+from materializer.operations.plan_model import Plan
 from materializer.operations.rebuild import RebuildCommands, RebuildProgressCallback, given_options
 from materializer.operations.report import Report
 from materializer.operations.run import running_jobs
@@ -115,6 +117,11 @@ class Materializer:
         """Creates what is missing, has changed definitions adopted, and returns the statements."""
         async with self._connected() as connection:
             return await setup(connection.resources, dry_run=dry_run, feeds_only=feeds_only)
+
+    async def plan(self, *, allow_rollback: bool = False) -> Plan:
+        """What `apply` would do to each view, and why. It changes nothing."""
+        async with self._connected() as connection:
+            return await make_plan(connection.resources, allow_rollback=allow_rollback)
 
     async def explain(self, view: str, *, style: ExplainStyle = "tree") -> str:
         """A view's joins, how a change in each table finds its rows, its ownership case and its lanes.

@@ -8,6 +8,7 @@ import click
 from materializer.cli import (
     check_commands,
     demo_command,
+    deploy_commands,
     doctor_command,
     drop_command,
     handler_commands,
@@ -24,6 +25,7 @@ from materializer.cli.stdout import guarded_output
 _COMMANDS = (
     *check_commands.COMMANDS,
     *demo_command.COMMANDS,
+    *deploy_commands.COMMANDS,
     *doctor_command.COMMANDS,
     *drop_command.COMMANDS,
     *handler_commands.COMMANDS,

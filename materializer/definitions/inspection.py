@@ -1,7 +1,7 @@
 """Checking definitions against a database: the planner plans the views, and the inputs' feeds are looked at here."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import attrs
 
@@ -20,6 +20,9 @@ from materializer.planning.planner import Planner, ServerAnswers, TableDesign, n
 from materializer.planning.schema import Table
 from materializer.store.databases import Databases
 from materializer.tuning import PlanLimits
+
+Designs = TableDesign | Mapping[str, TableDesign] | None
+"""One design for every view that has no table, or designs for some views by their names."""
 
 
 @attrs.frozen
@@ -66,9 +69,9 @@ class Inspector:
             self._answers = {}
 
     async def inspect(
-        self, definitions: Definitions, handlers: Collection[str] | None = None, design: TableDesign | None = None
+        self, definitions: Definitions, handlers: Collection[str] | None = None, design: Designs = None
     ) -> Inspection:
-        """Inspects these handlers and their views, or everything. `design` is for a view that has no table."""
+        """Inspects these handlers and their views, or everything."""
         path = self._databases.main.path
         chosen = [each for each in definitions.handlers.values() if handlers is None or each.name in handlers]
         views = set(definitions.views) if handlers is None else {name for each in chosen for name in each.views}
@@ -78,12 +81,13 @@ class Inspector:
                 run.findings.append(found)
         for level in view_levels(definitions, path):
             for name in (name for name in level if name in views):
-                run.findings += of_view(name, await run.planner.plan(definitions.views[name], design))
+                own = design.get(name) if isinstance(design, Mapping) else design
+                run.findings += of_view(name, await run.planner.plan(definitions.views[name], own))
         inspected = {handler.name: await run.inspect_handler(handler, chosen) for handler in chosen}
         return run.result(attrs.evolve(definitions, handlers={**definitions.handlers, **inspected}))
 
     async def inspect_for_mode(
-        self, definitions: Definitions, handlers: Collection[str] | None = None, design: TableDesign | None = None
+        self, definitions: Definitions, handlers: Collection[str] | None = None, design: Designs = None
     ) -> Inspection:
         """An inspection that also refuses what shared mode, if it is on, cannot keep right."""
         inspection = await self.inspect(definitions, handlers, design)

@@ -57,7 +57,7 @@ def _given_flags(**flags: bool) -> dict[str, bool]:
     return {name: True for name, given in flags.items() if given}
 
 
-def _goes_on(row: RebuildRow) -> bool:
+def goes_on(row: RebuildRow) -> bool:
     """Whether a rebuild is active, and not being given up."""
     return row.rebuild.is_active and row.rebuild.phase is not Phase.CLEANING and not row.options.cancel
 
@@ -158,7 +158,7 @@ class RebuildCommands:
         if prepared.prerequisites:
             async with setup_lock(self._resources.store, self._resources.lock_holder):
                 await run_steps(self._resources.store, lambda: self._prerequisites(recreate_feeds))
-        await self._queue(prepared, options | _given_flags(hold=hold, recreate_feeds=recreate_feeds))
+        await self.queue(prepared, options | _given_flags(hold=hold, recreate_feeds=recreate_feeds))
 
     async def _prerequisites(self, recreate_feeds: bool) -> list[SetupStep]:
         return [SetupStep(None, statement) for statement in (await self.plan(recreate_feeds)).prerequisites]
@@ -173,9 +173,9 @@ class RebuildCommands:
         prepared = await preparation.prepare_rollback(
             self._resources.store, self._resources.inspector(), self._definitions, self._view, old, recreate_feeds
         )
-        await self._queue(prepared, options | _given_flags(recreate_feeds=recreate_feeds))
+        await self.queue(prepared, options | _given_flags(recreate_feeds=recreate_feeds))
 
-    async def _queue(self, prepared: preparation.PreparedRebuild, options: dict[str, Any]) -> None:
+    async def queue(self, prepared: preparation.PreparedRebuild, options: dict[str, Any]) -> None:
         """Stores the rebuild for the owner. If an equal one is under way, that one only gets the options."""
         for warning in prepared.plan.warnings:
             log.warning("view %s: %s", self._view, warning)
@@ -193,11 +193,11 @@ class RebuildCommands:
     ) -> RebuildRow:
         rebuild = Rebuild(prepared.id, prepared.spec)
         if row:
-            is_equal = _goes_on(row) and row.rebuild.spec.shape == prepared.spec.shape
+            is_equal = goes_on(row) and row.rebuild.spec.shape == prepared.spec.shape
             if is_equal or row.rebuild.id == prepared.id:
                 return _with_options(row, options)
             if row.rebuild.is_active:
-                doing = row.rebuild.phase if _goes_on(row) else "being given up"
+                doing = row.rebuild.phase if goes_on(row) else "being given up"
                 raise ConfigError(f"Another rebuild of {self._view} is {doing}: wait for it, or cancel it")
             rebuild = attrs.evolve(rebuild, olds=row.rebuild.olds, discarded=row.rebuild.discarded)
         return RebuildRow(self._handler, rebuild, RebuildOptions(time.time(), **options))

@@ -29,10 +29,14 @@ ServerAnswers = dict[object, object]
 
 @attrs.frozen
 class TableDesign:
-    """The way to design the table of a view that has none: by these settings, and then with `adapt`'s changes."""
+    """The way to design the table of a view that has none: by these settings, and then with `adapt`'s changes.
+
+    One that `replaces` is used even if the view has a table, which shows how things will be after a rebuild.
+    """
 
     settings: ViewSettings
     adapt: Callable[[Table], Table] = lambda table: table
+    replaces: bool = False
 
 
 def _stops_planning(findings: Iterable[Finding]) -> bool:
@@ -192,7 +196,7 @@ class Planner:
         """The view's table as it will be once `setup` has run."""
         settings = self._settings(view.name)
         path, stored = await self._catalog.view_table(view)
-        if stored is None:
+        if stored is None or design.replaces:
             designed = design.adapt(design_table(path, parts, design.settings))
             found += table_checks.check_table_design(view, designed, settings)
             return designed

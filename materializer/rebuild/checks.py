@@ -47,16 +47,25 @@ def check_index_kinds(name: str, layout: Layout, kept: Collection[str]) -> None:
 
 
 async def check_dependents(
-    store: Store, inspector: Inspector, definitions: Definitions, view: View, live: Table, new: Table
+    store: Store,
+    inspector: Inspector,
+    definitions: Definitions,
+    view: View,
+    live: Table,
+    new: Table,
+    fitted: Collection[str] = (),
 ) -> list[str]:
-    """Refuses a table that would block a view that reads it, or cost that view its deletes. It returns warnings."""
+    """Refuses a table that would block a view that reads it, or cost that view its deletes. It returns warnings.
+
+    The `fitted` views are passed over: their next definitions have been checked against the new table.
+    """
     if view.destination or _offers_as_much(new, live):
         return []
     path = store.db.path
     assumed = attrs.evolve(new, path=live.path)
     warnings = []
     for other in {**definitions.views, **await kept_views(store)}.values():
-        if other.name == view.name or path(view.name) not in tables_read(other, path):
+        if other.name in (view.name, *fitted) or path(view.name) not in tables_read(other, path):
             continue
         codes_before = {each.code for each in await _problems(inspector, other, None)}
         if "missing-view-table" in codes_before:

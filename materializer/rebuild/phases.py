@@ -210,7 +210,13 @@ class ShadowBuilder:
         built = await checks.built_view(run.tables, run.view.name)
         await checks.check_nothing_is_lost(self._db, live.table, live.layout, built, plan.view)
         await checks.check_dependents(
-            self._host.views.store, self._host.inspector, self._definitions, built, live.table, plan.target
+            self._host.views.store,
+            self._host.inspector,
+            self._definitions,
+            built,
+            live.table,
+            plan.target,
+            self._spec.fitted,
         )
         if self._spec.checks_collisions:
             await checks.check_collisions(run.view.name, self.shadow.reader)

@@ -60,13 +60,14 @@ class PreparedRebuild:
 
 
 @attrs.frozen
-class _Replacement:
+class Replacement:
     """A view's live table, and the shadow that is planned in its place. It does no I/O.
 
     Attributes:
         view: The new definition, under the view's own name.
         old: The plan of the built definition.
-        new: The plan of the new definition, under the shadow's name.
+        new: The plan of the new definition on the shadow, under any name.
+        fitted: The views that read this one, and that the same deploy changes to fit the new table.
     """
 
     view: View
@@ -74,6 +75,12 @@ class _Replacement:
     old: ViewPlan
     new: ViewPlan
     live: DescribedTable
+    id: str = attrs.field(factory=lambda: _new_id())
+    fitted: tuple[str, ...] = ()
+
+    @property
+    def shadow(self) -> Table:
+        return attrs.evolve(self.new.target, path=_shadow_name(self.live.table.path, self.id))
 
     @property
     def ttl(self) -> str | None:
@@ -107,31 +114,32 @@ class _Replacement:
         options = self.options
         if split_points:
             options["PARTITION_AT_KEYS"] = split_points
-        table = self.new.target
+        table = self.shadow
         layout = shadow_design.carried_layout(self.live.table, self.live.layout, table)
         early_indexes = tuple(shadow_design.early_indexes(self.new))
         return shadow_design.create_shadow(attrs.evolve(table, indexes=early_indexes), layout, options)
 
-    def spec(self, rebuild_id: str, definition: StoredDefinition, create: str) -> RebuildSpec:
-        table = self.new.target
+    def spec(self, definition: StoredDefinition, create: str) -> RebuildSpec:
+        table = self.shadow
         early_indexes = shadow_design.early_indexes(self.new)
         return RebuildSpec(
             definition=definition,
-            shadow=_shadow_name(self.view.name, rebuild_id),
-            old=_old_name(self.view.name, rebuild_id),
-            shape=_request_hash(self.view, self.settings),
+            shadow=_shadow_name(self.view.name, self.id),
+            old=_old_name(self.view.name, self.id),
+            shape=request_hash(self.view, self.settings),
             checks_collisions=_may_collide(self.old.view, self.live.table, self.view, table),
             ttl=self.ttl,
             create=create,
             basis=self.live.baseline,
             indexes={index.name: ddl.add_index(table, index) for index in table.indexes if index not in early_indexes},
+            fitted=self.fitted,
         )
 
     def plan(self, statements: Iterable[str], warnings: Iterable[str]) -> RebuildPlan:
         """The plan to show. Setting the TTL is added to the `statements`, since it comes last."""
         all_statements = list(statements)
         if self.ttl:
-            all_statements.append(f"ALTER TABLE {quote(self.new.target.path)} SET (TTL = {self.ttl});")
+            all_statements.append(f"ALTER TABLE {quote(self.shadow.path)} SET (TTL = {self.ttl});")
         return RebuildPlan(
             view=self.view.name,
             changes=self.changes(),
@@ -172,30 +180,50 @@ async def prepare_rebuild(
 
     new = inspection.plans[shadow.name]
     live = await DescribedTable.of(db, name)
-    replacement = _Replacement(view, settings, old, new, live)
-    replacement.check_indexes()
+    replacement = Replacement(view, settings, old, new, live, rebuild_id)
     await checks.check_nothing_is_lost(db, live.table, live.layout, old.view, view)
-    on_dependents = await checks.check_dependents(store, inspector, definitions, view, live.table, new.target)
 
     # The shadow was inspected alone, which hides a circle of views, or a consumer that another handler has too.
     together = check_script(definitions, store.db.path, config.job.dict_consumer)
     findings += [each for concerned, each in together if handler.name in concerned]
     warnings = _warnings_among(findings, shadow.name, name)
-    warnings += on_dependents
-    warnings += shadow_design.losses(live.table, live.layout, new.target)
+    return await prepare_replacement(store, inspector, definitions, replacement, prerequisites, warnings)
 
-    bounds = await retry(lambda: db.shard_bounds(name), BRIEFLY)
-    count = partitions.partition_count(bounds, settings)
+
+async def prepare_replacement(
+    store: Store,
+    inspector: Inspector,
+    definitions: Definitions,
+    replacement: Replacement,
+    prerequisites: tuple[str, ...] = (),
+    known_warnings: Iterable[str] = (),
+    *,
+    pre_split: bool = True,
+) -> PreparedRebuild:
+    """Checks a planned shadow's indexes and dependent views, and makes its DDL. To `pre_split` it may sample rows."""
+    view = replacement.view
+    live = replacement.live
+    table = replacement.new.target
+    replacement.check_indexes()
+    warnings = list(known_warnings)
+    warnings += await checks.check_dependents(
+        store, inspector, definitions, view, live.table, table, replacement.fitted
+    )
+    warnings += shadow_design.losses(live.table, live.layout, table)
+
+    db = await store.databases.of(view.destination)
+    bounds = await retry(lambda: db.shard_bounds(view.name), BRIEFLY)
+    count = partitions.partition_count(bounds, replacement.settings)
     split_points = None
-    if count > 1:
+    if count > 1 and pre_split:
         split_points = await _split_points(store, db, replacement, bounds, count)
         if not split_points:
             warnings.append(_NOT_PRE_SPLIT)
 
     create = replacement.create_statement(split_points)
-    spec = replacement.spec(rebuild_id, stored_form(view, handler, store.db.path), create)
+    spec = replacement.spec(stored_form(view, handler_of(definitions, view.name), store.db.path), create)
     plan = replacement.plan([*prerequisites, create, *spec.indexes.values()], warnings)
-    return PreparedRebuild(rebuild_id, spec, prerequisites, plan)
+    return PreparedRebuild(replacement.id, spec, prerequisites, plan)
 
 
 async def prepare_rollback(
@@ -299,7 +327,7 @@ def _warnings_among(findings: Iterable[Finding], shadow: str, name: str) -> list
 
 
 async def _split_points(
-    store: Store, db: Database, replacement: _Replacement, bounds: Sequence[Key], count: int
+    store: Store, db: Database, replacement: Replacement, bounds: Sequence[Key], count: int
 ) -> str | None:
     """YQL for the shadow's boundaries: the live table's `bounds` where they fit, or else those of a sample."""
     live = replacement.live.table
@@ -320,7 +348,8 @@ def _may_collide(old: View, live: Table, new: View, table: Table) -> bool:
     return fingerprint(new) != fingerprint(old) or set(live.key) != set(table.key)
 
 
-def _request_hash(view: View, settings: ViewSettings) -> str:
+def request_hash(view: View, settings: ViewSettings) -> str:
+    """The `shape` of a rebuild to this definition and these settings."""
     asked = [
         fingerprint(view),
         settings.key,

@@ -74,6 +74,7 @@ class RebuildSpec:
         ttl: The shadow's TTL. It is set last, since rows would vanish under the verification.
         create: The statement that creates the shadow.
         indexes: By name, the statements that add the indexes which are built after the fill.
+        fitted: The views that read this one, and that the same deploy changes to fit the new table.
     """
 
     definition: StoredDefinition
@@ -85,6 +86,7 @@ class RebuildSpec:
     create: str | None = None
     basis: TableBaseline | None = None
     indexes: dict[str, str] = attrs.field(factory=dict)
+    fitted: tuple[str, ...] = ()
 
     @property
     def baseline(self) -> TableBaseline | None:

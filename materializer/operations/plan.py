@@ -1,0 +1,213 @@
+"""`plan`: what deploying the configured definitions would do. It writes nothing, and needs no owner."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import attrs
+
+from materializer.database import BRIEFLY, retry
+from materializer.definitions.inspection import Inspection
+from materializer.definitions.setup_steps import check_mendable
+from materializer.definitions.stored_checks import check_kept_rows
+from materializer.deployment import machine
+from materializer.deployment.stored import FileScripts
+from materializer.deployment.table import Observed, no_event, preview
+from materializer.errors import ConfigError, Problem
+from materializer.jobs.resources import Resources
+from materializer.language.syntax import Definitions, View
+from materializer.operations import plan_changes
+from materializer.operations.plan_model import Action, Change, Plan
+from materializer.operations.plan_rebuilds import NeededRebuild, RebuildFinder
+from materializer.operations.plan_standing import Standing, read_standings, retired_definitions, retired_key
+from materializer.operations.setup import control_steps
+from materializer.planning.findings import Finding
+from materializer.rebuild.preparation import PreparedRebuild, Replacement, prepare_replacement
+from materializer.store.made import read_made
+from materializer.store.scripts import parse_if_known
+
+
+async def make_plan(resources: Resources, *, allow_rollback: bool = False) -> Plan:
+    file = await resources.source.read(needed=None)
+    situation = await Situation.read(resources, file, allow_rollback=allow_rollback)
+    if situation.retired:
+        return situation.retired_plan
+    return await (await Survey.of(resources, situation)).plan()
+
+
+@attrs.frozen
+class Situation:
+    """A file beside what is deployed, before any inspection: a retired file may no longer fit the database."""
+
+    file: Definitions
+    scripts: FileScripts
+    observed: Observed
+    standings: Mapping[str, Standing]
+    retired: tuple[str, ...]
+
+    @classmethod
+    async def read(cls, resources: Resources, file: Definitions, *, allow_rollback: bool) -> Self:
+        store = resources.store
+        scripts = FileScripts.of(file, store.db.path)
+        observed = await preview(store, no_event, scripts)
+        if not allow_rollback and (retired := retired_definitions(observed, scripts)):
+            return cls(file, scripts, observed, {}, tuple(retired))
+        standings = await read_standings(store, file, observed, allow_rollback=allow_rollback)
+        keys = [await retired_key(store, resources.config, each) for each in standings.values() if not allow_rollback]
+        return cls(file, scripts, observed, standings, tuple(filter(None, keys)))
+
+    @property
+    def retired_plan(self) -> Plan:
+        return Plan(tuple(plan_changes.unchanged(self.file.views, "this file is retired")), retired=self.retired)
+
+
+@attrs.frozen
+class Survey:
+    """All that a deploy is decided by. Its `inspection` has the tables as they will be after the `needed` rebuilds."""
+
+    _resources: Resources
+    situation: Situation
+    inspection: Inspection
+    needed: Mapping[str, NeededRebuild]
+    _remarks: Mapping[str, str]
+
+    @classmethod
+    async def of(cls, resources: Resources, situation: Situation) -> Self:
+        """It raises an error if no deploy could make the file run."""
+        finder = RebuildFinder(resources, situation.file, situation.standings)
+        inspection = await finder.search()
+        check_mendable(inspection.findings)
+        # An index on a table that is to be replaced may be on a column that it lacks, so it waits for the swap.
+        replaced = [each.live.table.path for each in finder.needed.values()]
+        findings = [
+            found
+            for found in inspection.findings
+            if not any(plan_changes.adds_index(statement, path) for statement in found.ddl for path in replaced)
+        ]
+        inspection = attrs.evolve(inspection, findings=tuple(findings))
+        return cls(resources, situation, inspection, finder.needed, finder.remarks)
+
+    @property
+    def to_rebuild(self) -> list[str]:
+        """The views that need a rebuild which is not yet under way."""
+        return [name for name in self.needed if not self.situation.standings[name].keeps_its_rebuild]
+
+    def verdicts(self) -> dict[str, plan_changes.Verdict]:
+        path = self._resources.store.db.path
+        findings = self._findings_by_view()
+        return {
+            name: plan_changes.verdict_on(standing, self.needed.get(name), findings.get(name, ()), path)
+            for name, standing in self.situation.standings.items()
+        }
+
+    def _findings_by_view(self) -> dict[str | None, list[Finding]]:
+        path = self._resources.store.db.path
+        return plan_changes.findings_by_view(self.inspection.findings, self.situation.standings, path)
+
+    async def plan(self) -> Plan:
+        """It raises ConfigError for a rebuild that would be refused."""
+        resources = self._resources
+        path = resources.store.db.path
+        situation = self.situation
+        state = situation.observed.state
+        left_over = machine.left_over(state, situation.scripts.scripts.values())
+        views = await self._kept_elsewhere() | {name: each.view for name, each in situation.standings.items()}
+        findings = self._findings_by_view()
+        warnings = [each.problem for each in self.inspection.findings if _remains(each)]
+        changes = {}
+        for name, verdict in self.verdicts().items():
+            standing = situation.standings[name]
+            statements = plan_changes.statements_of(findings.get(name, ()))
+            rows = plan_changes.rows_to_index(statements, self.inspection)
+            rows += plan_changes.rows_to_scan(name, self.inspection) if verdict.scans else 0
+            if verdict.action is Action.REBUILD and name in self.inspection.plans:
+                rebuild = (await self.prepare(name, pre_split=False)).plan
+                statements += rebuild.statements
+                warnings += [
+                    Problem("rebuild", "warning", None, f"{name}: {each}", view=name) for each in rebuild.warnings
+                ]
+            warnings += [each.problem for each in await check_kept_rows(standing.view, standing.row)]
+            remark = self._remarks.get(name) if verdict.action is not Action.NOTHING else None
+            reason = f"{verdict.reason}; {remark}" if remark else verdict.reason
+            dependents = plan_changes.dependents_of(standing.place, views, path)
+            changes[name] = Change(name, verdict.action, reason, statements, rows, dependents, verdict.under_way)
+
+        left = []
+        for place in left_over:
+            name = situation.observed.stored.addresses[place].name
+            reason = f"no handler of the file lists it: remove it with `apply --prune` or `materializer drop {name}`"
+            left.append(
+                Change(name, Action.LEFT_OVER, reason, dependents=plan_changes.dependents_of(place, views, path))
+            )
+        unlisted = situation.file.views.keys() - changes.keys() - {each.view for each in left}
+        changes |= {each.view: each for each in plan_changes.unchanged(unlisted, "it is in no handler")}
+        control = await control_steps(resources.store, resources.config.cluster, situation.file)
+        scripts = situation.scripts.scripts
+        return Plan(
+            changes=(*(changes[name] for name in situation.file.views if name in changes), *left),
+            statements=(*map(str, control), *plan_changes.statements_of(findings.get(None, ()))),
+            handlers=tuple(name for name in scripts if plan_changes.differs(state.scripts.get(name), scripts[name])),
+            warnings=tuple(warnings),
+        )
+
+    async def _kept_elsewhere(self) -> dict[str, View]:
+        """The definitions of the deployed views that the file does not list, by name."""
+        stored = self.situation.observed.stored
+        views: dict[str, View] = {}
+        for place, state in stored.state.views.items():
+            if state.keeper and state.intended and place not in self.situation.scripts.addresses:
+                script = await parse_if_known(stored.texts[state.intended])
+                views |= script.views if script else {}
+        return views
+
+    async def prepare(self, name: str, *, pre_split: bool = True) -> PreparedRebuild:
+        """Checks a needed rebuild, and makes it ready to be queued."""
+        resources = self._resources
+        standings = self.situation.standings
+        needed = self.needed[name]
+        if feed := await self.foreign_feed(name):
+            raise ConfigError(
+                f"{name} needs a rebuild, since {needed.reason}. Its swap would drop the changefeed {feed}, which is "
+                f"not the engine's, and lose its unread records. To accept that, run "
+                f"`materializer rebuild start {name} --recreate-feeds`"
+            )
+        views = {other: each.view for other, each in standings.items()}
+        readers = plan_changes.dependents_of(standings[name].place, views, resources.store.db.path)
+        fitted = tuple(each for each in readers if each in self.needed or standings[each].is_redefined)
+        new = self.inspection.plans[name]
+        replacement = Replacement(views[name], needed.settings, needed.old, new, needed.live, fitted=fitted)
+        return await prepare_replacement(
+            resources.store, resources.inspector(), self.situation.file, replacement, pre_split=pre_split
+        )
+
+    async def foreign_feed(self, name: str) -> str | None:
+        """A feed of the view's table that the engine has not made, and that is not read by its handlers alone."""
+        store = self._resources.store
+        standing = self.situation.standings[name]
+        table = standing.table
+        if table is None or not table.feeds:
+            return None
+        made = await read_made(store, [standing.view.destination])
+        destination = standing.view.destination.strip().lower() if standing.view.destination else None
+        for feed in table.feeds:
+            if not made.has_feed(table.path, feed.name, destination) and not await self._is_input(standing, feed.name):
+                return feed.name
+        return None
+
+    async def _is_input(self, standing: Standing, feed: str) -> bool:
+        """Whether the file or the deployment names this feed of the view, and nobody else has a consumer in it."""
+        db = self._resources.store.db
+        scripts = [*self.situation.scripts.scripts.values(), *self.situation.observed.state.scripts.values()]
+        consumers = {
+            self._resources.settings.dict_consumer if item.batch else script.consumer
+            for script in scripts
+            for item in script.inputs
+            if db.path(item.table) == standing.place and feed in (item.feed, f"{item.feed}_images")
+        }
+        if not consumers:
+            return False
+        topic = await retry(lambda: db.describe_topic(standing.place, feed), BRIEFLY)
+        return topic is None or consumers.issuperset(topic.consumers)
+
+
+def _remains(found: Finding) -> bool:
+    return found.problem.severity == "warning" and not found.ddl

@@ -1,0 +1,90 @@
+"""`Plan`: what `apply` would do, as users see it."""
+
+import enum
+
+import attrs
+
+from materializer.errors import Problem, counted
+
+
+class Action(enum.StrEnum):
+    """What `apply` does to a view."""
+
+    NOTHING = "nothing"
+    CREATE = "create"
+    CHANGE_IN_PLACE = "change in place"
+    REBUILD = "rebuild"
+    MOVE = "move"
+    LEFT_OVER = "left over"
+
+
+@attrs.frozen
+class Change:
+    """One view's part of a plan.
+
+    Attributes:
+        rows: An estimate of the rows to read, for its scan and for the indexes that are built.
+        dependents: The views that read it, directly or through others.
+        under_way: Whether a fill, a rebuild or a move that an earlier deploy began is still to end.
+    """
+
+    view: str
+    action: Action
+    reason: str
+    statements: tuple[str, ...] = ()
+    rows: int = 0
+    dependents: tuple[str, ...] = ()
+    under_way: bool = False
+
+    def __str__(self) -> str:
+        lines = [f"{self.view}: {self.action}: {self.reason}"]
+        if self.rows:
+            lines.append(f"  reads about {counted(self.rows, 'row')}")
+        if self.dependents and self.action is not Action.NOTHING:
+            lines.append(f"  read by {', '.join(self.dependents)}")
+        return "\n".join([*lines, *map(_indented, self.statements)])
+
+
+@attrs.frozen
+class Plan:
+    """What `apply` would do, or has done.
+
+    Attributes:
+        changes: One for each view of the file, and then one for each left-over view.
+        statements: Those that belong to no view, such as the control tables'.
+        handlers: The handlers whose views, inputs or consumer are not yet deployed as the file has them.
+        retired: Why deploying the file would be a rollback. If there is any reason, nothing changes.
+        warnings: The problems that will remain.
+    """
+
+    changes: tuple[Change, ...]
+    statements: tuple[str, ...] = ()
+    handlers: tuple[str, ...] = ()
+    retired: tuple[str, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether anything is left to deploy or to prune."""
+        return bool(self.statements or self.handlers) or any(each.action is not Action.NOTHING for each in self.changes)
+
+    @property
+    def left_over(self) -> list[str]:
+        return [each.view for each in self.changes if each.action is Action.LEFT_OVER]
+
+    def __str__(self) -> str:
+        if self.retired:
+            reasons = [f"  {reason}" for reason in self.retired]
+            advice = "Deploy the newer file, or go back with `materializer apply --allow-rollback`."
+            return "\n".join(["This file is retired, so nothing changes:", *reasons, advice])
+        lines = [*map(str, self.warnings), *map(str, self.changes)]
+        lines += [f"handler {name}: deploy its views and inputs" for name in self.handlers]
+        if self.statements:
+            lines += ["for no single view:", *map(_indented, self.statements)]
+        if not self.has_changes:
+            lines.append("Nothing is left to change.")
+        return "\n".join(lines)
+
+
+def _indented(statement: str) -> str:
+    return "    " + statement.replace("\n", "\n    ")
