@@ -19,6 +19,8 @@ from materializer.language.syntax import Definitions
 from materializer.logs import log
 from materializer.metrics import Metrics
 from materializer.operations import controls
+from materializer.operations.apply import apply
+from materializer.operations.apply_wait import ApplyProgressCallback
 from materializer.operations.connection import SharedConnection
 from materializer.operations.drop import Removal, drop_views
 from materializer.operations.explain import ExplainStyle, explain_view
@@ -122,6 +124,25 @@ class Materializer:
         """What `apply` would do to each view, and why. It changes nothing."""
         async with self._connected() as connection:
             return await make_plan(connection.resources, allow_rollback=allow_rollback)
+
+    async def apply(
+        self,
+        *,
+        wait: bool = True,
+        prune: bool = False,
+        allow_rollback: bool = False,
+        progress: ApplyProgressCallback = None,
+    ) -> Plan:
+        """Carries the plan out, and returns it. Any number of processes may call it at once, with old and new files.
+
+        Args:
+            wait: Wait for rebuilds and fills, and meanwhile run the handlers that nobody runs.
+            prune: Drop the left-over views afterwards.
+            allow_rollback: Deploy even a retired file. Without it, such a file is logged and changes nothing.
+            progress: Called now and then for each view that is waited for.
+        """
+        async with self._connected() as connection:
+            return await apply(connection, wait=wait, prune=prune, allow_rollback=allow_rollback, progress=progress)
 
     async def explain(self, view: str, *, style: ExplainStyle = "tree") -> str:
         """A view's joins, how a change in each table finds its rows, its ownership case and its lanes.

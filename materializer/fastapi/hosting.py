@@ -13,7 +13,10 @@ Lifespan = Callable[[Any], AbstractAsyncContextManager[Any]]
 
 
 def lifespan(
-    *parts: Materializer | Replica[Any] | Lifespan, handlers: Handlers = None, allow_blocked: bool = False
+    *parts: Materializer | Replica[Any] | Lifespan,
+    handlers: Handlers = None,
+    allow_blocked: bool = False,
+    apply: bool = False,
 ) -> Lifespan:
     """For `FastAPI(lifespan=...)`. The parts start in the order given, and stop in reverse.
 
@@ -21,12 +24,15 @@ def lifespan(
         parts: Engines to run, replicas to hold, and lifespans of your own, whose state reaches `request.state`.
         handlers: The handlers that the engines run; by default the configured ones, or else all.
         allow_blocked: Start even if a view does not fit the database. That view is blocked until it does.
+        apply: Deploy each engine's definitions with `apply(wait=False)` before it runs.
     """
     for part in parts:
         if not isinstance(part, Materializer | Replica) and not callable(part):
             raise ConfigError(f"lifespan takes engines, replicas and other lifespans, not {part!r}")
     if handlers is not None and not any(isinstance(part, Materializer) for part in parts):
         raise ConfigError("lifespan was given handlers=, but no Materializer to run them")
+    if apply and not any(isinstance(part, Materializer) for part in parts):
+        raise ConfigError("lifespan was given apply=True, but no Materializer whose definitions it could deploy")
     names = handlers if handlers is None or isinstance(handlers, str) else list(handlers)
 
     @contextlib.asynccontextmanager
@@ -35,6 +41,8 @@ def lifespan(
         async with contextlib.AsyncExitStack() as stack:
             for part in parts:
                 if isinstance(part, Materializer):
+                    if apply:
+                        await part.apply(wait=False)
                     await stack.enter_async_context(part.running(names, allow_blocked=allow_blocked))
                 elif isinstance(part, Replica):
                     await stack.enter_async_context(part)

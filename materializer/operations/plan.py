@@ -172,7 +172,7 @@ class Survey:
             )
         views = {other: each.view for other, each in standings.items()}
         readers = plan_changes.dependents_of(standings[name].place, views, resources.store.db.path)
-        fitted = tuple(each for each in readers if each in self.needed or standings[each].is_redefined)
+        fitted = tuple(each for each in readers if each in self.needed or not standings[each].is_built)
         new = self.inspection.plans[name]
         replacement = Replacement(views[name], needed.settings, needed.old, new, needed.live, fitted=fitted)
         return await prepare_replacement(

@@ -94,7 +94,7 @@ def _under_way(standing: Standing) -> str | None:
     if standing.rebuild and standing.rebuilding:
         subject = "its rebuild" if standing.is_being_rebuilt else "a rebuild to another definition"
         return f"{subject} is under way: {standing.rebuild.rebuild.phase}"
-    if standing.state.built != standing.fingerprint:
+    if not standing.is_built:
         return "it is deployed, and its handler's owner is yet to take it up"
     if not standing.row.scans.filled:
         return "it is still being filled"

@@ -127,8 +127,11 @@ class RebuildFinder:
         upstream = tuple(each for each in self.needed if path(each) in read and not self._file.views[each].destination)
         if not upstream or new is None:
             return upstream
-        today = (await self._inspect({name: design})).plans.get(name)
-        return () if today and today.natural_table == new.natural_table else upstream
+        built = {each: needed.old.view for each, needed in self.needed.items()}
+        today = await self._inspector.inspect(Definitions({**self._file.views, **built}, {}), design={name: design})
+        if any(each.view == name and each.problem.code == "unwritten-column" for each in today.findings):
+            return upstream
+        return () if name in today.plans and today.plans[name].natural_table == new.natural_table else upstream
 
     async def _is_possible(
         self, standing: Standing, needed: NeededRebuild, reasons: Sequence[Reason], *, fits: bool, may_be_blocked: bool

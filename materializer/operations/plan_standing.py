@@ -51,6 +51,11 @@ class Standing:
         return fingerprint(self.view)
 
     @property
+    def is_built(self) -> bool:
+        """Whether it runs by the file's definition."""
+        return self.state.built == self.fingerprint
+
+    @property
     def is_redefined(self) -> bool:
         return self.earlier is not None and fingerprint(self.earlier) != self.fingerprint
 

@@ -10,14 +10,16 @@ from materializer.definitions.scan_reasons import note_doubts
 from materializer.definitions.stored_checks import check_kept_rows, check_other_readers
 from materializer.deployment import machine
 from materializer.deployment.stored import FileScripts
-from materializer.deployment.table import note_file, preview
+from materializer.deployment.table import no_event, note_file, preview
 from materializer.errors import ConfigError, DatabaseError, MaterializerError, as_one_error
 from materializer.jobs.job import Job
 from materializer.jobs.local_jobs import LocalJobs, new_job
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions
 from materializer.logs import log
+from materializer.operations.plan_changes import dependents_of
 from materializer.planning.handler_checks import check_script_can_run
+from materializer.store.store import Store
 from materializer.tasks import background
 
 
@@ -37,6 +39,18 @@ def job_names(definitions: Definitions, names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
+async def _awaiting_swaps(store: Store, definitions: Definitions) -> set[str]:
+    """The views that a rebuild to the file's definition may mend: its own view, and those that read it."""
+    file = FileScripts.of(definitions, store.db.path)
+    state = (await preview(store, no_event, file)).state
+    views: set[str] = set()
+    for place, wanted in file.fingerprints.items():
+        view = state.view(place)
+        if view.proposed_by(machine.Source.REBUILD) == wanted != view.built:
+            views |= {file.addresses[place].name, *dependents_of(place, definitions.views, store.db.path)}
+    return views
+
+
 async def _error(resources: Resources, definitions: Definitions, name: str) -> MaterializerError | None:
     """What would keep the views that the file gives a handler from running. Its warnings are logged."""
     store = resources.store
@@ -48,7 +62,9 @@ async def _error(resources: Resources, definitions: Definitions, name: str) -> M
     choice = await chooser.choose(observed)
     with contextlib.suppress(DatabaseError):
         await note_doubts(store, choice.tried, choice.findings)
-    error = choice.error(definitions.handlers[name].views)
+    views = definitions.handlers[name].views
+    if error := choice.error(views):
+        error = choice.error(set(views) - await _awaiting_swaps(resources.store, definitions))
     if error is None:
         warnings = [*choice.findings, *await check_other_readers(store, definitions, [choice.plan.handler])]
         for view, each in choice.views.items():

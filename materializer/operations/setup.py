@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from materializer.config import ClusterSettings
 from materializer.database import BRIEFLY, Database, retry
+from materializer.definitions.inspection import Inspection
 from materializer.definitions.scan_reasons import is_empty, note_doubts
 from materializer.definitions.setup_steps import SetupStep, setup_steps
 from materializer.definitions.stored_checks import check_inputs_are_read, check_kept_rows
@@ -43,7 +44,7 @@ async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> lis
     store = resources.store
     file = await resources.source.read(needed=None)
     definitions = await without_dropped_views(store, file)
-    run = _Setup(resources, definitions, dry_run=dry_run, feeds_only=feeds_only)
+    run = SetupRun(resources, definitions, dry_run=dry_run, feeds_only=feeds_only)
     cluster = resources.config.cluster
     steps = await run.missing()
     if feeds_only:
@@ -61,7 +62,7 @@ async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> lis
     return done
 
 
-class _Setup:
+class SetupRun:
     """One call's looks at what is missing, with the warnings and doubts that must precede its DDL."""
 
     def __init__(self, resources: Resources, definitions: Definitions, *, dry_run: bool, feeds_only: bool) -> None:
@@ -77,6 +78,9 @@ class _Setup:
         inspection = await self._inspector.inspect(self._definitions)
         while not self._dry_run and await await_index_builds(self._store.databases, inspection):
             inspection = await self._inspector.inspect(self._definitions)
+        return await self.steps_for(inspection, about_to_run=about_to_run)
+
+    async def steps_for(self, inspection: Inspection, *, about_to_run: bool) -> list[SetupStep]:
         if not self._dry_run and not self._feeds_only:
             await note_doubts(self._store, inspection.definitions, inspection.findings)
         steps = setup_steps(inspection.findings, feeds_only=self._feeds_only)
