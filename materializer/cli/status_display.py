@@ -69,9 +69,13 @@ def _scan_cell(view: ViewStatus) -> str | None:
 
 
 def _handler_details(handler: HandlerStatus, now: float) -> Iterator[str]:
-    if handler.detail:
-        yield f"{handler.name}: {handler.detail}"
-    if handler.last_error and handler.last_error not in (handler.detail or ""):
+    unkept = [f"nobody keeps {view.name}, since {view.unkept}" for view in handler.views.values() if view.unkept]
+    detail = handler.detail or ""
+    for clause in unkept:  # The view has a line of its own.
+        detail = detail.replace(f"{clause}; ", "").replace(clause, "").removesuffix("; ")
+    if detail:
+        yield f"{handler.name}: {detail}"
+    if handler.last_error and not any(handler.last_error in text for text in (detail, *unkept)):
         age = format_duration(now - (handler.last_error_at or 0))
         yield f"{handler.name}: last error, {age} ago: {handler.last_error}"
     for each in handler.inputs:
@@ -85,9 +89,12 @@ def _handler_details(handler: HandlerStatus, now: float) -> Iterator[str]:
 
 
 def _view_details(view: ViewStatus) -> Iterator[str]:
+    unkept = view.unkept and f"nobody keeps it, since {view.unkept}"
+    if unkept:
+        yield unkept
     if view.pending:
         yield view.pending
-    if view.advice:
+    if view.advice and view.advice != unkept:
         yield view.advice
     if view.scan and view.scan.state == "waiting":
         yield f"a scan waits, because {view.scan.reason}"

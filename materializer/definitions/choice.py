@@ -182,7 +182,9 @@ class Chooser:
         own = self.file.views.get(chosen.view.name)
         if own is None or fingerprint(own) == chosen.fingerprint:
             return ViewChoice(row, ends_request)
-        return ViewChoice(row, ends_request, unadopted_problem(own, state, elimination.unfit.get(fingerprint(own), ())))
+        adopted = attrs.evolve(observed.observations[place].facts, built=chosen.fingerprint)
+        later = machine.observed(observed.state, place, adopted).view(place)  # The warning stands for the whole run.
+        return ViewChoice(row, ends_request, unadopted_problem(own, later, elimination.unfit.get(fingerprint(own), ())))
 
 
 def _outranks_deploy(state: ViewState, chosen: Version) -> bool:

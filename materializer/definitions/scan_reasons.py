@@ -17,6 +17,7 @@ from materializer.store.views import ViewRecord, ViewRow, view_store
 
 MISSING_COLUMN = "a column that it uses was missing"
 """A doubt. A column that is dropped and added again has lost its values, and no feed says so."""
+_LEFT_OUT = "its changes have been read without it"
 
 
 def lost_ledger(record: ViewRecord, now: Mapping[str, str]) -> str | None:
@@ -25,9 +26,9 @@ def lost_ledger(record: ViewRecord, now: Mapping[str, str]) -> str | None:
 
 
 def reason_to_scan(row: ViewRow, record: ViewRecord, *, was_left_out: bool) -> str | None:
-    """Why changes may have passed this view by. One that we have no record of is taken as it is, unless in doubt."""
+    """Why changes may have passed this view by. With no record, and no sign of that, it is taken as it is."""
     if (old := row.record) is None:
-        return row.doubt
+        return row.doubt or (_LEFT_OUT if was_left_out else None)
     if old.definition.fingerprint != record.definition.fingerprint:
         return "its definition has changed"
     if old.table != record.table:
@@ -39,7 +40,7 @@ def reason_to_scan(row: ViewRow, record: ViewRecord, *, was_left_out: bool) -> s
     if old.types != record.types:
         return "a column that it uses has changed"
     if old.handler != record.handler or was_left_out:
-        return "its changes have been read without it"
+        return _LEFT_OUT
     return row.doubt
 
 

@@ -101,12 +101,17 @@ class Snapshot:
     def is_in_file(self, view: str) -> bool:
         return self.place(view) in self.scripts.addresses
 
+    def is_foreign(self, view: str) -> bool:
+        """Whether the process has a file, and that does not know of the view."""
+        return bool(self.file.views) and not self.is_in_file(view)
+
     def views_of(self, handlers: Iterable[str]) -> list[str]:
-        """The views that the file gives these handlers, and those that they keep."""
+        """The views that the file gives these handlers, and those that they keep, readable here or not."""
         found: list[str] = []
         for name in handlers:
             for definitions in (self.file, self.definitions):
                 found += definitions.handlers[name].views if name in definitions.handlers else ()
+            found += [view for view in self.addresses if self.state_of(view).keeper == name]
         return list(dict.fromkeys(found))
 
     def is_left_over(self, view: str) -> bool:

@@ -33,6 +33,7 @@ def status_report(
                 "here": handler.here,
                 "lag_seconds": handler.lag_seconds,
                 "cause": handler.cause,
+                "kept": view.unkept is None,
                 "filled": view.filled,
                 "parked": view.parked,
                 "scan": view.scan and view.scan.state,

@@ -1,7 +1,7 @@
 """`RunningHandler`: one handler, from the takeover of its views until something makes it start again."""
 
 import functools
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import anyio
 from anyio.abc import TaskGroup
@@ -10,7 +10,7 @@ from materializer.database import BRIEFLY, Key, TransientError, key_from_json, r
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.dictionaries.checks import DictionaryCheck
 from materializer.dictionaries.logger import check_history_is_logged
-from materializer.errors import ConfigError, DatabaseError, MaterializerError
+from materializer.errors import ConfigError, MaterializerError
 from materializer.jobs.assignment import Assignment
 from materializer.jobs.kinds import Activity, Mode
 from materializer.jobs.sampler import Sampler
@@ -29,8 +29,7 @@ from materializer.views.running import OwnedView
 class RunningHandler:
     """The work of a handler's owner: its views and shadows, the readers that feed them, and the requests about them.
 
-    `script` has the handler and its views alone. `assignment` says when the deployment has other work for it,
-    and takes note of its views' failures.
+    `script` has the handler and its views alone. `assignment` says when the deployment has other work for it.
     """
 
     def __init__(
@@ -67,7 +66,7 @@ class RunningHandler:
     async def run(self, started: Callable[[], None]) -> None:
         async with task_group() as group:
             group.start_soon(self._assignment.follow)
-            self._flow.start_writing(group, self._run_for)
+            self._flow.start_writing(group)
             if self.reads_feeds:
                 readers = (self._flow.feed_reader(item, is_owner=True) for item in self._flow.stream_inputs)
                 await gather(group.start(reader.run) for reader in readers)
@@ -78,17 +77,9 @@ class RunningHandler:
                 await anyio.sleep(self._check_interval)
                 await self._health.retry(self._check_nothing_changed)
 
-    async def _run_for(self, view: str, work: Callable[[], Awaitable[None]]) -> None:
-        """Runs a task of one view. If that fails again and again, the next start goes without the view."""
-        try:
-            await work()
-        except DatabaseError as error:
-            self._assignment.note_failure(view, error)
-            raise
-
     def _start_background_work(self, group: TaskGroup) -> None:
         for view in self.views.values():
-            group.start_soon(self._run_for, view.name, view.run_scans_and_retries)
+            group.start_soon(self._flow.run_for, view.name, view.run_scans_and_retries)
         for dictionary in self._dictionaries:
             group.start_soon(dictionary.run)
         if self._host.settings.sampler_rate:

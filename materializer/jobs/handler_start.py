@@ -76,7 +76,7 @@ class HandlerStarter:
         await self._store_what_runs(plan, views, fence, generation)
         host.health.block_views(assignment.choice.blocked)
 
-        flow = HintFlow(host, plan, views.values(), generation or fence)
+        flow = HintFlow(host, plan, views.values(), generation or fence, assignment.note_failure)
         return RunningHandler(
             self.host, plan, views, assignment, flow, positions, self.rebuilder, self.mode, self.intervals
         )

@@ -129,7 +129,7 @@ class Snapshots:
     async def _of_local_jobs(self, file: Definitions, jobs: Collection[str]) -> Snapshot | None:
         """The snapshot, if this process's jobs tell all of it. It is kept, since `sync_rows` is on a request's path."""
         owners, runs = self._local_owners()
-        basis = (file, self._store.deployment.latest.version, runs, jobs)
+        basis = (file, self._store.deployment.latest.version, owners, runs, jobs)
         if self._known_local is None or self._known_local[0] != basis:
             stored = decoded(self._store.deployment.latest)
             names = handlers_in_sight(stored, self._scripts(file), jobs)

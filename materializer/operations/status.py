@@ -79,12 +79,16 @@ class StatusReader:
         self._source = connection.resources.source
         self._report_interval = connection.resources.tuning.jobs.report
         self._jobs = connection.jobs
+        self._silent_destinations: set[str | None] = set()
         self._snapshots = connection.snapshots
 
     async def _heard(self, read: Awaitable[T]) -> T:
         answer = await read
-        self.silence_limit.deadline = anyio.current_time() + self._silence_seconds
+        self._allow_silence(self._silence_seconds)
         return answer
+
+    def _allow_silence(self, seconds: float) -> None:
+        self.silence_limit.deadline = max(self.silence_limit.deadline, anyio.current_time() + seconds)
 
     async def read(self, *, lag: bool) -> HandlersStatus:
         snapshot = await self._heard(self._snapshots.read())
@@ -165,12 +169,26 @@ class StatusReader:
         }
 
     async def _view(self, snapshot: Snapshot, view: str, report: OwnerReport | None) -> ViewStatus:
+        address = snapshot.addresses[view]
         try:
-            return await self._stored_view(snapshot, snapshot.addresses[view], report)
+            if address.destination is None:
+                return await self._stored_view(snapshot, address, report)
+            return await self._view_in_destination(snapshot, address, report)
         except (ConfigError, DatabaseError) as error:
-            if snapshot.addresses[view].destination is None and not is_damage(error):
+            if address.destination is None and not is_damage(error):
                 raise
-            return ViewStatus(view, None, None, None, None, (), None, f"its state is unknown: {error}", None)
+            return _unknown_view(view, str(error))
+
+    async def _view_in_destination(
+        self, snapshot: Snapshot, view: ViewAddress, report: OwnerReport | None
+    ) -> ViewStatus:
+        """A destination's silence concerns only its own views, and is waited out once."""
+        if view.destination not in self._silent_destinations:
+            self._allow_silence(2 * self._silence_seconds)
+            with anyio.move_on_after(self._silence_seconds):
+                return await self._stored_view(snapshot, view, report)
+            self._silent_destinations.add(view.destination)
+        return _unknown_view(view.name, f"the DESTINATION {view.destination} does not answer")
 
     async def _stored_view(self, snapshot: Snapshot, view: ViewAddress, report: OwnerReport | None) -> ViewStatus:
         tables = self._store.tables_in(await self._store.databases.of(view.destination))
@@ -197,3 +215,7 @@ class StatusReader:
             rebuild=await self._heard(read_rebuild(tables, view.name)),
             verify_failed_at=failure.at if failure else None,
         )
+
+
+def _unknown_view(name: str, reason: str) -> ViewStatus:
+    return ViewStatus(name, None, None, None, None, (), None, f"its state is unknown: {reason}", None)

@@ -151,7 +151,8 @@ def pending_reason(view: str, state: ViewState, own: str | None, report: OwnerRe
     if state.built is None or (wanted == state.built and own):
         return None
     if wanted is None or wanted == state.built:
-        return report.pending.get(view) if report else None
+        of_owner = report.pending.get(view) if report else None
+        return of_owner and f"in its owner's file, {of_owner}"
     message, fix = unadopted(view, state, wanted, report.unfit.get(wanted) if report else None)
     return f"{message}: {fix}"
 

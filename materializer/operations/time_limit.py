@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 
 import anyio
 
@@ -17,9 +17,12 @@ _STATUS_SECONDS = 1
 
 @contextlib.asynccontextmanager
 async def time_limit(
-    connection: Connection, seconds: float | None, goal: str, views: Collection[str] = ()
+    connection: Connection, seconds: float | None, goal: str, views: Mapping[str, str | None] | None = None
 ) -> AsyncIterator[None]:
-    """Raises WaitTimeoutError if the block takes longer. `goal` starts its text, and `views` are still awaited."""
+    """Raises WaitTimeoutError if the block takes longer. `goal` starts its text.
+
+    `views` are those still awaited, each with why nobody keeps it, if nobody does.
+    """
     awaited = connection.resources.barriers.awaited
     overdue: dict[str, float] = {}
     intervals: dict[str, float] = {}
@@ -36,7 +39,9 @@ async def time_limit(
     if not scope.cancelled_caught:
         return
     causes = [f"The feed {feed} has delivered nothing new for {waited:.0f} s." for feed, waited in overdue.items()]
-    causes += await _causes_in_status(connection, views)
+    views = views or {}
+    in_status = await _causes_in_status(connection, views)
+    causes += in_status or [f"Nobody keeps {view}, since {reason}." for view, reason in views.items() if reason]
     causes = causes or [f"Handler {job.name} is {job.health.state}." for job in connection.jobs]
     causes += [
         f"The wait is for a barrier of the feed {feed}, which gets one every {interval:g} s."

@@ -47,11 +47,12 @@ class Waits:
     """The maker of one wait. It goes on through any outage, so its caller sets a time limit.
 
     A wait reads a snapshot, lets the views settle, and reads another. If a view has meanwhile moved, or come to read
-    other feeds, it begins again. `awaited` are the views that it has not yet seen settle.
+    other feeds, it begins again. `awaited` has the views that it has not yet seen settle,
+    each with why nobody keeps it, if nobody does.
     """
 
     def __init__(self, connection: Connection) -> None:
-        self.awaited: set[str] = set()
+        self.awaited: dict[str, str | None] = {}
         self._store = connection.resources.store
         self._path = self._store.db.path
         self._barriers = connection.resources.barriers
@@ -113,31 +114,39 @@ class Waits:
             snapshot, order = await self._look()
             course = plot(snapshot, order)
             self.awaited.clear()
-            self.awaited.update(course.not_kept() or course.views)
-            if not course.not_kept() and await self._settles(plot, course, functools.partial(settle, course, order)):
+            self.awaited.update({view: course.views[view].reason for view in course.not_kept() or course.views})
+            if course.not_kept():
+                continue
+            if latest := await self._settles(plot, course, functools.partial(settle, course, order)):
+                course = latest
                 break
         for view, location in course.gone.items():
             self._warnings.write_once(f"view {view}: nobody keeps it, so waits leave it out: {location.reason}")
         return course
 
-    async def _settles(self, plot: Plot, course: Course, settle: Callable[[], Awaitable[None]]) -> bool:
-        """Lets the views settle, and says whether that was by the course which still holds."""
+    async def _settles(self, plot: Plot, course: Course, settle: Callable[[], Awaitable[None]]) -> Course | None:
+        """Lets the views settle. It returns the course as it is afterwards, unless that calls for more."""
+        deployment = self._store.deployment
 
         async def has_changed() -> bool:
             return plot(*await self._look()).routes() != course.routes()
 
         async def until_changed() -> None:
             while True:  # Nobody commits in the feeds that a handler has left.
-                await anyio.sleep(_LOOK_AGAIN_SECONDS)
+                with anyio.move_on_after(_LOOK_AGAIN_SECONDS):
+                    await deployment.changed.wait()
                 if await has_changed():
                     return
 
         try:
-            return await unless(until_changed, settle) and not await has_changed()
+            if not await unless(until_changed, settle):
+                return None
         except MaterializerError:
             if await has_changed():  # An owner refuses a request about a view that it has just let go of.
-                return False
+                return None
             raise
+        latest = plot(*await self._look())
+        return latest if course.covers(latest) else None
 
     async def _settle_all(self, course: Course, order: ViewOrder) -> None:
         await self._settle_through_feeds(course, order, set(course.views))
@@ -150,7 +159,8 @@ class Waits:
             await gather(
                 self._owners.ask(name, Request(Action.FINISH_DEFERRED_WORK, some)) for name, some in due.items()
             )
-            self.awaited.difference_update(level)
+            for view in level:
+                self.awaited.pop(view, None)
 
     async def _settle_rows(self, course: Course, order: ViewOrder, table: str, keys: Sequence[Key]) -> set[str]:
         """Returns the views that may have parked keys."""
@@ -222,6 +232,11 @@ class Waits:
     async def _parked(self, course: Course, views: Collection[str]) -> CaughtUp:
         parked: list[ParkedKey] = []
         for view in (each for name, each in course.snapshot.definitions.views.items() if name in views):
-            table = ParkedTable(await self._store.beside(view), view.name)
+            try:
+                table = ParkedTable(await self._store.beside(view), view.name)
+            except ConfigError:
+                if course.snapshot.is_foreign(view.name):
+                    continue  # A later deploy has added its DESTINATION.
+                raise
             parked += await retry(functools.partial(table.listed, _LISTED_PARKED_KEYS))
         return CaughtUp(tuple(parked))

@@ -29,8 +29,7 @@ class Course:
         awaited: dict[str, Location] = {}
         gone: dict[str, Location] = {}
         for view, location in locations.items():
-            is_foreign = bool(snapshot.file.views) and not snapshot.is_in_file(view)
-            if is_foreign and location.whereabouts not in (Whereabouts.KEPT, Whereabouts.EXPECTED):
+            if snapshot.is_foreign(view) and location.whereabouts not in (Whereabouts.KEPT, Whereabouts.EXPECTED):
                 continue
             if location.whereabouts is Whereabouts.UNKEPT:
                 raise _nobody_keeps(view, location)
@@ -50,10 +49,15 @@ class Course:
     def not_kept(self) -> list[str]:
         return [view for view, location in self.views.items() if location.whereabouts is not Whereabouts.KEPT]
 
+    def covers(self, later: "Course") -> bool:
+        """Whether a wait that has settled by this course has done all that a later one asks for."""
+        routes = self.routes()
+        return all(route is not None and routes.get(view) == route for view, route in later.routes().items())
+
     def routes(self) -> dict[str, object]:
         """For each view: its handler, and the tables and feeds that it read when that last started.
 
-        A wait holds only if these are the same at its end as at its beginning. It does not matter who the owner is.
+        It does not matter to a wait who the owner is.
         """
         path = self.snapshot.path
         routes: dict[str, object] = {}

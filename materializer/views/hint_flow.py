@@ -1,12 +1,12 @@
 """`HintFlow`: the wiring from a handler's inputs, through resolvers, to its views' lanes."""
 
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from anyio.abc import TaskGroup
 
 from materializer.database import ChangeRecords, Key
 from materializer.definitions.handler_plan import HandlerPlan
+from materializer.errors import DatabaseError
 from materializer.feeds.reader import FeedReader, RecordSink
 from materializer.language.syntax import Input
 from materializer.planning.schema import Table
@@ -16,14 +16,9 @@ from materializer.views.host import ViewHost
 from materializer.views.queues import LongTasks
 from materializer.views.resolver import Resolver
 from materializer.views.running import RunningView
+from materializer.views.walker import NoteFailure
 
 _FAN_OUTS_AT_ONCE = 4
-
-RunForView = Callable[[str, Callable[[], Awaitable[None]]], Coroutine[Any, Any, None]]
-
-
-async def _run_as_it_is(_view: str, work: Callable[[], Awaitable[None]]) -> None:
-    await work()
 
 
 class HintFlow:
@@ -32,7 +27,15 @@ class HintFlow:
     `fence` is the handler's. In shared mode it is the generation, and other processes read the same feeds.
     """
 
-    def __init__(self, host: ViewHost, plan: HandlerPlan, views: Collection[RunningView], fence: Fence) -> None:
+    def __init__(
+        self,
+        host: ViewHost,
+        plan: HandlerPlan,
+        views: Collection[RunningView],
+        fence: Fence,
+        note_failure: NoteFailure = lambda _view, _error: None,
+    ) -> None:
+        self._note_failure = note_failure
         self._host = host
         self._plan = plan
         self._views = views
@@ -49,10 +52,18 @@ class HintFlow:
     def stream_inputs(self) -> list[Input]:
         return [item for item in self.resolvers if not item.batch]
 
-    def start_writing(self, group: TaskGroup, run_for: RunForView = _run_as_it_is) -> None:
-        """Starts the lanes and the fan-outs, which only do what they are given. `run_for` runs each view's task."""
+    async def run_for(self, view: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Runs a task of one view. If that fails again and again, the next start goes without the view."""
+        try:
+            await work()
+        except DatabaseError as error:
+            self._note_failure(view, error)
+            raise
+
+    def start_writing(self, group: TaskGroup) -> None:
+        """Starts the lanes and the fan-outs, which only do what they are given."""
         for view in self._views:
-            group.start_soon(run_for, view.name, view.run)
+            group.start_soon(self.run_for, view.name, view.run)
         for _ in range(_FAN_OUTS_AT_ONCE):
             group.start_soon(self._fan_outs.work)
 
@@ -94,4 +105,4 @@ class HintFlow:
         return True
 
     def _new_resolver(self, table: Table, name: str) -> Resolver:
-        return Resolver(self._host, table, name, self._views, self._fan_outs)
+        return Resolver(self._host, table, name, self._views, self._fan_outs, self._note_failure)

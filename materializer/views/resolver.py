@@ -9,19 +9,25 @@ from materializer.tasks import Completion
 from materializer.views.host import ViewHost
 from materializer.views.queues import LongTasks
 from materializer.views.running import RunningView
-from materializer.views.walker import Walker
+from materializer.views.walker import NoteFailure, Walker
 
 
 class Resolver:
     """The walkers that start at one table, in all of a handler's views. `name` is the table as its INPUT spells it."""
 
     def __init__(
-        self, host: ViewHost, table: Table, name: str, views: Iterable[RunningView], fan_outs: LongTasks
+        self,
+        host: ViewHost,
+        table: Table,
+        name: str,
+        views: Iterable[RunningView],
+        fan_outs: LongTasks,
+        note_failure: NoteFailure,
     ) -> None:
         self.table = table
         self.name = name
         self.walkers = [
-            Walker(host, view, walk, name, fan_outs)
+            Walker(host, view, walk, name, fan_outs, note_failure)
             for view in views
             for walk in view.plan.walks
             if walk.table.path == table.path

@@ -1,12 +1,13 @@
 """`Walker`: following one walk from changed rows to units, and handing those to the lanes."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TypeVar
 
 from materializer.batches import Bisection, chunks
 from materializer.database import Key, Rows
 from materializer.database.paging import Pages, fetch, numbered, page, project
-from materializer.database.row_faults import is_too_much
+from materializer.database.row_faults import is_too_much, may_be_a_rows_fault
 from materializer.errors import DatabaseError
 from materializer.planning.walks import Step, Walk
 from materializer.tasks import Completion
@@ -15,6 +16,11 @@ from materializer.views.lane import Trigger
 from materializer.views.meters import Meter
 from materializer.views.queues import LongTasks
 from materializer.views.running import RunningView
+
+T = TypeVar("T")
+
+NoteFailure = Callable[[str, DatabaseError], None]
+"""Is told of a view's error. It may raise Restart, so that the handler goes on without that view."""
 
 _WAITING_FAN_OUTS = 10_000
 
@@ -30,7 +36,16 @@ def _distinct_outputs(step: Step, values: Sequence[Key]) -> list[Key]:
 class Walker:
     """The worker on one walk of one view. `fan_outs` takes the values with too many rows to follow on the spot."""
 
-    def __init__(self, host: ViewHost, view: RunningView, walk: Walk, input_name: str, fan_outs: LongTasks) -> None:
+    def __init__(
+        self,
+        host: ViewHost,
+        view: RunningView,
+        walk: Walk,
+        input_name: str,
+        fan_outs: LongTasks,
+        note_failure: NoteFailure,
+    ) -> None:
+        self._note_failure = note_failure
         self.view = view
         self.walk = walk
         self._route = next(route for route in view.reader.routes if route.name == walk.route)
@@ -53,7 +68,7 @@ class Walker:
         present: list[Key] = []
         for some in chunks(list(dict.fromkeys(keys)), self._batch_size):
             look_up = functools.partial(fetch, self._read, walk.present, some)
-            present += (await self._health.retry(look_up, self.view.name)).tuples()
+            present += (await self._retry(look_up)).tuples()
         return present
 
     async def follow_keys(self, keys: Sequence[Key], completion: Completion, trigger: Trigger = Trigger.LIVE) -> None:
@@ -83,7 +98,7 @@ class Walker:
         step = steps[0]
         batches = Bisection(chunks(values, self._batch_size))
         for some in batches:
-            rows = await self._health.retry(functools.partial(self._look_up, step, some), self.view.name)
+            rows = await self._retry(functools.partial(self._look_up, step, some))
             if rows is not None:
                 outputs = _distinct_outputs(step, rows.tuples(step.output_positions))
                 await self._follow(steps[1:], outputs, completion, trigger)
@@ -95,6 +110,15 @@ class Walker:
                 self._fan_outs.add((self, step, some[0]), self.walk.source.table, fan_out, [completion])
             else:
                 await self._follow_in_pages(steps, some[0], completion)
+
+    async def _retry(self, look_up: Callable[[], Awaitable[T]]) -> T:
+        """Makes a look-up. A refusal counts against this view, though the task may be that of a feed for many."""
+        try:
+            return await self._health.retry(look_up, self.view.name)
+        except DatabaseError as error:
+            if not may_be_a_rows_fault(error):
+                self._note_failure(self.view.name, error)
+            raise
 
     async def _look_up(self, step: Step, values: Sequence[Key]) -> Rows | None:
         """One attempt to read the rows with these values. None if they are too many."""
@@ -117,7 +141,7 @@ class Walker:
 
         async def next_page(cursor: Key | None) -> tuple[list[Key], Key | None]:
             attempt = functools.partial(page, self._read, step.pager, cursor, step.fan_out, numbered("value", value))
-            return await self._health.retry(attempt, self.view.name)
+            return await self._retry(attempt)
 
         async for rows in Pages(next_page):
             outputs = _distinct_outputs(step, project(rows, step.pager.columns, step.outputs))
