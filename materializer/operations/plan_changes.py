@@ -13,6 +13,7 @@ from materializer.operations.plan_rebuilds import NeededRebuild
 from materializer.operations.plan_standing import Standing
 from materializer.planning.dependencies import Resolve, tables_read
 from materializer.planning.findings import Finding
+from materializer.planning.schema import Table
 from materializer.planning.yql import quote
 from materializer.rebuild.necessity import output_names
 
@@ -138,25 +139,20 @@ def statements_of(findings: Iterable[Finding]) -> tuple[str, ...]:
 
 
 def rows_to_scan(name: str, inspection: Inspection, seen: tuple[str, ...] = ()) -> int:
-    """An estimate. A view whose table is yet to be made counts for as many rows as its own scan reads."""
     if name in seen or (plan := inspection.plans.get(name)) is None:
         return 0
-    coming = {each.target.path: each.name for each in inspection.plans.values() if not each.target.identity}
-    return sum(
-        rows_to_scan(coming[table.path], inspection, (*seen, name))
-        if table.path in coming
-        else table.estimated_rows or 0
-        for table in plan.dependencies.unit_tables
-    )
+    return sum(_rows_in(table, inspection, (*seen, name)) for table in plan.dependencies.unit_tables)
 
 
 def rows_to_index(statements: Iterable[str], inspection: Inspection) -> int:
-    return sum(
-        table.estimated_rows or 0
-        for statement in statements
-        for table in inspection.tables.values()
-        if adds_index(statement, table.path)
-    )
+    tables = inspection.tables.values()
+    return sum(_rows_in(table, inspection) for each in statements for table in tables if adds_index(each, table.path))
+
+
+def _rows_in(table: Table, inspection: Inspection, seen: tuple[str, ...] = ()) -> int:
+    """An estimate. A view's table may be yet to be filled, so it counts for as many rows as its own scan reads."""
+    view = next((name for name, plan in inspection.plans.items() if plan.target is table), None)
+    return rows_to_scan(view, inspection, seen) if view else table.estimated_rows or 0
 
 
 def adds_index(statement: str, table_path: str) -> bool:

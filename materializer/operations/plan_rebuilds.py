@@ -1,12 +1,11 @@
 """Finding the views of a file that need a rebuild, and inspecting the file as it will be after their swaps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import attrs
 
 from materializer.config import ViewSettings
 from materializer.definitions.inspection import Inspection
-from materializer.definitions.lookup import handler_of
 from materializer.errors import ConfigError
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions
@@ -95,14 +94,18 @@ class RebuildFinder:
         if not reasons:
             return False
 
+        is_broken = built is None and new is not None
         design = _design(standing, old, keyed)
         live = await DescribedTable.of(await self._store.databases.of(view.destination), name)
         after = await self._awaited_swaps(standing, design, new)
         needed = NeededRebuild("; ".join(each.text for each in reasons), old, keyed, live, after)
-        if not standing.keeps_its_rebuild:
-            may_be_blocked = (built is None and new is not None) or bool(after and not await self._survives(standing))
-            if not await self._is_possible(standing, needed, reasons, fits=not misfit, may_be_blocked=may_be_blocked):
-                return False
+        if not standing.keeps_its_rebuild and (obstacle := await self._obstacle(standing, needed, is_broken)):
+            # A view that is blocked already is better kept with an unwritten column than not at all.
+            tolerated = (Harm.NONE, Harm.UNWRITTEN_COLUMN) if is_broken else (Harm.NONE,)
+            if misfit or any(each.harm not in tolerated for each in reasons):
+                raise ConfigError(f"{name} needs a rebuild, since {needed.reason}. {obstacle}")
+            self.remarks[name] = f"{needed.reason}, but it cannot be rebuilt, so its table keeps its shape"
+            return False
         self._designs[name] = design
         self.needed[name] = needed
         return True
@@ -133,29 +136,22 @@ class RebuildFinder:
             return upstream
         return () if name in today.plans and today.plans[name].natural_table == new.natural_table else upstream
 
-    async def _is_possible(
-        self, standing: Standing, needed: NeededRebuild, reasons: Sequence[Reason], *, fits: bool, may_be_blocked: bool
-    ) -> bool:
-        """False if it is not, and a change in place will do. If neither will, it raises ConfigError."""
+    async def _obstacle(self, standing: Standing, needed: NeededRebuild, is_broken: bool) -> str | None:
+        """Why the view cannot be rebuilt, if it cannot. It `is_broken` if its built definition does not run."""
         view = standing.view
         live = needed.live
-        tolerated = {Harm.NONE}
+        if len(standing.handler.views) == 1 and (is_broken or (needed.after and not await self._survives(standing))):
+            return (
+                "Its built definition does not fit the tables that it would read meanwhile, and a handler with no "
+                "view to run does no rebuild. First deploy a definition that fits them and has the same outputs"
+            )
         try:
-            if may_be_blocked and len(handler_of(self._file, view.name).views) == 1:
-                tolerated.add(Harm.UNWRITTEN_COLUMN)  # It is the only way to have the view kept again.
-                raise ConfigError(
-                    f"The built definition of {view.name} does not fit the tables that it would read meanwhile, and "
-                    "its handler has no other view to run. First deploy one that fits them, with the same outputs"
-                )
             checks.check_renamable(view.name, live.table, recreate_feeds=True)
             db = await self._store.databases.of(view.destination)
             await checks.check_nothing_is_lost(db, live.table, live.layout, needed.old.view, view)
-        except ConfigError as obstacle:
-            if not fits or any(each.harm not in tolerated for each in reasons):
-                raise ConfigError(f"{view.name} needs a rebuild, since {needed.reason}. {obstacle}") from None
-            self.remarks[view.name] = f"{needed.reason}, but it cannot be rebuilt, so its table keeps its shape"
-            return False
-        return True
+        except ConfigError as refusal:
+            return str(refusal)
+        return None
 
 
 def _design(standing: Standing, old: ViewPlan, settings: ViewSettings) -> TableDesign:

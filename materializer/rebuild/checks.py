@@ -8,7 +8,7 @@ import attrs
 from materializer.database import BRIEFLY, Database, Layout, key_text, python_values, retry
 from materializer.database.paging import WHOLE_QUERY_SECONDS
 from materializer.definitions.inspection import Inspector
-from materializer.deployment.table import kept_views
+from materializer.deployment.table import kept_views, no_event, preview, read_deployment
 from materializer.errors import ConfigError, DatabaseError, Problem
 from materializer.language.syntax import Definitions, View
 from materializer.planning.conversion import JSONS
@@ -73,6 +73,19 @@ async def check_dependents(
         new_problems = [each for each in await _problems(inspector, other, assumed) if each.code not in codes_before]
         warnings += _judge_problems(other.name, view.name, new_problems)
     return warnings
+
+
+async def awaiting_adoption(store: Store) -> list[str]:
+    """The views whose deployed definitions do not run yet, and have not been given up."""
+    stored = await read_deployment(store)
+    near = [place for place, address in stored.addresses.items() if address.destination is None]
+    state = (await preview(store, no_event, places=near)).state
+    return [
+        stored.addresses[place].name
+        for script in state.scripts.values()
+        for place, deployed in script.views.items()
+        if place in near and deployed not in (state.view(place).built, *state.view(place).retired)
+    ]
 
 
 def _offers_as_much(new: Table, live: Table) -> bool:

@@ -209,14 +209,11 @@ class ShadowBuilder:
         plan = self.shadow.plan
         built = await checks.built_view(run.tables, run.view.name)
         await checks.check_nothing_is_lost(self._db, live.table, live.layout, built, plan.view)
+        store = self._host.views.store
+        # A later deploy may have fitted more views, and an owner of the first release stores the spec without them.
+        fitted = (*self._spec.fitted, *await checks.awaiting_adoption(store))
         await checks.check_dependents(
-            self._host.views.store,
-            self._host.inspector,
-            self._definitions,
-            built,
-            live.table,
-            plan.target,
-            self._spec.fitted,
+            store, self._host.inspector, self._definitions, built, live.table, plan.target, fitted
         )
         if self._spec.checks_collisions:
             await checks.check_collisions(run.view.name, self.shadow.reader)
