@@ -3,67 +3,16 @@
 They import `testing` late, because other commands should not pay for loading the local server.
 """
 
-import functools
-import logging
-from collections.abc import Callable
-from typing import Any
-
 import click
 
 from materializer import Config, ConfigError, DefinitionError, Materializer, Report
-from materializer.cli import execution
 from materializer.cli.formatting import format_duration, print_json
-from materializer.cli.options import AsyncCommand, json_option, with_config
+from materializer.cli.options import json_option
+from materializer.cli.schema_option import SchemaCommand, with_config_or_schema
 from materializer.errors import counted
 from materializer.operations.explain import ExplainStyle
 from materializer.operations.java_migration import Migration
 from materializer.operations.report import waivers
-
-
-class _SchemaCommand(click.Command):
-    """A command for which `--schema A B` means `--schema A --schema B`, which is all that click knows."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        for argument in args:
-            if _ends_with_schema_path(spread) and not argument.startswith("-"):
-                spread.append("--schema")
-            spread.append(argument)
-        return super().parse_args(ctx, spread)
-
-
-def _ends_with_schema_path(arguments: list[str]) -> bool:
-    if not arguments:
-        return False
-    return arguments[-2:-1] == ["--schema"] or arguments[-1].startswith("--schema=")
-
-
-def _with_config_or_schema(command: AsyncCommand) -> Callable[..., None]:
-    """Like `with_config`, and adds `--schema`, with which the configuration's credentials are not even read."""
-    connected = with_config()(command)
-
-    @click.option("--schema", multiple=True, metavar="PATH...", help="Migration files or folders; needs no database.")
-    @functools.wraps(connected)
-    def body(file: str | None, url: str | None, definitions: str | None, verbose: bool, **options: Any) -> None:
-        if not options["schema"]:
-            connected(file, url, definitions, verbose, **options)
-            return
-        if not (file or definitions):
-            raise click.UsageError("With --schema, pass --definitions FILE or -c CONFIG.")
-        if options.get("migration"):
-            raise click.UsageError("--migration needs the real database, so it does not go with --schema.")
-
-        async def work() -> int | None:
-            loaded = Config.load(file, secrets=False) if file else Config()
-            config = loaded.replace(url, definitions_file=definitions)
-            for warning in config.warnings:
-                logging.getLogger("materializer").warning("%s", warning)
-            return await command(config, **options)
-
-        execution.start_logging(logging.DEBUG if verbose else logging.WARNING)
-        execution.execute(work)
-
-    return body
 
 
 def _checked_waivers(_: click.Context, __: click.Parameter, codes: tuple[str, ...]) -> tuple[str, ...]:
@@ -73,7 +22,7 @@ def _checked_waivers(_: click.Context, __: click.Parameter, codes: tuple[str, ..
         raise click.BadParameter(str(error)) from None
 
 
-@click.command(cls=_SchemaCommand, short_help="Check the definitions against a database or migration files.")
+@click.command(cls=SchemaCommand, short_help="Check the definitions against a database or migration files.")
 @click.option("--strict", is_flag=True, help="Fail on the warnings under which a view may stay wrong.")
 @click.option(
     "--ignore",
@@ -85,7 +34,7 @@ def _checked_waivers(_: click.Context, __: click.Parameter, codes: tuple[str, ..
 @click.option("--migration", is_flag=True, help="Report on a move from the Java tool, or back to it.")
 @json_option
 @click.option("--github", is_flag=True, help="Also print annotations for GitHub Actions.")
-@_with_config_or_schema
+@with_config_or_schema
 async def check(
     config: Config,
     schema: tuple[str, ...],
@@ -150,10 +99,10 @@ def _print_section(title: str, items: tuple[object, ...], indent: str = "") -> N
         click.echo(f"{indent}  " + str(item).replace("\n", f"\n{indent}  "))
 
 
-@click.command(cls=_SchemaCommand, short_help="Show how a view is maintained.")
+@click.command(cls=SchemaCommand, short_help="Show how a view is maintained.")
 @click.argument("view")
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart, not a tree.")
-@_with_config_or_schema
+@with_config_or_schema
 async def explain(config: Config, view: str, schema: tuple[str, ...], mermaid: bool) -> None:
     """Show a view's joins, how each change finds its rows, its ownership case and its lanes."""
     style: ExplainStyle = "mermaid" if mermaid else "tree"

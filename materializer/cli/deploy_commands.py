@@ -10,20 +10,49 @@ from materializer.cli.formatting import print_json
 from materializer.cli.options import json_option, with_config
 from materializer.cli.progress import progress_bar
 from materializer.cli.questions import agrees, can_ask
+from materializer.cli.schema_option import SchemaCommand, with_config_or_schema
 from materializer.operations.apply_wait import ApplyProgress
 from materializer.operations.plan_model import Action
 
 _rollback_option = click.option("--allow-rollback", is_flag=True, help="Go back to this file even if it is retired.")
 
 
-@click.command()
+def _needs_schema(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not context.params.get("schema"):
+        raise click.UsageError(f"--{option.name} goes with --schema. A database knows what is deployed in it.")
+    return value
+
+
+def _previous_config(config: Config, previous: str) -> Config:
+    """A whole configuration has its own view settings. A definitions file is read with the present ones."""
+    if previous.lower().endswith((".toml", ".xml")):
+        return Config.load(previous, secrets=False)
+    return config.replace(definitions_file=previous)
+
+
+@click.command(cls=SchemaCommand)
 @click.option("--check", is_flag=True, help="Exit with 1 if anything would change.")
 @_rollback_option
+@click.option("--previous", metavar="FILE", callback=_needs_schema, help="With --schema: the file that is deployed.")
+@click.option("--since", metavar="MIGRATION", callback=_needs_schema, help="The first one that is newer than that.")
 @json_option
-@with_config()
-async def plan(config: Config, check: bool, allow_rollback: bool, as_json: bool) -> int:
+@with_config_or_schema
+async def plan(
+    config: Config,
+    schema: tuple[str, ...],
+    check: bool,
+    allow_rollback: bool,
+    previous: str | None,
+    since: str | None,
+    as_json: bool,
+) -> int:
     """Show what `apply` would do to each view, and why. It changes nothing."""
-    found = await Materializer(config).plan(allow_rollback=allow_rollback)
+    if schema:
+        from materializer.testing.plans import plan_offline  # Other commands should not pay for the local server.
+
+        found = await plan_offline(config, schema, _previous_config(config, previous) if previous else None, since)
+    else:
+        found = await Materializer(config).plan(allow_rollback=allow_rollback)
     if as_json:
         print_json({"has_changes": found.has_changes, **attrs.asdict(found, recurse=False)})
     else:

@@ -1,31 +1,16 @@
 """The command that removes views: drop."""
 
-import signal
-import sys
-
 import click
 
 from materializer import Config, Materializer
 from materializer.cli.options import with_config
+from materializer.cli.questions import agrees, can_ask
 
 
 def _check_can_ask(context: click.Context, _: click.Parameter, yes: bool) -> bool:
-    if not (yes or context.params.get("dry_run") or (sys.stdin and sys.stdin.isatty())):
+    if not (yes or context.params.get("dry_run") or can_ask()):
         raise click.UsageError("There is no terminal to ask on: pass --yes, or --dry-run to see what would be removed.")
     return yes
-
-
-def _agrees(question: str) -> bool:
-    """Asks on the terminal. The event loop cannot act on a signal meanwhile, so Python's own handling is put back."""
-    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
-    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}  # type: ignore[arg-type]
-    try:
-        return click.confirm(question, err=True)
-    except click.Abort:
-        return False
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 @click.command()
@@ -45,7 +30,7 @@ async def drop(config: Config, views: tuple[str, ...], keep_table: bool, dry_run
         click.echo(planned, err=bool(planned.views))
         if not planned.views:
             return 0
-        if not _agrees("Go on?"):
+        if not agrees("Go on?"):
             click.echo("Nothing was dropped.", err=True)
             return 1
     click.echo(await engine.drop(views, keep_table=keep_table, dry_run=dry_run))

@@ -4,8 +4,6 @@ import functools
 import time
 from collections.abc import Collection
 
-import attrs
-
 from materializer.database import BRIEFLY, retry
 from materializer.definitions import first_release
 from materializer.deployment import machine
@@ -14,7 +12,7 @@ from materializer.deployment.table import Observed, change, read_deployment
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions
 from materializer.logs import log
-from materializer.planning.dependencies import tables_read
+from materializer.planning.dependencies import without_views
 from materializer.store.handlers import HandlerTable
 from materializer.store.scripts import StoredDefinition
 from materializer.store.store import Store
@@ -22,24 +20,17 @@ from materializer.store.views import ViewStore
 
 
 async def without_dropped_views(store: Store, file: Definitions) -> Definitions:
-    """The file without the views that stay dropped, and without the inputs and handlers that only they need."""
+    """The file without the views that it cannot bring back."""
     path = store.db.path
     state = (await read_deployment(store)).state
-    views = {}
-    for name, view in file.views.items():
-        if machine.stays_dropped(state.view(place_of(view, path)), fingerprint(view)):
-            log.warning("view %s: it has been dropped, and comes back only by `apply --allow-rollback`", name)
-        else:
-            views[name] = view
-    handlers = {}
-    for name, handler in file.handlers.items():
-        left = tuple(view for view in handler.views if view in views)
-        unread = {table for view in handler.views for table in tables_read(file.views[view], path)}
-        unread -= {table for view in left for table in tables_read(views[view], path)}
-        inputs = tuple(item for item in handler.inputs if path(item.table) not in unread)
-        if left or not handler.views:
-            handlers[name] = attrs.evolve(handler, views=left, inputs=inputs)
-    return Definitions(views, handlers)
+    dropped = [
+        name
+        for name, view in file.views.items()
+        if machine.stays_dropped(state.view(place_of(view, path)), fingerprint(view))
+    ]
+    for name in dropped:
+        log.warning("view %s: it has been dropped, and comes back only by `apply --allow-rollback`", name)
+    return without_views(file, dropped, path)
 
 
 async def deploy(

@@ -23,7 +23,7 @@ from materializer.operations import drop_state
 from materializer.operations.connection import Connection
 from materializer.operations.ddl_steps import setup_lock
 from materializer.operations.drop_decision import Decision, Present, decide, table_of
-from materializer.operations.drop_survey import Survey, Surveyor, without_views
+from materializer.operations.drop_survey import Survey, Surveyor, after_drops
 from materializer.planning.schema_objects import Kind, SchemaObject
 from materializer.planning.yql import Query, quote
 from materializer.store.control_tables import read_if_present, table_exists
@@ -100,7 +100,7 @@ async def _stop(connection: Connection, survey: Survey) -> None:
     store = connection.resources.store
     addresses = {drop.place: ViewAddress(drop.name, drop.destination) for drop in survey.drops}
     await UnfinishedDrops(store).change(begun=survey.drops)
-    await change(store, lambda old: without_views(old, addresses, survey.undeployed), FileScripts({}, addresses, {}))
+    await change(store, lambda old: after_drops(old, addresses, survey.undeployed), FileScripts({}, addresses, {}))
     for handler in survey.handlers:
         await drop_state.have_handler_let_go(connection, handler, addresses)
     for drop in survey.drops:

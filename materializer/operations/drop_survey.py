@@ -56,7 +56,7 @@ class Survey:
         return [name for name in self.handlers if name in self.after.scripts and not _has_views(self.after, name)]
 
 
-def without_views(old: Deployment, places: Iterable[str], undeployed: Mapping[str, str]) -> Deployment:
+def after_drops(old: Deployment, places: Iterable[str], undeployed: Mapping[str, str]) -> Deployment:
     """The event of a drop. A definition that only a file has is retired too, so that the file does not bring it."""
     for place in places:
         if place in undeployed:
@@ -100,7 +100,7 @@ class Surveyor:
         places = [drop.place for drop in drops]
         in_file = {place_of(view, self._path): fingerprint(view) for view in self._file.views.values()}
         undeployed = {place: in_file[place] for place in places if place in in_file and not state.view(place).live}
-        after = without_views(state, places, undeployed)
+        after = after_drops(state, places, undeployed)
         first_release = await self._run_by_first_release()
         for drop in drops:
             await self._check_owners(drop, first_release)

@@ -1,7 +1,9 @@
 """Which tables a view reads, and the order of views that read each other."""
 
 import graphlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+
+import attrs
 
 from materializer.language.syntax import Definitions, View
 
@@ -38,3 +40,17 @@ def view_levels(definitions: Definitions, path: Resolve) -> list[list[str]]:
             levels.append(list(ready))
             sorter.done(*ready)
         return levels
+
+
+def without_views(file: Definitions, names: Collection[str], path: Resolve) -> Definitions:
+    """The definitions without these views, and without the inputs and handlers that only they need."""
+    views = {name: view for name, view in file.views.items() if name not in names}
+    handlers = {}
+    for name, handler in file.handlers.items():
+        left = tuple(view for view in handler.views if view in views)
+        unread = {table for view in handler.views for table in tables_read(file.views[view], path)}
+        unread -= {table for view in left for table in tables_read(views[view], path)}
+        inputs = tuple(item for item in handler.inputs if path(item.table) not in unread)
+        if left or not handler.views:
+            handlers[name] = attrs.evolve(handler, views=left, inputs=inputs)
+    return Definitions(views, handlers)

@@ -61,14 +61,17 @@ class Migrator:
         self._bindings: list[Tokens] = []
 
     async def apply(self, migrations: MigrationFiles) -> None:
+        self.note_left_out(migrations)
+        for file in migrations.files:
+            await self.apply_file(file)
+
+    def note_left_out(self, migrations: MigrationFiles) -> None:
         for file, why in migrations.left_out.items():
             message = f"not checked: this file, because {why}; the check goes on as if it changed no table"
             self.problems.append(finding(NOT_CHECKED, Position(_short_path(file), 1, 1), message).problem)
             self._unresolved.setdefault(_ANY, Unknown(f"{_short_path(file)} may have made the table"))
-        for file in migrations.files:
-            await self._apply_file(file)
 
-    async def _apply_file(self, file: Path) -> None:
+    async def apply_file(self, file: Path) -> None:
         shown = _short_path(file)
         text = await anyio.to_thread.run_sync(read_migration, file)
         self._prefix = ""

@@ -1,0 +1,64 @@
+"""The option `--schema`, with which a command works on migration files and needs no database."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from materializer import Config
+from materializer.cli import execution
+from materializer.cli.options import AsyncCommand, with_config
+
+
+class SchemaCommand(click.Command):
+    """A command for which `--schema A B` means `--schema A --schema B`, which is all that click knows."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for argument in args:
+            if _ends_with_schema_path(spread) and not argument.startswith("-"):
+                spread.append("--schema")
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
+def _ends_with_schema_path(arguments: list[str]) -> bool:
+    if not arguments:
+        return False
+    return arguments[-2:-1] == ["--schema"] or arguments[-1].startswith("--schema=")
+
+
+def with_config_or_schema(command: AsyncCommand) -> Callable[..., None]:
+    """Like `with_config`, and adds `--schema`, with which the configuration's credentials are not even read."""
+    connected = with_config()(command)
+
+    @click.option(
+        "--schema",
+        multiple=True,
+        is_eager=True,
+        metavar="PATH...",
+        help="Migration files or folders; needs no database.",
+    )
+    @functools.wraps(connected)
+    def body(file: str | None, url: str | None, definitions: str | None, verbose: bool, **options: Any) -> None:
+        if not options["schema"]:
+            connected(file, url, definitions, verbose, **options)
+            return
+        if not (file or definitions):
+            raise click.UsageError("With --schema, pass --definitions FILE or -c CONFIG.")
+        if options.get("migration"):
+            raise click.UsageError("--migration needs the real database, so it does not go with --schema.")
+
+        async def work() -> int | None:
+            loaded = Config.load(file, secrets=False) if file else Config()
+            config = loaded.replace(url, definitions_file=definitions)
+            for warning in config.warnings:
+                logging.getLogger("materializer").warning("%s", warning)
+            return await command(config, **options)
+
+        execution.start_logging(logging.DEBUG if verbose else logging.WARNING)
+        execution.execute(work)
+
+    return body
