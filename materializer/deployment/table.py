@@ -54,7 +54,6 @@ def decoded(revision: Revision) -> StoredDeployment:
 
 async def read_deployment(store: Store, rows: Mapping[str, HandlerRow] | None = None) -> StoredDeployment:
     """The deployment as it was last changed, with no look at the views' rows. `rows` spares reading `handlers`."""
-    rows = await HandlerTable(store).read() if rows is None else rows
     return await _with_imports(store, await store.deployment.read(), rows)
 
 
@@ -133,7 +132,7 @@ async def _applied(
     unreachable: Mapping[str, MaterializerError],
 ) -> Observed:
     """The views' rows are read after the `revision`, so that one which still stands is no newer than they are."""
-    stored = await _with_imports(store, revision, await HandlerTable(store).read())
+    stored = await _with_imports(store, revision)
     states = (stored.state, event(stored.state))
     kept = [place for state in states for handler in handlers for place in state.kept_by(handler)]
     addresses = {**stored.addresses, **file.addresses}
@@ -172,7 +171,9 @@ async def _observe(
     return {place: observations[place] for place in addresses if place in observations}, failures
 
 
-async def _with_imports(store: Store, revision: Revision, rows: Mapping[str, HandlerRow]) -> StoredDeployment:
+async def _with_imports(
+    store: Store, revision: Revision, rows: Mapping[str, HandlerRow] | None = None
+) -> StoredDeployment:
     """The deployment, with the handlers that only the first release has run. A running or later one wins a view."""
     try:
         stored = decoded(revision)
@@ -180,6 +181,8 @@ async def _with_imports(store: Store, revision: Revision, rows: Mapping[str, Han
         await check_format(store.main)  # A later format is no damage.
         raise
     table = HandlerTable(store)
+    if rows is None:  # Every start gets here, and the scripts of all handlers are much to read.
+        rows = await table.read() if await table.names_with_scripts() - stored.state.scripts.keys() else {}
     unknown = {name: row for name, row in rows.items() if row.definitions and name not in stored.state.scripts}
     running = {name for name, row in unknown.items() if len(rows) > 1 and await table.is_running(name, row)}
     for name in sorted(unknown, key=lambda name: (name in running, -unknown[name].report_age)):

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 import attrs
 
 from materializer.database import TransientError
-from materializer.definitions.choice import ViewChoice, inspect_beside
+from materializer.definitions.choice import Choice, ViewChoice, inspect_beside
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.readers import may_have_lost_history, served_views, views_left_out
 from materializer.definitions.warning_log import WarningLog
@@ -82,10 +82,10 @@ class HandlerStarter:
         )
 
     async def _assignment(self, observed: Observed, pinned: Collection[str]) -> Assignment:
-        """What is to run. If nothing can, it raises the error, unless a rollback may mend that."""
+        """What is to run. If nothing can, it raises the error, unless a rebuild or a rollback may mend that."""
         health = self.host.views.health
         assignment = await self._assigner.assign(observed, pinned)
-        if error := assignment.stoppage:
+        if (error := assignment.stoppage) and not await self._can_rebuild_alone(assignment.choice):
 
             async def is_blocked() -> bool:
                 if error := (await assignment.made_again()).stoppage:
@@ -100,6 +100,16 @@ class HandlerStarter:
         for view, problem in assignment.choice.unadopted.items():
             health.log(logging.WARNING, f"{problem.message}: {problem.fix}", view, repeats=problem.message)
         return assignment
+
+    async def _can_rebuild_alone(self, choice: Choice) -> bool:
+        """Whether a blocked view is being rebuilt to a definition that can run, as after a source's type changed."""
+        if choice.handler_errors:
+            return False
+        for shadow in await self.rebuilder.new_shadows():
+            inspection = await inspect_beside(self.host.inspector, choice.plan, shadow.view, shadow.inputs)
+            if all(problem.code == "missing-view-table" for problem in inspection.errors):
+                return True
+        return False
 
     async def _take_over_views(self, takeover: Takeover, assignment: Assignment) -> dict[str, OwnedView]:
         store = self.host.views.store

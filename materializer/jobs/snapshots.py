@@ -74,7 +74,7 @@ class Snapshots:
             names = handlers_in_sight(stored, self._scripts(file), jobs)
         elif not (names := sorted(handlers_with_views(stored).intersection(rows))):
             advice = "pass --definitions, or -c with a configuration"
-            raise ConfigError(f"No handler has run in {self._store.db.name} yet: {advice}")
+            raise ConfigError(f"No handler has run in {self._store.db.name} yet, or none has a view left: {advice}")
         owners, runs = await self._reported_owners({name: rows[name] for name in names if name in rows}, local_owners)
         return await self._snapshot(stored, file, names, owners | local_owners, runs | local_runs, jobs)
 

@@ -83,6 +83,9 @@ class Survey:
             for found in inspection.findings
             if not any(plan_changes.adds_index(statement, path) for statement in found.ddl for path in replaced)
         ]
+        findings += plan_changes.consumers_until_moves(
+            situation.standings, situation.observed.state, inspection, resources.store.db.path
+        )
         inspection = attrs.evolve(inspection, findings=tuple(findings))
         return cls(resources, situation, inspection, finder.needed, finder.remarks)
 

@@ -6,13 +6,14 @@ import attrs
 
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.setup_steps import SetupStep
-from materializer.deployment.machine import Script
+from materializer.deployment.machine import Deployment, Script
 from materializer.language.syntax import View
 from materializer.operations.plan_model import Action, Change
 from materializer.operations.plan_rebuilds import NeededRebuild
 from materializer.operations.plan_standing import Standing
+from materializer.planning import ddl
 from materializer.planning.dependencies import Resolve, tables_read
-from materializer.planning.findings import Finding
+from materializer.planning.findings import Finding, finding, of_view
 from materializer.planning.schema import Table
 from materializer.planning.yql import quote
 from materializer.rebuild.necessity import output_names
@@ -132,6 +133,27 @@ def findings_by_view(
             seen.add((each.destination, each.ddl))
             found.setdefault(each.view or readers.get(each.problem.position), []).append(each)
     return found
+
+
+def consumers_until_moves(
+    standings: Mapping[str, Standing], state: Deployment, inspection: Inspection, path: Resolve
+) -> Iterator[Finding]:
+    """The consumers that a view's old handler lacks, to run its new definition until the new handler has an owner."""
+    for name, standing in standings.items():
+        keeper = state.scripts.get(standing.state.keeper or "")
+        handler = inspection.definitions.handlers[standing.handler.name]
+        if keeper is None or keeper.handler == handler.name or not standing.is_redefined:
+            continue
+        consumer = keeper.consumer
+        if keeper.handler in inspection.definitions.handlers:
+            consumer = inspection.definitions.handlers[keeper.handler].consumer
+        for item in handler.inputs:
+            topic = inspection.topics.get(item)
+            is_read = not item.batch and path(item.table) in tables_read(standing.view, path)
+            if is_read and consumer != handler.consumer and (topic is None or consumer not in topic.consumers):
+                message = f"the handler {keeper.handler} keeps {name} until it has moved, and lacks a consumer for that"
+                statement = ddl.add_consumer(path(item.table), item.feed, consumer)
+                yield from of_view(name, [finding("missing-consumer", item.position, message, ddl=[statement])])
 
 
 def statements_of(findings: Iterable[Finding]) -> tuple[str, ...]:

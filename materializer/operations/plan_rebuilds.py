@@ -99,7 +99,7 @@ class RebuildFinder:
         live = await DescribedTable.of(await self._store.databases.of(view.destination), name)
         after = await self._awaited_swaps(standing, design, new)
         needed = NeededRebuild("; ".join(each.text for each in reasons), old, keyed, live, after)
-        if not standing.keeps_its_rebuild and (obstacle := await self._obstacle(standing, needed, is_broken)):
+        if not standing.keeps_its_rebuild and (obstacle := await self._obstacle(standing, needed)):
             # A view that is blocked already is better kept with an unwritten column than not at all.
             tolerated = (Harm.NONE, Harm.UNWRITTEN_COLUMN) if is_broken else (Harm.NONE,)
             if misfit or any(each.harm not in tolerated for each in reasons):
@@ -110,17 +110,10 @@ class RebuildFinder:
         self.needed[name] = needed
         return True
 
-    async def _built_plan(
-        self, standing: Standing, designs: Mapping[str, TableDesign] | None = None
-    ) -> ViewPlan | None:
-        """The plan of the built definition: on today's tables, or on those that these `designs` give."""
+    async def _built_plan(self, standing: Standing) -> ViewPlan | None:
+        """The plan of the built definition on today's tables, unless it no longer fits them."""
         view = standing.earlier or standing.view
-        views = {**(self._file.views if designs else {}), view.name: view}
-        return (await self._inspector.inspect(Definitions(views, {}), design=designs)).plans.get(view.name)
-
-    async def _survives(self, standing: Standing) -> bool:
-        """Whether the built definition can still run after the swaps of the views that it reads."""
-        return await self._built_plan(standing, self._designs) is not None
+        return (await self._inspector.inspect(Definitions({view.name: view}, {}))).plans.get(view.name)
 
     async def _awaited_swaps(self, standing: Standing, design: TableDesign, new: ViewPlan | None) -> tuple[str, ...]:
         """The rebuilt views that it reads, unless its new table would be the same with their present ones."""
@@ -136,15 +129,10 @@ class RebuildFinder:
             return upstream
         return () if name in today.plans and today.plans[name].natural_table == new.natural_table else upstream
 
-    async def _obstacle(self, standing: Standing, needed: NeededRebuild, is_broken: bool) -> str | None:
-        """Why the view cannot be rebuilt, if it cannot. It `is_broken` if its built definition does not run."""
+    async def _obstacle(self, standing: Standing, needed: NeededRebuild) -> str | None:
+        """Why the view cannot be rebuilt, if it cannot."""
         view = standing.view
         live = needed.live
-        if len(standing.handler.views) == 1 and (is_broken or (needed.after and not await self._survives(standing))):
-            return (
-                "Its built definition does not fit the tables that it would read meanwhile, and a handler with no "
-                "view to run does no rebuild. First deploy a definition that fits them and has the same outputs"
-            )
         try:
             checks.check_renamable(view.name, live.table, recreate_feeds=True)
             db = await self._store.databases.of(view.destination)

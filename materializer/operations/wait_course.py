@@ -34,8 +34,9 @@ class Course:
             if location.whereabouts is Whereabouts.UNKEPT:
                 raise _nobody_keeps(view, location)
             (gone if location.whereabouts is Whereabouts.GONE else awaited)[view] = location
-        if gone and not awaited:
-            raise _nobody_keeps(*next(iter(gone.items())))
+        # A table that is still there would be read as if it had caught up. One that was dropped is missed at once.
+        if not awaited and (stale := [view for view in gone if not snapshot.state_of(view).is_dropped]):
+            raise _nobody_keeps(stale[0], gone[stale[0]])
         return cls(snapshot, awaited, gone)
 
     def by_handler(self, views: Collection[str]) -> dict[str, tuple[str, ...]]:

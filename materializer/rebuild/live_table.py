@@ -8,7 +8,8 @@ from materializer.planning import ddl
 from materializer.planning.schema import Table
 from materializer.planning.yql import quote
 from materializer.rebuild import checks, shadow_design
-from materializer.rebuild.state import ATTRIBUTE, Rebuild, RebuildSpec, TableBaseline
+from materializer.rebuild.state import Rebuild, RebuildSpec, TableBaseline
+from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 
 
 @attrs.frozen
@@ -113,6 +114,10 @@ async def copy_settings(db: Database, rebuild: Rebuild, live: DescribedTable, sh
     if spec.baseline and (options := _options_to_copy(spec.baseline, live.layout, shadow.layout)):
         await db.ddl(f"ALTER TABLE {quote(shadow.table.path)} SET ({', '.join(options)});")
     await set_ttl(db, spec.shadow, ttl)
-    attributes = {**dict.fromkeys(shadow.layout.attributes, ""), **live.layout.attributes, ATTRIBUTE: rebuild.id}
+    attributes = {
+        **dict.fromkeys(shadow.layout.attributes, ""),
+        **live.layout.attributes,
+        REBUILD_ATTRIBUTE: rebuild.id,
+    }
     await db.set_attributes(spec.shadow, attributes)
     await db.copy_access(live.table.path, spec.shadow)

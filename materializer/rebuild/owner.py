@@ -100,6 +100,10 @@ class Rebuilder:
                 shadows.append(await run.shadow())
         return ActiveRebuilds(tuple(shadows), frozenset(self._runs), were_any=bool(active))
 
+    async def new_shadows(self) -> list[Shadow]:
+        """The shadows of the rebuilds that are no rollbacks, whether or not their tables are made yet."""
+        return [await run.shadow() for run in self._runs.values() if not run.rebuild.spec.is_rollback]
+
     async def roll_back_while(self, handler: Handler, is_blocked: Callable[[], Awaitable[bool]]) -> None:
         """For a handler that cannot start: carries out its rollbacks and raises Restart, or returns if it has none."""
         if rollbacks := [run for run in self._runs.values() if run.rebuild.spec.is_rollback]:

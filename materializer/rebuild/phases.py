@@ -16,8 +16,9 @@ from materializer.rebuild.host import HandlerHost, LiveHandler
 from materializer.rebuild.live_table import DescribedTable
 from materializer.rebuild.run import RebuildRun
 from materializer.rebuild.saved_feeds import saved_feeds
-from materializer.rebuild.state import ATTRIBUTE, Phase
+from materializer.rebuild.state import Phase
 from materializer.restarts import Restart
+from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 from materializer.store.scans import Scans
 from materializer.store.views import ViewStore
 from materializer.tasks import Polling
@@ -110,7 +111,7 @@ class ShadowBuilder:
         # Already now: the rows must not be open to more readers, and a refusal should come before the work.
         await self._db.copy_access(run.view.name, spec.shadow)
         # Only now, when the table may no longer be ours, does this need the right that the swap will need.
-        await self._db.set_attributes(spec.shadow, {ATTRIBUTE: run.rebuild.id})
+        await self._db.set_attributes(spec.shadow, {REBUILD_ATTRIBUTE: run.rebuild.id})
         writes = []
         if spec.is_rollback:
             writes.append(ViewStore(run.tables, spec.shadow).setting(scans=Scans().asking("it has missed changes")))

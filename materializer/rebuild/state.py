@@ -10,9 +10,6 @@ import attrs
 from materializer.store.scripts import StoredDefinition
 from materializer.verify.verifier import VerifyProgress
 
-ATTRIBUTE = "ydbmv.rebuild"
-"""On a shadow table, the identifier of its rebuild. On the view's table it shows that the swap has landed."""
-
 
 class Phase(enum.StrEnum):
     """The step that a rebuild is at. One that is given up goes through CLEANING to FAILED or CANCELLED."""

@@ -14,9 +14,10 @@ from materializer.rebuild import endings
 from materializer.rebuild.live_table import set_ttl
 from materializer.rebuild.run import RebuildRun
 from materializer.rebuild.saved_feeds import drop_feeds, restore_feeds
-from materializer.rebuild.state import ATTRIBUTE, Rebuild
+from materializer.rebuild.state import Rebuild
 from materializer.store.fences import RECORDS, take_over
 from materializer.store.parked import ParkedTable
+from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 from materializer.store.views import Verified, ViewStore, forgetting_view
 
 
@@ -46,7 +47,7 @@ async def swap(run: RebuildRun) -> None:
 async def _has_landed(run: RebuildRun) -> bool:
     """Whether the table that has the view's name is this rebuild's shadow."""
     layout = await run.db.describe_layout(run.view.name)
-    return layout is not None and layout.attributes.get(ATTRIBUTE) == run.rebuild.id
+    return layout is not None and layout.attributes.get(REBUILD_ATTRIBUTE) == run.rebuild.id
 
 
 def _unused_name(run: RebuildRun) -> str:

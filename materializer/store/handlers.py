@@ -1,9 +1,11 @@
 """The table `handlers`: what each job last ran, whether it is paused, and its owner's latest report."""
 
+import contextlib
 import math
 
 import attrs
 
+from materializer.errors import DatabaseError
 from materializer.health import SlowQuery, State
 from materializer.planning.yql import Query
 from materializer.store.control_tables import BOOL, TEXT, Write, read_if_present
@@ -48,6 +50,13 @@ class HandlerRow:
     report_age: float = math.inf
 
 
+def _report_in(text: str | None) -> OwnerReport | None:
+    """A damaged report counts as none, until its owner writes the next."""
+    with contextlib.suppress(DatabaseError):
+        return from_json(text, OwnerReport) if text else None
+    return None
+
+
 class HandlerTable:
     """The reader and writer of the table."""
 
@@ -63,9 +72,13 @@ class HandlerTable:
         columns = "handler, definitions, paused, report, reported_at, CurrentUtcTimestamp() AS moment"
         query = Query(f"SELECT {columns} FROM {self._table}{where};", dict.fromkeys(values, TEXT))
         return {
-            name: HandlerRow(text, bool(paused), report and from_json(report, OwnerReport), (now - (at or 0)) / 1e6)
+            name: HandlerRow(text, bool(paused), _report_in(report), (now - (at or 0)) / 1e6)
             for name, text, paused, report, at, now in sorted(await read_if_present(self._db, query, values))
         }
+
+    async def names_with_scripts(self) -> set[str]:
+        query = Query(f"SELECT handler FROM {self._table} WHERE definitions IS NOT NULL;")
+        return {name for (name,) in await read_if_present(self._db, query)}
 
     async def row(self, handler: str) -> HandlerRow:
         return (await self.read(handler)).get(handler, HandlerRow())

@@ -85,7 +85,7 @@ class Takeover:
         self, reader: ViewReader, fences: Mapping[int, Fence], redefined: frozenset[str]
     ) -> tuple[Lanes, ExtraRowRemover]:
         host = self.host
-        room = queue_room(host.settings, len(self.handler.handler.views))
+        room = queue_room(host.settings, len(self.handler.handler.views) or 1)  # A shadow may be alone.
         if self.generation:
             lanes = shared_lanes(host, reader, self.generation, room, redefined)
             return lanes, SharedRemover(reader, self.generation, host.health)

@@ -77,8 +77,7 @@ async def test_a_kept_view_goes_under_writes_and_no_old_process_brings_it_back(w
             assert (removal.views, removal.left) == (("v",), ())
             for engine in (old, standby):
                 await engine.sync_rows("orders", [1], timeout=10)
-                with pytest.raises(ConfigError, match="it has been dropped"):  # No other view reads the table.
-                    await engine.sync_rows("customers", [1], timeout=10)
+                assert (await engine.sync_rows("customers", [1], timeout=10)).ok  # No other view reads the table.
         await world.assert_converges(standby, ONLY_W)
     async with world.running(BOTH, settings) as restarted:
         await set_status(world, 1, "later")
@@ -150,8 +149,7 @@ async def test_it_refuses_an_unknown_name_a_view_that_is_read_and_one_that_is_be
         removal = await engine.drop(["base", "top"])
         assert "The handler h is left with no view" in str(removal)
         assert await tables(world) == {"customers", "orders", "items"}
-        with pytest.raises(ConfigError, match="it has been dropped"):
-            await engine.caught_up(timeout=10)
+        assert (await engine.caught_up(timeout=10)).ok
         await handler_status(engine, lambda status: status.state == "running")
 
 

@@ -5,9 +5,7 @@ import pytest
 from materializer import MaterializerError
 from materializer.planning import ddl
 from materializer.planning.schema_objects import Kind, SchemaObject, created_by
-from materializer.rebuild.state import ATTRIBUTE
 from materializer.store.made import MadeRecord, read_made
-from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 from tests.shop import JOINED, ORDERS, stock
 from tests.world import script
 
@@ -65,7 +63,6 @@ async def test_a_refused_statement_is_not_recorded_and_one_whose_sender_is_kille
 
 
 async def test_the_record_survives_a_swap_and_still_tells_a_later_feed_apart(world):
-    assert REBUILD_ATTRIBUTE == ATTRIBUTE
     await stock(world)
     async with world.running(script(v=JOINED, w="SELECT v.id AS id, v.name AS name FROM v AS v")) as engine:
         before = await made(engine)

@@ -9,7 +9,7 @@ from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
 from materializer.planning.yql import quote
 from materializer.rebuild.saved_feeds import saved_feeds
-from materializer.rebuild.state import ATTRIBUTE
+from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 
 
 async def _layout(scratch: Scratch, path: str) -> Layout:
@@ -43,7 +43,7 @@ async def _swap(scratch: Scratch) -> str:
     refusal = await _grant_something(scratch, live.path)
     before = await _layout(scratch, live.path)
     await scratch.change(lambda: db.copy_access(live.path, shadow.path))
-    await scratch.change(lambda: db.set_attributes(shadow.path, {ATTRIBUTE: "doctor"}))
+    await scratch.change(lambda: db.set_attributes(shadow.path, {REBUILD_ATTRIBUTE: "doctor"}))
     [feed] = await saved_feeds(db, live.path)
     await scratch.ddl(f"ALTER TABLE {quote(live.path)} DROP CHANGEFEED {quote(FEED)};")
 
@@ -58,7 +58,7 @@ async def _swap(scratch: Scratch) -> str:
 
     await scratch.change(lambda: db.rename_tables([(live.path, old), (shadow.path, live.path)]))
     after = await _layout(scratch, live.path)
-    expect(after.attributes.get(ATTRIBUTE) == "doctor", "The table's attribute did not survive the rename")
+    expect(after.attributes.get(REBUILD_ATTRIBUTE) == "doctor", "The table's attribute did not survive the rename")
     expect((after.owner, after.permissions) == (before.owner, before.permissions), "The permissions were not kept")
     expect_rows("rows under the view's name", await scratch.rows(live.table), [(1, "new")])
     expect_rows("rows in the old table", await scratch.rows(attrs.evolve(live.table, path=old)), [(1, "old")])
