@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import os
+import time
 
 import pytest
 from hypothesis import HealthCheck, Phase, assume, given, note, seed, settings
 
+from tests.engine.deploy_histories import play_deploys, skewed_time
 from tests.engine.histories import histories, play
 
 HISTORIES = int(os.environ.get("HISTORIES", 5))
@@ -39,3 +41,15 @@ def test_the_view_equals_its_query_after_any_history(caplog, mode):
 
     check()
     assert len(played) >= HISTORIES
+
+
+@pytest.mark.parametrize("number", range(SEED, SEED + HISTORIES))
+async def test_the_newest_deploy_runs_after_any_history(caplog, monkeypatch, number):
+    caplog.set_level(logging.INFO, "materializer")
+    monkeypatch.setattr(time, "time", skewed_time)
+    steps = []
+    try:
+        await play_deploys(number, steps)
+    finally:
+        print(f"Repeat with SEED={number} HISTORIES=1", *steps, sep="\n")
+    assert "Unexpected error" not in caplog.text
