@@ -17,7 +17,7 @@ async def main() -> None:
     async with driver:
         await driver.wait(timeout=5, fail_fast=True)
         engine = Materializer(config, driver=driver)
-        await engine.setup()
+        await engine.apply(wait=False)
         async with ydb.aio.QuerySessionPool(driver) as pool, engine.running():
             for status in ("new", "shipped"):
                 await pool.execute_with_retries(

@@ -37,7 +37,7 @@ async def main() -> None:
         for statement in TABLES:
             await pool.execute_with_retries(statement)
     engine = Materializer(CONFIG)
-    await engine.setup()
+    await engine.apply()
     await engine.setup_replica("order_list")
     print("The shop is set up.")
 
