@@ -307,7 +307,7 @@ class Play:
 
 async def play_deploys(seed, steps):
     """Raises unless the newest deploy runs, each of its views equals its query, and no wait returns early."""
-    async with open_world(seed=seed, partitions=1, barrier_interval=0.1) as world:
+    async with open_world(seed=seed, partitions=1) as world:
         play = Play(world, seed, steps)
         try:
             await play.play()
