@@ -9,7 +9,7 @@ from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.inspection import Inspection, Inspector
 from materializer.deployment import advice, machine
 from materializer.deployment.assembly import Version, beside_file, handler_with, version_of, with_inputs
-from materializer.deployment.machine import Script, Source, ViewState
+from materializer.deployment.machine import Proposer, Script, ViewState
 from materializer.deployment.stored import FileScripts, place_of
 from materializer.deployment.table import Observed, preview
 from materializer.errors import ConfigError, DatabaseError, DefinitionError, MaterializerError, Problem, as_one_error
@@ -176,7 +176,7 @@ class Chooser:
         place = place_of(chosen.view, self.path)
         state = observed.state.view(place)
         row = observed.observations[place].row
-        is_pending = row.wanted is not None and row.wanted.fingerprint == state.proposed_by(Source.DEPLOY)
+        is_pending = row.wanted is not None and row.wanted.fingerprint == state.proposed_by(Proposer.DEPLOY)
         is_chosen = row.wanted is not None and row.wanted.fingerprint == chosen.fingerprint
         ends_request = row.wanted is not None and (is_chosen or not is_pending or _outranks_deploy(state, chosen))
         own = self.file.views.get(chosen.view.name)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import attrs
 
 from materializer.store.scripts import StoredDefinition
-from materializer.store.views import Proposal, ViewRecord, ViewRow
+from materializer.store.views import ViewRecord, ViewRow, WantedDefinition
 
 _REPLACED_KEPT = 50
 
@@ -31,10 +31,10 @@ def retiring(record: ViewRecord, *definitions: StoredDefinition) -> ViewRecord:
     return attrs.evolve(record, replaced=_latest((*record.replaced, *definitions), record.definition))
 
 
-def request_for(definition: StoredDefinition, row: ViewRow, now: float) -> Proposal | None:
+def request_for(definition: StoredDefinition, row: ViewRow, now: float) -> WantedDefinition | None:
     """The copy of a deploy's proposal for the column `wanted`, unless there is nothing to ask for."""
     if not row.is_built_otherwise(definition.fingerprint) and row.wanted is None:
         return None
     earlier = row.wanted.with_displaced if row.wanted else ()
     displaced = tuple(each for each in earlier if each.fingerprint != definition.fingerprint)
-    return Proposal(definition.text, definition.fingerprint, now, displaced, is_copy=True)
+    return WantedDefinition(definition.text, definition.fingerprint, now, displaced, is_copy=True)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from materializer.deployment.machine import Source, ViewState
+from materializer.deployment.machine import Proposer, ViewState
 
 
 class Unadopted(NamedTuple):
@@ -14,19 +14,23 @@ class Unadopted(NamedTuple):
 
 def unadopted(name: str, view: ViewState, fingerprint: str, misfit: str | None = None) -> Unadopted:
     """For a definition that is not the built one. `misfit` is its error, if it has been tried."""
-    rebuilding = view.proposed_by(Source.REBUILD)
+
+    def since_it(why: str, fix: str) -> Unadopted:
+        return Unadopted(f"this definition of {name} {why}, so the stored one runs", fix)
+
+    rebuilding = view.proposed_by(Proposer.REBUILD)
     if misfit:
-        why, fix = f"does not fit ({misfit})", "adopt it with `materializer apply`"
-    elif fingerprint == view.failed and fingerprint in view.retired:
-        why, fix = "has failed in a rebuild", "mend the cause and run `materializer apply` again"
-    elif fingerprint in view.retired:
-        why, fix = "has been replaced by another", "deploy the newer file, or go back with `apply --allow-rollback`"
-    elif rebuilding == fingerprint:
-        why, fix = "is being built by a rebuild", "wait for the rebuild"
-    elif rebuilding:
-        why, fix = "waits for a rebuild to end", "wait for the rebuild, or cancel it"
-    elif fingerprint == view.intended:
-        why, fix = "is deployed, and yet to be adopted by an owner", "run its handler"
-    else:
-        why, fix = "is yet to be adopted", "adopt it with `materializer apply`"
-    return Unadopted(f"this definition of {name} {why}, so the stored one runs", fix)
+        return since_it(f"does not fit ({misfit})", "adopt it with `materializer apply`")
+    if fingerprint == view.failed and fingerprint in view.retired:
+        return since_it("has failed in a rebuild", "mend the cause and run `materializer apply` again")
+    if fingerprint in view.retired:
+        return since_it(
+            "has been replaced by another", "deploy the newer file, or go back with `apply --allow-rollback`"
+        )
+    if rebuilding == fingerprint:
+        return since_it("is being built by a rebuild", "wait for the rebuild")
+    if rebuilding:
+        return since_it("waits for a rebuild to end", "wait for the rebuild, or cancel it")
+    if fingerprint == view.intended:
+        return since_it("is deployed, and yet to be adopted by an owner", "run its handler")
+    return since_it("is yet to be adopted", "adopt it with `materializer apply`")

@@ -4,13 +4,13 @@ from typing import Self
 
 import attrs
 
-from materializer.deployment.machine import Facts, Outcome, RebuildFact, RequestFact
+from materializer.deployment.machine import Facts, RebuildFact, RebuildOutcome, RequestFact
 from materializer.deployment.stored import ViewAddress
 from materializer.store.rebuild_status import RebuildSubject, read_rebuild_subject
 from materializer.store.store import Store
 from materializer.store.views import ViewRow, ViewStore
 
-_OUTCOMES = {"done": Outcome.SWAPPED, "failed": Outcome.FAILED, "cancelled": Outcome.CANCELLED}
+_OUTCOMES = {"done": RebuildOutcome.SWAPPED, "failed": RebuildOutcome.FAILED, "cancelled": RebuildOutcome.CANCELLED}
 
 
 @attrs.frozen
@@ -37,7 +37,9 @@ class Observation:
             request = RequestFact(f"{wanted.fingerprint} at {wanted.at}", wanted.fingerprint)
         rebuild = None
         if latest := self.rebuild:
-            rebuild = RebuildFact(latest.id, latest.definition.fingerprint, _OUTCOMES.get(latest.phase, Outcome.ACTIVE))
+            rebuild = RebuildFact(
+                latest.id, latest.definition.fingerprint, _OUTCOMES.get(latest.phase, RebuildOutcome.ACTIVE)
+            )
         built = record.definition.fingerprint if record else None
         return Facts(built, tuple(each.fingerprint for each in retired), request, rebuild)
 

@@ -35,7 +35,7 @@ _RETIRED_KEPT = 200
 """For each view, and for each handler. A file that is older than so many deploys passes for a new one."""
 
 
-class Source(enum.StrEnum):
+class Proposer(enum.StrEnum):
     """What has proposed a definition."""
 
     FILE = "file"
@@ -48,7 +48,7 @@ class Proposal:
     """A definition in a view's queue."""
 
     fingerprint: str
-    source: Source
+    source: Proposer
 
 
 @attrs.frozen
@@ -81,9 +81,9 @@ class ViewState:
     @property
     def intended(self) -> str | None:
         """The definition that it is to end with, unless a file brings another."""
-        return next((each.fingerprint for each in reversed(self.queue) if each.source is not Source.FILE), self.built)
+        return next((each.fingerprint for each in reversed(self.queue) if each.source is not Proposer.FILE), self.built)
 
-    def proposed_by(self, source: Source) -> str | None:
+    def proposed_by(self, source: Proposer) -> str | None:
         return next((each.fingerprint for each in self.queue if each.source is source), None)
 
 
@@ -182,7 +182,7 @@ class Deploy:
     unattended: Collection[str] = ()
 
 
-class Outcome(enum.Enum):
+class RebuildOutcome(enum.Enum):
     """How far a rebuild has got."""
 
     ACTIVE = enum.auto()
@@ -197,7 +197,7 @@ class RebuildFact:
 
     id: str
     fingerprint: str
-    outcome: Outcome
+    outcome: RebuildOutcome
 
 
 @attrs.frozen
@@ -245,10 +245,10 @@ def _with_scripts(old: Deployment, scripts: Mapping[str, Script], offers: Iterab
 def candidates(view: ViewState, own: str | None, *, pinned: bool = False) -> list[str]:
     """The definitions that an owner may run, best first. `own` is its file's. A rebuild pins the built one."""
     newest_first = view.queue[::-1]
-    ranked = [each.fingerprint for each in newest_first if each.source is Source.DEPLOY or each.fingerprint == own]
+    ranked = [each.fingerprint for each in newest_first if each.source is Proposer.DEPLOY or each.fingerprint == own]
     if view.built is None:
         return list(dict.fromkeys([*ranked, *(each.fingerprint for each in newest_first)]))
-    if pinned or view.proposed_by(Source.REBUILD):
+    if pinned or view.proposed_by(Proposer.REBUILD):
         return [view.built]
     return list(dict.fromkeys([*ranked, view.built]))
 
@@ -256,23 +256,23 @@ def candidates(view: ViewState, own: str | None, *, pinned: bool = False) -> lis
 def _proposed_by_file(view: ViewState, fingerprint: str) -> ViewState:
     if fingerprint in view.live or fingerprint in view.retired:
         return view
-    return _view_with(view, view.built, [*view.queue, Proposal(fingerprint, Source.FILE)])
+    return _view_with(view, view.built, [*view.queue, Proposal(fingerprint, Proposer.FILE)])
 
 
 def _proposed_by_deploy(view: ViewState, fingerprint: str) -> ViewState:
     """Going back to the built definition is a proposal too, since an owner may just be adopting the withdrawn one."""
-    if fingerprint == view.built and view.proposed_by(Source.DEPLOY) in (None, fingerprint):
+    if fingerprint == view.built and view.proposed_by(Proposer.DEPLOY) in (None, fingerprint):
         return view
-    rebuilds = [each for each in view.queue if each.source is Source.REBUILD]
-    return _view_with(view, view.built, [*rebuilds, Proposal(fingerprint, Source.DEPLOY)])
+    rebuilds = [each for each in view.queue if each.source is Proposer.REBUILD]
+    return _view_with(view, view.built, [*rebuilds, Proposal(fingerprint, Proposer.DEPLOY)])
 
 
 def _promoted(view: ViewState, at: int) -> ViewState:
     """With a proposal built. Those before it have lost, but for a rebuild that goes on."""
     winner = view.queue[at]
     # A deploy of the built definition only withdraws other deploys. It does not undo a rebuild.
-    settled = (winner.fingerprint, view.built if winner.source is Source.REBUILD else None)
-    left = [each for number, each in enumerate(view.queue) if number > at or each.source is Source.REBUILD]
+    settled = (winner.fingerprint, view.built if winner.source is Proposer.REBUILD else None)
+    left = [each for number, each in enumerate(view.queue) if number > at or each.source is Proposer.REBUILD]
     return _view_with(view, winner.fingerprint, [each for each in left if each.fingerprint not in settled])
 
 
@@ -289,9 +289,9 @@ def _with_built(view: ViewState, built: str | None) -> ViewState:
 
 
 def _rebuild_ended(view: ViewState, *, swapped: bool) -> ViewState:
-    if (fingerprint := view.proposed_by(Source.REBUILD)) is None:
+    if (fingerprint := view.proposed_by(Proposer.REBUILD)) is None:
         return view
-    proposal = Proposal(fingerprint, Source.REBUILD)
+    proposal = Proposal(fingerprint, Proposer.REBUILD)
     if fingerprint == view.built:
         return _view_with(view, view.built, [each for each in view.queue if each != proposal])
     if swapped:
@@ -305,10 +305,10 @@ def _with_rebuild(view: ViewState, rebuild: RebuildFact | None) -> ViewState:
     if rebuild is None:
         return attrs.evolve(view, failed=None)
     if rebuild.id != view.seen_rebuild:
-        view = _view_with(view, view.built, [*view.queue, Proposal(rebuild.fingerprint, Source.REBUILD)])
-    if rebuild.outcome is not Outcome.ACTIVE:
-        view = _rebuild_ended(view, swapped=rebuild.outcome is Outcome.SWAPPED)
-    failed = rebuild.fingerprint if rebuild.outcome is Outcome.FAILED else None
+        view = _view_with(view, view.built, [*view.queue, Proposal(rebuild.fingerprint, Proposer.REBUILD)])
+    if rebuild.outcome is not RebuildOutcome.ACTIVE:
+        view = _rebuild_ended(view, swapped=rebuild.outcome is RebuildOutcome.SWAPPED)
+    failed = rebuild.fingerprint if rebuild.outcome is RebuildOutcome.FAILED else None
     return attrs.evolve(view, seen_rebuild=rebuild.id, failed=failed)
 
 

@@ -1,10 +1,12 @@
 """`apply`: carrying a plan out. Each step follows from what is stored, so a repeat finishes one that was killed."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Collection, Mapping
 
 import attrs
 
 from materializer.definitions.setup_steps import SetupStep
+from materializer.deployment import machine
 from materializer.deployment.table import change, no_event
 from materializer.errors import MaterializerError
 from materializer.jobs.kinds import Mode
@@ -15,7 +17,7 @@ from materializer.operations.connection import Connection
 from materializer.operations.ddl_steps import await_index_builds, run_steps, setup_lock
 from materializer.operations.deploying import deploy
 from materializer.operations.drop import drop_views
-from materializer.operations.plan import Situation, Survey
+from materializer.operations.plan import PlanSurvey, Situation
 from materializer.operations.plan_model import Action, Plan
 from materializer.operations.plan_standing import Standing
 from materializer.operations.rebuild import RebuildCommands, goes_on
@@ -48,7 +50,8 @@ async def apply(
         for name, after in deployer.postponed.items():
             log.warning("view %s: it needs a rebuild after the swap of %s: run `apply` again then", name, after)
     if prune and plan.left_over:
-        await drop_views(connection, plan.left_over, keep_table=False, dry_run=False)
+        confirm = functools.partial(deployer.check_left_over, plan.left_over)
+        await drop_views(connection, plan.left_over, keep_table=False, dry_run=False, confirm=confirm)
     return plan
 
 
@@ -104,7 +107,7 @@ class _Deployer:
         situation = await self._situation()
         if situation.retired:
             return situation.retired_plan
-        statements = (await (await Survey.of(self._resources, situation)).plan()).statements
+        statements = (await (await PlanSurvey.of(self._resources, situation)).plan()).statements
         plan = await self.round()
         return plan if plan.retired else attrs.evolve(plan, statements=statements)
 
@@ -126,7 +129,15 @@ class _Deployer:
             await deploy(store, self._file, is_apply=True, revives=self._allow_rollback, rebuilt=rebuilt)
         return plan
 
-    def _take_note(self, survey: Survey, plan: Plan) -> None:
+    async def check_left_over(self, views: Collection[str]) -> None:
+        """Raises an error if another deploy has come since the last round, and may want these views."""
+        situation = await Situation.read(self._resources, self._file, allow_rollback=False)
+        observed = situation.observed
+        places = machine.left_over(observed.state, situation.scripts.scripts.values())
+        if situation.retired or not {observed.stored.addresses[place].name for place in places}.issuperset(views):
+            raise MaterializerError(f"A later deploy has overtaken this one, so it does not drop {', '.join(views)}")
+
+    def _take_note(self, survey: PlanSurvey, plan: Plan) -> None:
         for each in plan.changes:
             if each.action is not Action.NOTHING:
                 log.info("view %s: %s: %s", each.view, each.action, each.reason)
@@ -141,14 +152,14 @@ class _Deployer:
     async def _situation(self) -> Situation:
         return await Situation.read(self._resources, self._file, allow_rollback=self._allow_rollback)
 
-    async def _survey(self) -> Survey | Situation:
+    async def _survey(self) -> PlanSurvey | Situation:
         """A survey that no swap and no index build has disturbed, or else the situation of a retired file."""
         while not (situation := await self._situation()).retired:
             if unsettled := [name for name, each in situation.standings.items() if _is_unsettled(each)]:
                 await self._let_end(unsettled[0])
                 continue
             try:
-                survey = await Survey.of(self._resources, situation)
+                survey = await PlanSurvey.of(self._resources, situation)
             except MaterializerError:
                 if await self._still_holds(situation):
                     raise
@@ -164,7 +175,7 @@ class _Deployer:
             return True
         return _landmarks((await self._situation()).standings) == _landmarks(situation.standings)
 
-    async def _survey_again(self) -> Survey:
+    async def _survey_again(self) -> PlanSurvey:
         survey = await self._survey()
         if isinstance(survey, Situation):
             raise MaterializerError(f"This file was retired while it was applied: {'; '.join(survey.retired)}")
@@ -181,7 +192,7 @@ class _Deployer:
         if status.is_active:
             raise MaterializerError(f"The last rebuild of {name} is in the way. It is {status.waiting}")
 
-    async def _cancel_outdated(self, survey: Survey) -> Survey:
+    async def _cancel_outdated(self, survey: PlanSurvey) -> PlanSurvey:
         """Cancels the rebuilds that the file supersedes. One that has begun its swap ends that instead."""
         outdated = [each for each in survey.situation.standings.values() if each.cancels_its_rebuild]
         for standing in outdated:
@@ -201,7 +212,7 @@ class _Deployer:
         keeper = standing.state.keeper or standing.handler.name
         return RebuildCommands(self._connection, self._file, standing.view.name, keeper, table)
 
-    async def _run_ddl(self, survey: Survey) -> Survey:
+    async def _run_ddl(self, survey: PlanSurvey) -> PlanSurvey:
         """Returns the survey of the tables as it leaves them."""
         setup = SetupRun(self._resources, self._file, dry_run=False, feeds_only=False)
         is_fresh = True
@@ -218,7 +229,7 @@ class _Deployer:
         await run_steps(self._store, missing)
         return survey
 
-    async def _queue_rebuilds(self, survey: Survey) -> None:
+    async def _queue_rebuilds(self, survey: PlanSurvey) -> None:
         self.rebuilding = []
         self.postponed = {}
         for name, needed in survey.needed.items():

@@ -7,7 +7,7 @@ is silently stale, and the same call finishes the work.
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
@@ -23,7 +23,7 @@ from materializer.operations import drop_state
 from materializer.operations.connection import Connection
 from materializer.operations.ddl_steps import setup_lock
 from materializer.operations.drop_decision import Decision, Present, decide, table_of
-from materializer.operations.drop_survey import Survey, Surveyor, after_drops
+from materializer.operations.drop_survey import DropSurvey, Surveyor, after_drops
 from materializer.planning.schema_objects import Kind, SchemaObject
 from materializer.planning.yql import Query, quote
 from materializer.store.control_tables import read_if_present, table_exists
@@ -64,8 +64,18 @@ def _indented(statements: Sequence[str]) -> list[str]:
     return [f"  {line}" for statement in statements for line in statement.splitlines()]
 
 
-async def drop_views(connection: Connection, names: Sequence[str], *, keep_table: bool, dry_run: bool) -> Removal:
-    """Drops views, given by their names or their places. It takes the setup lock, so its caller must not hold that."""
+async def drop_views(
+    connection: Connection,
+    names: Sequence[str],
+    *,
+    keep_table: bool,
+    dry_run: bool,
+    confirm: Callable[[], Awaitable[None]] | None = None,
+) -> Removal:
+    """Drops views, given by their names or their places.
+
+    It takes the setup lock, so its caller must not hold that. Under the lock, `confirm` may still raise an error.
+    """
     for name in names:
         if not isinstance(name, str) or not name.strip("/ "):
             raise ConfigError(f"A drop needs the name of a view, not {name!r}")
@@ -79,6 +89,8 @@ async def drop_views(connection: Connection, names: Sequence[str], *, keep_table
         return await _removal(resources, survey, await _decision(store, survey, keep_table), dry_run=dry_run)
     await store.ensure_tables(drop.destination for drop in survey.drops)
     async with setup_lock(store, resources.lock_holder):
+        if confirm:
+            await confirm()
         survey = await surveyor.survey(names)
         await _stop(connection, survey)
         decision = await _decision(store, survey, keep_table)
@@ -95,7 +107,7 @@ async def _file(resources: Resources) -> Definitions:
     return NO_DEFINITIONS
 
 
-async def _stop(connection: Connection, survey: Survey) -> None:
+async def _stop(connection: Connection, survey: DropSurvey) -> None:
     """Takes the views out of the deployment and the control tables. After this, nobody writes their tables."""
     store = connection.resources.store
     addresses = {drop.place: ViewAddress(drop.name, drop.destination) for drop in survey.drops}
@@ -112,7 +124,7 @@ async def _stop(connection: Connection, survey: Survey) -> None:
         await drop_state.forget_handler(store, handler)
 
 
-async def _remove(store: Store, survey: Survey, decision: Decision) -> None:
+async def _remove(store: Store, survey: DropSurvey, decision: Decision) -> None:
     for each in decision.removed:
         db = await store.databases.of(each.destination)
         try:
@@ -137,7 +149,7 @@ async def _own_table(store: Store, drop: Drop) -> SchemaObject:
     return table_of(drop, (await store.databases.of(drop.destination)).path(drop.name))
 
 
-async def _decision(store: Store, survey: Survey, keep_table: bool) -> Decision:
+async def _decision(store: Store, survey: DropSurvey, keep_table: bool) -> Decision:
     drops = survey.drops
     own = [] if keep_table else [await _own_table(store, drop) for drop in drops]
     made = await read_made(store, [drop.destination for drop in drops])
@@ -163,7 +175,7 @@ def _step(dropped: SchemaObject) -> str:
     return str(SetupStep(dropped.destination, dropped.drop_statement))
 
 
-async def _removal(resources: Resources, survey: Survey, decision: Decision, *, dry_run: bool) -> Removal:
+async def _removal(resources: Resources, survey: DropSurvey, decision: Decision, *, dry_run: bool) -> Removal:
     store = resources.store
     notes = [f"{name} has been dropped already." for name in survey.already_dropped]
     for drop in survey.drops:

@@ -8,7 +8,7 @@ import attrs
 
 from materializer.database import TransientError
 from materializer.deployment import machine
-from materializer.deployment.machine import Deployment, Facts, Script, Source, ViewState
+from materializer.deployment.machine import Deployment, Facts, Proposer, Script, ViewState
 from materializer.deployment.stored import FileScripts, StoredDeployment, ViewAddress, place_of
 from materializer.deployment.table import Observed, no_event, preview, read_deployment
 from materializer.errors import ConfigError, DatabaseError, DefinitionError
@@ -32,7 +32,7 @@ _SILENT_OWNER_SECONDS = 10
 
 
 @attrs.frozen(kw_only=True)
-class Survey:
+class DropSurvey:
     """The drops that some names come to.
 
     Attributes:
@@ -73,7 +73,7 @@ def _deployed(view: ViewState) -> list[str]:
     """A view's definitions, but for those that only wait in a file."""
     if view.built is None and view.keeper:
         return view.live
-    return [*filter(None, [view.built]), *(each.fingerprint for each in view.queue if each.source is not Source.FILE)]
+    return [*filter(None, [view.built]), *(each.fingerprint for each in view.queue if each.source is not Proposer.FILE)]
 
 
 class Surveyor:
@@ -86,7 +86,7 @@ class Surveyor:
         self._path = self._store.db.path
         self._file = file
 
-    async def survey(self, names: Sequence[str]) -> Survey:
+    async def survey(self, names: Sequence[str]) -> DropSurvey:
         stored = await read_deployment(self._store)
         addresses = dict([await self._find(name, stored) for name in names])
         observed = await preview(self._store, no_event, FileScripts({}, addresses, {}), places=stored.addresses)
@@ -105,7 +105,7 @@ class Surveyor:
         for drop in drops:
             await self._check_owners(drop, first_release)
             await self._check_is_unread(drop, observed.stored, after, first_release)
-        return Survey(
+        return DropSurvey(
             drops=drops,
             already_dropped=[address.name for place, address in addresses.items() if place not in places],
             undeployed=undeployed,
@@ -140,23 +140,14 @@ class Surveyor:
             raise error
         state = observed.state
         view = state.view(place)
-        tables = self._store.tables_in(await self._store.databases.of(address.destination))
-        row = (await RebuildTable(tables).rows()).get(tables.db.path(address.name))
-        if row and row.rebuild.is_active and not view.is_dropped:
-            advice = f"wait for it, or run `materializer rebuild cancel {address.name}`"
-            raise ConfigError(f"A rebuild of {address.name} is under way: {advice}")
-        olds = [*(old.name for old in row.rebuild.olds), *row.rebuild.discarded] if row else []
+        old_tables = await self._old_tables(address, view)
         record = observed.observations[place].row.record
         texts = [observed.stored.texts[each] for each in view.live]
-        texts += [each.text for each in record.replaced] if record else []
+        if record:
+            texts += [each.text for each in record.replaced]
         scripts = list(filter(None, [await parse_if_known(text) for text in texts]))
-        listing = [each for each in (*state.scripts.values(), *state.offers) if place in each.views]
-        if not view.live:
-            listing += FileScripts.of(self._file, self._path).scripts.values()
-        views = [each for script in scripts for each in script.views.values()]
-        views = views or [each for each in self._file.views.values() if place_of(each, self._path) == place]
-        inputs = {use for script in scripts for handler in script.handlers.values() for use in self._uses(handler)}
-        inputs |= {use for script in listing if place in script.views for use in self._script_uses(script, place)}
+        views = self._definitions_of(place, scripts)
+        indexes = {index for each in views for index in await self._indexes(each) or ()}
         handlers = {view.keeper, view.last_keeper, record.handler if record else None, state.lister(place)}
         return Drop(
             place=place,
@@ -164,10 +155,34 @@ class Surveyor:
             destination=address.destination,
             handlers=tuple(sorted(filter(None, handlers))),
             sources=tuple(sorted({path for each in views for path in tables_read(each, self._path)})),
-            inputs=tuple(sorted(inputs)),
-            indexes=tuple(sorted({index for each in views for index in await self._indexes(each) or ()}, key=repr)),
-            old_tables=tuple(map(tables.db.path, olds)),
+            inputs=tuple(sorted(self._inputs_of(place, state, scripts))),
+            indexes=tuple(sorted(indexes, key=repr)),
+            old_tables=old_tables,
         )
+
+    async def _old_tables(self, address: ViewAddress, view: ViewState) -> tuple[str, ...]:
+        """The paths of the tables that the view's swaps have put aside. It refuses while a rebuild is under way."""
+        tables = self._store.tables_in(await self._store.databases.of(address.destination))
+        row = (await RebuildTable(tables).rows()).get(tables.db.path(address.name))
+        if row is None:
+            return ()
+        if row.rebuild.is_active and not view.is_dropped:
+            advice = f"wait for it, or run `materializer rebuild cancel {address.name}`"
+            raise ConfigError(f"A rebuild of {address.name} is under way: {advice}")
+        return tuple(map(tables.db.path, [*(old.name for old in row.rebuild.olds), *row.rebuild.discarded]))
+
+    def _definitions_of(self, place: str, scripts: Iterable[Definitions]) -> list[View]:
+        """All that the view has had in these stored scripts, or else the file's."""
+        stored = [each for script in scripts for each in script.views.values()]
+        return stored or [each for each in self._file.views.values() if place_of(each, self._path) == place]
+
+    def _inputs_of(self, place: str, state: Deployment, scripts: Iterable[Definitions]) -> set[FeedUse]:
+        """The feeds that the view has read by these stored scripts, or that a handler's script gives it."""
+        listing = [*state.scripts.values(), *state.offers]
+        if not state.view(place).live:
+            listing += FileScripts.of(self._file, self._path).scripts.values()
+        read = {use for script in scripts for handler in script.handlers.values() for use in self._uses(handler)}
+        return read | {use for script in listing if place in script.views for use in self._script_uses(script, place)}
 
     def _use(self, handler: str, consumer: str, table: str, feed: str, batch: bool) -> FeedUse:
         consumer = self._resources.settings.dict_consumer if batch else consumer

@@ -31,7 +31,7 @@ async def make_plan(resources: Resources, *, allow_rollback: bool = False) -> Pl
     situation = await Situation.read(resources, file, allow_rollback=allow_rollback)
     if situation.retired:
         return situation.retired_plan
-    return await (await Survey.of(resources, situation)).plan()
+    return await (await PlanSurvey.of(resources, situation)).plan()
 
 
 @attrs.frozen
@@ -61,7 +61,7 @@ class Situation:
 
 
 @attrs.frozen
-class Survey:
+class PlanSurvey:
     """All that a deploy is decided by. Its `inspection` has the tables as they will be after the `needed` rebuilds."""
 
     _resources: Resources

@@ -6,7 +6,7 @@ import attrs
 
 from materializer.config import ViewSettings
 from materializer.definitions.inspection import Inspection
-from materializer.errors import ConfigError
+from materializer.errors import ConfigError, Problem
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions
 from materializer.operations.plan_standing import Standing
@@ -81,16 +81,7 @@ class RebuildFinder:
             new = (await self._inspect({**self._designs, name: _design(standing, old, settings)})).plans.get(name)
             if new is None or standing.earlier is None:
                 return False  # No table would fit it, or this one is not ours to replace.
-        natural = new.natural_table if new else None
-        # With the same definition, it is for `check_dependents` to say whether a source's new key will do.
-        keyed = necessity.with_new_key(settings, old, natural if standing.is_redefined else None)
-        if natural and not standing.is_redefined:
-            natural = attrs.evolve(natural, key=old.natural_table.key)
-        reasons = list(necessity.reasons_to_rebuild(old, view, natural, settings, record))
-        if misfit and all(each.harm is Harm.NONE for each in reasons):
-            reasons.append(Reason(f"it does not fit its table: {misfit.message}"))
-        if standing.is_being_rebuilt and standing.is_redefined and not reasons:
-            reasons.append(Reason("its rebuild has been asked for"))
+        keyed, reasons = _reasons(standing, old, new, settings, misfit)
         if not reasons:
             return False
 
@@ -140,6 +131,23 @@ class RebuildFinder:
         except ConfigError as refusal:
             return str(refusal)
         return None
+
+
+def _reasons(
+    standing: Standing, old: ViewPlan, new: ViewPlan | None, settings: ViewSettings, misfit: Problem | None
+) -> tuple[ViewSettings, list[Reason]]:
+    """The settings for the view's new table, and the reasons to make one. `misfit` is its error with the old one."""
+    natural = new.natural_table if new else None
+    # With the same definition, it is for `check_dependents` to say whether a source's new key will do.
+    keyed = necessity.with_new_key(settings, old, natural if standing.is_redefined else None)
+    if natural and not standing.is_redefined:
+        natural = attrs.evolve(natural, key=old.natural_table.key)
+    reasons = list(necessity.reasons_to_rebuild(old, standing.view, natural, settings, standing.row.record))
+    if misfit and all(each.harm is Harm.NONE for each in reasons):
+        reasons.append(Reason(f"it does not fit its table: {misfit.message}"))
+    if standing.is_being_rebuilt and standing.is_redefined and not reasons:
+        reasons.append(Reason("its rebuild has been asked for"))
+    return keyed, reasons
 
 
 def _design(standing: Standing, old: ViewPlan, settings: ViewSettings) -> TableDesign:

@@ -8,7 +8,7 @@ from materializer.config import Config
 from materializer.database import BRIEFLY, retry
 from materializer.definitions.lookup import handler_of
 from materializer.deployment import machine
-from materializer.deployment.machine import Source, ViewState
+from materializer.deployment.machine import Proposer, ViewState
 from materializer.deployment.stored import FileScripts, place_of
 from materializer.deployment.table import Observed
 from materializer.language import fingerprint
@@ -97,7 +97,7 @@ async def read_standings(
         observation = observed.observations[place]
         state = observed.state.view(place)
         earlier = None
-        if known := state.built or state.proposed_by(Source.DEPLOY):
+        if known := state.built or state.proposed_by(Proposer.DEPLOY):
             is_same = known == fingerprint(view)
             earlier = view if is_same else (await parse_stored_view(observed.stored.definition(known)))[0]
         rebuilds = await retry(RebuildTable(tables).rows, BRIEFLY) if observation.rebuild else {}

@@ -46,7 +46,7 @@ async def _awaiting_swaps(store: Store, definitions: Definitions) -> set[str]:
     views: set[str] = set()
     for place, wanted in file.fingerprints.items():
         view = state.view(place)
-        if view.proposed_by(machine.Source.REBUILD) == wanted != view.built:
+        if view.proposed_by(machine.Proposer.REBUILD) == wanted != view.built:
             views |= {file.addresses[place].name, *dependents_of(place, definitions.views, store.db.path)}
     return views
 

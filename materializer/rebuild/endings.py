@@ -7,16 +7,23 @@ from materializer.definitions.view_records import succeeded
 from materializer.rebuild.state import OldTable, Phase, Rebuild, RebuildSpec
 from materializer.store.scans import Scans
 from materializer.store.scripts import StoredDefinition
-from materializer.store.views import Proposal, ViewRecord, ViewRow
+from materializer.store.views import ViewRecord, ViewRow, WantedDefinition
 
 
-def request_ended_by_swap(request: Proposal | None, built: StoredDefinition, new: StoredDefinition) -> Proposal | None:
+def request_ended_by_swap(
+    request: WantedDefinition | None, built: StoredDefinition, new: StoredDefinition
+) -> WantedDefinition | None:
     """The column `wanted`, unless it names a third definition. The deployment decides on that at the next start."""
     return request if request and request.fingerprint in (built.fingerprint, new.fingerprint) else None
 
 
 def record_after_swap(
-    live: ViewRecord, shadow: ViewRecord, spec: RebuildSpec, table: str, requested_at: float, ended: Proposal | None
+    live: ViewRecord,
+    shadow: ViewRecord,
+    spec: RebuildSpec,
+    table: str,
+    requested_at: float,
+    ended: WantedDefinition | None,
 ) -> ViewRecord:
     """The shadow's record with the view's history. `table` is the identity of the table that has the view's name."""
     record = succeeded(live, attrs.evolve(shadow, definition=spec.definition, table=table), requested_at)
@@ -61,14 +68,16 @@ def rebuild_after_clearing_up(rebuild: Rebuild) -> Rebuild:
     return attrs.evolve(rebuild.entering(Phase.FAILED if rebuild.error else Phase.CANCELLED), feeds=())
 
 
-def proposal_of(definition: StoredDefinition, row: ViewRow) -> Proposal | None:
+def proposal_of(definition: StoredDefinition, row: ViewRow) -> WantedDefinition | None:
     """What `setup` has asked for, if that is this definition."""
     if row.wanted and row.wanted.fingerprint == definition.fingerprint:
         return row.wanted
     return None
 
 
-def record_after_clearing_up(record: ViewRecord, given_up: StoredDefinition, proposal: Proposal | None) -> ViewRecord:
+def record_after_clearing_up(
+    record: ViewRecord, given_up: StoredDefinition, proposal: WantedDefinition | None
+) -> ViewRecord:
     """The view's record, with the definition that was given up retired, and all that its `proposal` displaced.
 
     A process that has that definition in its file must not go on to adopt it in place.

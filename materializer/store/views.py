@@ -15,7 +15,7 @@ from materializer.store.stored_json import from_json, to_json
 
 
 @attrs.frozen
-class Proposal(StoredDefinition):
+class WantedDefinition(StoredDefinition):
     """A definition that `setup` has asked for, at the Unix time `at`, in place of `displaced` ones that never ran.
 
     Only the first release goes by it. One that `is_copy` repeats the deployment, for an owner of that release.
@@ -88,7 +88,7 @@ class ViewRow:
 
     record: ViewRecord | None = None
     scans: Scans = Scans()
-    wanted: Proposal | None = None
+    wanted: WantedDefinition | None = None
     doubt: str | None = None
     verified: Verified | None = None
     sweep_now: ScanRequest | None = None
@@ -112,7 +112,7 @@ SCAN_LATER = "sweep_later"
 _COLUMNS: dict[str, Any] = {
     "record": ViewRecord,
     "scans": Scans,
-    "wanted": Proposal,
+    "wanted": WantedDefinition,
     "doubt": str,
     "verified": Verified,
     SCAN_NOW: ScanRequest,

@@ -15,7 +15,7 @@ from materializer.jobs.resources import Resources
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions
 from materializer.operations.deploying import deploy
-from materializer.operations.plan import Situation, Survey
+from materializer.operations.plan import PlanSurvey, Situation
 from materializer.operations.plan_model import Action, Change, Plan
 from materializer.planning.catalog import NotChecked
 from materializer.planning.dependencies import without_views
@@ -69,7 +69,7 @@ async def plan_offline(config: Config, schema: Paths, previous: Config | None, s
 
 async def _plan(resources: Resources, file: Definitions) -> Plan:
     situation = await Situation.read(resources, file, allow_rollback=False)
-    return await (await Survey.of(resources, situation)).plan()
+    return await (await PlanSurvey.of(resources, situation)).plan()
 
 
 def _in_main_database(file: Definitions) -> Definitions:

@@ -19,7 +19,7 @@ from materializer.store.fences import Fence
 from materializer.store.generations import Generation
 from materializer.store.handlers import HandlerTable
 from materializer.store.parked import ParkedTable
-from materializer.store.views import SCAN_LATER, SCAN_NOW, Proposal, ScanRequest, ViewRow, ViewStore
+from materializer.store.views import SCAN_LATER, SCAN_NOW, ScanRequest, ViewRow, ViewStore, WantedDefinition
 from materializer.tasks import task_group
 from materializer.view_kinds.protocol import ViewReader
 from materializer.views.extra_row_removal import ExtraRowRemover
@@ -91,7 +91,7 @@ class OwnedView(RunningView):
         remover: ExtraRowRemover,
         scans: ScanQueue,
         scanner: Scanner,
-        proposal: Proposal | None,
+        proposal: WantedDefinition | None,
     ) -> None:
         super().__init__(host, lanes)
         self.scans = scans

@@ -11,11 +11,11 @@ from materializer.deployment.machine import (
     Deploy,
     Deployment,
     Facts,
-    Outcome,
+    Proposer,
     RebuildFact,
+    RebuildOutcome,
     Script,
     ScriptInput,
-    Source,
 )
 
 
@@ -111,7 +111,7 @@ class Definitions(NamedTuple):
 
     @property
     def is_rebuilding(self):
-        return self.rebuild is not None and self.rebuild.outcome is Outcome.ACTIVE
+        return self.rebuild is not None and self.rebuild.outcome is RebuildOutcome.ACTIVE
 
     def putting_forward(self, definition, state):
         return self._replace(state=state, order=self.order.replace(definition, "") + definition)
@@ -150,17 +150,17 @@ def rebuild_events(world):
     built = world.view.built
     if world.is_rebuilding:
         wanted = world.rebuild.fingerprint
-        for outcome in (Outcome.SWAPPED, Outcome.FAILED, Outcome.CANCELLED):
+        for outcome in (RebuildOutcome.SWAPPED, RebuildOutcome.FAILED, RebuildOutcome.CANCELLED):
             ended = attrs.evolve(world.rebuild, outcome=outcome)
-            after = world.observing(wanted if outcome is Outcome.SWAPPED else built, ended)
-            assert after.view.built == (wanted if outcome is Outcome.SWAPPED else built)
+            after = world.observing(wanted if outcome is RebuildOutcome.SWAPPED else built, ended)
+            assert after.view.built == (wanted if outcome is RebuildOutcome.SWAPPED else built)
             assert wanted == after.view.built or wanted in after.view.retired, "no file adopts what was given up"
-            assert after.view.proposed_by(Source.REBUILD) is None
+            assert after.view.proposed_by(Proposer.REBUILD) is None
             yield outcome.name.lower(), after
         return
     for definition in DEFINITIONS:
         identifier = "odd" if world.view.seen_rebuild == "even" else "even"
-        after = world.observing(built, RebuildFact(identifier, definition, Outcome.ACTIVE))
+        after = world.observing(built, RebuildFact(identifier, definition, RebuildOutcome.ACTIVE))
         assert all(machine.candidates(after.view, own) == [built] for own in DEFINITIONS)
         yield f"rebuild {definition}", after if definition == built else after.putting_forward(definition, after.state)
 
@@ -350,12 +350,16 @@ def test_a_dropped_view_comes_back_with_another_definition():
 
 def test_an_old_file_is_retired_while_the_newer_definition_is_being_rebuilt():
     old, new = [script("h", v="a")], [script("h", v="b")]
-    state = machine.observed(started(Deployment(), old), "v", Facts("a", rebuild=RebuildFact("1", "b", Outcome.ACTIVE)))
+    state = machine.observed(
+        started(Deployment(), old), "v", Facts("a", rebuild=RebuildFact("1", "b", RebuildOutcome.ACTIVE))
+    )
     state = machine.deployed(state, Deploy(scripts=new, is_apply=True, rebuilt=["v"]))
     assert is_retired(state, old) and not is_retired(state, new)
-    failed = machine.observed(state, "v", Facts("a", rebuild=RebuildFact("1", "b", Outcome.FAILED)))
+    failed = machine.observed(state, "v", Facts("a", rebuild=RebuildFact("1", "b", RebuildOutcome.FAILED)))
     assert not is_retired(failed, new)
-    assert is_retired(machine.observed(failed, "v", Facts("a", rebuild=RebuildFact("1", "b", Outcome.CANCELLED))), new)
+    assert is_retired(
+        machine.observed(failed, "v", Facts("a", rebuild=RebuildFact("1", "b", RebuildOutcome.CANCELLED))), new
+    )
 
 
 @pytest.mark.parametrize("order", [1, -1])

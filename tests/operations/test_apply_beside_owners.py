@@ -1,7 +1,10 @@
-"""`apply` where a view is blocked, or is still with another handler."""
+"""`apply` where a view is blocked, or is still with another handler, or another deploy comes between."""
+
+import asyncio
 
 import pytest
 
+from materializer import MaterializerError
 from tests.shop import JOINED, stock
 from tests.world import script
 
@@ -39,3 +42,16 @@ async def test_the_old_handler_runs_the_new_definition_of_a_view_that_is_yet_to_
         await world.engine(script(v=joined, handler="g")).apply()
         await world.sql("UPDATE customers SET name = 'renamed'u")
         await world.assert_converges(old, script(v=joined))
+
+
+async def test_a_prune_spares_a_view_that_a_later_deploy_has_taken_back(world):
+    await stock(world)
+    await world.engine(script(v=PLAIN, w=PLAIN)).apply()
+    filling = world.faults.hold_writes("UPSERT INTO `/local/added`")
+    pruning = asyncio.create_task(world.engine(script(v=PLAIN, added=PLAIN)).apply(prune=True))
+    await filling.wait()
+    await world.engine(script(v=PLAIN, added=PLAIN, w=PLAIN)).apply(wait=False)
+    await filling.release()
+    with pytest.raises(MaterializerError, match="later deploy"):
+        await pruning
+    assert len(await world.rows("w")) == 10
