@@ -31,7 +31,7 @@ def _previous_config(config: Config, previous: str) -> Config:
 
 
 @click.command(cls=SchemaCommand)
-@click.option("--check", is_flag=True, help="Exit with 1 if anything would change.")
+@click.option("--check", is_flag=True, help="Exit with 1 if anything would change, or the file is retired.")
 @_rollback_option
 @click.option("--previous", metavar="FILE", callback=_needs_schema, help="With --schema: the file that is deployed.")
 @click.option("--since", metavar="MIGRATION", callback=_needs_schema, help="The first one that is newer than that.")
@@ -54,10 +54,11 @@ async def plan(
     else:
         found = await Materializer(config).plan(allow_rollback=allow_rollback)
     if as_json:
-        print_json({"has_changes": found.has_changes, **attrs.asdict(found, recurse=False)})
+        print_json({"ok": found.ok, "has_changes": found.has_changes, **attrs.asdict(found, recurse=False)})
     else:
         click.echo(found)
-    return 1 if check and found.has_changes else 0
+    differs = found.has_changes or bool(found.retired)
+    return 1 if not found.ok or (check and differs) else 0
 
 
 @click.command()
@@ -97,7 +98,7 @@ async def apply(config: Config, prune: bool, allow_rollback: bool, detach: bool,
         click.echo(f"Dropped {', '.join(done.left_over)}.")
     if done.handlers or any(each.action not in (Action.NOTHING, Action.LEFT_OVER) for each in done.changes):
         click.echo("Deployed. Fills and rebuilds are left to the handlers' owners." if detach else "Deployed.")
-    return 0
+    return 0 if done.ok or detach else 1
 
 
 COMMANDS = (plan, apply)

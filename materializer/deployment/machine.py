@@ -104,7 +104,7 @@ class Script:
     Attributes:
         id: A hash of the consumer, the inputs and the views. It is None once a view has been taken out.
         views: The fingerprint of each listed view.
-        companions: The other handlers of its file, and those that its views have moved to.
+        companions: The other handlers of its file, and one that has taken its last view.
         heir: A handler that has taken its consumer over, as in a rename, and so must take all its views.
     """
 
@@ -172,6 +172,7 @@ class Deploy:
         is_apply: Whether left-over views stay kept, and a repeated deploy leaves later files' proposals alone.
         revives: Whether a dropped view comes back with a retired definition.
         rebuilt: The views whose definitions a rebuild proposes, since they must not be adopted in place.
+        displaced: The views whose names the file gives to tables elsewhere. No handler can keep both.
         unattended: The handlers that have no owner. A view that moves does not stay with one of them.
     """
 
@@ -179,6 +180,7 @@ class Deploy:
     is_apply: bool = False
     revives: bool = False
     rebuilt: Collection[str] = ()
+    displaced: Collection[str] = ()
     unattended: Collection[str] = ()
 
 
@@ -342,7 +344,9 @@ def _without_dropped(old: Deployment, script: Script) -> Script:
 
 def _after_losing(donor: Script, taker: Script, *, may_inherit: bool) -> Script:
     """A script in force, once another handler's has come to list some of its views."""
-    left = attrs.evolve(donor.without(taker.views), companions=tuple(dict.fromkeys([*donor.companions, taker.handler])))
+    left = donor.without(taker.views)
+    if not left.views:
+        left = attrs.evolve(left, companions=tuple(dict.fromkeys([*donor.companions, taker.handler])))
     competes = not left.views or any(taker.reads(item.table, item.feed) for item in left.inputs)
     if may_inherit and competes and donor.consumer == taker.consumer and donor.handler not in taker.companions:
         return attrs.evolve(left.without(left.views), heir=taker.handler)
@@ -416,7 +420,7 @@ def deployed(old: Deployment, deploy: Deploy) -> Deployment:
         coming = [*script.views, *_succeeded_by(new, script.handler)]
         free = [place for place in coming if new.view(place).keeper in (None, *deploy.unattended)]
         new = _with_keeper(new, free, script.handler)
-    return new
+    return _with_keeper(new, [place for place in deploy.displaced if new.lister(place) is None], None)
 
 
 def dropped(old: Deployment, place: str) -> Deployment:
@@ -488,13 +492,18 @@ def retired_handlers(state: Deployment, scripts: Iterable[Script]) -> list[str]:
     return [each.handler for each in retired if _undoes(state, each)]
 
 
-def left_over(state: Deployment, scripts: Collection[Script]) -> list[str]:
-    """The views that a file no longer has, of its handlers or of those that have been deployed together with them."""
+def left_over(state: Deployment, scripts: Collection[Script], half_dropped: Collection[str] = ()) -> list[str]:
+    """The views that a file no longer has: of its handlers, and of those that they were deployed with or succeed.
+
+    A handler from which the file has only taken a view may be another team's, and so are its other views.
+    """
     listed = {place for script in scripts for place in script.views}
-    own = {script.handler for script in scripts} | {state.view(place).last_keeper for place in listed}
-    own |= {name for name, script in state.scripts.items() if not own.isdisjoint(script.companions)}
+    in_file = {script.handler for script in scripts}
+    own = in_file | {name for name, each in state.scripts.items() if in_file & {*each.companions, each.heir}}
     return [
         place
         for place, view in state.views.items()
-        if place not in listed and not view.is_dropped and view.last_keeper and view.last_keeper in own
+        if place not in listed
+        and (not view.is_dropped or place in half_dropped)
+        and (state.lister(place) or view.last_keeper) in own
     ]

@@ -1,12 +1,10 @@
 """`apply`: carrying a plan out. Each step follows from what is stored, so a repeat finishes one that was killed."""
 
-import functools
 from collections.abc import Collection, Mapping
 
 import attrs
 
 from materializer.definitions.setup_steps import SetupStep
-from materializer.deployment import machine
 from materializer.deployment.table import change, no_event
 from materializer.errors import MaterializerError
 from materializer.jobs.kinds import Mode
@@ -50,8 +48,7 @@ async def apply(
         for name, after in deployer.postponed.items():
             log.warning("view %s: it needs a rebuild after the swap of %s: run `apply` again then", name, after)
     if prune and plan.left_over:
-        confirm = functools.partial(deployer.check_left_over, plan.left_over)
-        await drop_views(connection, plan.left_over, keep_table=False, dry_run=False, confirm=confirm)
+        await deployer.prune(plan.left_over)
     return plan
 
 
@@ -129,21 +126,34 @@ class _Deployer:
             await deploy(store, self._file, is_apply=True, revives=self._allow_rollback, rebuilt=rebuilt)
         return plan
 
-    async def check_left_over(self, views: Collection[str]) -> None:
-        """Raises an error if another deploy has come since the last round, and may want these views."""
+    async def prune(self, views: Collection[str]) -> None:
+        """Drops the left-over views of these names, unless another deploy has come since the last round."""
+        places = await self._left_over_places(views)
+
+        async def confirm() -> None:
+            await self._left_over_places(views)
+
+        await drop_views(self._connection, places, keep_table=False, dry_run=False, confirm=confirm)
+
+    async def _left_over_places(self, views: Collection[str]) -> list[str]:
         situation = await Situation.read(self._resources, self._file, allow_rollback=False)
-        observed = situation.observed
-        places = machine.left_over(observed.state, situation.scripts.scripts.values())
-        if situation.retired or not {observed.stored.addresses[place].name for place in places}.issuperset(views):
+        stored = situation.observed.stored
+        names = {place: stored.addresses[place].name for place in await situation.left_over(self._store)}
+        # One that another pod has dropped meanwhile is no obstacle.
+        dropped = [each.name for place, each in stored.addresses.items() if stored.state.view(place).is_dropped]
+        if situation.retired or not {*names.values(), *dropped}.issuperset(views):
             raise MaterializerError(f"A later deploy has overtaken this one, so it does not drop {', '.join(views)}")
+        return [place for place, name in names.items() if name in views]
 
     def _take_note(self, survey: PlanSurvey, plan: Plan) -> None:
         for each in plan.changes:
             if each.action is not Action.NOTHING:
                 log.info("view %s: %s: %s", each.view, each.action, each.reason)
+        for name, problems in survey.blocked.items():
+            log.warning("view %s: it is deployed, and blocked: %s", name, problems[0].message)
         for name, verdict in survey.verdicts().items():
             standing = survey.situation.standings[name]
-            if standing.keeps_its_rebuild and not standing.is_being_rebuilt:
+            if name in survey.blocked or (standing.keeps_its_rebuild and not standing.is_being_rebuilt):
                 continue
             is_filled = standing.is_built and standing.row.scans.filled
             if not is_filled or (verdict.scans and verdict.action is not Action.MOVE):

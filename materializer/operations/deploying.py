@@ -38,7 +38,9 @@ async def deploy(
 ) -> Observed:
     """Deploys all of a file's handlers, under the setup lock. The options are a `Deploy`'s, with views by name."""
     scripts = FileScripts.of(file, store.db.path)
-    state = (await read_deployment(store)).state
+    stored = await read_deployment(store)
+    state = stored.state
+    names = {address.name for address in scripts.addresses.values()}
     leaving = {
         keeper
         for script in scripts.scripts.values()
@@ -50,6 +52,9 @@ async def deploy(
         is_apply=is_apply,
         revives=revives,
         rebuilt={place_of(file.views[name], store.db.path) for name in rebuilt},
+        displaced=[
+            place for place, each in stored.addresses.items() if each.name in names and state.view(place).keeper
+        ],
         unattended={name for name in leaving if await store.lock_holder(name) is None},
     )
     observed = await change(store, lambda old: machine.deployed(old, event), scripts)

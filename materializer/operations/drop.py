@@ -15,7 +15,7 @@ from materializer.database import BRIEFLY, DDL_SECONDS, Database, retry
 from materializer.definitions.setup_steps import SetupStep
 from materializer.deployment.assembly import NO_DEFINITIONS
 from materializer.deployment.stored import FileScripts, ViewAddress
-from materializer.deployment.table import change
+from materializer.deployment.table import change, read_deployment
 from materializer.errors import ConfigError, DatabaseError, DefinitionError
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions
@@ -92,7 +92,7 @@ async def drop_views(
         if confirm:
             await confirm()
         survey = await surveyor.survey(names)
-        await _stop(connection, survey)
+        await _stop(connection, survey, keep_table)
         decision = await _decision(store, survey, keep_table)
         removal = await _removal(resources, survey, decision, dry_run=False)
         await _remove(store, survey, decision)
@@ -107,11 +107,11 @@ async def _file(resources: Resources) -> Definitions:
     return NO_DEFINITIONS
 
 
-async def _stop(connection: Connection, survey: DropSurvey) -> None:
+async def _stop(connection: Connection, survey: DropSurvey, keep_table: bool) -> None:
     """Takes the views out of the deployment and the control tables. After this, nobody writes their tables."""
     store = connection.resources.store
     addresses = {drop.place: ViewAddress(drop.name, drop.destination) for drop in survey.drops}
-    await UnfinishedDrops(store).change(begun=survey.drops)
+    await UnfinishedDrops(store).change(begun=[attrs.evolve(each, keeps_table=keep_table) for each in survey.drops])
     await change(store, lambda old: after_drops(old, addresses, survey.undeployed), FileScripts({}, addresses, {}))
     for handler in survey.handlers:
         await drop_state.have_handler_let_go(connection, handler, addresses)
@@ -151,9 +151,35 @@ async def _own_table(store: Store, drop: Drop) -> SchemaObject:
 
 async def _decision(store: Store, survey: DropSurvey, keep_table: bool) -> Decision:
     drops = survey.drops
-    own = [] if keep_table else [await _own_table(store, drop) for drop in drops]
     made = await read_made(store, [drop.destination for drop in drops])
-    return decide(drops, own, survey.needs, await _present(store, drops, own), made)
+    tables = {drop.place: await _own_table(store, drop) for drop in drops}
+    own = [tables[drop.place] for drop in drops if not keep_table and not await _is_anothers_too(store, drop, survey)]
+    recorded = await MadeRecord(store).read()  # It still has a table that an attempt before a kill has dropped.
+    made_views = [
+        place
+        for place, table in tables.items()
+        if made.has(table) or (recorded.has(table) and not await _exists(store, table))
+    ]
+    return decide(drops, own, survey.needs, await _present(store, drops, own), made, made_views)
+
+
+async def _exists(store: Store, table: SchemaObject) -> bool:
+    return await table_exists(await store.databases.of(table.destination), table.table)
+
+
+async def _is_anothers_too(store: Store, drop: Drop, survey: DropSurvey) -> bool:
+    """Whether a view that stays has the same table, since two destinations may be names for one database."""
+
+    async def identity(destination: str | None) -> object:
+        db = await store.databases.of(destination)
+        table = await retry(lambda: db.describe_table(drop.name), BRIEFLY)
+        return table and (table.path, table.identity)
+
+    for place, address in (await read_deployment(store)).addresses.items():
+        is_namesake = address.name == drop.name and not survey.after.view(place).is_dropped
+        if is_namesake and await identity(address.destination) == await identity(drop.destination):
+            return True
+    return False
 
 
 async def _present(store: Store, drops: Sequence[Drop], own: Sequence[SchemaObject]) -> Present:
@@ -167,7 +193,7 @@ async def _present(store: Store, drops: Sequence[Drop], own: Sequence[SchemaObje
                 if topic := await retry(functools.partial(db.describe_topic, path, feed.name), BRIEFLY):
                     consumers[SchemaObject(Kind.FEED, path, feed.name)] = topic.consumers
     tables = [*own, *(table_of(drop, path) for drop in drops for path in drop.old_tables)]
-    existing = [each for each in tables if await table_exists(await store.databases.of(each.destination), each.table)]
+    existing = [each for each in tables if await _exists(store, each)]
     return Present(sources, consumers, existing)
 
 

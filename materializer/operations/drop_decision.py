@@ -83,15 +83,17 @@ def decide(
     needs: Needs,
     present: Present,
     made: Made,
+    made_views: Collection[str],
 ) -> Decision:
-    """`view_tables` are the views' own tables, unless they are to be kept."""
-    old_tables = [table_of(drop, path) for drop in drops for path in drop.old_tables]
+    """`view_tables` are the views' own tables, unless they are to be kept. `made_views` are the places of ours."""
+    old_tables = {table_of(drop, path): drop for drop in drops for path in drop.old_tables}
     unneeded = [*view_tables, *old_tables, *(each for each in _used(drops, made) if not needs.include(each))]
     gone = [each for each in unneeded if not present.has(each)]
     free = [each for each in unneeded if present.has(each) and not _serves_others(each, unneeded, present, made)]
 
     def is_ours(each: SchemaObject) -> bool:
-        return each in old_tables or made.has(each)
+        # The first old table is the one that the view began with, which may have been the user's.
+        return made.has(each) or (each in old_tables and old_tables[each].place in made_views)
 
     # A feed would take with it a consumer that is not ours.
     removed = [each for each in free if is_ours(each) and all(map(is_ours, _consumers(each, present)))]

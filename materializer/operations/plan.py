@@ -1,6 +1,6 @@
 """`plan`: what deploying the configured definitions would do. It writes nothing, and needs no owner."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import attrs
@@ -16,14 +16,17 @@ from materializer.errors import ConfigError, Problem
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions, View
 from materializer.operations import plan_changes
+from materializer.operations.plan_indexes import unused_indexes
 from materializer.operations.plan_model import Action, Change, Plan
 from materializer.operations.plan_rebuilds import NeededRebuild, RebuildFinder
 from materializer.operations.plan_standing import Standing, read_standings, retired_definitions, retired_key
 from materializer.operations.setup import control_steps
 from materializer.planning.findings import Finding
 from materializer.rebuild.preparation import PreparedRebuild, Replacement, prepare_replacement
+from materializer.store.drops import UnfinishedDrops
 from materializer.store.made import read_made
 from materializer.store.scripts import parse_if_known
+from materializer.store.store import Store
 
 
 async def make_plan(resources: Resources, *, allow_rollback: bool = False) -> Plan:
@@ -31,7 +34,10 @@ async def make_plan(resources: Resources, *, allow_rollback: bool = False) -> Pl
     situation = await Situation.read(resources, file, allow_rollback=allow_rollback)
     if situation.retired:
         return situation.retired_plan
-    return await (await PlanSurvey.of(resources, situation)).plan()
+    survey = await PlanSurvey.of(resources, situation)
+    plan = await survey.plan()
+    unused = await unused_indexes(resources, situation.observed.stored, survey.inspection)
+    return attrs.evolve(plan, warnings=(*plan.warnings, *unused))
 
 
 @attrs.frozen
@@ -55,6 +61,11 @@ class Situation:
         keys = [await retired_key(store, resources.config, each) for each in standings.values() if not allow_rollback]
         return cls(file, scripts, observed, standings, tuple(filter(None, keys)))
 
+    async def left_over(self, store: Store) -> list[str]:
+        """The places of the file's left-over views, with those whose drop was cut short."""
+        half_dropped = [place for place, each in (await UnfinishedDrops(store).read()).items() if not each.keeps_table]
+        return machine.left_over(self.observed.state, self.scripts.scripts.values(), half_dropped)
+
     @property
     def retired_plan(self) -> Plan:
         return Plan(tuple(plan_changes.unchanged(self.file.views, "this file is retired")), retired=self.retired)
@@ -62,12 +73,16 @@ class Situation:
 
 @attrs.frozen
 class PlanSurvey:
-    """All that a deploy is decided by. Its `inspection` has the tables as they will be after the `needed` rebuilds."""
+    """All that a deploy is decided by. Its `inspection` has the tables as they will be after the `needed` rebuilds.
+
+    `blocked` has the errors of the views that are deployed as the file has them, and no longer fit the database.
+    """
 
     _resources: Resources
     situation: Situation
     inspection: Inspection
     needed: Mapping[str, NeededRebuild]
+    blocked: Mapping[str, Sequence[Problem]]
     _remarks: Mapping[str, str]
 
     @classmethod
@@ -75,19 +90,22 @@ class PlanSurvey:
         """It raises an error if no deploy could make the file run."""
         finder = RebuildFinder(resources, situation.file, situation.standings)
         inspection = await finder.search()
-        check_mendable(inspection.findings)
+        blocked = plan_changes.blocked_views(inspection, situation.standings, resources.store.db.path)
+        excused = {problem for problems in blocked.values() for problem in problems}
+        remaining = [found for found in inspection.findings if found.problem not in excused]
+        check_mendable(remaining)
         # An index on a table that is to be replaced may be on a column that it lacks, so it waits for the swap.
         replaced = [each.live.table.path for each in finder.needed.values()]
         findings = [
             found
-            for found in inspection.findings
+            for found in remaining
             if not any(plan_changes.adds_index(statement, path) for statement in found.ddl for path in replaced)
         ]
         findings += plan_changes.consumers_until_moves(
             situation.standings, situation.observed.state, inspection, resources.store.db.path
         )
         inspection = attrs.evolve(inspection, findings=tuple(findings))
-        return cls(resources, situation, inspection, finder.needed, finder.remarks)
+        return cls(resources, situation, inspection, finder.needed, blocked, finder.remarks)
 
     @property
     def to_rebuild(self) -> list[str]:
@@ -112,10 +130,11 @@ class PlanSurvey:
         path = resources.store.db.path
         situation = self.situation
         state = situation.observed.state
-        left_over = machine.left_over(state, situation.scripts.scripts.values())
+        left_over = await situation.left_over(resources.store)
         views = await self._kept_elsewhere() | {name: each.view for name, each in situation.standings.items()}
         findings = self._findings_by_view()
         warnings = [each.problem for each in self.inspection.findings if _remains(each)]
+        warnings += dict.fromkeys(problem for problems in self.blocked.values() for problem in problems)
         changes = {}
         for name, verdict in self.verdicts().items():
             standing = situation.standings[name]
@@ -130,6 +149,7 @@ class PlanSurvey:
                 ]
             warnings += [each.problem for each in await check_kept_rows(standing.view, standing.row)]
             remark = self._remarks.get(name) if verdict.action is not Action.NOTHING else None
+            remark = "it is blocked" if name in self.blocked else remark
             reason = f"{verdict.reason}; {remark}" if remark else verdict.reason
             dependents = plan_changes.dependents_of(standing.place, views, path)
             changes[name] = Change(name, verdict.action, reason, statements, rows, dependents, verdict.under_way)

@@ -7,6 +7,7 @@ import attrs
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.setup_steps import SetupStep
 from materializer.deployment.machine import Deployment, Script
+from materializer.errors import Position, Problem
 from materializer.language.syntax import View
 from materializer.operations.plan_model import Action, Change
 from materializer.operations.plan_rebuilds import NeededRebuild
@@ -133,6 +134,29 @@ def findings_by_view(
             seen.add((each.destination, each.ddl))
             found.setdefault(each.view or readers.get(each.problem.position), []).append(each)
     return found
+
+
+def blocked_views(inspection: Inspection, standings: Mapping[str, Standing], path: Resolve) -> dict[str, list[Problem]]:
+    """The errors that no DDL mends, by view, as far as they concern only views that the file leaves as they are built.
+
+    Such a view blocks only itself, so it must not stand in the way of a deploy, or of a pod's start.
+    """
+    blocked: dict[str, list[Problem]] = {}
+    for found in (each for each in inspection.findings if each.is_error and not each.ddl):
+        concerned = [
+            each
+            for name, each in standings.items()
+            if name == found.view or _has_input_at(each, found.problem.position, path)
+        ]
+        if all(each.is_built and not any(_input_changes(each, path)) for each in concerned):
+            for each in concerned:
+                blocked.setdefault(each.view.name, []).append(found.problem)
+    return blocked
+
+
+def _has_input_at(standing: Standing, position: Position | None, path: Resolve) -> bool:
+    read = tables_read(standing.view, path)
+    return any(item.position == position and path(item.table) in read for item in standing.handler.inputs)
 
 
 def consumers_until_moves(

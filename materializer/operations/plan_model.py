@@ -54,7 +54,7 @@ class Plan:
         statements: Those that belong to no view, such as the control tables'.
         handlers: The handlers whose views, inputs or consumer are not yet deployed as the file has them.
         retired: Why deploying the file would be a rollback. If there is any reason, nothing changes.
-        warnings: The problems that will remain.
+        warnings: The problems that will remain. An error among them is that of a view which stays blocked.
     """
 
     changes: tuple[Change, ...]
@@ -67,6 +67,11 @@ class Plan:
     def has_changes(self) -> bool:
         """Whether anything is left to deploy or to prune."""
         return bool(self.statements or self.handlers) or any(each.action is not Action.NOTHING for each in self.changes)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no view stays blocked."""
+        return all(problem.severity != "error" for problem in self.warnings)
 
     @property
     def left_over(self) -> list[str]:

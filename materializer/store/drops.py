@@ -1,6 +1,7 @@
 """The drops that have begun and not ended. Each holds what the deployment and the view's rows are about to forget."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import attrs
 
@@ -32,6 +33,7 @@ class Drop:
         handlers: Those that keep it, list it, or have done so.
         sources: The paths of the tables that it reads.
         old_tables: The paths of the tables that its rebuilds have put aside.
+        keeps_table: Whether the last attempt was to keep the table, so that no prune may finish it.
     """
 
     place: str
@@ -42,14 +44,17 @@ class Drop:
     inputs: tuple[FeedUse, ...] = ()
     indexes: tuple[SchemaObject, ...] = ()
     old_tables: tuple[str, ...] = ()
+    keeps_table: bool = False
 
     def after(self, earlier: "Drop | None") -> "Drop":
         """With what an attempt that was cut short knew."""
         if earlier is None:
             return self
         fields = ("handlers", "sources", "inputs", "indexes", "old_tables")
-        merged = {name: tuple(dict.fromkeys([*getattr(earlier, name), *getattr(self, name)])) for name in fields}
-        return Drop(place=self.place, name=self.name, destination=self.destination, **merged)
+        merged: dict[str, Any] = {
+            name: tuple(dict.fromkeys([*getattr(earlier, name), *getattr(self, name)])) for name in fields
+        }
+        return attrs.evolve(self, **merged)
 
 
 class UnfinishedDrops:

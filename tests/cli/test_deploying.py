@@ -29,6 +29,7 @@ async def test_plan_checks_what_apply_then_does(cli, shop, world, tmp_path):
     (tmp_path / "views.sql").write_text(DEFINITIONS)
     status, out, _ = await cli("apply", *shop)
     assert (status, "This file is retired" in out) == (0, True)
+    assert (await cli("plan", "--check", *shop))[0] == 1
 
 
 async def test_prune_asks_first(cli, shop, world, tmp_path, monkeypatch):

@@ -368,3 +368,10 @@ def test_a_file_is_retired_by_one_that_only_adds_or_removes_a_handler(order):
     older, newer = [FILES["one"], both][::order]
     state = machine.deployed(started(Deployment(), older), Deploy(scripts=newer, is_apply=True))
     assert is_retired(state, older) and not is_retired(state, newer)
+
+
+def test_a_view_that_passes_between_two_teams_leaves_nothing_over_for_either():
+    theirs = [script("g", consumer="d", w="x", u="y")]
+    state = machine.deployed(started(Deployment(), FILES["two"]), Deploy(scripts=theirs, is_apply=True))
+    assert state.view("w").keeper == "h"
+    assert machine.left_over(state, theirs) == machine.left_over(state, FILES["one"]) == []
