@@ -215,14 +215,15 @@ class _Run:
     async def _let_changes_land(self) -> None:
         owners = self._connection.owners
         waits = Waits(self._connection)
-        running = self._choice.plan.definitions
         name = self._handler
         async with time_limit(self._connection, self._options.timeout, f"{self._view} did not catch up", waits.awaited):
             if await owners.while_in(name, [OwnerState.WORKING], lambda: waits.for_view_alone(self._view)):
                 return
             # The Java tool takes no requests, but it commits its offsets.
             if await owners.while_in(
-                name, [OwnerState.SILENT, OwnerState.WORKING], lambda: waits.for_feeds({name: running}, [self._view])
+                name,
+                [OwnerState.SILENT, OwnerState.WORKING],
+                lambda: waits.for_feeds(self._choice.plan.handler, self._plan.view),
             ):
                 return
             self._notes.append(

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 
 import anyio
 import attrs
@@ -14,7 +14,7 @@ from materializer.deployment.snapshot import Snapshot
 from materializer.errors import ConfigError, MaterializerError
 from materializer.jobs.handler import RunningHandler
 from materializer.jobs.supervisor import NotOwner
-from materializer.language.syntax import Definitions, View
+from materializer.language.syntax import Definitions, Handler, Input, View
 from materializer.operations.connection import Connection
 from materializer.operations.wait_course import Course
 from materializer.operations.wait_order import ViewOrder, check_input, inputs_to_wait_for, unread_table, views_reading
@@ -155,7 +155,7 @@ class Waits:
         """Level by level, waits for the feeds, and then for the work that the owners have deferred."""
         for level in order.by_level(views):
             due = course.by_handler(level)
-            await self.for_feeds({name: course.snapshot.last_run[name] for name in due}, level)
+            await self._for_inputs(course.inputs(level, self._dictionary_consumer))
             await gather(
                 self._owners.ask(name, Request(Action.FINISH_DEFERRED_WORK, some)) for name, some in due.items()
             )
@@ -206,12 +206,13 @@ class Waits:
         running = self._jobs.running_handlers.get(handler)
         return running is not None and all(view.parking.is_empty for view in running.views.values())
 
-    async def for_feeds(self, handlers: Mapping[str, Definitions], views: Collection[str]) -> None:
-        """Waits until the feeds that these views read are committed up to now. `handlers` has what each one runs."""
+    async def for_feeds(self, handler: Handler, view: View) -> None:
+        """Waits until the feeds that a view reads are committed up to now, and asks nothing of the owner."""
+        await self._for_inputs(inputs_to_wait_for(handler, view, self._path, self._dictionary_consumer))
+
+    async def _for_inputs(self, inputs: Iterable[tuple[Input, str]]) -> None:
         await retry(self._store.ensure_tables)
-        await self._barriers.consumers_pass_now(
-            inputs_to_wait_for(handlers, views, self._path, self._dictionary_consumer)
-        )
+        await self._barriers.consumers_pass_now(inputs)
 
     async def _order(self, definitions: Definitions) -> ViewOrder:
         """The order of the views. A DESTINATION may be the main database under other credentials, and so feed views."""

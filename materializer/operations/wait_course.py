@@ -7,6 +7,7 @@ import attrs
 
 from materializer.deployment.snapshot import Location, Snapshot, Whereabouts
 from materializer.errors import ConfigError
+from materializer.language.syntax import Input
 from materializer.operations.wait_order import inputs_to_wait_for
 from materializer.planning.dependencies import tables_read
 
@@ -47,6 +48,17 @@ class Course:
                 found[location.handler] = (*found.get(location.handler, ()), view)
         return found
 
+    def inputs(self, views: Collection[str], dictionary_consumer: str) -> set[tuple[Input, str]]:
+        """The feeds that these views read, with their consumers. A handler that is about to lose one is left out."""
+        found: set[tuple[Input, str]] = set()
+        for name, kept in self.by_handler(views).items():
+            run = self.snapshot.last_run[name]
+            for view in kept:
+                found |= inputs_to_wait_for(
+                    run.handlers[name], run.views[view], self.snapshot.path, dictionary_consumer
+                )
+        return found
+
     def not_kept(self) -> list[str]:
         return [view for view, location in self.views.items() if location.whereabouts is not Whereabouts.KEPT]
 
@@ -66,8 +78,8 @@ class Course:
             run = self.snapshot.last_run.get(location.handler)
             routes[view] = None
             if run and view in run.views:
-                inputs = inputs_to_wait_for({location.handler: run}, [view], path, dictionary_consumer="")
-                routes[view] = (location.handler, tables_read(run.views[view], path), set(inputs))
+                inputs = self.inputs([view], dictionary_consumer="")
+                routes[view] = (location.handler, tables_read(run.views[view], path), inputs)
         return routes
 
 

@@ -4,14 +4,14 @@ Views that others read go first, since what they write is a change that the othe
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import attrs
 
 from materializer.definitions.lookup import consumed_inputs, handled_views
 from materializer.errors import ConfigError
-from materializer.language.syntax import Definitions, Handler, Input
+from materializer.language.syntax import Definitions, Handler, Input, View
 from materializer.planning.dependencies import Resolve, tables_read, upstream_views, view_levels
 from materializer.planning.findings import suggestion
 
@@ -50,20 +50,11 @@ class ViewOrder:
         return [some for level in self.levels if (some := views.intersection(level))]
 
 
-def inputs_to_wait_for(
-    handlers: Mapping[str, Definitions], views: Collection[str], path: Resolve, dictionary_consumer: str
-) -> list[tuple[Input, str]]:
-    """The inputs that these views read, with their consumers. `handlers` has the definitions that each one runs."""
-    inputs: dict[tuple[Input, str], None] = {}
-    for name, definitions in handlers.items():
-        handler = definitions.handlers[name]
-        read = {
-            table for view in handler.views if view in views for table in tables_read(definitions.views[view], path)
-        }
-        for item, consumer in consumed_inputs(handler, dictionary_consumer).items():
-            if path(item.table) in read:
-                inputs[item, consumer] = None
-    return list(inputs)
+def inputs_to_wait_for(handler: Handler, view: View, path: Resolve, dictionary_consumer: str) -> set[tuple[Input, str]]:
+    """The handler's inputs that the view reads, with their consumers."""
+    read = tables_read(view, path)
+    consumed = consumed_inputs(handler, dictionary_consumer)
+    return {(item, consumer) for item, consumer in consumed.items() if path(item.table) in read}
 
 
 def views_reading(definitions: Definitions, table: str, path: Resolve) -> set[str]:

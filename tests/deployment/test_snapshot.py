@@ -108,3 +108,15 @@ async def test_a_blocked_view_holds_up_all_but_the_files_that_lack_it(asks, held
 async def test_a_wait_that_could_never_end_is_refused():
     with pytest.raises(ConfigError, match="Nobody keeps the view w"):
         await course([ONE_VIEW], TWO_VIEWS)
+
+
+async def test_a_wait_does_not_go_by_a_feed_that_a_views_former_handler_is_about_to_leave():
+    moved = script(w=STATUSES) + script(handler="g", v=JOINED)
+    found = await snapshot([script(v=JOINED, w=STATUSES), moved], moved)
+    found = attrs.evolve(found, last_run={**found.last_run, "h": parse(script(v=JOINED, w=STATUSES), "run")})
+    inputs = Course.of(found, ["v", "w"]).inputs(["v", "w"], "dictionary")
+    assert {(item.table, consumer) for item, consumer in inputs} == {
+        ("orders", "g"),
+        ("customers", "g"),
+        ("orders", "h"),
+    }
