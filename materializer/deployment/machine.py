@@ -478,11 +478,18 @@ def _undoes(state: Deployment, script: Script) -> bool:
 
 
 def retired_views(state: Deployment, scripts: Iterable[Script]) -> Iterator[str]:
-    """The views whose definitions in these scripts would be a rollback."""
+    """The views whose definitions in these scripts would be a rollback.
+
+    The built one counts as soon as another is deployed: whether that has been adopted yet is only a matter of timing.
+    """
     for script in scripts:
         for place, fingerprint in script.views.items():
             view = state.view(place)
-            if fingerprint in view.retired and fingerprint != view.failed:
+            lister = state.lister(place)
+            is_giving_way = lister is not None and state.scripts[lister].views[place] == view.intended != view.built
+            if (fingerprint in view.retired and fingerprint != view.failed) or (
+                is_giving_way and fingerprint == view.built
+            ):
                 yield place
 
 

@@ -375,3 +375,11 @@ def test_a_view_that_passes_between_two_teams_leaves_nothing_over_for_either():
     state = machine.deployed(started(Deployment(), FILES["two"]), Deploy(scripts=theirs, is_apply=True))
     assert state.view("w").keeper == "h"
     assert machine.left_over(state, theirs) == machine.left_over(state, FILES["one"]) == []
+
+
+def test_the_file_of_the_built_definition_is_retired_by_a_deploy_even_if_it_was_never_seen():
+    rebuilt = Facts("b", rebuild=RebuildFact("1", "b", RebuildOutcome.SWAPPED))
+    state = machine.observed(started(Deployment(), FILES["one"]), "v", rebuilt)
+    assert not is_retired(state, [script("h", v="b")])
+    state = machine.deployed(state, Deploy(scripts=[script("h", v="c")], is_apply=True))
+    assert is_retired(state, [script("h", v="b")])
