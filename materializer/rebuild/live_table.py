@@ -45,6 +45,16 @@ class DescribedTable:
         return builds_index or any(feed.state == "INITIAL_SCAN" for feed in self.table.feeds)
 
 
+def without_removed_outputs(spec: RebuildSpec, live: Table, shadow: Table) -> Table:
+    """The live table without the columns that the rebuild was asked to remove.
+
+    They were outputs then. An owner may just have been adopting a definition that lacks them, which changes nothing.
+    """
+    known = spec.baseline.columns if spec.baseline else {}
+    columns = tuple(each for each in live.columns if each.name not in known or shadow.column(each.name))
+    return attrs.evolve(live, columns=columns)
+
+
 def indexes_to_build(spec: RebuildSpec, name: str, live: DescribedTable, shadow: Table) -> dict[str, str]:
     """By name, the DDL of the spec's indexes and of those that the live table has gained.
 

@@ -209,7 +209,8 @@ class ShadowBuilder:
         live = await DescribedTable.of(self._db, run.view.name)
         plan = self.shadow.plan
         built = await checks.built_view(run.tables, run.view.name)
-        await checks.check_nothing_is_lost(self._db, live.table, live.layout, built, plan.view)
+        at_stake = live_table.without_removed_outputs(self._spec, live.table, plan.target)
+        await checks.check_nothing_is_lost(self._db, at_stake, live.layout, built, plan.view)
         store = self._host.views.store
         # A later deploy may have fitted more views, and an owner of the first release stores the spec without them.
         fitted = (*self._spec.fitted, *await checks.awaiting_adoption(store))

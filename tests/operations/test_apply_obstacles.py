@@ -6,7 +6,7 @@ import pytest
 
 from materializer import DefinitionError, MaterializerError
 from tests.shop import JOINED, stock
-from tests.world import open_world, script
+from tests.world import open_world, script, until
 
 NAMES = "SELECT v.id AS id, v.name AS name FROM v AS v"
 PLAIN = "SELECT o.id AS id, o.status AS status FROM orders AS o"
@@ -123,3 +123,18 @@ async def test_a_prune_that_is_killed_is_finished_by_the_same_call(world):
     await held.release()
     assert (await engine.apply(prune=True)).left_over == ["w"]
     assert not (await world.describe("orders")).indexes and not (await engine.plan()).has_changes
+
+
+async def test_a_rebuild_removes_an_output_though_the_owner_was_just_adopting_a_definition_without_it(world):
+    await stock(world)
+    wider = script(v=PLAIN.replace("o.id AS id", "o.id AS id, o.code AS code"))
+    async with world.running(wider):
+        adopting = world.faults.hold_writes("(view_path, record, scans")
+        engine = world.engine(script(v=PLAIN))
+        await engine.setup()
+        await adopting.wait()
+        applying = asyncio.create_task(engine.apply())
+        await until(lambda: world.rows("mv/rebuilds", "phase"))
+        await adopting.release()
+        await applying
+    assert {column.name for column in (await world.describe("v")).columns} == {"id", "status"}
