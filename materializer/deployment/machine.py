@@ -7,6 +7,7 @@ There is one rule. **Whatever stops being built, in force, proposed or offered i
 So old and new processes never flip anything back and forth. Only a deploy undoes it.
 
     file_seen       A service has started. What is new in its file goes to the end of the queues.
+    scripts_seen    The same for a file that a rebuild is started from, which proposes only that one definition.
     owner_started   It has become a handler's owner. Its own offer comes into force, and it takes the listed views.
     deployed        `setup` or `apply`. The scripts come into force, and any owner adopts the definitions.
     dropped         `drop`.
@@ -382,14 +383,18 @@ def _letting_go(old: Deployment, handler: str) -> Deployment:
 # The events
 
 
-def file_seen(old: Deployment, scripts: Iterable[Script]) -> Deployment:
+def scripts_seen(old: Deployment, scripts: Iterable[Script]) -> Deployment:
     for script in scripts:
-        old = _with_views(
-            old, {place: _proposed_by_file(old.view(place), each) for place, each in script.views.items()}
-        )
         if script.id not in (*old.live_scripts, *old.retired_scripts):
             old = _with_scripts(old, old.scripts, [*old.offers, script])
     return old
+
+
+def file_seen(old: Deployment, scripts: Collection[Script]) -> Deployment:
+    for script in scripts:
+        views = {place: _proposed_by_file(old.view(place), each) for place, each in script.views.items()}
+        old = _with_views(old, views)
+    return scripts_seen(old, scripts)
 
 
 def owner_started(old: Deployment, own: Script, *, fits: bool = True) -> Deployment:
@@ -419,7 +424,11 @@ def deployed(old: Deployment, deploy: Deploy) -> Deployment:
             new = _letting_go(new, script.handler)
         coming = [*script.views, *_succeeded_by(new, script.handler)]
         free = [place for place in coming if new.view(place).keeper in (None, *deploy.unattended)]
-        new = _with_keeper(new, free, script.handler)
+        # A handler must not run beside the one whose consumer it takes over, so that one keeps its new views too.
+        outgoing = (new.view(place).keeper for place in _succeeded_by(new, script.handler))
+        new = _with_keeper(
+            new, free, next((each for each in outgoing if each not in deploy.unattended), script.handler)
+        )
     return _with_keeper(new, [place for place in deploy.displaced if new.lister(place) is None], None)
 
 

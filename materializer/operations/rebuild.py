@@ -187,6 +187,9 @@ class RebuildCommands:
         store = self._resources.store
         file = FileScripts.of(self._definitions, store.db.path, [self._handler])
         await change(store, lambda old: machine.introduced(old, file.scripts.values()), file)
+        if self._wanted is not self._definitions:  # So that a later deploy retires this file.
+            wanted = FileScripts.of(self._wanted, store.db.path, [handler_of(self._wanted, self._view).name])
+            await change(store, lambda old: machine.scripts_seen(old, wanted.scripts.values()))
 
     def _queued(
         self, row: RebuildRow | None, prepared: preparation.PreparedRebuild, options: dict[str, Any]

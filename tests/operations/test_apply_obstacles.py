@@ -138,3 +138,23 @@ async def test_a_rebuild_removes_an_output_though_the_owner_was_just_adopting_a_
         await adopting.release()
         await applying
     assert {column.name for column in (await world.describe("v")).columns} == {"id", "status"}
+
+
+async def test_a_renamed_handler_does_not_run_beside_the_old_one_on_its_consumer(world):
+    await stock(world)
+    async with world.running(script(v=PLAIN, handler="h CONSUMER c")):
+        new = world.engine(script(v=PLAIN, added=PLAIN, handler="g CONSUMER c"))
+        await new.apply()
+        assert sorted((await new.status()).handlers["h"].views) == ["added", "v"]
+        await world.sql("UPDATE orders SET status = 'paid'u")
+        async with new.running():
+            await world.assert_converges(new)
+
+
+async def test_a_file_that_was_only_rebuilt_from_is_retired_by_a_later_deploy(world):
+    await stock(world)
+    await world.engine(script(v=PLAIN)).apply()
+    rebuilt = world.engine(script(v=JOINED))
+    await rebuilt.rebuild("v")
+    await world.engine(script(v=JOINED, handler="g")).apply()
+    assert (await rebuilt.apply()).retired
