@@ -68,6 +68,7 @@ class JobSettings:
     upsert_batch: int = _setting("job.batch.upsert", 500, integer(1))
     query_seconds: float = _setting("job.query.seconds", 30.0, seconds(0.001))
     streams_create: bool = _setting("job.streams.create", True, boolean)
+    default_handler: str = _setting("job.default.handler", "default", text)
     control_dir: str = _setting("job.control.dir", "mv", _folder)
     grace_seconds: float = _setting("job.grace.seconds", 2.0, seconds(0))
     sampler_rate: int = _setting("job.sampler.rate", 0, integer(0))

@@ -60,7 +60,10 @@ def _by_name(script: Script, what: str, nodes: Iterable[_Named], name_of: Callab
     for node in nodes:
         first = named.setdefault(name_of(node), node)
         if first is not node:
-            message = f"the {what} {back_quoted(name_of(node))} is already given on line {first.position.line}"
+            elsewhere = "" if first.position.file == node.position.file else f" of {first.position.file}"
+            message = (
+                f"the {what} {back_quoted(name_of(node))} is already given on line {first.position.line}{elsewhere}"
+            )
             fix = "a handler reads one feed of a table: remove one" if what == "input" else "rename or remove one"
             script.report(f"duplicate-{what}", node.position, message, fix)
     return named

@@ -1,48 +1,53 @@
 """Parsing a whole script, one statement at a time, so that an error in one does not hide those in the next."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sly.lex import Token
 
 from materializer.errors import DefinitionError, Position, Problem
-from materializer.language.checks import check_statements
+from materializer.language.checks import ParsedHandler, check_statements
 from materializer.language.diagnosis import report_syntax_error
 from materializer.language.grammar import StatementParser, UnexpectedToken
 from materializer.language.lexer import DefinitionsLexer
 from materializer.language.limits import MAX_STATEMENT_TOKENS, MAX_TEXT_LENGTH
 from materializer.language.script import Script
-from materializer.language.syntax import Definitions
+from materializer.language.syntax import Definitions, View
 
 _LONGEST_HEAD = 7
 """The tokens of `CREATE ASYNC MATERIALIZED VIEW name DESTINATION name`."""
 
 
-def parse_script(text: str, file: str) -> Definitions:
-    if len(text) > MAX_TEXT_LENGTH:
-        message = f"the definitions have {len(text):,} characters, and the limit is {MAX_TEXT_LENGTH:,}"
-        raise DefinitionError([Problem("too-long", "error", Position(file, 1, 1), message, "split the file")])
-    script = Script(text, file)
+def parse_scripts(files: Sequence[tuple[str, str]]) -> Definitions:
+    if (length := sum(len(text) for text, _ in files)) > MAX_TEXT_LENGTH:
+        message = f"the definitions have {length:,} characters, and the limit is {MAX_TEXT_LENGTH:,}"
+        raise DefinitionError([Problem("too-long", "error", Position(files[0][1], 1, 1), message, "split the file")])
+    problems: list[Problem] = []
+    scripts = [Script(text, file, problems) for text, file in files]
+    parsed = [statement for script in scripts for statement in _parse_statements(script)]
+    first = scripts[0]
+    if not parsed:
+        fix = "write a CREATE MATERIALIZED VIEW statement, or check that this is the right file"
+        first.report("no-statements", first.position(0), "there is no view or handler here", fix)
+    definitions = check_statements(first, list(filter(None, parsed)), complete=all(parsed))
+    if problems:
+        raise first.failure()
+    return definitions
+
+
+def _parse_statements(script: Script) -> Iterator[View | ParsedHandler | None]:
+    """Each statement of one text, or None for one whose error has been reported."""
     if surrogate := re.search("[\ud800-\udfff]", script.text):
         message = "the text holds a byte that was not decoded"
         script.report("bad-encoding", script.position(surrogate.start()), message, "save and read it as UTF-8")
         raise script.failure()
-
-    statements = []
-    count = 0
-    for count, tokens in enumerate(_statements(script), 1):
+    for number, tokens in enumerate(_statements(script)):
         try:
-            statements.append(StatementParser(script).parse(iter(tokens)))
+            yield StatementParser(script).parse(iter(tokens))
         except UnexpectedToken as unexpected:
             at = next(at for at, token in enumerate(tokens) if token.index == unexpected.index)
-            report_syntax_error(script, tokens, at, first_statement=count == 1)
-    if not count:
-        fix = "write a CREATE ASYNC MATERIALIZED VIEW statement, or check that this is the right file"
-        script.report("no-statements", script.position(0), "there is no view or handler here", fix)
-    definitions = check_statements(script, statements, complete=len(statements) == count)
-    if script.problems:
-        raise script.failure()
-    return definitions
+            report_syntax_error(script, tokens, at, first_statement=number == 0)
+            yield None
 
 
 def _statements(script: Script) -> Iterator[list[Token]]:

@@ -14,16 +14,16 @@ _MAX_SHOWN = 60
 
 
 class Script:
-    """The text of some definitions, with the problems found in it so far."""
+    """The text of some definitions, with the problems found so far in it and in the texts that go with it."""
 
-    def __init__(self, text: str, file: str) -> None:
+    def __init__(self, text: str, file: str, problems: list[Problem]) -> None:
         # One kind of line end, so that a definition is the same on whichever system it was saved.
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self._file = file
         self._lines = self.text.split("\n")
         self._starts = list(itertools.accumulate((len(line) + 1 for line in self._lines), initial=0))
         self._suggestions_left = _MAX_SUGGESTIONS
-        self.problems: list[Problem] = []
+        self.problems = problems
 
     def position(self, index: int) -> Position:
         line = bisect.bisect_right(self._starts, index)

@@ -133,12 +133,16 @@ class Input:
 
 @attrs.frozen
 class Handler:
-    """A handler's definition. `consumer` is that of the CONSUMER clause, or else the one derived from the name."""
+    """A handler's definition. `consumer` is that of the CONSUMER clause, or else the one derived from the name.
+
+    A file `only_adds` views to the default handler, which may have others from other files.
+    """
 
     name: str
     consumer: str
     views: tuple[str, ...]
     inputs: tuple[Input, ...]
+    only_adds: bool = False
     position: Position = _position()
 
 
