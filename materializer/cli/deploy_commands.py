@@ -24,7 +24,7 @@ def _needs_schema(context: click.Context, option: click.Parameter, value: str | 
 
 
 def _previous_config(config: Config, previous: str) -> Config:
-    """A whole configuration has its own view settings. A definitions file is read with the present ones."""
+    """A whole configuration has its own view settings. Definitions alone are read with the present ones."""
     if previous.lower().endswith((".toml", ".xml")):
         return Config.load(previous, secrets=False)
     return config.replace(definitions_file=previous)
@@ -33,7 +33,7 @@ def _previous_config(config: Config, previous: str) -> Config:
 @click.command(cls=SchemaCommand)
 @click.option("--check", is_flag=True, help="Exit with 1 if anything would change, or the file is retired.")
 @_rollback_option
-@click.option("--previous", metavar="FILE", callback=_needs_schema, help="With --schema: the file that is deployed.")
+@click.option("--previous", metavar="PATH", callback=_needs_schema, help="With --schema: the deployed file or folder.")
 @click.option("--since", metavar="MIGRATION", callback=_needs_schema, help="The first one that is newer than that.")
 @json_option
 @with_config_or_schema

@@ -1,6 +1,12 @@
 """The configuration: the Java tool's keys, from its XML, from TOML or from Python."""
 
-from materializer.config.config import Config, feed_settings, tables_with_feed_settings
+from materializer.config.config import (
+    Config,
+    definition_files,
+    definition_paths,
+    feed_settings,
+    tables_with_feed_settings,
+)
 from materializer.config.connection import AuthMode, ConnectionSettings
 from materializer.config.feeds import FeedModeSetting, FeedSettings
 from materializer.config.sections import ClusterSettings, JobSettings, MetricsSettings, Partitioning, java_safe_name
@@ -17,6 +23,8 @@ __all__ = [
     "MetricsSettings",
     "Partitioning",
     "ViewSettings",
+    "definition_files",
+    "definition_paths",
     "feed_settings",
     "java_safe_name",
     "tables_with_feed_settings",

@@ -12,6 +12,7 @@ from materializer.config.connection import ConnectionSettings, build_connection,
 from materializer.config.entries import Entry, by_setting, flatten, read_entries
 from materializer.config.feeds import FeedSettings, build_feed, configured_tables
 from materializer.config.files import read_config_file, read_definitions_file
+from materializer.config.folders import read_folder, sql_files
 from materializer.config.paths import origin_of, path_text, resolve_path
 from materializer.config.sections import ClusterSettings, InputMode, JobSettings, MetricsSettings, build_section
 from materializer.config.views import ViewSettings, build_views
@@ -19,6 +20,7 @@ from materializer.errors import ConfigError
 
 _DEFAULT_DEFINITIONS_FILE = Path("mv.sql")
 _DEFAULT_DEFINITIONS_TABLE = "mv/statements"
+_TEXT_NAME = "<definitions>"
 _SECRET_KEY = re.compile(r"(?!view\.)(.+\.)?ydb\.(auth\..*|cafile|.*\.env)")
 
 
@@ -137,9 +139,17 @@ class Config:
         return self._definitions is not None or named or by_default
 
     def read_definitions(self) -> tuple[str, str]:
-        """The definitions, read afresh, and the file name to show in positions."""
+        """The definitions, read afresh, and the file name to show in positions.
+
+        A folder gives its files as one script, and its own name.
+        """
         if self._definitions is not None:
-            return self._definitions, "<definitions>"
+            return self._definitions, _TEXT_NAME
+        # The line break ends a file's last comment, and the semicolon its last statement.
+        return "\n;\n".join(text for text, _ in definition_files(self)), path_text(self._definitions_path())
+
+    def _definitions_path(self) -> Path:
+        """The file or folder, for definitions that are not given as text."""
         origin = origin_of(self._file)
         if table := self.definitions_table:
             raise ConfigError(f"{origin}the definitions are in the table {table}, so reading them needs the database")
@@ -150,7 +160,7 @@ class Config:
                 f"{origin}there is no definitions file {path}{also}: "
                 "set job.input.file, or pass --definitions (definitions_file= in Python)"
             )
-        return read_definitions_file(path), path_text(path)
+        return path
 
     def _is_from_file(self, key: str) -> bool:
         return (self._entries[key].file if key in self._entries else self._file) is not None
@@ -161,6 +171,23 @@ class Config:
 
     def view(self, name: str) -> ViewSettings:
         return self._views.get(name, ViewSettings())
+
+
+def definition_files(config: Config) -> tuple[tuple[str, str], ...]:
+    """The definitions, read afresh: each file's text, and its name to show in positions."""
+    if config._definitions is not None:
+        return ((config._definitions, _TEXT_NAME),)
+    path = config._definitions_path()
+    texts = read_folder(path) if path.is_dir() else {path: read_definitions_file(path)}
+    return tuple((text, path_text(file)) for file, text in texts.items())
+
+
+def definition_paths(config: Config) -> list[Path]:
+    """The files that `definition_files` would read."""
+    if config._definitions is not None:
+        return []
+    path = config._definitions_path()
+    return sql_files(path) if path.is_dir() else [path]
 
 
 def feed_settings(config: Config, table: str) -> FeedSettings:

@@ -20,7 +20,7 @@ MAX_CONFIG_BYTES = 4 * 2**20
 MAX_DEFINITIONS_BYTES = 16 * 2**20
 
 
-def _read_bytes(path: Path, what: str, limit: int) -> bytes:
+def read_bytes(path: Path, what: str, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -67,11 +67,11 @@ def _declared_encoding(data: bytes) -> str | None:
 
 
 def read_definitions_file(path: Path) -> str:
-    return decode_text(_read_bytes(path, "definitions", MAX_DEFINITIONS_BYTES), path)
+    return decode_text(read_bytes(path, "definitions", MAX_DEFINITIONS_BYTES), path)
 
 
 def read_config_file(path: Path) -> list[Entry]:
-    data = _read_bytes(path, "configuration", MAX_CONFIG_BYTES)
+    data = read_bytes(path, "configuration", MAX_CONFIG_BYTES)
     text = decode_text(data, path, _declared_encoding(data))
     if not text.strip():
         raise ConfigError(f"{path}: the file is empty; write settings in it, or check that it is the right file")

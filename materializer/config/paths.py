@@ -19,8 +19,9 @@ def resolve_path(key: str, path: Path, config_file: Path | None, warnings: list[
     if not os.path.exists(here):
         return beside
     if not here.samefile(beside) and not _same_contents(here, beside):
+        clash = "both exist" if here.is_dir() else "both exist and differ"
         warnings.append(
-            f"{origin_of(config_file)}{key}: {here} and {beside} both exist and differ; the first, in the "
+            f"{origin_of(config_file)}{key}: {here} and {beside} {clash}; the first, in the "
             "working folder, is used. Write an absolute path to choose"
         )
     return here

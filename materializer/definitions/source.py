@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 import anyio
 
-from materializer.config import Config
+from materializer.config import Config, definition_files
 from materializer.database import Database
 from materializer.definitions.statement_table import StatementTable
 from materializer.errors import DefinitionError
-from materializer.language import parse
+from materializer.language import parse_files
 from materializer.language.syntax import Definitions
 
 
@@ -18,7 +18,7 @@ class DefinitionSource:
 
     def __init__(self, config: Config, db: Database) -> None:
         self._config = config
-        self._parse = functools.lru_cache(maxsize=1)(parse)  # A runner reads its definitions at most calls.
+        self._parse = functools.lru_cache(maxsize=1)(parse_files)  # A runner reads its definitions at most calls.
         self._table = StatementTable(db, config.definitions_table) if config.definitions_table else None
 
     @property
@@ -33,7 +33,7 @@ class DefinitionSource:
         """
         if self._table:
             return await self._table.read(needed)
-        return await anyio.to_thread.run_sync(lambda: self._parse(*self._config.read_definitions()))
+        return await anyio.to_thread.run_sync(lambda: self._parse(definition_files(self._config)))
 
     async def broken_modules(self) -> dict[str, DefinitionError]:
         """The modules that `read` leaves out, by name."""
@@ -42,4 +42,4 @@ class DefinitionSource:
 
 async def parse_file(config: Config) -> Definitions:
     # In a thread: the first parse builds the grammar's tables, which would stall the host's loop.
-    return await anyio.to_thread.run_sync(lambda: parse(*config.read_definitions()))
+    return await anyio.to_thread.run_sync(lambda: parse_files(definition_files(config)))

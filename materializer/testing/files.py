@@ -45,19 +45,25 @@ class _DrizzleJournal(msgspec.Struct):
     entries: list[_DrizzleEntry]
 
 
-def find_migrations(schema: Paths, definitions: Path) -> MigrationFiles:
-    """The migration files at these paths. The file of `definitions` is not one, wherever it lies.
+def find_migrations(schema: Paths, *definition_files: Path) -> MigrationFiles:
+    """The migration files at these paths. The `definition_files` are not among them, wherever they lie.
 
     Folders come in the order in which they are first named, and the files of each in their tool's order.
     """
     paths = [Path(schema)] if isinstance(schema, str | os.PathLike) else [Path(each) for each in schema]
+    definitions = {file.resolve() for file in definition_files}
     by_folder = _files_by_folder(paths)
     forward = _forward_steps(by_folder, definitions)
     found = dict.fromkeys(file for each in flyway.in_order(forward) for file in changelogs.files_of(each))
     programs = [file for file in found if file.suffix.lower() in _NOT_YQL]
     files = [file for file in found if file not in programs]
     if not files:
-        raise ConfigError("The schema names no migration file to apply: pass .sql files, or the folder that holds them")
+        advice = "pass .sql files, or the folder that holds them"
+        if any(file.resolve() in definitions for by_name in by_folder.values() for file in by_name.values()):
+            advice += (
+                ". Files of definitions do not count, so keep migrations out of a definitions folder"
+            )
+        raise ConfigError(f"The schema names no migration file to apply: {advice}")
     left_out = dict.fromkeys(programs, "it is not YQL")
     for folder in filter(Path.is_dir, paths):
         left_out |= _left_out(folder, by_folder, definitions)
@@ -80,13 +86,13 @@ def _files_by_folder(paths: Iterable[Path]) -> dict[Path, dict[str, Path]]:
     return by_folder
 
 
-def _forward_steps(by_folder: Mapping[Path, Mapping[str, Path]], definitions: Path) -> list[Path]:
+def _forward_steps(by_folder: Mapping[Path, Mapping[str, Path]], definitions: Collection[Path]) -> list[Path]:
     """The files of each folder in order, without those that undo a migration."""
     return [
         by_name[name]
         for folder, by_name in by_folder.items()
         for name in _in_order(by_name, _drizzle_files(folder))
-        if not _undoes(name, by_name) and by_name[name].resolve() != definitions
+        if not _undoes(name, by_name) and by_name[name].resolve() not in definitions
     ]
 
 
@@ -149,7 +155,7 @@ def _undoes(name: str, beside: Collection[str]) -> bool:
     return bool(_UNDOES.fullmatch(name))
 
 
-def _left_out(top: Path, named: Mapping[Path, Collection[str]], definitions: Path) -> dict[Path, str]:
+def _left_out(top: Path, named: Mapping[Path, Collection[str]], definitions: Collection[Path]) -> dict[Path, str]:
     """The files under `top` that may be migrations and are not applied, each with the reason.
 
     One file stands for a whole inner folder that is not `named`.
@@ -173,9 +179,9 @@ def _may_be_program(name: str) -> bool:
     return bool(_NUMBERED.fullmatch(name)) and not _INERT.fullmatch(name) and not _is_sql(name)
 
 
-def _first_migration(folder: Path, names: list[str], definitions: Path) -> Path | None:
+def _first_migration(folder: Path, names: list[str], definitions: Collection[Path]) -> Path | None:
     for name in names:
-        if _is_sql(name) and not _undoes(name, names) and (folder / name).resolve() != definitions:
+        if _is_sql(name) and not _undoes(name, names) and (folder / name).resolve() not in definitions:
             return folder / name
     return None
 

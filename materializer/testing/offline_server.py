@@ -5,12 +5,11 @@ import functools
 import os
 import re
 from collections.abc import AsyncIterator, Iterable
-from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import attrs
 
-from materializer.config import Config
+from materializer.config import Config, definition_paths
 from materializer.database import TransientError, open_database
 from materializer.errors import ConfigError, DatabaseError, Problem
 from materializer.jobs.resources import Resources
@@ -36,8 +35,9 @@ def offline_config(given: ConfigOrFile) -> Config:
     return config
 
 
-def migrations_of(config: Config, schema: Paths) -> MigrationFiles:
-    return find_migrations(schema, Path(config.read_definitions()[1]).resolve())
+def migrations_of(config: Config, schema: Paths, previous: Config | None = None) -> MigrationFiles:
+    """The migrations, without the files of the present and the `previous` definitions, which may lie among them."""
+    return find_migrations(schema, *definition_paths(config), *(definition_paths(previous) if previous else ()))
 
 
 @attrs.frozen

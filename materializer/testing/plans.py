@@ -43,10 +43,7 @@ async def plan_offline(config: Config, schema: Paths, previous: Config | None, s
     config = offline_config(config)
     file = await parse_file(config)
     earlier = await parse_file(offline_config(previous)) if previous else Definitions({}, {})
-    migrations = migrations_of(config, schema)
-    if previous:  # It may lie among the migrations too.
-        own = Path(previous.read_definitions()[1]).resolve()
-        migrations = attrs.evolve(migrations, files=[each for each in migrations.files if each.resolve() != own])
+    migrations = migrations_of(config, schema, previous)
     async with offline_server(config) as server:
         replay = _Replay(server, server.resources(previous or config), _in_main_database(earlier))
         migrator = server.migrator(replay.resources, replay.definitions, tables_used(file, server.db.path))
