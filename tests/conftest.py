@@ -51,6 +51,11 @@ def pytest_configure():
         grpc.server(ThreadPoolExecutor()).stop(None)
 
 
+def pytest_sessionstart():
+    """A developer's own database must not become that of a command under test."""
+    os.environ.pop("MATERIALIZER_URL", None)
+
+
 def pytest_collection_finish():
     """The collector would otherwise walk all that is imported, again and again."""
     gc.freeze()

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import click
 
-from materializer import Config, DefinitionError, Materializer, Report
+from materializer import DefinitionError, Materializer, Report
+from materializer.cli.configuration import command_config
 from materializer.cli.daemon import run_daemon
 from materializer.cli.execution import execute, start_logging
 from materializer.cli.health_server import HEALTH_VARIABLE
@@ -37,7 +38,7 @@ def java_form(file: str, mode: str) -> None:
         raise click.UsageError(f"MODE is one of {', '.join(_MODES)}. {others}")
 
     async def work() -> int:
-        config = Config.load(file)
+        config = command_config(file)
         match mode:
             case "CHECK":
                 return await _check(Materializer(config))

@@ -4,13 +4,14 @@ import contextlib
 import functools
 import logging
 import math
+import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import click
 
-from materializer import Config
 from materializer.cli import execution
+from materializer.cli.configuration import LOCAL_FILE, URL_VARIABLE, command_config, has_local_file
 
 AsyncCommand = Callable[..., Awaitable[int | None]]
 """A function of a `Config` and a command's options. It returns the exit status, with None for 0."""
@@ -37,22 +38,39 @@ def with_config(*, daemon: bool = False) -> Callable[[AsyncCommand], Callable[..
     """Makes an async function, whose first argument is a `Config`, into the body of a command."""
 
     def decorate(command: AsyncCommand) -> Callable[..., None]:
-        @click.option("-c", "--config", "file", type=_not_empty, metavar="CONFIG", help="Java XML properties or TOML.")
         @click.option(
-            "--url", type=_not_empty, metavar="URL", help="The database, such as grpc://localhost:2136/local."
+            "-c",
+            "--config",
+            "file",
+            type=_not_empty,
+            metavar="CONFIG",
+            help=f"Java XML properties or TOML; by default ./{LOCAL_FILE}.",
         )
-        @click.option("--definitions", type=_not_empty, metavar="FILE", help="The views and handlers.")
+        @click.option(
+            "--url",
+            type=_not_empty,
+            metavar="URL",
+            help=f"The database, such as grpc://localhost:2136/local. Or set {URL_VARIABLE}.",
+        )
+        @click.option(
+            "--definitions",
+            type=_not_empty,
+            metavar="PATH",
+            help="The views and handlers: a file, or a folder of .sql files.",
+        )
         @click.option("-v", "--verbose", is_flag=True, help="Log more.")
         @functools.wraps(command)
         def body(file: str | None, url: str | None, definitions: str | None, verbose: bool, **options: Any) -> None:
-            if not (file or url or definitions):
-                raise click.UsageError("Pass -c CONFIG, or --url and, if the command needs them, --definitions.")
+            if not (file or url or definitions or URL_VARIABLE in os.environ or has_local_file()):
+                raise click.UsageError(
+                    "Pass -c CONFIG, or --url and, if the command needs them, --definitions. "
+                    f"Or put a {LOCAL_FILE} in the working folder, or the URL in the variable {URL_VARIABLE}."
+                )
             usual_level = logging.INFO if daemon else logging.WARNING
             execution.start_logging(logging.DEBUG if verbose else usual_level)
 
             async def work() -> int | None:
-                config = Config.load(file) if file else Config()
-                return await command(config.replace(url, definitions_file=definitions), **options)
+                return await command(command_config(file, url, definitions), **options)
 
             execution.execute(work, daemon=daemon)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from materializer import Config
 from materializer.cli import execution
+from materializer.cli.configuration import LOCAL_FILE, command_config, has_local_file
 from materializer.cli.options import AsyncCommand, with_config
 
 
@@ -46,14 +46,15 @@ def with_config_or_schema(command: AsyncCommand) -> Callable[..., None]:
         if not options["schema"]:
             connected(file, url, definitions, verbose, **options)
             return
-        if not (file or definitions):
-            raise click.UsageError("With --schema, pass --definitions FILE or -c CONFIG.")
+        if not (file or definitions or has_local_file()):
+            raise click.UsageError(
+                f"With --schema, pass --definitions FILE or -c CONFIG, or put a {LOCAL_FILE} in the working folder."
+            )
         if options.get("migration"):
             raise click.UsageError("--migration needs the real database, so it does not go with --schema.")
 
         async def work() -> int | None:
-            loaded = Config.load(file, secrets=False) if file else Config()
-            config = loaded.replace(url, definitions_file=definitions)
+            config = command_config(file, url, definitions, offline=True)
             for warning in config.warnings:
                 logging.getLogger("materializer").warning("%s", warning)
             return await command(config, **options)

@@ -56,8 +56,7 @@ class Config:
     def load(cls, path: str | os.PathLike[str], *, secrets: bool = True) -> Self:
         """Reads Java XML properties or TOML. Without `secrets` it skips credentials and `ydb.*.env`, which CI lacks."""
         file = Path(path)
-        entries = [each for each in read_config_file(file) if secrets or not _SECRET_KEY.fullmatch(each.key.strip())]
-        return cls.__new__(cls)._fill(by_setting(entries), None, file)
+        return cls.__new__(cls)._fill(file_layer(file, secrets=secrets), None, file)
 
     def replace(
         self,
@@ -106,7 +105,7 @@ class Config:
         if self.url is None:
             raise ConfigError(
                 f"{origin_of(self._file)}no database is named: set ydb.url, or pass --url (url= in Python), "
-                "such as grpc://localhost:2136/local"
+                "such as grpc://localhost:2136/local. Commands also take it from the variable MATERIALIZER_URL"
             )
         return build_connection(self._values, "", origin_of(self._file))
 
@@ -171,6 +170,21 @@ class Config:
 
     def view(self, name: str) -> ViewSettings:
         return self._views.get(name, ViewSettings())
+
+
+def file_layer(file: Path, *, secrets: bool = True) -> dict[str, Entry]:
+    """A file's settings as they are written: no value is checked yet, and no variable is read."""
+    return by_setting(each for each in read_config_file(file) if secrets or not _SECRET_KEY.fullmatch(each.key.strip()))
+
+
+def config_from_layer(
+    layer: Mapping[str, Entry], file: Path | None, url: str | None, definitions_file: str | None
+) -> Config:
+    """Like `Config.load` and then `replace`, except that what the arguments outrank is never read, so cannot fail."""
+    entries = {**layer, **_arguments(url, None, definitions_file, None, None)}
+    if definitions_file is not None:
+        entries.pop("job.input.table", None)
+    return Config.__new__(Config)._fill(entries, None, file)
 
 
 def definition_files(config: Config) -> tuple[tuple[str, str], ...]:

@@ -86,6 +86,14 @@ def _parse_url(url: str) -> ConnectionSettings:
     return ConnectionSettings(endpoint=endpoint, database=f"/{database}", secure=parts.scheme == "grpcs")
 
 
+def same_database(first: str, second: str) -> bool:
+    """Whether two URLs are spellings of one address. A malformed one is like no other."""
+    try:
+        return _parse_url(first) == _parse_url(second)
+    except BadValue:
+        return False
+
+
 def _url(value: object) -> str:
     _parse_url(text(value))
     return text(value)
@@ -101,6 +109,11 @@ READERS: Mapping[str, Reader] = {
     "ydb.auth.password": verbatim,
     "ydb.auth.sakey": path,
 }
+
+
+def is_connection_key(key: str) -> bool:
+    """Whether the key is one of these, for the main database or for a destination."""
+    return any(key == name or key.endswith(f".{name}") for name in READERS)
 
 
 def unused_logins(values: Mapping[str, Any]) -> list[str]:

@@ -93,7 +93,8 @@ def read_entries(entries: Mapping[str, Entry]) -> tuple[dict[str, Any], list[str
             continue
         if entry.value is None:
             continue
-        given = entry.value if entry.key == key else _from_environment(entry)
+        if (given := given_value(key, entry)) is None:
+            raise _unset_variable(entry)
         if isinstance(given, str) and not given.strip() and not key.endswith(_MAY_BE_EMPTY):
             continue
         value = _read_value(key, entry, given, read, warnings)
@@ -123,13 +124,19 @@ def _read_value(key: str, entry: Entry, given: object, read: Reader, warnings: l
         return read(fallback)
 
 
-def _from_environment(entry: Entry) -> str:
+def given_value(key: str, entry: Entry) -> object:
+    """The unchecked value that an entry gives the setting `key`. It is None if it names a variable that is not set."""
+    if entry.key == key:
+        return entry.value
     name = str(entry.value).strip()
-    if name.isprintable() and name in os.environ:
-        return os.environ[name]
+    return os.environ.get(name) if name.isprintable() else None
+
+
+def _unset_variable(entry: Entry) -> ConfigError:
+    name = str(entry.value).strip()
     # Only what looks like a variable's name is shown: the secret itself may have been put here.
     shown = name if name.isidentifier() and name.isupper() else _value_text(entry)
-    raise ConfigError(
+    return ConfigError(
         f"{origin_of(entry.file)}{entry.key} = {shown}: this environment variable is not set; "
         "set it, or correct the name"
     )

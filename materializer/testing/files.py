@@ -60,9 +60,7 @@ def find_migrations(schema: Paths, *definition_files: Path) -> MigrationFiles:
     if not files:
         advice = "pass .sql files, or the folder that holds them"
         if any(file.resolve() in definitions for by_name in by_folder.values() for file in by_name.values()):
-            advice += (
-                ". Files of definitions do not count, so keep migrations out of a definitions folder"
-            )
+            advice += ". Files of definitions do not count, so keep migrations out of a definitions folder"
         raise ConfigError(f"The schema names no migration file to apply: {advice}")
     left_out = dict.fromkeys(programs, "it is not YQL")
     for folder in filter(Path.is_dir, paths):
