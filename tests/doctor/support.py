@@ -26,7 +26,7 @@ def rewrite_queries(monkeypatch, pattern, replacement):
     """Makes the server run something else than it was sent."""
     prepare = Runner.prepare
 
-    def rewritten(self, text, parameters):
-        return prepare(self, re.sub(pattern, replacement, text, flags=re.DOTALL), parameters)
+    def rewritten(self, text, parameters, **options):
+        return prepare(self, re.sub(pattern, replacement, text, flags=re.DOTALL), parameters, **options)
 
     monkeypatch.setattr(Runner, "prepare", rewritten)

@@ -78,6 +78,49 @@ LOGIC_HAS_THREE_VALUES = """
     'Abc' LIKE 'a%' => Bool => false
     'a%c'u LIKE 'a!%_' ESCAPE '!' => Bool => true
 """
+NULL_OPERANDS = """
+    NOT (Nothing(Int32?) IN (1, 2)) => Bool? => NULL
+    3 NOT IN (1, NULL) => Bool? => NULL
+    1 IN (1, NULL) => Bool? => true
+    NOT (NULL) => Bool? => NULL
+    NULL AND FALSE => Bool? => false
+    1 = NULL => Bool? => NULL
+    Likely(NULL) => Bool? => NULL
+    IF(Nothing(Bool?), NULL, Just(1)) => Int32? => 1
+    CASE WHEN Nothing(Bool?) THEN Just(1) ELSE NULL END => Int32? => NULL
+    BITCAST(BITCAST(Just(1u) AS Int64) - 100l AS Uint32) => Uint32? => 4294967197
+    BITCAST(Nothing(Uint64?) AS Int64) => Int64? => NULL
+"""
+NULL_IS_UNLIKE_ALL_BUT_THE_SIMPLEST_PATTERNS = r"""
+    Nothing(Utf8?) LIKE 'a' => Bool? => NULL
+    Nothing(Utf8?) LIKE 'a%' => Bool? => NULL
+    Nothing(Utf8?) LIKE '%a' => Bool? => NULL
+    Nothing(Utf8?) LIKE 'a%b' => Bool? => NULL
+    Nothing(Utf8?) LIKE '%a!_%' ESCAPE '!' => Bool? => NULL
+    Nothing(Utf8?) ILIKE '1%' => Bool? => NULL
+    Nothing(Utf8?) LIKE 'a_' => Bool? => false
+    Nothing(Utf8?) LIKE '_a' => Bool? => false
+    Nothing(Utf8?) LIKE '%a%b' => Bool => false
+    Nothing(Utf8?) LIKE ('a' || '%') => Bool => false
+    Nothing(Utf8?) NOT ILIKE 'a%' => Bool => true
+    Nothing(Utf8?) REGEXP 'a' => Bool => false
+    'Яд'u ILIKE 'я_' => Bool => true
+    'a\\b'u LIKE 'a\\_' => Bool => true
+"""
+TEXT_BESIDE_BYTES_BECOMES_BYTES = """
+    COALESCE(Nothing(String?), 'x'u) => String => x
+    IF(TRUE, 'x'u, 'y') => String => x
+    Just('x') IN ('x'u, 'y'u) => Bool? => true
+    Find('яx', 'x'u) => Uint32? => 2
+    Find('яx'u, 'x') => Uint32? => 2
+    Unwrap(Just(1), 'why'u) => Int32 => 1
+"""
+AN_INTEGER_SCALES_A_DECIMAL_OR_IS_COMPARED_WITH_IT = """
+    2 * Decimal('1.25', 5, 2) => Decimal(5,2) => 2.5
+    Decimal('1', 5, 2) / Just(3) => Decimal(5,2)? => 0.33
+    Decimal('1.25', 5, 2) > 1 => Bool => true
+    Decimal('1.5', 5, 2) = Decimal('1.5', 22, 9) => Bool => true
+"""
 ONLY_THE_CHOSEN_BRANCH_IS_EVALUATED = """
     IF(TRUE, 1, Unwrap(Nothing(Int32?))) => Int32 => 1
     IF(FALSE, 1) => Int32? => NULL
@@ -123,6 +166,12 @@ MODULES = """
     DateTime::MakeDate(DateTime::ShiftMonths(Date('2020-01-31'), 1)) => Date? => 2020-02-29
     DateTime::MakeDate(DateTime::StartOfWeek(Date('2020-01-31'))) => Date? => 2020-01-27
     DateTime::Format('%d.%m.%Y %H:%M')(Datetime('2020-01-31T09:05:00Z')) => String => 31.01.2020 09:05
+    DateTime::GetWeekOfYear(Date('2021-01-03')) => Uint8 => 1
+    DateTime::GetWeekOfYear(Date('2021-01-04')) => Uint8 => 2
+    DateTime::GetWeekOfYearIso8601(Date('2021-01-03')) => Uint8 => 53
+    DateTime::MakeDate(DateTime::EndOfMonth(Date('2020-02-03'))) => Date? => 2020-02-29
+    DateTime::MakeDate(DateTime::Update(Date('2020-02-03'), 2005, 7 AS Day)) => Date? => 2005-02-07
+    DateTime::MakeDate(DateTime::Update(Date('2020-02-03'), 30 AS Day)) => Date? => NULL
     DateTime::ToSeconds(DateTime::FromSeconds(86400)) => Uint32? => 86400
 """
 
@@ -133,6 +182,10 @@ MODULES = """
         LITERALS_TAKE_THEIR_TYPE_FROM_A_SUFFIX
         + A_CAST_THAT_CAN_FAIL_IS_OPTIONAL_AND_GIVES_NULL
         + ARITHMETIC_TAKES_THE_WIDER_TYPE
+        + NULL_OPERANDS
+        + NULL_IS_UNLIKE_ALL_BUT_THE_SIMPLEST_PATTERNS
+        + TEXT_BESIDE_BYTES_BECOMES_BYTES
+        + AN_INTEGER_SCALES_A_DECIMAL_OR_IS_COMPARED_WITH_IT
         + LOGIC_HAS_THREE_VALUES
         + ONLY_THE_CHOSEN_BRANCH_IS_EVALUATED
         + BUILTINS
@@ -163,6 +216,19 @@ async def test_value_and_type(db, expression, type_name, text):
         CAST(1.5 AS Decimal(22, 9)) => GENERIC_ERROR => Cannot cast
         Substring('text'u, 1, 2) => GENERIC_ERROR => Expected data type: String
         Unicode::ToUpper('a' || 'b') => GENERIC_ERROR => Failed to convert
+        Decimal('1', 5, 2) + 1 => GENERIC_ERROR => Cannot apply
+        1 / Decimal('1', 5, 2) => GENERIC_ERROR => Cannot apply
+        Decimal('1', 5, 2) * 1.5 => GENERIC_ERROR => Cannot apply
+        Decimal('1', 5, 2) > 1.5 => GENERIC_ERROR => compare
+        Decimal('1', 5, 2) * Decimal('1', 6, 2) => GENERIC_ERROR => different decimals
+        COALESCE(Just(Decimal('1', 5, 2)), 0) => GENERIC_ERROR => common type
+        IF(TRUE, Decimal('1', 5, 2), 0) => GENERIC_ERROR => common type
+        'a' LIKE Just('a') => GENERIC_ERROR => Failed to convert
+        'a' LIKE 'a' ESCAPE '!'u => GENERIC_ERROR => String literal
+        Nothing(Utf8?) LIKE 'a!' ESCAPE '!' => GENERIC_ERROR => end with escape
+        Find('a'u, 'a' || 'b') => GENERIC_ERROR => Failed to convert
+        Find('a', Just('a')) => GENERIC_ERROR => Failed to convert
+        DateTime::ToSeconds(DateTime::StartOfDay(Date('2020-01-31'))) => GENERIC_ERROR => expects a date
         Abs(1, 2) => GENERIC_ERROR => wrong arguments
         Abs(($x) -> ($x)) => GENERIC_ERROR => expects a value
         Unwrap(Nothing(Int32?)) => PRECONDITION_FAILED => Failed to unwrap empty optional
@@ -176,3 +242,12 @@ async def test_value_and_type(db, expression, type_name, text):
 async def test_invalid_yql_is_told_apart_from_yql_that_is_not_implemented(db, expression, status, fragment):
     with refused(status, fragment):
         await db.run(f"SELECT {expression}")
+
+
+async def test_in_ignores_a_null_member_only_in_the_table_service_or_by_a_pragma(db):
+    query = "SELECT 3 IN (1, NULL) AS found"
+    assert await db.rows(query) == [(None,)]
+    assert await db.rows(f"PRAGMA DisableAnsiInForEmptyOrNullableItemsCollections; {query}") == [(False,)]
+    session = await db.driver.table_client.session().create()
+    [result] = await session.transaction().execute(query, commit_tx=True)
+    assert result.rows[0].found is False

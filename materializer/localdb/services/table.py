@@ -97,7 +97,7 @@ class TableService:
     ) -> table_pb.PrepareQueryResult:
         """Check a query, and give its text as its id, so that there is nothing to keep or to evict."""
         with self._sessions.use(request.session_id):
-            declared = self._runner.prepare(request.yql_text, {}).compilation.parameters
+            declared = self._runner.prepare(request.yql_text, {}, ansi_in=False).compilation.parameters
         parameter_types = {name: wire.write_type(of) for name, of in declared.items()}
         return table_pb.PrepareQueryResult(query_id=request.yql_text, parameters_types=parameter_types)
 
@@ -107,9 +107,9 @@ class TableService:
         text = request.query.yql_text or request.query.id
         outcome = Outcome()
         with self._sessions.use(request.session_id) as session, session.transaction_of(request.tx_control) as current:
-            if self._runner.prepare(text, request.parameters).scheme_changes:
+            if self._runner.prepare(text, request.parameters, ansi_in=False).scheme_changes:
                 raise invalid("Scheme operations can't be performed in data query")
-            await self._runner.run(text, request.parameters, current, caller.user, outcome)
+            await self._runner.run(text, request.parameters, current, caller.user, outcome, ansi_in=False)
         reply = table_pb.ExecuteQueryResult(tx_meta=table_pb.TransactionMeta(id=current.id))
         for names, column_types, rows in outcome.results:
             result_set = reply.result_sets.add(truncated=len(rows) > _MAX_RESULT_ROWS)

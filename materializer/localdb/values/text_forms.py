@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from materializer.localdb.values import documents, numbers, temporal
-from materializer.localdb.values.types import DATES, INTEGERS, INTERVALS, Type
+from materializer.localdb.values import documents, numbers, temporal, zones
+from materializer.localdb.values.types import DATES, INTEGERS, INTERVALS, ZONED_DATES, Type
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
@@ -58,6 +58,8 @@ def parse_bytes(data: bytes, target: Type) -> Any:
 def text_formatter(source: Type) -> Callable[[Any], str]:
     if source.kind in DATES:
         return partial(temporal.format_date, kind=source.kind)
+    if source.kind in ZONED_DATES:
+        return partial(zones.format_zoned, kind=source.kind)
     if source.kind in INTERVALS:
         return temporal.format_interval
     formatters: dict[str, Callable[[Any], str]] = {

@@ -8,6 +8,7 @@
 | String, Yson; Uuid | `bytes`; the 16 bytes in YDB's order |
 | Utf8, Json, JsonDocument | `str` |
 | dates and intervals | an `int` count of the type's unit |
+| dates with a zone | a `zones.Zoned`, which is such an `int` |
 | Tuple, Struct; List | `tuple`, a struct's in the order of its member names; `tuple` |
 
 So within one type Python orders values as YDB does. NULL is `None`, which leaves no room for nested Optionals.
@@ -81,6 +82,7 @@ SECOND = 1_000_000
 DAY = 86_400 * SECOND
 MICROSECONDS = {"Date": DAY, "Datetime": SECOND, "Timestamp": 1, "Date32": DAY, "Datetime64": SECOND, "Timestamp64": 1}
 DATES = frozenset(MICROSECONDS)
+ZONED_DATES = {"TzDate": "Date", "TzDatetime": "Datetime", "TzTimestamp": "Timestamp"}
 PRIMITIVES = NUMBERS | STRINGS | DOCUMENTS | DATES | INTERVALS | {"Bool", "Uuid", "DyNumber"}
 
 _NARROW_END = 49_673 * DAY  # 2106-01-01
@@ -166,6 +168,14 @@ def first_duplicate(names: Iterable[str]) -> str | None:
 def has_resource(of: Type) -> bool:
     """Whether a type holds what only a module's own functions can read, such as a parsed document."""
     return of.kind.startswith("Resource") or any(map(has_resource, of.items))
+
+
+def has_zone(of: Type) -> bool:
+    return of.kind in ZONED_DATES or any(map(has_zone, of.items))
+
+
+def without_zone(of: Type) -> Type:
+    return attrs.evolve(of, kind=ZONED_DATES.get(of.kind, of.kind))
 
 
 def is_signed(kind: str) -> bool:

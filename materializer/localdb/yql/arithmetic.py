@@ -1,11 +1,9 @@
-"""Arithmetic, bit operators, concatenation and pattern matching."""
+"""Arithmetic, bit operators and concatenation."""
 
-import functools
-import re
 from collections.abc import Sequence
 
-from materializer.localdb.status import invalid, terminated, unsupported
-from materializer.localdb.values import numbers, types
+from materializer.localdb.status import invalid
+from materializer.localdb.values import numbers, types, zones
 from materializer.localdb.values.types import DATES, INTEGERS, INTERVALS, MICROSECONDS, NUMBERS, Type
 from materializer.localdb.yql import casts, coercion
 from materializer.localdb.yql.code import Code, call, literal, placeholders, strict
@@ -24,6 +22,8 @@ def binary(symbol: str, left: Code, right: Code) -> Code:
         result = _numbers(symbol, left, right)
     elif "Decimal" in kinds and kinds <= INTEGERS | {"Decimal"}:
         result = _decimals(symbol, left, right)
+    elif kinds & types.ZONED_DATES.keys():
+        result = _zoned_times(symbol, left, right)
     elif kinds & (DATES | INTERVALS):
         result = _times(symbol, left, right)
     if result is None:
@@ -64,13 +64,14 @@ def _bits(symbol: str, left: Code, right: Code) -> Code:
     return strict(f"{{}} {symbol} {{}}", result, _as(left, result), _as(right, result))
 
 
-def _decimals(symbol: str, left: Code, right: Code) -> Code:
+def _decimals(symbol: str, left: Code, right: Code) -> Code | None:
+    """An integer may multiply or divide a Decimal. Nothing else mixes with one, not even another kind of Decimal."""
     result = (left if left.type.kind == "Decimal" else right).type.required
     if left.type.kind == right.type.kind:
         if left.type.required != right.type.required:
             raise invalid(f"Cannot calculate with different decimals: {left.type} and {right.type}")
     elif symbol in "+-" or (left.type.kind != "Decimal" and symbol != "*"):
-        raise unsupported(f"{left.type.required} {symbol} {right.type.required}; CAST the integer to the Decimal type")
+        return None
     exact = [
         call(numbers.decimal_number, result, side, side.type.scale)
         if side.type.kind == "Decimal"
@@ -92,6 +93,15 @@ def _times(symbol: str, left: Code, right: Code) -> Code | None:
     if a in INTERVALS:
         return _from_interval(symbol, left, right, interval)
     return None
+
+
+def _zoned_times(symbol: str, left: Code, right: Code) -> Code | None:
+    """Arithmetic on the instants. A date that has been moved keeps its zone."""
+    result = _times(symbol, left.typed(types.without_zone(left.type)), right.typed(types.without_zone(right.type)))
+    if result is None or result.type.kind in INTERVALS:
+        return result
+    date = left if left.type.kind in types.ZONED_DATES else right
+    return call(lambda moved, old: zones.Zoned(moved, old.zone), date.type.required, result, date)
 
 
 def _from_date(symbol: str, date: Code, other: Code, interval: Type) -> Code | None:
@@ -139,40 +149,3 @@ def align_strings(operands: Sequence[Code]) -> list[Code]:
 def concatenate(operands: Sequence[Code]) -> Code:
     aligned = align_strings(operands)
     return strict(placeholders(len(aligned), " + "), aligned[0].type.required, *aligned)
-
-
-@functools.lru_cache(maxsize=256)
-def _pattern(word: str, pattern: str, escape: str) -> re.Pattern[str]:
-    if word not in ("LIKE", "ILIKE"):
-        try:
-            return re.compile(pattern)
-        except re.error as error:
-            raise terminated(f"invalid regular expression: {error}") from None
-    parts = []
-    characters = iter(pattern)
-    for character in characters:
-        if character == escape:
-            escaped = next(characters, None)
-            if escaped is None:
-                raise invalid("LIKE pattern should not end with escape symbol")
-            parts.append(re.escape(escaped))
-        else:
-            parts.append({"%": ".*", "_": "."}.get(character) or re.escape(character))
-    return re.compile("".join(parts), re.DOTALL | (re.IGNORECASE if word == "ILIKE" else 0))
-
-
-def _matches(word: str, *operands: str | bytes) -> bool:
-    text, pattern, escape = (o if isinstance(o, str) else o.decode(errors="surrogateescape") for o in operands)
-    compiled = _pattern(word, pattern, escape)
-    return (compiled.search if word in ("REGEXP", "RLIKE") else compiled.fullmatch)(text) is not None
-
-
-def match(word: str, operands: Sequence[Code]) -> Code:
-    """The code of LIKE, ILIKE, REGEXP, RLIKE or MATCH."""
-    align_strings(operands)
-    escape = operands[2] if len(operands) > 2 else literal("", types.UTF8)
-    if len(operands) > 2 and not (escape.is_literal and escape.value and len(escape.value) == 1):
-        raise invalid("ESCAPE clause requires a single character literal")
-    if escape.value in (b"%", b"_", b"\\", "%", "_", "\\"):
-        raise invalid("'%', '_' and '\\' are currently not supported in ESCAPE clause")
-    return call(_matches, types.BOOL, word, operands[0], operands[1], escape)

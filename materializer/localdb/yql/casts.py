@@ -31,7 +31,7 @@ def bounded(code: Code, target: Type) -> Code:
 
 
 def bitcast(code: Code, target: Type) -> Code:
-    if code.type.kind not in INTEGERS | _TIMES | {"Bool"} or target.kind not in INTEGERS:
+    if types.without_zone(code.type).kind not in INTEGERS | _TIMES | {"Bool"} or target.kind not in INTEGERS:
         raise invalid(f"Cannot bitcast type {code.type} into {target}")
     return wrap(code, target)
 
@@ -81,6 +81,10 @@ def _cast_present(code: Code, target: Type) -> Code | None:
         if converted := map_container(code, target, _cast_item):
             return converted
         raise unsupported(f"CAST from {code.type} to {target}")
+    if source in types.ZONED_DATES:
+        if to not in STRINGS:
+            raise unsupported(f"CAST from {source} to {to}; call RemoveTimezone first")
+        return _cast_simple(code, target)
     if not {source, to} <= types.PRIMITIVES | {"Decimal"}:
         return None
     return _cast_simple(code, target)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from materializer.localdb.status import invalid
+from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.values import text_forms, types
 from materializer.localdb.values.types import DATES, INTEGER_BITS, INTEGERS, NUMBERS, STRINGS, Type
 from materializer.localdb.yql import casts
@@ -96,6 +96,8 @@ def _common_required(left: Type, right: Type) -> Type | None:
         return types.wider_number(left.kind, right.kind)
     if kinds <= DATES:
         return types.finer_date(left.kind, right.kind)
+    if kinds <= DATES | types.ZONED_DATES.keys():
+        raise unsupported(f"a common type for {left} and {right}")
     if kinds == types.INTERVALS:
         return Type("Interval64")
     if kinds <= STRINGS | {"Json"}:

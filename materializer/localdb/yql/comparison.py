@@ -41,6 +41,8 @@ def align(left: Code, right: Code) -> tuple[Code, Code]:
         return left, right
     if kinds == STRINGS:
         return _align_strings(left, right)
+    if kinds & types.ZONED_DATES.keys():
+        return align(left.typed(types.without_zone(left.type)), right.typed(types.without_zone(right.type)))
     if kinds <= DATES:
         unit = min(MICROSECONDS[kind] for kind in kinds)
         return _scaled(left, unit), _scaled(right, unit)

@@ -6,7 +6,7 @@ from typing import Any
 from materializer.localdb.status import Status, YdbError, invalid, unsupported
 from materializer.localdb.values import types
 from materializer.localdb.values.types import BOOL, Type
-from materializer.localdb.yql import arithmetic, casts, coercion, comparison
+from materializer.localdb.yql import arithmetic, casts, coercion, comparison, patterns
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.aggregates import is_aggregate
 from materializer.localdb.yql.code import Code, call, column, element, emit, evaluator, literal, mapper, pack, strict
@@ -131,7 +131,7 @@ def _operation(node: s.Operation, context: Context) -> Code:
         case "IS NULL" | "IS NOT NULL":
             return emit("{} is None" if symbol == "IS NULL" else "{} is not None", BOOL, operands[0])
         case "LIKE" | "ILIKE" | "REGEXP" | "RLIKE" | "MATCH":
-            return arithmetic.match(symbol, operands)
+            return patterns.match(symbol, *operands)
         case "||":
             return arithmetic.concatenate(operands)
         case "CASE":

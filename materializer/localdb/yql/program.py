@@ -37,9 +37,11 @@ class Program:
         return explain.document(self.plan_nodes)
 
 
-def compile_program(text: str, catalog: Catalog, offered: Mapping[str, value_pb.TypedValue]) -> Program:
+def compile_program(
+    text: str, catalog: Catalog, offered: Mapping[str, value_pb.TypedValue], *, ansi_in: bool
+) -> Program:
     try:
-        return _compile(parser.parse(text), Compilation(catalog, offered, plan_query))
+        return _compile(parser.parse(text), Compilation(catalog, offered, plan_query, ansi_in=ansi_in))
     except RecursionError:
         raise unsupported("expressions nested this deeply") from None
 
@@ -78,7 +80,7 @@ def _compile(statements: Sequence[s.Statement], compilation: Compilation) -> Pro
 
 def _persistable(result: Relation) -> Relation:
     for of in result.types:
-        if types.has_resource(of):
+        if types.has_resource(of) or types.has_zone(of):
             raise unsupported(f"a result of the type {of}; convert or serialize it")
     return result
 

@@ -69,37 +69,45 @@ class Runner:
         self._rng = random.Random(options.seed)
         self._pause_rng = random.Random(options.seed)
         self._faults = faults
-        self._programs: dict[tuple[str | None, str], Program] = {}  # by user, who may not see every table
+        self._programs: dict[tuple[str | None, str, bool], Program] = {}  # by user, who may not see every table
         self._schema_version = (catalog.version, catalog.namespace.version)
 
-    def prepare(self, text: str, parameters: Parameters) -> Program:
+    def prepare(self, text: str, parameters: Parameters, *, ansi_in: bool = True) -> Program:
+        """The Query service turns the standard's IN on for every query, and the Table service does not."""
         if not text:
             raise YdbError(Status.BAD_REQUEST, "Empty query text")
         schema_version = (self._catalog.version, self._catalog.namespace.version)
         if self._schema_version != schema_version:
             self._schema_version = schema_version
             self._programs.clear()
-        key = (restricted_user.get(), text)
+        key = (restricted_user.get(), text, ansi_in)
         program = self._programs.pop(key, None)
         if program is None or any(
             name not in parameters or wire.read_type(parameters[name].type) != of
             for name, of in program.compilation.undeclared.items()
         ):
-            program = compile_program(text, self._catalog, {} if self._require_declare else parameters)
+            program = compile_program(text, self._catalog, {} if self._require_declare else parameters, ansi_in=ansi_in)
         self._programs[key] = program
         if len(self._programs) > _CACHED_PROGRAMS:
             del self._programs[next(iter(self._programs))]
         return program
 
     async def run(
-        self, text: str, parameters: Parameters, current: QueryTransaction, user: str, outcome: Outcome
+        self,
+        text: str,
+        parameters: Parameters,
+        current: QueryTransaction,
+        user: str,
+        outcome: Outcome,
+        *,
+        ansi_in: bool = True,
     ) -> None:
         """Run a query, and commit unless its transaction stays open. Only the commit awaits.
 
         After an error, `outcome` holds the results of the statements before it.
         """
         try:
-            program = self.prepare(text, parameters)
+            program = self.prepare(text, parameters, ansi_in=ansi_in)
             for change in program.scheme_changes:
                 change(user)
             self._execute(program, parameters, current, outcome)

@@ -63,7 +63,7 @@ FUNCTIONS["listcreate"] = Function("ListCreate", _empty_list, type_argument=0)
 
 @FUNCTIONS.builtin("Likely")
 def _likely(condition: Code, /) -> Code:
-    return coercion.condition(condition)
+    return literal(None, BOOL.optional) if condition.type.kind == "Null" else coercion.condition(condition)
 
 
 @FUNCTIONS.builtin("COALESCE", "NVL")
@@ -172,6 +172,8 @@ def _substring(text: Code, start: Code, length: Code = _ABSENT, /) -> Code:
 
 
 def _search(search: Callable[..., Any], text: Code, sought: Code, start: Code = _ABSENT, /) -> Code:
+    if text.type.kind != "Null":
+        sought = coercion.convert(sought, text.type.required)
     return call(search, UINT32.optional, _bytes(text), _bytes(sought), _offset(start))
 
 
