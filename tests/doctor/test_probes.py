@@ -17,6 +17,7 @@ from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.view import TableView
 from materializer.localdb.topics import describe
 from materializer.localdb.topics.partition import Partition
+from materializer.localdb.values import zones
 from materializer.localdb.yql import explain
 from tests.doctor.support import BY_NAME, paths, results, rewrite_queries
 
@@ -123,6 +124,16 @@ def long_queries_are_refused(server, monkeypatch):
 @breaks("query: SKIP_DELETES", r"missing \[3, 300, 'kept'\]")
 def lost_partners_are_not_found(server, monkeypatch):
     rewrite_queries(monkeypatch, r"WHERE \(sys_absent0", "WHERE (false AND sys_absent0")
+
+
+@breaks("time buckets", "hour of 2021-05-16T10:20:30Z in Asia/Kolkata starts at 2021-05-16T10:00:00Z")
+def a_zone_has_other_rules(server, monkeypatch):
+    rewrite_queries(monkeypatch, "Asia/Kolkata", "Asia/Karachi")
+
+
+@breaks("time buckets", "Unknown time zone: America/New_York")
+def zones_are_unknown(server, monkeypatch):
+    monkeypatch.setattr(zones, "names", frozenset)
 
 
 @breaks("feed delivery", "Feeds deliver nothing", by_waiting=True)

@@ -11,12 +11,14 @@ from materializer.doctor.probes import (
     queries,
     readers,
     swap,
+    time_buckets,
     writes,
 )
 
 PROBES = (
     *writes.PROBES,
     *queries.PROBES,
+    *time_buckets.PROBES,
     *delivery.PROBES,
     *column_types.PROBES,
     *feeds.PROBES,
