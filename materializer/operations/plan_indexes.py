@@ -6,7 +6,9 @@ from materializer.definitions.inspection import Inspection
 from materializer.deployment.stored import StoredDeployment
 from materializer.errors import ConfigError, DatabaseError, Problem
 from materializer.jobs.resources import Resources
+from materializer.language import render_view
 from materializer.language.syntax import Definitions
+from materializer.operations.drop_decision import Needs
 from materializer.planning.dependencies import tables_read
 from materializer.planning.schema_objects import Kind, SchemaObject
 from materializer.planning.used_indexes import used_indexes
@@ -18,6 +20,8 @@ async def unused_indexes(resources: Resources, stored: StoredDeployment, inspect
     """A warning for each such index of a source. `inspection` is the file's, whose views may be yet to need one."""
     made = [each.object for each in (await read_made(resources.store)).entries]
     unused = {each for each in made if each.kind is Kind.INDEX and each.table not in stored.addresses}
+    written = Needs(texts=(*stored.texts.values(), *map(render_view, inspection.definitions.views.values())))
+    unused = {each for each in unused if not written.include(each)}
     for plan in inspection.plans.values():
         unused -= used_indexes(plan)
     for text in stored.texts.values():

@@ -101,6 +101,18 @@ async def test_the_index_of_an_earlier_definition_is_listed_once_no_view_reads_i
     assert await unused(new) == ["ALTER TABLE `/local/orders` DROP INDEX `ydbmv_customer_id`;"]
 
 
+async def test_an_index_that_an_expression_names_is_not_listed_as_unused(world):
+    await stock(world)
+    await world.engine(script(v=JOINED)).apply()
+    v = JOINED.replace("o.customer_id", "o.id")
+    await world.engine(script(v=v)).apply()
+    buyers = "SELECT c.id AS id FROM customers AS c WHERE #[ c.id IN (SELECT customer_id FROM orders VIEW {}) ]#"
+    naming = world.engine(script(w=buyers.format("ydbmv_customer_id"), handler="g"))
+    assert "unused-index" not in [each.code for each in (await naming.plan()).warnings]
+    await naming.setup()
+    assert "unused-index" not in [each.code for each in (await world.engine(script(v=v)).plan()).warnings]
+
+
 async def test_a_table_that_the_user_made_outlives_a_rebuild_and_a_drop(world):
     await stock(world)
     await world.sql("CREATE TABLE v (id Int64 NOT NULL, status Utf8, PRIMARY KEY (id))")
