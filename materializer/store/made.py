@@ -47,9 +47,6 @@ class Made:
     def has_feed(self, table_path: str, feed_name: str, destination: str | None = None) -> bool:
         return self.has(SchemaObject(Kind.FEED, table_path, feed_name, destination=destination))
 
-    def has_consumer(self, table_path: str, feed_name: str, consumer: str) -> bool:
-        return self.has(SchemaObject(Kind.CONSUMER, table_path, feed_name, consumer))
-
     def with_entry(self, entry: Entry) -> "Made":
         return Made((*(each for each in self.entries if each.object != entry.object), entry))
 
