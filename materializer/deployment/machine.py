@@ -23,11 +23,16 @@ A view has one *keeper* at a time. When another handler's script comes to list i
 has an owner, so that a rolling deploy leaves no gap. A view that no script lists is *left over*: `apply` has it kept
 until it is dropped, while `setup` and files let go of it.
 
+A script that *only adds* is one of several that make up its handler, so it is merged into the one in force. The rule
+then goes for each of its *entries*: one view, with its definition and the way that its file has it read. Such a handler
+has no left-over views, since any of them may be another service's. Once it only adds, so does every script for it.
+
 Views are known here by their places, and definitions by their fingerprints. The texts are kept beside the state.
 """
 
 import enum
 import hashlib
+import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
@@ -90,12 +95,17 @@ class ViewState:
 
 @attrs.frozen
 class ScriptInput:
-    """A script's input, with the listed views that read its table."""
+    """A script's input, with the listed views that read its table. `path` is the table's, however that is spelt."""
 
     table: str
     feed: str
     batch: bool
     read_by: tuple[str, ...]
+    path: str = attrs.field(default="", eq=False)
+
+    @property
+    def place(self) -> str:
+        return self.path or self.table
 
 
 @attrs.frozen
@@ -103,10 +113,13 @@ class Script:
     """One handler as a file has it.
 
     Attributes:
-        id: A hash of the consumer, the inputs and the views. It is None once a view has been taken out.
+        id: A hash of the consumer, the inputs and the views. It is None once a view has been taken out, and
+            in a script that only adds.
         views: The fingerprint of each listed view.
         companions: The other handlers of its file, and one that has taken its last view.
         heir: A handler that has taken its consumer over, as in a rename, and so must take all its views.
+        names: The name of each listed view, by its place.
+        entries: If it is merged from several, the entry that each view came with.
     """
 
     handler: str
@@ -116,14 +129,47 @@ class Script:
     views: dict[str, str]
     companions: tuple[str, ...] = attrs.field(default=(), eq=False)
     heir: str | None = None
+    only_adds: bool = False
+    names: dict[str, str] = attrs.field(factory=dict, eq=False)
+    entries: dict[str, str] = attrs.field(factory=dict)
 
     @property
     def id_in_file(self) -> str | None:
         """The identifier with the companions, which tells an older file from one that only adds a handler to it."""
         return self.id and f"{self.id}/{hashlib.sha256(repr(sorted(self.companions)).encode()).hexdigest()[:8]}"
 
-    def reads(self, table: str, feed: str) -> bool:
-        return any((item.table, item.feed) == (table, feed) for item in self.inputs)
+    @property
+    def ids(self) -> list[str]:
+        """All that is retired with it."""
+        if self.only_adds:
+            return [self.entry(place) for place in self.views]
+        return list(filter(None, [self.id, self.id_in_file]))
+
+    def entry(self, place: str) -> str:
+        """The identifier of one view's part in the script."""
+        if place in self.entries:
+            return self.entries[place]
+        inputs = sorted((item.place, item.feed, item.batch) for item in self.inputs if place in item.read_by)
+        outline = [self.handler, self.consumer, inputs, place, self.views[place]]
+        return hashlib.sha256(json.dumps(outline).encode()).hexdigest()[:20]
+
+    def reads(self, table_path: str, feed: str) -> bool:
+        return any((item.place, item.feed) == (table_path, feed) for item in self.inputs)
+
+    def displaces(self, other: "Script") -> list[str]:
+        """The other's views whose names this one gives to tables elsewhere. No handler can keep both."""
+        names = set(self.names.values()) if other.handler == self.handler else ()
+        return [place for place, name in other.names.items() if name in names and place not in self.views]
+
+    def contradicts(self, other: "Script") -> bool:
+        if other.handler == self.handler and not (self.only_adds or other.only_adds):
+            return True
+        return not other.views.keys().isdisjoint(self.views) or bool(self.displaces(other))
+
+    def by_entry(self) -> list["Script"]:
+        """For each view, a script that adds just that."""
+        adding = attrs.evolve(self, id=None, only_adds=True)
+        return [adding.without(self.views.keys() - {place}) for place in self.views]
 
     def without(self, places: Collection[str]) -> "Script":
         """The script without these views, and without the inputs that only they read."""
@@ -134,8 +180,33 @@ class Script:
             readers = tuple(place for place in item.read_by if place not in places)
             if readers or not item.read_by:
                 inputs.append(attrs.evolve(item, read_by=readers))
-        views = {place: each for place, each in self.views.items() if place not in places}
-        return attrs.evolve(self, id=None, inputs=tuple(inputs), views=views)
+        views, names, entries = (
+            {place: each for place, each in by_place.items() if place not in places}
+            for by_place in (self.views, self.names, self.entries)
+        )
+        return attrs.evolve(self, id=None, inputs=tuple(inputs), views=views, names=names, entries=entries)
+
+    def merged_with(self, added: "Script") -> "Script":
+        """With the views that a script adds or redefines.
+
+        A handler has one consumer, and reads a table once. So these stay as they are while other views rely on them.
+        """
+        rest = self.without(added.displaces(self))
+        others = rest.without(added.views)
+        inputs = {item.place: item for item in others.inputs if item.read_by}
+        for item in (each for each in added.inputs if each.read_by):
+            shared = inputs.get(item.place, item)
+            inputs[item.place] = attrs.evolve(shared, read_by=tuple(sorted({*shared.read_by, *item.read_by})))
+        return Script(
+            handler=self.handler,
+            id=None,
+            consumer=self.consumer if others.views else added.consumer,
+            inputs=tuple(inputs[place] for place in sorted(inputs)),
+            views=rest.views | added.views,
+            only_adds=True,
+            names=rest.names | added.names,
+            entries={place: script.entry(place) for script in (rest, added) for place in script.views},
+        )
 
 
 @attrs.frozen
@@ -149,8 +220,14 @@ class Deployment:
 
     @property
     def live_scripts(self) -> list[str]:
-        scripts = (*self.scripts.values(), *self.offers)
-        return [each for script in scripts for each in (script.id, script.id_in_file) if each]
+        return [each for script in (*self.scripts.values(), *self.offers) for each in script.ids]
+
+    def is_shared(self, handler: str | None) -> bool:
+        """Whether files only add views to the handler."""
+        return handler in self.scripts and self.scripts[handler].only_adds
+
+    def only_adds(self, script: Script) -> bool:
+        return script.only_adds or self.is_shared(script.handler)
 
     def view(self, place: str) -> ViewState:
         return self.views.get(place, ViewState())
@@ -343,12 +420,21 @@ def _without_dropped(old: Deployment, script: Script) -> Script:
     return attrs.evolve(script.without(gone), id=script.id)
 
 
+def _without_retired(old: Deployment, script: Script) -> Script:
+    """What a service's file may still add: neither a retired entry, nor one with a retired definition."""
+    retired = (place for place, each in script.views.items() if each in old.view(place).retired)
+    return script.without({*retired, *(place for place in script.views if is_retired(old, script, place))})
+
+
 def _after_losing(donor: Script, taker: Script, *, may_inherit: bool) -> Script:
     """A script in force, once another handler's has come to list some of its views."""
     left = donor.without(taker.views)
     if not left.views:
         left = attrs.evolve(left, companions=tuple(dict.fromkeys([*donor.companions, taker.handler])))
-    competes = not left.views or any(taker.reads(item.table, item.feed) for item in left.inputs)
+    # The views that are left with a shared handler may be another service's, so nobody inherits those.
+    competes = not left.views or (
+        not donor.only_adds and any(taker.reads(each.place, each.feed) for each in left.inputs)
+    )
     if may_inherit and competes and donor.consumer == taker.consumer and donor.handler not in taker.companions:
         return attrs.evolve(left.without(left.views), heir=taker.handler)
     return left
@@ -356,16 +442,47 @@ def _after_losing(donor: Script, taker: Script, *, may_inherit: bool) -> Script:
 
 def _in_force(old: Deployment, script: Script, later: Sequence[Script], *, may_inherit: bool = True) -> Deployment:
     """With the script in force. The offers that it contradicts have lost, unless they came `later`."""
-
-    def overlaps(other: Script) -> bool:
-        return other.handler == script.handler or not other.views.keys().isdisjoint(script.views)
-
+    whole = as_deployed(old, script)
+    taker = attrs.evolve(script, consumer=whole.consumer, only_adds=whole.only_adds)
     scripts = {
-        name: _after_losing(each, script, may_inherit=may_inherit) if overlaps(each) else each
+        name: _after_losing(each, taker, may_inherit=may_inherit) if taker.contradicts(each) else each
         for name, each in old.scripts.items()
     }
-    offers = [each for each in old.offers if each.id != script.id and (each in later or not overlaps(each))]
-    return _with_scripts(old, {**scripts, script.handler: script}, offers)
+    waiting = (each for each in old.offers if each.ids[0] not in whole.ids)
+    offers = [each for each in waiting if each in later or not taker.contradicts(each)]
+    return _with_scripts(old, {**scripts, script.handler: whole}, offers)
+
+
+def _shared(old: Deployment, handler: str) -> Deployment:
+    """With a handler to which files only add. What whole scripts have listed or offered for it stays, as entries."""
+    if old.is_shared(handler):
+        return old
+    now = old.scripts.get(handler) or Script(handler, None, "", (), {})
+    scripts = {**old.scripts, handler: now.merged_with(now)}
+    offers = {
+        part.ids[0]: part
+        for each in old.offers
+        for part in (each.by_entry() if each.handler == handler else [each])
+        if part.ids[0] not in scripts[handler].ids
+    }
+    return _with_scripts(old, scripts, offers.values())
+
+
+def _added(old: Deployment, script: Script, *, in_turn: bool) -> Deployment:
+    """With the script merged into the one in force. Offers lose only to the entries that are new.
+
+    If those come `in_turn`, as offers themselves, then the later offers stay.
+    """
+    old = _shared(old, script.handler)
+    now = old.scripts[script.handler]
+    turns = {each.ids[0]: at for at, each in enumerate(old.offers) if in_turn}
+    news = [(turns.get(each.ids[0], len(old.offers)), each) for each in script.by_entry() if each.ids[0] not in now.ids]
+    later = [
+        offer
+        for at, offer in enumerate(old.offers)
+        if not any(at < turn and each.contradicts(offer) for turn, each in news)
+    ]
+    return _with_keeper(_in_force(old, script, later), script.displaces(now), None)
 
 
 def _succeeded_by(old: Deployment, handler: str) -> list[str]:
@@ -385,8 +502,13 @@ def _letting_go(old: Deployment, handler: str) -> Deployment:
 
 def scripts_seen(old: Deployment, scripts: Iterable[Script]) -> Deployment:
     for script in scripts:
-        if script.id not in (*old.live_scripts, *old.retired_scripts):
-            old = _with_scripts(old, old.scripts, [*old.offers, script])
+        known = {*old.live_scripts, *old.retired_scripts}
+        if old.only_adds(script):
+            news = [each for each in _without_retired(old, script).by_entry() if each.ids[0] not in known]
+        else:
+            news = [] if script.id in known else [script]
+        if news:
+            old = _with_scripts(old, old.scripts, [*old.offers, *news])
     return old
 
 
@@ -401,10 +523,12 @@ def owner_started(old: Deployment, own: Script, *, fits: bool = True) -> Deploym
     """`own` is the handler's script in the new owner's file. Unless that `fits` the database, it stays an offer."""
     handler = own.handler
     new = file_seen(old, [own])
-    ids = [each.id for each in new.offers]
-    if fits and own.id in ids:
-        new = _in_force(new, _without_dropped(new, own), later=new.offers[ids.index(own.id) + 1 :])
-        new = _letting_go(new, handler)
+    if fits and has_news(new, own):
+        if new.only_adds(own):
+            new = _added(new, _without_retired(new, own), in_turn=True)
+        else:
+            later = new.offers[[each.id for each in new.offers].index(own.id) + 1 :]
+            new = _letting_go(_in_force(new, _without_dropped(new, own), later), handler)
     listed = new.scripts[handler].views if handler in new.scripts else {}
     return _with_keeper(new, [*listed, *_succeeded_by(new, handler)], handler)
 
@@ -417,10 +541,12 @@ def deployed(old: Deployment, deploy: Deploy) -> Deployment:
             view = new.view(place)
             if place not in deploy.rebuilt and not (deploy.is_apply and fingerprint == view.intended):
                 new = _with_views(new, {place: _proposed_by_deploy(view, fingerprint)})
-        # Repeating the script in force says nothing against the offers.
-        new = _in_force(new, script, later=new.offers if script == old.scripts.get(script.handler) else ())
+        if new.only_adds(script):
+            new = _added(new, script, in_turn=False)
+        else:  # Repeating the script in force says nothing against the offers.
+            new = _in_force(new, script, later=new.offers if script == old.scripts.get(script.handler) else ())
     for script in scripts:
-        if not deploy.is_apply and script != old.scripts.get(script.handler):
+        if not deploy.is_apply and not new.only_adds(script) and script != old.scripts.get(script.handler):
             new = _letting_go(new, script.handler)
         coming = [*script.views, *_succeeded_by(new, script.handler)]
         free = [place for place in coming if new.view(place).keeper in (None, *deploy.unattended)]
@@ -455,7 +581,10 @@ def introduced(old: Deployment, scripts: Iterable[Script]) -> Deployment:
         fresh = script.without(known)
         bare = {place: each for place, each in fresh.views.items() if not old.view(place).live}
         old = _with_views(old, {place: _proposed_by_file(old.view(place), each) for place, each in bare.items()})
-        if fresh.views and script.handler not in old.scripts:
+        if fresh.views and (old.is_shared(script.handler) or (script.only_adds and script.handler not in old.scripts)):
+            old = _shared(old, script.handler)
+            old = _in_force(old, fresh, later=old.offers, may_inherit=False)
+        elif fresh.views and script.handler not in old.scripts:
             # With no identifier, so that a service with this file still offers it.
             old = _with_scripts(old, {**old.scripts, script.handler: attrs.evolve(fresh, id=None)}, old.offers)
         old = _with_keeper(old, fresh.views, script.handler)
@@ -473,6 +602,31 @@ def imported(old: Deployment, script: Script) -> Deployment:
 # Questions about a file
 
 
+def as_deployed(state: Deployment, script: Script) -> Script:
+    """The handler's script in force, once this one has been deployed."""
+    return state.scripts.get(script.handler, script).merged_with(script) if state.only_adds(script) else script
+
+
+def is_live(state: Deployment, script: Script, place: str) -> bool:
+    """Whether what a file's script says of a view is in force or offered."""
+    return (script.entry(place) if state.only_adds(script) else script.id) in state.live_scripts
+
+
+def is_retired(state: Deployment, script: Script, place: str) -> bool:
+    """Whether it has been so, and is no longer. The script may have been retired whole, before files only added."""
+    if not state.only_adds(script):
+        return script.id in state.retired_scripts
+    return not {script.entry(place), script.id}.isdisjoint(state.retired_scripts) and not is_live(state, script, place)
+
+
+def has_news(state: Deployment, script: Script) -> bool:
+    """Whether a service with this script would change the one in force, by becoming the owner."""
+    in_force = state.scripts[script.handler].ids if script.handler in state.scripts else []
+    if state.only_adds(script):
+        return any(script.entry(place) not in in_force for place in _without_retired(state, script).views)
+    return script.id not in (*in_force, *state.retired_scripts)
+
+
 def _undoes(state: Deployment, script: Script) -> bool:
     """Whether a retired script is more than another spelling of the one in force."""
     now = state.scripts.get(script.handler)
@@ -486,8 +640,16 @@ def _undoes(state: Deployment, script: Script) -> bool:
     return set(now.inputs) != set(script.inputs)
 
 
+def _undoes_entry(state: Deployment, script: Script, place: str) -> bool:
+    """Whether a view's entry is retired, and not just by a definition that has since been given up."""
+    if not state.only_adds(script) or not is_retired(state, script, place):
+        return False
+    listed = state.scripts[script.handler].views.get(place) if script.handler in state.scripts else None
+    return listed == script.views[place] or listed not in state.view(place).retired
+
+
 def retired_views(state: Deployment, scripts: Iterable[Script]) -> Iterator[str]:
-    """The views whose definitions in these scripts would be a rollback.
+    """The views whose definitions or entries in these scripts would be a rollback.
 
     The built one counts as soon as another is deployed: whether that has been adopted yet is only a matter of timing.
     """
@@ -496,15 +658,18 @@ def retired_views(state: Deployment, scripts: Iterable[Script]) -> Iterator[str]
             view = state.view(place)
             lister = state.lister(place)
             is_giving_way = lister is not None and state.scripts[lister].views[place] == view.intended != view.built
-            if (fingerprint in view.retired and fingerprint != view.failed) or (
-                is_giving_way and fingerprint == view.built
+            if (
+                (fingerprint in view.retired and fingerprint != view.failed)
+                or (is_giving_way and fingerprint == view.built)
+                or _undoes_entry(state, script, place)
             ):
                 yield place
 
 
 def retired_handlers(state: Deployment, scripts: Iterable[Script]) -> list[str]:
     """The handlers whose scripts among these would be a rollback."""
-    retired = (each for each in scripts if not {each.id, each.id_in_file}.isdisjoint(state.retired_scripts))
+    whole = (each for each in scripts if not state.only_adds(each))
+    retired = (each for each in whole if not set(each.ids).isdisjoint(state.retired_scripts))
     return [each.handler for each in retired if _undoes(state, each)]
 
 
@@ -512,10 +677,12 @@ def left_over(state: Deployment, scripts: Collection[Script], half_dropped: Coll
     """The views that a file no longer has: of its handlers, and of those that they were deployed with or succeed.
 
     A handler from which the file has only taken a view may be another team's, and so are its other views.
+    A shared handler is in everybody's file, so it tells nothing of whose a view or another handler is.
     """
     listed = {place for script in scripts for place in script.views}
-    in_file = {script.handler for script in scripts}
-    own = in_file | {name for name, each in state.scripts.items() if in_file & {*each.companions, each.heir}}
+    shared = {each.handler for each in (*scripts, *state.scripts.values()) if each.only_adds}
+    in_file = {script.handler for script in scripts} - shared
+    own = in_file | {name for name, each in state.scripts.items() if in_file & {*each.companions, each.heir}} - shared
     return [
         place
         for place, view in state.views.items()

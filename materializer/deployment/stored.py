@@ -34,13 +34,24 @@ def _script_of(definitions: Definitions, handler: Handler, path: Resolve) -> Scr
     fingerprints = {place: fingerprint(view) for place, view in views.items()}
     read = {place: tables_read(view, path) for place, view in views.items()}
     inputs = tuple(
-        ScriptInput(item.table, item.feed, item.batch, tuple(sorted(p for p in read if path(item.table) in read[p])))
+        ScriptInput(item.table, item.feed, item.batch, tuple(sorted(p for p in read if table in read[p])), table)
         for item in handler.inputs
+        for table in [path(item.table)]
     )
-    outline = [handler.name, handler.consumer, sorted(map(attrs.astuple, inputs)), sorted(fingerprints.items())]
-    identifier = hashlib.sha256(json.dumps(outline).encode()).hexdigest()[:20]
-    companions = tuple(name for name in definitions.handlers if name != handler.name)
-    return Script(handler.name, identifier, handler.consumer, inputs, fingerprints, companions)
+    reading = sorted((item.table, item.feed, item.batch, item.read_by) for item in inputs)
+    outline = [handler.name, handler.consumer, reading, sorted(fingerprints.items())]
+    return Script(
+        handler=handler.name,
+        id=None if handler.only_adds else hashlib.sha256(json.dumps(outline).encode()).hexdigest()[:20],
+        consumer=handler.consumer,
+        inputs=inputs,
+        views=fingerprints,
+        companions=tuple(
+            name for name, each in definitions.handlers.items() if each is not handler and not each.only_adds
+        ),
+        only_adds=handler.only_adds,
+        names={place: view.name for place, view in views.items()},
+    )
 
 
 @attrs.frozen(slots=False)
@@ -118,4 +129,8 @@ def _orders(state: Deployment, handler: str) -> object:
     """All that a running owner must follow."""
     script = state.scripts.get(handler)
     views = {place: machine.candidates(state.view(place), own=None)[:1] for place in state.kept_by(handler)}
-    return script and (script.consumer, {(item.table, item.feed, item.batch) for item in script.inputs}, views)
+    if script is None:
+        return None
+    # An owner takes a view that moves here at its next start. If it is another service's, no roll of pods brings one.
+    coming = script.views.keys() - views.keys() if script.only_adds else set()
+    return script.consumer, {(item.table, item.feed, item.batch) for item in script.inputs}, views, coming

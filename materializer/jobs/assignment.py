@@ -48,8 +48,10 @@ class Assigner:
         """Tells the deployment that this process is the owner, and returns what it then is."""
         event = await self._service_event() if self._mode is Mode.SERVICE else self._command_event
         observed = await self._with_tables(await change(self.store, event, self._file, handlers=[self.health.name]))
+        # No command can be expected to have the settings of all the services that share a handler.
+        needs_all = self._mode is Mode.COMMAND and not observed.state.is_shared(self.health.name)
         for error in observed.unreachable.values():
-            if self._mode is Mode.COMMAND and isinstance(error, ConfigError):
+            if needs_all and isinstance(error, ConfigError):
                 raise error  # The view is sound, and would need a scan only because this command lacks a setting.
         return observed
 
@@ -65,13 +67,14 @@ class Assigner:
         )
         event = functools.partial(machine.owner_started, own=own)
         state = decoded(await self.store.deployment.read()).state
-        if name not in state.scripts or own.id in (state.scripts[name].id, *state.retired_scripts):
+        if name not in state.scripts or not machine.has_news(state, own):
             return event
         choice = await self._chooser.choose(await preview(self.store, event, self._file, handlers=[name]))
+        now, handler = state.scripts[name], choice.plan.handler
         new_inputs = {
             item.position
-            for item in choice.plan.handler.inputs
-            if own.consumer != state.scripts[name].consumer or not state.scripts[name].reads(item.table, item.feed)
+            for item in handler.inputs
+            if handler.consumer != now.consumer or not now.reads(self.store.db.path(item.table), item.feed)
         }
         fits = not any(found.is_error and found.problem.position in new_inputs for found in choice.findings)
         return functools.partial(event, fits=fits)

@@ -50,11 +50,14 @@ def identity_of(state):
         (place, each.built, each.queue, frozenset(each.retired), each.keeper, each.is_dropped, each.failed)
         for place, each in state.views.items()
     }
-    scripts = {(name, each.id, tuple(each.views.items()), each.heir) for name, each in state.scripts.items()}
+    scripts = {
+        (name, frozenset(each.ids), tuple(each.views.items()), each.heir, each.consumer, each.inputs, each.only_adds)
+        for name, each in state.scripts.items()
+    }
     return (
         frozenset(views),
         frozenset(scripts),
-        tuple(each.id for each in state.offers),
+        tuple(each.ids[0] for each in state.offers),
         frozenset(state.retired_scripts),
     )
 
@@ -309,6 +312,164 @@ def test_of_the_scripts_the_last_one_put_forward_runs_and_each_view_has_one_keep
         return ((event, as_built(after)) for event, after in script_events(state, files))
 
     assert search(Deployment(), successors, identity_of) > 200
+
+
+# Two services that share the handler `default`. One changes, moves and drops its view v, and the other keeps its w.
+
+
+def adding(*, names=None, **options):
+    return attrs.evolve(script("default", **options), id=None, only_adds=True, names=names or {})
+
+
+THEIRS = [adding(also="shared", w="x")]
+OURS = {
+    "plain": [adding(also="shared", v="a")],
+    "changed": [adding(v="b")],
+    "named": [script("h", consumer="d", also="shared", v="a")],
+    "java": [script("default", consumer="j", also="shared", v="a")],
+}
+
+
+def adopted(state, file=()):
+    """Once the owners have adopted what they may. That of the `file` has its own definitions too."""
+    own = {(one.handler, place): each for one in file for place, each in one.views.items()}
+    for place, view in state.views.items():
+        if view.keeper:
+            state = machine.observed(state, place, Facts(machine.candidates(view, own.get((view.keeper, place)))[0]))
+    return state
+
+
+def standing(state, place):
+    """All that decides how a view is kept."""
+    lister = state.lister(place)
+    return state.view(place).built, lister, lister and reading(state.scripts[lister], place)
+
+
+def sharing_events(state, name, file):
+    [own] = file
+    [place] = own.views
+    seen = machine.file_seen(state, file)
+    check_step(state, seen, is_deploy=False)
+    yield f"start {name}", seen
+
+    after = adopted(machine.owner_started(seen, own), file)
+    check_step(seen, after, is_deploy=False)
+    assert after.view(place).built not in state.view(place).retired, "an old pod brings a definition back"
+    if machine.is_retired(state, own, place):
+        assert standing(after, place)[1:] == standing(state, place)[1:], "an old pod brings a view or an input back"
+    elif not machine.is_live(state, own, place) and own.views[place] not in state.view(place).retired:
+        assert standing(after, place)[:2] == (own.views[place], own.handler), "a new file does not run"
+    yield f"{name} owns", after
+
+    deploys = {"setup": Deploy(scripts=file), "rollback": Deploy(scripts=file, is_apply=True, revives=True)}
+    if not is_retired(state, file):
+        deploys["apply"] = Deploy(scripts=file, is_apply=True)
+    for kind, deploy in deploys.items():
+        after = adopted(machine.deployed(state, deploy))
+        check_step(state, after, is_deploy=True)
+        assert identity_of(machine.deployed(after, deploy)) == identity_of(after), "a deploy can be repeated"
+        if deploy.revives or not machine.stays_dropped(state.view(place), own.views[place]):
+            assert standing(after, place)[:2] == (own.views[place], own.handler) and not is_retired(after, file)
+        else:
+            assert after.view(place).is_dropped
+        yield f"{kind} {name}", after
+
+
+def check_sharing(state, files):
+    assert not is_retired(state, THEIRS)
+    assert not machine.left_over(state, THEIRS)
+    if not state.is_shared("default"):
+        return
+    shared = state.scripts["default"]
+    assert len({item.table for item in shared.inputs}) == len(shared.inputs), "a table is read twice"
+    assert all(item.read_by and shared.views.keys() >= set(item.read_by) for item in shared.inputs)
+    for file in files.values():
+        [own] = file
+        [place] = own.views
+        assert all(state.lister(each) != "default" for each in machine.left_over(state, file))
+        if own.handler == "default" and machine.is_retired(state, own, place):
+            assert is_retired(state, file) or shared.views[place] in state.view(place).retired
+        elif shared.entries.get(place) == own.entry(place) and state.view(place).built == own.views[place]:
+            assert not is_retired(state, file)
+            assert set(reading(shared, place)[1]) == set(reading(own, place)[1])
+
+
+@pytest.mark.parametrize("names", ["plain changed named", "plain java"])
+def test_services_that_share_a_handler_leave_each_other_alone_and_no_old_file_brings_anything_back(names):
+    files = {"theirs": THEIRS} | {name: OURS[name] for name in names.split()}
+
+    def events(state):
+        for name, file in files.items():
+            for event, after in sharing_events(state, name, file):
+                yield event, after, "v" if file is THEIRS else "w"
+        if state.view("v").last_keeper:
+            yield "drop v", machine.dropped(state, "v"), "w"
+
+    def successors(state):
+        check_sharing(state, files)
+        for event, after, other in events(state):
+            built, lister, inputs = standing(state, other)
+            assert standing(after, other)[:2] == (built, lister), f"{event} touches the other service's view"
+            if lister:
+                consumer, tables = reading(after.scripts[lister], other)
+                assert (consumer, set(tables)) == (inputs[0], set(inputs[1]))
+                assert after.view(other).keeper in (state.view(other).keeper, lister)
+            assert set(after.view(other).live) == set(state.view(other).live)
+            yield event, after
+
+    assert search(Deployment(), successors, identity_of) > 50
+
+
+def test_a_shared_handler_reads_a_table_once_and_as_the_views_that_were_there_first_rely_on():
+    def file(consumer, table, feed, **views):
+        inputs = (ScriptInput(table, feed, False, tuple(views), "/db/orders"),)
+        return [Script("default", None, consumer, inputs, views, only_adds=True)]
+
+    first, second = file("c", "orders", "feed", v="a"), file("d", "/db/orders", "other", w="x")
+    state = started(started(Deployment(), first), second)
+    assert state.scripts["default"].consumer == "c"
+    assert state.scripts["default"].inputs == (ScriptInput("orders", "feed", False, ("v", "w")),)
+    alone = machine.deployed(machine.dropped(state, "v"), Deploy(scripts=second)).scripts["default"]
+    assert (alone.consumer, alone.inputs) == ("d", second[0].inputs)
+
+
+def test_a_view_that_is_taken_out_of_a_file_stays_in_a_shared_handler():
+    both, one = [adding(v="a", w="x")], [adding(v="a")]
+    state = started(machine.deployed(started(Deployment(), both), Deploy(scripts=one)), one)
+    assert state.kept_by("default") == ["v", "w"] and machine.left_over(state, one) == []
+    assert not is_retired(state, both) and not is_retired(state, one)
+    state = machine.dropped(state, "w")
+    assert list(machine.retired_views(state, both)) == ["w"] and not is_retired(state, one)
+
+
+def test_a_named_handler_beside_a_shared_one_is_not_left_over_for_another_service():
+    ours = [script("h", companions=("default",), consumer="d", u="y"), adding(companions=("h",), v="a")]
+    assert machine.left_over(started(started(Deployment(), ours), THEIRS), THEIRS) == []
+
+
+def test_a_handler_that_takes_a_view_and_the_consumer_of_a_shared_one_inherits_nothing():
+    state = started(started(Deployment(), OURS["plain"]), THEIRS)
+    state = started(state, [script("h", also="shared", v="a")])
+    assert (state.kept_by("default"), state.kept_by("h")) == (["w"], ["v"])
+
+
+def test_a_file_that_was_retired_before_its_handler_came_to_be_shared_adds_nothing():
+    older, newer = [script("default", v="a", u="y")], [script("default", v="a")]
+    state = started(started(started(Deployment(), older), newer), THEIRS)
+    assert started(state, older).kept_by("default") == ["v", "w"]
+    assert is_retired(state, older) and not is_retired(state, newer)
+
+
+@pytest.mark.parametrize("old_has_owned", [True, False])
+def test_a_new_destination_takes_the_place_of_the_old_in_a_shared_handler(old_has_owned):
+    old, new = [adding(names={"v": "v"}, v="a")], [adding(names={"far": "v"}, far="b")]
+    state = started((started if old_has_owned else machine.file_seen)(Deployment(), old), new)
+    assert started(state, old).kept_by("default") == ["far"] and is_retired(state, old)
+
+
+def test_a_command_adds_to_a_shared_handler_only_views_that_have_never_been_kept():
+    state = machine.introduced(started(Deployment(), THEIRS), [adding(v="a", w="y")])
+    assert state.scripts["default"].views == {"w": "x", "v": "a"} and state.kept_by("default") == ["w", "v"]
 
 
 # Single histories
