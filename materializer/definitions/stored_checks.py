@@ -1,13 +1,15 @@
 """Checks of a file's definitions against what is stored and what runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from materializer.definitions.readers import position_of
-from materializer.deployment.machine import Script
+from materializer.deployment import machine
+from materializer.deployment.machine import Deployment, Script
+from materializer.deployment.stored import FileScripts, place_of
 from materializer.deployment.table import read_deployment
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, Handler, View
-from materializer.planning.dependencies import Resolve, tables_read
+from materializer.planning.dependencies import Resolve, tables_read, without_views
 from materializer.planning.findings import Finding, finding, of_view
 from materializer.store.handlers import HandlerTable
 from materializer.store.scripts import parse_if_known
@@ -30,16 +32,30 @@ async def check_kept_rows(view: View, row: ViewRow) -> list[Finding]:
 async def check_other_readers(store: Store, definitions: Definitions, handlers: Sequence[Handler]) -> list[Finding]:
     """Warnings of the handlers that run now, from other definitions, on a consumer of one of these."""
     table = HandlerTable(store)
+    path = store.db.path
+    rows = {name: row for name, row in (await table.read()).items() if name not in definitions.handlers}
+    if not rows:
+        return []
+    deploy = machine.Deploy(scripts=list(FileScripts.of(definitions, path).scripts.values()), is_apply=True)
+    after = machine.deployed((await read_deployment(store)).state, deploy)
     found: list[Finding] = []
-    for name, row in (await table.read()).items():
-        script = None if name in definitions.handlers else await parse_if_known(row.definitions)
-        # One that has a view of this file is about to hand it over, as in a rename.
-        if script and script.views.keys().isdisjoint(definitions.views):
-            other = script.handlers[name]
-            clashes = [each for handler in handlers for each in _shared_consumers(handler, other, store.db.path)]
+    for name, row in rows.items():
+        script = await parse_if_known(row.definitions)
+        if script and (other := _once_handed_over(script, name, after, definitions.handlers, path)):
+            clashes = [each for handler in handlers for each in _shared_consumers(handler, other, path)]
             if clashes and await table.is_running(name, row):
                 found += clashes
     return found
+
+
+def _once_handed_over(
+    running: Definitions, name: str, after: Deployment, takers: Collection[str], path: Resolve
+) -> Handler | None:
+    """What is left of a running handler, once the `takers` have the views that a deploy gives them, as in a rename."""
+    if name in after.scripts and after.scripts[name].heir in takers:
+        return None
+    leaving = [view.name for view in running.views.values() if after.lister(place_of(view, path)) in takers]
+    return without_views(running, leaving, path).handlers.get(name)
 
 
 def _shared_consumers(handler: Handler, other: Handler, path: Resolve) -> Iterator[Finding]:

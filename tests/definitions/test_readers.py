@@ -56,6 +56,21 @@ async def test_a_handler_from_another_file_on_the_same_consumer_is_warned_of(wor
     assert (await second.validate()).problems == ()
 
 
+async def test_a_handler_on_the_same_consumer_is_warned_of_unless_it_hands_over_all_that_reads_the_feed(world):
+    async def is_warned(file):
+        report = await world.engine(file, {"far.ydb.url": world.url}).validate()
+        return "shared-consumer" in [problem.code for problem in report.problems]
+
+    await stock(world)
+    names = "SELECT c.id AS id, c.name AS name FROM customers AS c"
+    async with world.running(script(v=CODES, w=CODES, x=names, handler="h CONSUMER sync")):
+        await until(lambda: world.sql("SELECT * FROM `mv/handlers` WHERE report IS NOT NULL"))
+        renamed = script(v=CODES, handler="g CONSUMER sync")
+        assert not await is_warned(renamed)
+        assert not await is_warned(script(x=names, handler="g CONSUMER sync"))
+        assert await is_warned(renamed.replace("`v` AS", "`v` DESTINATION far AS"))
+
+
 async def test_a_dictionary_that_a_new_handler_spells_otherwise_loses_no_change(world):
     world.tune(jobs={"check_dictionary_feeds": 1.5})
     await stock(world)
