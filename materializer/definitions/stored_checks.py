@@ -58,6 +58,21 @@ def _once_handed_over(
     return without_views(running, leaving, path).handlers.get(name)
 
 
+def check_shared_handlers(file: Definitions, shared: Definitions) -> Iterator[Finding]:
+    """Warnings of the consumers and inputs in a file that give way to other files'. `shared` is the file as it runs."""
+    fix = "give all the files the same statement for the handler, or give these views a handler of their own"
+    for name, handler in file.handlers.items():
+        runs = shared.handlers[name]
+        lead = f"the handler {name} has views from other files, so it goes on reading"
+        if runs.consumer != handler.consumer:
+            message = f"{lead} as consumer {runs.consumer}, and not as {handler.consumer}"
+            yield finding("definition-pending", handler.position, message, fix)
+        for item, read in zip(handler.inputs, runs.inputs, strict=True):
+            if (item.feed, item.batch) != (read.feed, read.batch):
+                message = f"{lead} {item.table} through the feed {read.feed}, as {'BATCH' if read.batch else 'STREAM'}"
+                yield finding("definition-pending", item.position, message, fix)
+
+
 def _shared_consumers(handler: Handler, other: Handler, path: Resolve) -> Iterator[Finding]:
     taken = {position_of(other, item, path) for item in other.inputs}
     for item in handler.inputs:

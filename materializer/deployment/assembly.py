@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from materializer.deployment.machine import Script
-from materializer.deployment.stored import StoredDeployment, place_of
+import attrs
+
+from materializer.deployment.machine import Deployment, Script, as_deployed
+from materializer.deployment.stored import FileScripts, StoredDeployment, place_of
 from materializer.errors import Position
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, Handler, Input, View
@@ -49,7 +51,27 @@ def handler_with(script: Script, versions: Sequence[Version], file: Definitions,
             inputs.append(in_file.get(item, item))
     brought = (item for each in versions for item in each.inputs if path(item.table) in read)
     views = tuple(each.view.name for each in versions)
-    return Handler(script.handler, script.consumer, views, with_inputs(inputs, brought, path), position=position)
+    all_inputs = with_inputs(inputs, brought, path)
+    return Handler(script.handler, script.consumer, views, all_inputs, script.only_adds, position=position)
+
+
+def as_shared(file: Definitions, state: Deployment, path: Resolve) -> Definitions:
+    """The file as it would run: in a shared handler, on the consumer and the feeds that other files' views rely on."""
+    handlers = dict(file.handlers)
+    shared = [
+        name for name, each in handlers.items() if name in state.scripts and (each.only_adds or state.is_shared(name))
+    ]
+    for name, script in FileScripts.of(file, path, shared).scripts.items():
+        whole = as_deployed(state, script)
+        deployed = {item.place: item for item in whole.inputs}
+        inputs = []
+        for item in handlers[name].inputs:
+            each = deployed.get(path(item.table), item)
+            # A history is known by its table's spelling. Otherwise the file's stays, since its settings go by that.
+            table = each.table if each.batch else item.table
+            inputs.append(attrs.evolve(item, table=table, feed=each.feed, batch=each.batch))
+        handlers[name] = attrs.evolve(handlers[name], consumer=whole.consumer, inputs=tuple(inputs))
+    return attrs.evolve(file, handlers=handlers) if shared else file
 
 
 def with_inputs(inputs: Iterable[Input], more: Iterable[Input], path: Resolve) -> tuple[Input, ...]:
@@ -71,5 +93,5 @@ def beside_file(handler: Handler, versions: Iterable[Version], file: Definitions
     handlers = {}
     for name, other in file.handlers.items():
         if left := tuple(view for view in other.views if view in others):
-            handlers[name] = Handler(name, other.consumer, left, other.inputs, position=other.position)
+            handlers[name] = attrs.evolve(other, views=left)
     return Definitions({**others, **views}, {**handlers, handler.name: handler})

@@ -105,6 +105,10 @@ class Snapshot:
         """Whether the process has a file, and that does not know of the view."""
         return bool(self.file.views) and not self.is_in_file(view)
 
+    def is_anothers(self, view: str) -> bool:
+        """Whether the view may be another service's: the file does not have it, and shares its handler."""
+        return self.is_foreign(view) and self.stored.state.is_shared(self.state_of(view).last_keeper)
+
     def views_of(self, handlers: Iterable[str]) -> list[str]:
         """The views that the file gives these handlers, and those that they keep, readable here or not."""
         found: list[str] = []
@@ -138,22 +142,22 @@ class Snapshot:
             return Location(Whereabouts.GONE, state.last_keeper or "", reason)
         if machine.stays_dropped(state, own.views[self.place(view)]):
             return Location(Whereabouts.GONE, own.handler, "it has been dropped: take it out of this file")
-        if own.id in self.stored.state.retired_scripts:
+        if machine.is_retired(self.stored.state, own, self.place(view)):
             reason = "a later deploy has removed it: deploy the newer file, or go back with `apply --allow-rollback`"
             return Location(Whereabouts.GONE, own.handler, reason)
         if (owner := self.owners.get(own.handler)) and owner.state is State.RUNNING:
             why = _DEPLOY_IT if owner.follows_deployment else _FIRST_RELEASE
-            whereabouts = Whereabouts.UNKEPT if self._is_relied_on(own) else Whereabouts.GONE
+            whereabouts = Whereabouts.UNKEPT if self._is_relied_on(own, view) else Whereabouts.GONE
             return Location(whereabouts, own.handler, f"the handler {own.handler} runs without it: {why}")
         return self._expected(own.handler)
 
     def _script_listing(self, view: str) -> machine.Script | None:
         return next((each for each in self.scripts.scripts.values() if self.place(view) in each.views), None)
 
-    def _is_relied_on(self, script: machine.Script) -> bool:
-        """Whether waits must have all of the file's script. A runner's file may have been edited under it."""
-        state = self.stored.state
-        return script.id in state.live_scripts if self.jobs else script.id not in state.retired_scripts
+    def _is_relied_on(self, script: machine.Script, view: str) -> bool:
+        """Whether waits must have all that the file says of a view. A runner's file may have been edited under it."""
+        state, place = self.stored.state, self.place(view)
+        return machine.is_live(state, script, place) if self.jobs else not machine.is_retired(state, script, place)
 
     def _runs(self, handler: str, view: str) -> bool:
         last = self.last_run.get(handler)
@@ -186,7 +190,7 @@ class Snapshot:
         in_force = self.stored.state.scripts.get(keeper)
         if owner.follows_deployment and in_force and self._inputs_among(in_force, unread):
             return self._expected(keeper)
-        if own and self._is_relied_on(own) and (lacking := self._inputs_among(own, unread)):
+        if own and self._is_relied_on(own, view) and (lacking := self._inputs_among(own, unread)):
             why = _DEPLOY_IT if owner.follows_deployment else _FIRST_RELEASE
             reason = f"the handler {keeper} runs without its INPUT {lacking[0]}, whose changes reach no view: {why}"
             return Location(Whereabouts.UNKEPT, keeper, reason)

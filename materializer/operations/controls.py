@@ -76,7 +76,8 @@ async def scan(
 async def parked_keys(store: Store, snapshots: Snapshots, view: str | None, limit: int) -> list[ParkedKey]:
     """The parked keys of one view, or of all, up to `limit` of each."""
     if view is None:
-        views = list((await snapshots.definitions()).views.values())
+        snapshot = await snapshots.read()
+        views = [each for name, each in snapshot.definitions.views.items() if not snapshot.is_anothers(name)]
     else:
         snapshot, _ = await snapshots.with_keeper(view)
         views = [snapshot.definitions.views[view]]

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from materializer.database import BRIEFLY, retry
 from materializer.definitions import first_release
 from materializer.deployment import machine
+from materializer.deployment.assembly import as_shared
 from materializer.deployment.stored import FileScripts, place_of
 from materializer.deployment.table import Observed, change, read_deployment
 from materializer.language import fingerprint
@@ -19,8 +20,8 @@ from materializer.store.store import Store
 from materializer.store.views import ViewStore
 
 
-async def without_dropped_views(store: Store, file: Definitions) -> Definitions:
-    """The file without the views that it cannot bring back."""
+async def as_deployable(store: Store, file: Definitions) -> Definitions:
+    """The file as it would run: without the views that it cannot bring back, and beside other files' views."""
     path = store.db.path
     state = (await read_deployment(store)).state
     dropped = [
@@ -30,7 +31,7 @@ async def without_dropped_views(store: Store, file: Definitions) -> Definitions:
     ]
     for name in dropped:
         log.warning("view %s: it has been dropped, and comes back only by `apply --allow-rollback`", name)
-    return without_views(file, dropped, path)
+    return as_shared(without_views(file, dropped, path), state, path)
 
 
 async def deploy(

@@ -8,8 +8,9 @@ import attrs
 from materializer.database import BRIEFLY, retry
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.setup_steps import check_mendable
-from materializer.definitions.stored_checks import check_kept_rows
+from materializer.definitions.stored_checks import check_kept_rows, check_shared_handlers
 from materializer.deployment import machine
+from materializer.deployment.assembly import as_shared
 from materializer.deployment.stored import FileScripts
 from materializer.deployment.table import Observed, no_event, preview
 from materializer.errors import ConfigError, Problem
@@ -37,7 +38,8 @@ async def make_plan(resources: Resources, *, allow_rollback: bool = False) -> Pl
     survey = await PlanSurvey.of(resources, situation)
     plan = await survey.plan()
     unused = await unused_indexes(resources, situation.observed.stored, survey.inspection)
-    return attrs.evolve(plan, warnings=(*plan.warnings, *unused))
+    overruled = (each.problem for each in check_shared_handlers(file, situation.file))
+    return attrs.evolve(plan, warnings=(*plan.warnings, *overruled, *unused))
 
 
 @attrs.frozen
@@ -57,6 +59,7 @@ class Situation:
         observed = await preview(store, no_event, scripts)
         if not allow_rollback and (retired := retired_definitions(observed, scripts)):
             return cls(file, scripts, observed, {}, tuple(retired))
+        file = as_shared(file, observed.state, store.db.path)
         standings = await read_standings(store, file, observed, allow_rollback=allow_rollback)
         keys = [await retired_key(store, resources.config, each) for each in standings.values() if not allow_rollback]
         return cls(file, scripts, observed, standings, tuple(filter(None, keys)))
@@ -106,11 +109,6 @@ class PlanSurvey:
         )
         inspection = attrs.evolve(inspection, findings=tuple(findings))
         return cls(resources, situation, inspection, finder.needed, blocked, finder.remarks)
-
-    @property
-    def to_rebuild(self) -> list[str]:
-        """The views that need a rebuild which is not yet under way."""
-        return [name for name in self.needed if not self.situation.standings[name].keeps_its_rebuild]
 
     def verdicts(self) -> dict[str, plan_changes.Verdict]:
         path = self._resources.store.db.path
@@ -168,7 +166,7 @@ class PlanSurvey:
         return Plan(
             changes=(*(changes[name] for name in situation.file.views if name in changes), *left),
             statements=(*map(str, control), *plan_changes.statements_of(findings.get(None, ()))),
-            handlers=tuple(name for name in scripts if plan_changes.differs(state.scripts.get(name), scripts[name])),
+            handlers=tuple(name for name in scripts if plan_changes.differs(state, scripts[name])),
             warnings=tuple(warnings),
         )
 

@@ -6,7 +6,7 @@ import attrs
 
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.setup_steps import SetupStep
-from materializer.deployment.machine import Deployment, Script
+from materializer.deployment.machine import Deployment, Script, as_deployed
 from materializer.errors import Position, Problem
 from materializer.language.syntax import View
 from materializer.operations.plan_model import Action, Change
@@ -106,10 +106,12 @@ def _under_way(standing: Standing) -> str | None:
     return None
 
 
-def differs(deployed: Script | None, script: Script) -> bool:
+def differs(state: Deployment, script: Script) -> bool:
     """Whether deploying a script would change its handler."""
-    if deployed is None:
+    if (deployed := state.scripts.get(script.handler)) is None:
         return True
+    if state.only_adds(script):
+        return as_deployed(state, script) != deployed
     return (deployed.consumer, set(deployed.inputs), deployed.views) != (
         script.consumer,
         set(script.inputs),

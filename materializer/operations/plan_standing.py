@@ -127,6 +127,8 @@ def retired_definitions(observed: Observed, file: FileScripts) -> list[str]:
             reasons.append(f"the view {name} has been dropped")
         elif rebuild and (rebuild.phase, rebuild.definition.fingerprint) == (Phase.CANCELLED, file.fingerprints[place]):
             reasons.append(f"the rebuild of {name} to this definition has been cancelled")
+        elif state.view(place).intended == file.fingerprints[place]:
+            reasons.append(f"a later deploy has changed the handler or the inputs of {name}")
         else:
             reasons.append(f"this definition of {name} has been replaced by another")
     handlers = machine.retired_handlers(state, file.scripts.values())

@@ -12,7 +12,7 @@ from materializer.jobs.resources import Resources
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, View
 from materializer.operations.ddl_steps import await_index_builds, run_steps, setup_lock
-from materializer.operations.deploying import deploy, without_dropped_views
+from materializer.operations.deploying import as_deployable, deploy
 from materializer.operations.validate import unused_feed_settings
 from materializer.planning.findings import Finding
 from materializer.planning.plan import ViewPlan
@@ -43,7 +43,7 @@ async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> lis
     """The statements that were run, or with `dry_run` those that would be."""
     store = resources.store
     file = await resources.source.read(needed=None)
-    definitions = await without_dropped_views(store, file)
+    definitions = await as_deployable(store, file)
     run = SetupRun(resources, definitions, dry_run=dry_run, feeds_only=feeds_only)
     cluster = resources.config.cluster
     steps = await run.missing()

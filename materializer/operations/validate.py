@@ -7,7 +7,13 @@ from materializer.config import Config, tables_with_feed_settings
 from materializer.definitions.choice import unadopted_problem
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.lookup import is_reserved
-from materializer.definitions.stored_checks import check_inputs_are_read, check_kept_rows, check_other_readers
+from materializer.definitions.stored_checks import (
+    check_inputs_are_read,
+    check_kept_rows,
+    check_other_readers,
+    check_shared_handlers,
+)
+from materializer.deployment.assembly import as_shared
 from materializer.deployment.stored import FileScripts, place_of
 from materializer.deployment.table import no_event, preview
 from materializer.errors import DefinitionError, Problem
@@ -24,14 +30,16 @@ from materializer.store.views import read_view_row
 async def validate(resources: Resources) -> Report:
     store = resources.store
     try:
-        definitions = await resources.source.read(needed=None)
+        file = await resources.source.read(needed=None)
     except DefinitionError as error:
         return Report(error.problems)
+    state = (await preview(store, no_event, FileScripts.of(file, store.db.path))).state
+    definitions = as_shared(file, state, store.db.path)
     inspection = await resources.inspector().inspect_for_mode(definitions)
     findings = [*inspection.findings, *_check_feed_limits(inspection, store.db.path, time.time())]
     findings += await check_other_readers(store, definitions, list(definitions.handlers.values()))
     findings += await check_inputs_are_read(store, definitions)
-    state = (await preview(store, no_event, FileScripts.of(definitions, store.db.path))).state
+    findings += check_shared_handlers(file, definitions)
     for view in definitions.views.values():
         findings += await check_kept_rows(view, await read_view_row(store, view))
         deployed = state.view(place_of(view, store.db.path))

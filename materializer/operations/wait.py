@@ -14,7 +14,7 @@ from materializer.deployment.snapshot import Snapshot
 from materializer.errors import ConfigError, MaterializerError
 from materializer.jobs.handler import RunningHandler
 from materializer.jobs.supervisor import NotOwner
-from materializer.language.syntax import Definitions, Handler, Input, View
+from materializer.language.syntax import Handler, Input, View
 from materializer.operations.connection import Connection
 from materializer.operations.wait_course import Course
 from materializer.operations.wait_order import ViewOrder, check_input, inputs_to_wait_for, unread_table, views_reading
@@ -72,7 +72,8 @@ class Waits:
                 chosen = [handler_named(known, name).name for name in names if not is_reserved(name)] or [
                     *known.handlers
                 ]
-            return Course.of(snapshot, order.with_upstream(snapshot.views_of(chosen)))
+            own = (view for view in snapshot.views_of(chosen) if not snapshot.is_anothers(view))
+            return Course.of(snapshot, order.with_upstream(own))
 
         course = await self._wait(plot, self._settle_all)
         return await self._parked(course, course.views)
@@ -91,6 +92,9 @@ class Waits:
             if not direct and not in_file:
                 raise unread_table(snapshot.definitions, table)
             affected = order.with_downstream(direct)
+            # Other services' views count only as sources of this one's, or if the caller can mean no others.
+            own = {view for view in affected if not snapshot.is_anothers(view)}
+            affected &= order.with_upstream(own or affected)
             # One that runs by another definition, which does not read the table, has nothing to catch up with.
             views = affected | in_file.difference(snapshot.definitions.views)
             return Course.of(snapshot, views, {self._path(table), *map(self._path, affected)})
@@ -106,7 +110,7 @@ class Waits:
 
     async def _look(self) -> tuple[Snapshot, ViewOrder]:
         snapshot = await retry(lambda: self._snapshots.read(trusts_local=True))
-        return snapshot, await self._order(snapshot.definitions)
+        return snapshot, await self._order(snapshot)
 
     async def _wait(self, plot: Plot, settle: Callable[[Course, ViewOrder], Awaitable[None]]) -> Course:
         """Returns the course by which the views have settled."""
@@ -214,13 +218,18 @@ class Waits:
         await retry(self._store.ensure_tables)
         await self._barriers.consumers_pass_now(inputs)
 
-    async def _order(self, definitions: Definitions) -> ViewOrder:
+    async def _order(self, snapshot: Snapshot) -> ViewOrder:
         """The order of the views. A DESTINATION may be the main database under other credentials, and so feed views."""
+        definitions = snapshot.definitions
         views = dict(definitions.views)
         read = {table for view in views.values() for table in tables_read(view, self._path)}
         for view in definitions.views.values():
-            if view.destination and self._path(view.name) in read and await self._is_in_main_database(view):
-                views[view.name] = attrs.evolve(view, destination=None)
+            try:
+                if view.destination and self._path(view.name) in read and await self._is_in_main_database(view):
+                    views[view.name] = attrs.evolve(view, destination=None)
+            except ConfigError:
+                if not snapshot.is_foreign(view.name):  # Or else this process need not know its DESTINATION.
+                    raise
         return ViewOrder.of(attrs.evolve(definitions, views=views), self._path)
 
     async def _is_in_main_database(self, view: View) -> bool:
