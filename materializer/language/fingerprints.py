@@ -13,9 +13,23 @@ def fingerprint(view: View) -> str:
     It is stored in users' databases and must never change, so it is spelt out here and not taken from the rendering.
     An option follows the hash, so that the hash alone is what a release that knows no options computes.
     """
-    outline = [view.name, view.destination, [_part(part) for part in view.parts]]
+    label = f".{view.sql.binding.label}" if view.sql and view.sql.binding else ""
+    return text_fingerprint(view) + label
+
+
+def text_fingerprint(view: View) -> str:
+    """The fingerprint but for what the view's stars and unqualified names were found to mean."""
+    outline: list[object] = [view.name, view.destination, [_part(part) for part in view.parts]]
+    if sql := view.sql:
+        outline += [sql.digest, sql.is_async, sql.query.columns, sql.key]
     digest = hashlib.sha256(json.dumps(outline, separators=(",", ":")).encode()).hexdigest()
     return f"{digest}+skip_deletes" if view.skip_deletes else digest
+
+
+def split_fingerprint(whole: str) -> tuple[str, str]:
+    """The text's fingerprint, and the label of the binding, which is empty if there is none."""
+    text, _, label = whole.partition(".")
+    return text, label
 
 
 def _part(part: Part) -> list[object]:

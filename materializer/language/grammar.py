@@ -1,20 +1,14 @@
 # ruff: noqa: F811, F821, RUF012
 # mypy: disable-error-code="misc, name-defined, no-redef, no-untyped-def, no-untyped-call, untyped-decorator"
-"""The grammar of one statement, with its closing semicolon."""
+"""The grammar of one statement in the Java tool's form, with its closing semicolon."""
 
 from sly import Parser
 
 from materializer.errors import Position
 from materializer.language import leaves, syntax, words
 from materializer.language.checks import ParsedHandler
+from materializer.language.lalr import UnexpectedToken, appended
 from materializer.language.script import Script
-
-
-class UnexpectedToken(Exception):
-    """A syntax error at the token that begins at `index` in the text."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
 
 
 class StatementParser(Parser):
@@ -29,7 +23,6 @@ class StatementParser(Parser):
         self.script = script
 
     def error(self, token):
-        # sly's default is to skip text and go on.
         raise UnexpectedToken(token.index)
 
     def at(self, p):
@@ -51,7 +44,7 @@ class StatementParser(Parser):
 
     @_("option", 'option_list "," option')
     def option_list(self, p):
-        return _appended(p)
+        return appended(p)
 
     @_("located_name STRING")
     def option(self, p):
@@ -71,7 +64,7 @@ class StatementParser(Parser):
 
     @_("part", "parts UNION ALL part")
     def parts(self, p):
-        return _appended(p)
+        return appended(p)
 
     @_("select AS plain", '"(" select ")" AS plain')
     def part(self, p):
@@ -83,7 +76,7 @@ class StatementParser(Parser):
 
     @_("output", 'outputs "," output')
     def outputs(self, p):
-        return _appended(p)
+        return appended(p)
 
     @_("column AS any_name", "literal AS any_name", "opaque AS any_name")
     def output(self, p):
@@ -91,7 +84,7 @@ class StatementParser(Parser):
 
     @_("main", "sources join")
     def sources(self, p):
-        return _appended(p)
+        return appended(p)
 
     @_("table")
     def main(self, p):
@@ -121,7 +114,7 @@ class StatementParser(Parser):
 
     @_("equality", "equalities AND equality")
     def equalities(self, p):
-        return _appended(p)
+        return appended(p)
 
     @_('operand "=" operand')
     def equality(self, p):
@@ -145,7 +138,7 @@ class StatementParser(Parser):
 
     @_("read", 'reads "," read')
     def reads(self, p):
-        return _appended(p)
+        return appended(p)
 
     @_("column")
     def read(self, p):
@@ -177,7 +170,7 @@ class StatementParser(Parser):
 
     @_("clause", "clauses comma clause")
     def clauses(self, p):
-        return _appended(p)
+        return appended(p)
 
     @_("PROCESS located_name")
     def clause(self, p):
@@ -225,29 +218,3 @@ class StatementParser(Parser):
     @_("EXPRESSION")
     def expression(self, p):
         return leaves.expression(self.script, p.index, p[0])
-
-
-def _appended(p):
-    """The value of `items : item | items ... item`. Appending in place keeps long lists linear."""
-    items = p[0] if len(p) > 1 else []
-    items.append(p[len(p) - 1])
-    return items
-
-
-def acceptable_after(types: list[str]) -> set[str]:
-    """The token types that may follow these. One state's row of an LALR table would name too many or too few."""
-    stack = [0]
-    for kind in types:
-        _shift(stack, kind)
-    return {kind for kind in StatementParser._lrtable.lr_action[stack[-1]] if _shift(stack.copy(), kind)}
-
-
-def _shift(stack: list[int], kind: str) -> bool:
-    table = StatementParser._lrtable
-    while (action := table.lr_action[stack[-1]].get(kind)) and action < 0:
-        rule = StatementParser._grammar.Productions[-action]
-        del stack[len(stack) - rule.len :]
-        stack.append(table.lr_goto[stack[-1]][rule.name])
-    if action:
-        stack.append(action)
-    return bool(action)

@@ -41,4 +41,4 @@ class DefinitionsLexer(Lexer):
         return token
 
     FOREIGN_WORD = r"\w+"
-    STRAY = r"\]\#|[<>!]=|<>|."
+    STRAY = words.DOUBLE_QUOTED + r"|\]\#|[<>!]=|<>|."

@@ -7,8 +7,9 @@ from sly.lex import Token
 
 from materializer.errors import DefinitionError, Position, Problem
 from materializer.language.checks import ParsedHandler, check_statements
-from materializer.language.diagnosis import report_syntax_error
-from materializer.language.grammar import StatementParser, UnexpectedToken
+from materializer.language.diagnosis import advice_on_dropped_text, report_syntax_error
+from materializer.language.grammar import StatementParser
+from materializer.language.lalr import UnexpectedToken
 from materializer.language.lexer import DefinitionsLexer
 from materializer.language.limits import MAX_STATEMENT_TOKENS, MAX_TEXT_LENGTH
 from materializer.language.script import Script
@@ -42,12 +43,44 @@ def _parse_statements(script: Script) -> Iterator[View | ParsedHandler | None]:
         script.report("bad-encoding", script.position(surrogate.start()), message, "save and read it as UTF-8")
         raise script.failure()
     for number, tokens in enumerate(_statements(script)):
-        try:
-            yield StatementParser(script).parse(iter(tokens))
-        except UnexpectedToken as unexpected:
-            at = next(at for at, token in enumerate(tokens) if token.index == unexpected.index)
-            report_syntax_error(script, tokens, at, first_statement=number == 0)
-            yield None
+        head = [token.type for token in tokens[:3]]
+        if head[0] == "CREATE" and head[1] not in ("ASYNC", "HANDLER", ";"):
+            yield _parse_sql(script, tokens, is_async=False)
+        else:
+            yield _parse_java_form(script, tokens, is_first=number == 0)
+
+
+def _parse_sql(script: Script, tokens: Sequence[Token], *, is_async: bool) -> View | None:
+    # Its grammar is the larger one, and a file in the Java form should not pay for building its tables.
+    from materializer.language.sql.parsing import parse_view
+
+    return parse_view(script, tokens[0].index, tokens[-1], is_async=is_async)
+
+
+def _parse_java_form(script: Script, tokens: Sequence[Token], *, is_first: bool) -> View | ParsedHandler | None:
+    """What the Java form's grammar reads keeps its meaning. Only a view that it cannot read is tried as plain SQL."""
+    known = len(script.problems)
+    try:
+        statement: View | ParsedHandler = StatementParser(script).parse(iter(tokens))
+        return statement
+    except UnexpectedToken as unexpected:
+        at = next(at for at, token in enumerate(tokens) if token.index == unexpected.index)
+    if tokens[2:] and tokens[2].type == "MATERIALIZED":
+        as_java = script.take_problems(known)
+        if view := _parse_sql(script, tokens, is_async=True):
+            return view
+        if _is_further(script.problems[-1], script.position(tokens[at].index)):
+            if advice := advice_on_dropped_text(tokens, at, first_statement=is_first):
+                script.add_advice(known, advice)
+            return None
+        script.problems[known:] = as_java
+    report_syntax_error(script, tokens, at, first_statement=is_first)
+    return None
+
+
+def _is_further(problem: Problem, place: Position) -> bool:
+    """Whether reading a statement as plain SQL has got beyond this place, and so has the more telling error."""
+    return problem.code != "syntax-error" or (problem.position or place) > place
 
 
 def _statements(script: Script) -> Iterator[list[Token]]:

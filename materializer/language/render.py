@@ -13,17 +13,33 @@ from materializer.language.syntax import (
     String,
     View,
 )
+from materializer.language.tree import Statement
 from materializer.language.words import DEFAULT_PART, KEYWORDS, PLAIN_NAME
 
 
 def render_view(view: View) -> str:
     destination = f" DESTINATION {_name(view.destination)}" if view.destination else ""
+    options = " OPTIONS SKIP_DELETES 'true'" if view.skip_deletes else ""
+    if view.sql:
+        return _sql_view(view.name, view.sql, destination + options)
     if [part.alias for part in view.parts] == [DEFAULT_PART]:
         body = _select(view.parts[0])
     else:
         body = "\nUNION ALL\n".join(f"(\n{_select(part)}\n) AS {part.alias}" for part in view.parts)
-    options = " OPTIONS SKIP_DELETES 'true'" if view.skip_deletes else ""
     return f"CREATE ASYNC MATERIALIZED VIEW {_name(view.name)}{destination}{options} AS\n{body};\n"
+
+
+def _sql_view(name: str, sql: Statement, clauses: str) -> str:
+    """The query stays as it was written, so that an error in a stored definition shows the user's own text."""
+    columns = f" {_names(sql.query.columns)}" if sql.query.columns else ""
+    if sql.key:
+        clauses += f" PRIMARY KEY {_names(sql.key)}"
+    clauses += "".join(f" INDEX `{index}` ON {_names(on)}" for index, on in sql.indexes)
+    return f"CREATE {'ASYNC ' if sql.is_async else ''}MATERIALIZED VIEW `{name}`{columns}{clauses} AS\n{sql.text};\n"
+
+
+def _names(names: tuple[str, ...]) -> str:
+    return f"({', '.join(f'`{name}`' for name in names)})"
 
 
 def render_handler(handler: Handler) -> str:

@@ -5,6 +5,8 @@ import difflib
 import itertools
 from collections.abc import Iterable
 
+import attrs
+
 from materializer.errors import DefinitionError, Position, Problem
 from materializer.language.limits import MAX_PROBLEMS
 
@@ -35,6 +37,16 @@ class Script:
             raise DefinitionError([*self.failure().problems, more])
         self.problems.append(Problem(code, "error", position, message, fix))
 
+    def take_problems(self, start: int) -> list[Problem]:
+        """Withdraws the problems from this one on."""
+        taken = self.problems[start:]
+        del self.problems[start:]
+        return taken
+
+    def add_advice(self, number: int, advice: str) -> None:
+        problem = self.problems[number]
+        self.problems[number] = attrs.evolve(problem, fix=f"{problem.fix}\n{advice}" if problem.fix else advice)
+
     def failure(self) -> DefinitionError:
         return DefinitionError(sorted(self.problems, key=lambda problem: problem.position or self.position(0)))
 
@@ -42,9 +54,13 @@ class Script:
         if not self._suggestions_left:
             return None
         self._suggestions_left -= 1
-        by_lower = {option.lower()[-_MAX_SHOWN:]: option for option in known}
-        matches = difflib.get_close_matches(name.lower()[-_MAX_SHOWN:], by_lower, n=1, cutoff=0.7)
-        return f"did you mean {back_quoted(by_lower[matches[0]])}?" if matches else None
+        return did_you_mean(name, known)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    by_lower = {option.lower()[-_MAX_SHOWN:]: option for option in known}
+    matches = difflib.get_close_matches(name.lower()[-_MAX_SHOWN:], by_lower, n=1, cutoff=0.7)
+    return f"did you mean {back_quoted(by_lower[matches[0]])}?" if matches else None
 
 
 def back_quoted(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The syntax tree. Positions take no part in comparisons, so layout and comments are no change."""
+"""Definitions, and the Java form's tree, to which plain SQL is lowered. Positions take no part in comparisons."""
 
 import enum
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from materializer.errors import Position
+from materializer.language.tree import Statement, TableName
 
 
 def _position() -> Any:
@@ -112,13 +113,30 @@ class Part:
 
 @attrs.frozen
 class View:
-    """A view's definition. With `skip_deletes`, no row is ever deleted from its table."""
+    """A view's definition. With `skip_deletes`, no row is ever deleted from its table.
+
+    It has either `parts`, if the Java form's grammar can read it, or else `sql`.
+    """
 
     name: str
     parts: tuple[Part, ...]
     destination: str | None = None
     skip_deletes: bool = False
+    sql: Statement | None = None
     position: Position = _position()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it was written without ASYNC, so that its handler, its inputs and its key are inferred."""
+        return self.sql is not None and not self.sql.is_async
+
+    @property
+    def tables(self) -> tuple[TableName, ...]:
+        """The tables that it reads, as it spells them. One may be there several times."""
+        if self.sql:
+            return self.sql.tables
+        sources = (source for part in self.parts for source in part.sources)
+        return tuple(TableName(source.table, source.alias, position=source.position) for source in sources)
 
 
 @attrs.frozen
@@ -128,6 +146,7 @@ class Input:
     table: str
     feed: str
     batch: bool = False
+    is_inferred: bool = attrs.field(default=False, eq=False)
     position: Position = _position()
 
 

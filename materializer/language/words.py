@@ -16,3 +16,5 @@ OTHER_SQL_WORDS = frozenset({
 
 PLAIN_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 DEFAULT_PART = "default"
+DOUBLE_QUOTED = r'"[^"\n]*"'
+"""It is never right. As one token, a quote or a semicolon inside it causes no second error."""

@@ -1,0 +1,105 @@
+"""SQL that parses and that no view can have. Each form is refused by its name, with a rewrite where there is one."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from materializer.errors import Position
+from materializer.language import tree
+from materializer.language.limits import MAX_NAMED_QUERIES
+from materializer.language.sql import functions
+
+_WHEN_READING = "keep the rows in the view, and do this when reading it"
+_NO_EQUALITY = "a join needs an equality between a column of each side, so that a change can be looked up"
+_JOIN_REWRITES = {
+    "RIGHT": "swap the tables, and write LEFT JOIN",
+    "FULL": "write a LEFT JOIN b, then UNION ALL, then b LEFT JOIN a WHERE a's key IS NULL",
+    "NATURAL": "name the columns with USING (...)",
+    "ONLY": "write LEFT JOIN, and WHERE the joined table's key IS NULL",
+    "ANTI": "write LEFT JOIN, and WHERE the joined table's key IS NULL",
+}
+
+
+class Refusal(NamedTuple):
+    """A problem's parts."""
+
+    code: str
+    position: Position
+    message: str
+    fix: str | None = None
+
+
+def _unsupported(position: Position, what: str, fix: str | None) -> Refusal:
+    return Refusal("unsupported-sql", position, f"{what} is not supported", fix)
+
+
+def refusals(query: tree.Query) -> Iterator[Refusal]:
+    if query.recursive:
+        yield _unsupported(query.recursive, "WITH RECURSIVE", "join the table to itself once for each level")
+    if len(query.named) > MAX_NAMED_QUERIES:
+        message = f"this WITH has more than {MAX_NAMED_QUERIES} queries"
+        yield Refusal("too-complex", query.named[MAX_NAMED_QUERIES].position, message, "make some of them views")
+    for named in query.named:
+        yield from refusals(named.query)
+    for term in query.terms:
+        if term.operator != "UNION ALL":
+            fix = "write UNION ALL" if term.operator == "UNION" else "join the two queries instead"
+            yield _unsupported(term.position, "UNION without ALL" if term.operator == "UNION" else term.operator, fix)
+        yield from refusals(term.body) if isinstance(term.body, tree.Query) else _of_select(term.body)
+    if query.limit:
+        yield _unsupported(query.limit.position, "LIMIT", _WHEN_READING)
+
+
+def _of_select(select: tree.Select) -> Iterator[Refusal]:
+    if not select.joins:
+        yield _unsupported(select.position, "a SELECT without FROM", "keep its values in a table")
+    for name, clause in (("DISTINCT", select.distinct), ("GROUP BY", select.group_by), ("HAVING", select.having)):
+        if clause:
+            yield _unsupported(clause.position, name, _WHEN_READING)
+    for item in select.items:
+        if isinstance(item, tree.Item):
+            yield from _of_expression(item.expression, is_grouped=bool(select.group_by))
+            if isinstance(item.expression, tree.Verbatim) and item.name is None:
+                yield Refusal("syntax-error", item.position, "this output has no name", "add AS and a name")
+    yield from _of_joins(select.joins)
+    if select.where:
+        yield from _of_expression(select.where)
+
+
+def _of_joins(joins: Sequence[tree.Join]) -> Iterator[Refusal]:
+    for join in joins:
+        if isinstance(join.source, tuple):
+            yield from _of_joins(join.source)
+        elif isinstance(join.source, tree.NamedQuery):
+            yield from refusals(join.source.query)
+        if join.kind not in ("INNER", "LEFT", "CROSS"):
+            rewrites = (_JOIN_REWRITES[word] for word in join.kind.split() if word in _JOIN_REWRITES)
+            yield _unsupported(join.position, f"{join.kind} JOIN", next(rewrites, "write JOIN or LEFT JOIN"))
+        elif join.kind != "CROSS" and not join.using and not _may_have_equality(join.on):
+            yield _without_equality(join)
+        if join.on:
+            yield from _of_expression(join.on)
+
+
+def _may_have_equality(on: tree.Expression | None) -> bool:
+    """With ON TRUE, as after a comma, the equality may stand in WHERE."""
+    return any(tree.is_operation(term, "=") or isinstance(term, tree.Constant) for term in tree.conjuncts(on))
+
+
+def _without_equality(join: tree.Join) -> Refusal:
+    fix = "write ON a.column = b.column"
+    if join.on and tree.is_operation(join.on, "OR"):
+        fix = "OR is not supported at the top of ON: write a UNION ALL part for each case"
+    return Refusal("join-without-equality", join.on.position if join.on else join.position, _NO_EQUALITY, fix)
+
+
+def _of_expression(expression: tree.Expression, *, is_grouped: bool = False) -> Iterator[Refusal]:
+    for node in expression.nodes():
+        if isinstance(node, tree.Subquery):
+            yield _unsupported(node.position, "a subquery in an expression", "join its table instead")
+        elif isinstance(node, tree.Call) and node.window:
+            yield _unsupported(node.position, f"the window function {node.function}", _WHEN_READING)
+        elif isinstance(node, tree.Call) and functions.is_aggregate(node):
+            if not is_grouped:  # GROUP BY has been refused already.
+                yield _unsupported(node.position, f"the aggregate {node.function}", _WHEN_READING)
+        elif isinstance(node, tree.Call) and (fault := functions.fault_of(node)):
+            yield Refusal("bad-call", node.position, fault)

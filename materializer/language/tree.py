@@ -1,0 +1,330 @@
+"""The tree of a query in plain SQL. Positions take no part in comparisons.
+
+The grammar knows more than the engine can keep, so that the rest is refused by name and not as a syntax error.
+"""
+
+import enum
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+
+from materializer.errors import Position
+
+
+def _position() -> Any:
+    return attrs.field(eq=False, repr=False, kw_only=True)
+
+
+def _measure(of: Callable[[Any], int]) -> Any:
+    return attrs.field(init=False, eq=False, repr=False, default=attrs.Factory(of, takes_self=True))
+
+
+# Expressions
+
+
+@attrs.frozen(kw_only=True)
+class Expression:
+    """A node of an expression. All its subexpressions are `operands`, so one loop can walk or rewrite any tree.
+
+    Folding shares subtrees, so `size`, the number of nodes once it is written out, may be far above that in memory.
+    """
+
+    operands: tuple["Expression", ...] = ()
+    position: Position = _position()
+    size: int = _measure(lambda self: 1 + sum(each.size for each in self.operands))
+    depth: int = _measure(lambda self: 1 + max((each.depth for each in self.operands), default=0))
+
+    def nodes(self) -> Iterator["Expression"]:
+        """This node and all below it, parents first. It does not enter a subquery."""
+        waiting: list[Expression] = [self]
+        while waiting:
+            node = waiting.pop()
+            yield node
+            waiting += reversed(node.operands)
+
+    def rewritten(self, rewrite: Callable[["Expression"], "Expression"]) -> "Expression":
+        """The tree with `rewrite` applied to each node, after its operands."""
+        if not self.operands:
+            return rewrite(self)
+        return rewrite(attrs.evolve(self, operands=tuple(each.rewritten(rewrite) for each in self.operands)))
+
+
+@attrs.frozen
+class Name(Expression):
+    """A column as it is written: `name` or `qualifier.name`."""
+
+    qualifier: str | None
+    name: str
+
+
+@attrs.frozen
+class Column(Expression):
+    """What folding makes of a name: a column of a real table, under an alias that is unique in its branch."""
+
+    alias: str
+    name: str
+
+
+@attrs.frozen
+class Integer(Expression):
+    """A whole number with no suffix."""
+
+    value: int
+
+
+@attrs.frozen
+class Text(Expression):
+    """A string, with its escapes resolved. `suffix` is `u`, `s` or empty."""
+
+    value: bytes
+    suffix: str = ""
+
+
+@attrs.frozen
+class Constant(Expression):
+    """NULL, a truth value, or any other number, spelt as in YQL."""
+
+    yql: str
+
+
+@attrs.frozen
+class Operation(Expression):
+    """An operator with its operands. `AND`, `OR` and `||` take any number, and `-`, `+` and `~` may take one.
+
+    `IN` has its list after its subject, `BETWEEN` its bounds, and `LIKE` its pattern and perhaps an escape.
+    A negated form is a `NOT` above the plain one. `[]` is a subscript.
+    """
+
+    operator: str
+
+
+@attrs.frozen
+class Case(Expression):
+    """A CASE. Its operands are the subject if it has one, each WHEN with its THEN, and the ELSE, which may be NULL."""
+
+    has_subject: bool = False
+
+
+@attrs.frozen
+class Cast(Expression):
+    """A CAST of its operand. `type` is spelt as in YQL."""
+
+    type: str
+
+
+@attrs.frozen
+class SortKey:
+    """One item of an ORDER BY."""
+
+    expression: Expression
+    is_descending: bool = False
+    nulls_first: bool | None = None
+
+
+@attrs.frozen
+class Window:
+    """What follows OVER. The frame is kept as its words."""
+
+    partition_by: tuple[Expression, ...]
+    order_by: tuple[SortKey, ...]
+    frame: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Call(Expression):
+    """A call of a function, such as `COALESCE` or `String::Strip`. `COUNT(*)` has no operands.
+
+    Attributes:
+        labels: For each operand, its name if it is given as `value AS name`. Empty if none has one.
+        returning: The type after RETURNING, which JSON_VALUE takes.
+    """
+
+    function: str
+    labels: tuple[str | None, ...] = ()
+    returning: str | None = None
+    is_distinct: bool = False
+    order_by: tuple[SortKey, ...] = ()
+    filter: Expression | None = None
+    window: Window | None = None
+
+
+@attrs.frozen
+class Application(Expression):
+    """A call of what its first operand gives, as in `DateTime::Format('%Y')(placed)`."""
+
+
+@attrs.frozen
+class Verbatim(Expression):
+    """YQL between `#[` and `]#`. Folding cuts it into `pieces`, with a column that it names between each two."""
+
+    pieces: tuple[str, ...]
+
+
+class SubqueryUse(enum.Enum):
+    """What an expression takes from a subquery."""
+
+    VALUE = enum.auto()
+    EXISTS = enum.auto()
+    IN = enum.auto()
+
+
+@attrs.frozen
+class Subquery(Expression):
+    """A query inside an expression. With IN, the operand is the value that is sought."""
+
+    query: "Query"
+    use: SubqueryUse
+
+
+@attrs.frozen
+class Matched(Expression):
+    """Whether the LEFT JOIN that brings in this table has found a partner. Only folding makes one."""
+
+    alias: str
+
+
+@attrs.frozen
+class Alternative(Expression):
+    """One part's value for a column of a UNION ALL that is read from. Those with one `column` must get one type."""
+
+    column: int
+
+
+def conjuncts(condition: Expression | None) -> list[Expression]:
+    """The terms that AND joins at the top."""
+    if isinstance(condition, Operation) and condition.operator == "AND":
+        return [term for operand in condition.operands for term in conjuncts(operand)]
+    return [] if condition is None else [condition]
+
+
+def is_operation(node: Expression, *operators: str) -> bool:
+    return isinstance(node, Operation) and node.operator in operators
+
+
+# Queries
+
+
+@attrs.frozen
+class Item:
+    """One output of a SELECT, with the name that AS gives it."""
+
+    expression: Expression
+    name: str | None
+    position: Position = _position()
+
+
+@attrs.frozen
+class Star:
+    """`*` or `qualifier.*`."""
+
+    qualifier: str | None
+    position: Position = _position()
+
+
+@attrs.frozen
+class TableName:
+    """A table, a view or a WITH query after FROM or JOIN."""
+
+    name: str
+    alias: str | None
+    position: Position = _position()
+
+
+@attrs.frozen
+class NamedQuery:
+    """A derived table or a WITH query. `columns` rename its first outputs."""
+
+    query: "Query"
+    name: str | None
+    columns: tuple[str, ...] = ()
+    position: Position = _position()
+
+
+@attrs.frozen
+class Join:
+    """One source of a FROM. `kind` has the words before JOIN but for OUTER; for the first, and a comma, it is CROSS."""
+
+    kind: str
+    source: "TableName | NamedQuery | tuple[Join, ...]"
+    on: Expression | None = None
+    using: tuple[Name, ...] = ()
+    position: Position = _position()
+
+
+@attrs.frozen
+class Clause:
+    """DISTINCT, GROUP BY, HAVING or LIMIT, with what follows it."""
+
+    expressions: tuple[Expression, ...]
+    position: Position = _position()
+
+
+@attrs.frozen(kw_only=True)
+class Select:
+    """One SELECT."""
+
+    items: tuple[Item | Star, ...]
+    joins: tuple[Join, ...]
+    where: Expression | None = None
+    distinct: Clause | None = None
+    group_by: Clause | None = None
+    having: Clause | None = None
+    position: Position = _position()
+
+
+@attrs.frozen
+class Term:
+    """One side of a set operation, with the operator before it. That of the first is UNION ALL."""
+
+    operator: str
+    body: "Select | Query"
+    position: Position = _position()
+
+
+@attrs.frozen(kw_only=True)
+class Query:
+    """SELECTs and their set operators, with the WITH before them. `recursive` is the place of that word."""
+
+    terms: tuple[Term, ...]
+    named: tuple[NamedQuery, ...] = ()
+    recursive: Position | None = attrs.field(default=None, eq=False)
+    order_by: tuple[SortKey, ...] = ()
+    limit: Clause | None = None
+
+
+# Statements
+
+
+@attrs.frozen
+class Binding:
+    """The columns that a view's stars and unqualified names were found to mean when it was deployed.
+
+    `columns` has them by table, as the view spells that. `label` tells this binding from others of the same text.
+    """
+
+    columns: tuple[tuple[str, tuple[str, ...]], ...]
+    label: str
+
+
+@attrs.frozen(kw_only=True)
+class Statement:
+    """What a view in plain SQL has in place of parts, which only the planner can make of it.
+
+    Attributes:
+        query: The query, under the names of the statement's list of columns.
+        text: The query as it was written, and `digest` a hash of its words.
+        is_async: Whether it begins as the Java tool's form does. Then nothing is inferred for it.
+        tables: The first mention of each table that it reads.
+        has_open_names: Whether it takes the tables' columns to tell what a star or an unqualified name means.
+    """
+
+    query: NamedQuery
+    text: str = attrs.field(eq=False, repr=False)
+    digest: str
+    is_async: bool = False
+    key: tuple[str, ...] = ()
+    indexes: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    tables: tuple[TableName, ...] = ()
+    has_open_names: bool = False
+    binding: Binding | None = None
