@@ -14,6 +14,7 @@ from materializer.deployment.stored import FileScripts, place_of
 from materializer.deployment.table import Observed, preview
 from materializer.errors import ConfigError, DatabaseError, DefinitionError, MaterializerError, Problem, as_one_error
 from materializer.language import fingerprint
+from materializer.language.fingerprints import text_fingerprint
 from materializer.language.syntax import Definitions, Input, View
 from materializer.planning.dependencies import Resolve, tables_read
 from materializer.planning.findings import Finding, finding
@@ -180,7 +181,7 @@ class Chooser:
         is_chosen = row.wanted is not None and row.wanted.fingerprint == chosen.fingerprint
         ends_request = row.wanted is not None and (is_chosen or not is_pending or _outranks_deploy(state, chosen))
         own = self.file.views.get(chosen.view.name)
-        if own is None or fingerprint(own) == chosen.fingerprint:
+        if own is None or text_fingerprint(own) == text_fingerprint(chosen.view):
             return ViewChoice(row, ends_request)
         adopted = attrs.evolve(observed.observations[place].facts, built=chosen.fingerprint)
         later = machine.observed(observed.state, place, adopted).view(place)  # The warning stands for the whole run.
@@ -247,7 +248,8 @@ def _errors_by_view(inspection: Inspection, name: str, path: Resolve) -> dict[st
     views = inspection.definitions.views
     failing: dict[str | None, list[Problem]] = {}
     for found in (each for each in inspection.findings if each.is_error):
-        table = inputs.get(found.problem.position) if found.problem.position else None
+        # An inferred input has its place in a view, whose own errors may be there too.
+        table = inputs.get(found.problem.position) if found.problem.position and not found.view else None
         readers: list[str | None] = [view for view in handler.views if table in tables_read(views[view], path)]
         for view in readers or [found.view]:
             failing.setdefault(view, []).append(found.problem)

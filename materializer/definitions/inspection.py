@@ -16,8 +16,9 @@ from materializer.planning.catalog import NotChecked
 from materializer.planning.dependencies import tables_read, view_levels
 from materializer.planning.findings import Finding, of_view
 from materializer.planning.plan import ViewPlan, check_shared
-from materializer.planning.planner import Planner, ServerAnswers, TableDesign, not_checked
+from materializer.planning.planner import Planner, TableDesign
 from materializer.planning.schema import Table
+from materializer.planning.server_questions import ServerAnswers, not_checked
 from materializer.store.databases import Databases
 from materializer.tuning import PlanLimits
 

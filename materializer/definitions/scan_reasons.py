@@ -6,7 +6,7 @@ import attrs
 
 from materializer.database import Database
 from materializer.language import fingerprint
-from materializer.language.syntax import Definitions
+from materializer.language.syntax import Definitions, View
 from materializer.planning.access import Pager
 from materializer.planning.findings import Finding
 from materializer.planning.plan import ViewPlan
@@ -25,9 +25,11 @@ def lost_ledger(record: ViewRecord, now: Mapping[str, str]) -> str | None:
     return next((path for path, identity in now.items() if record.ledgers.get(path, identity) != identity), None)
 
 
-def reason_to_scan(row: ViewRow, record: ViewRecord, *, was_left_out: bool) -> str | None:
+def reason_to_scan(row: ViewRow, record: ViewRecord, view: View, *, was_left_out: bool) -> str | None:
     """Why changes may have passed this view by. With no record, and no sign of that, it is taken as it is."""
     if (old := row.record) is None:
+        if view.sql and view.sql.is_async:  # That tool drops what it does not understand, and runs the rest.
+            return "the Java tool cannot have built it from this definition"
         return row.doubt or (_LEFT_OUT if was_left_out else None)
     if old.definition.fingerprint != record.definition.fingerprint:
         return "its definition has changed"

@@ -22,6 +22,7 @@ from materializer.errors import DatabaseError, MaterializerError, counted
 from materializer.language.syntax import Definitions, View
 from materializer.store.databases import Databases
 from materializer.store.schema import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
+from materializer.store.store import Store
 from materializer.tasks import gather
 
 _PATHS_NAMED = 4
@@ -56,7 +57,7 @@ async def judge_rights(config: Config, connected: Databases, limits: DoctorLimit
         definitions = None
         try:
             if config.has_definitions:
-                definitions = await DefinitionSource(config, connected.main).read(needed=None)
+                definitions = await DefinitionSource(config, Store(connected, config.job)).read(needed=None)
         except MaterializerError as error:
             meaning = "So the rights on their sources and views were not judged. `materializer check` tells more."
             results.append(failure("rights: definitions", f"They cannot be read: {error}", meaning))
@@ -105,7 +106,7 @@ def _used_paths(config: Config, definitions: Definitions | None) -> Iterator[_Us
 def _paths_of_view(view: View, control_dir: str) -> Iterator[_UsedPath]:
     yield _UsedPath(Role.VIEW, view.name, view.destination)
     yield _UsedPath(Role.VIEW_FOLDER, posixpath.dirname(view.name), view.destination)
-    yield from (_UsedPath(Role.SOURCE, source.table) for part in view.parts for source in part.sources)
+    yield from (_UsedPath(Role.SOURCE, table.name) for table in view.tables)
     if view.destination:
         for name in CONTROL_TABLES_BESIDE_VIEWS:
             yield _UsedPath(Role.CONTROL_TABLE, f"{control_dir}/{name}", view.destination)

@@ -46,7 +46,7 @@ class Resources:
     ) -> Self:
         settings = settings or config.job
         store = Store(databases, settings)
-        source = DefinitionSource(config, databases.main)
+        source = DefinitionSource(config, store)
         barriers = Barriers(store.main, settings.grace_seconds)
         lock_holder = f"service://{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
         return cls(config, settings, tuning, metrics, store, source, barriers, lock_holder)

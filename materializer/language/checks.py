@@ -35,6 +35,11 @@ class ParsedHandler:
     view_positions: Mapping[str, Position]
 
 
+def consumer_of(handler: str) -> str:
+    """The consumer of a handler that names none."""
+    return handler.rstrip("/").rpartition("/")[2] or "ydb$mv"
+
+
 def check_statements(script: Script, statements: Sequence[View | ParsedHandler], *, complete: bool) -> Definitions:
     """The definitions, with aliases resolved and problems reported to `script`.
 

@@ -6,7 +6,7 @@ from sly import Parser
 
 from materializer.errors import Position
 from materializer.language import leaves, syntax, words
-from materializer.language.checks import ParsedHandler
+from materializer.language.checks import ParsedHandler, consumer_of
 from materializer.language.lalr import UnexpectedToken, appended
 from materializer.language.script import Script
 
@@ -21,12 +21,16 @@ class StatementParser(Parser):
 
     def __init__(self, script: Script) -> None:
         self.script = script
+        self.beyond_java: dict[str, None] = {}
 
     def error(self, token):
         raise UnexpectedToken(token.index)
 
     def at(self, p):
         return self.script.position(p.index)
+
+    def ends_in_quotes(self, p):
+        return self.script.text[p.end - 1] == "`"
 
     @_('view ";"', 'handler ";"')
     def statement(self, p):
@@ -36,7 +40,8 @@ class StatementParser(Parser):
 
     @_("CREATE ASYNC MATERIALIZED VIEW name destination options AS body")
     def view(self, p):
-        return syntax.View(p.name, tuple(p.body), p.destination, **p.options, position=self.at(p))
+        more = {**p.options, "beyond_java": tuple(self.beyond_java)}
+        return syntax.View(p.name, tuple(p.body), p.destination, **more, position=self.at(p))
 
     @_("OPTIONS option_list", "")
     def options(self, p):
@@ -80,6 +85,8 @@ class StatementParser(Parser):
 
     @_("column AS any_name", "literal AS any_name", "opaque AS any_name")
     def output(self, p):
+        if self.ends_in_quotes(p):
+            self.beyond_java["a quoted output name"] = None
         return syntax.Output(p[0], p.any_name, position=self.at(p))
 
     @_("main", "sources join")
@@ -102,6 +109,7 @@ class StatementParser(Parser):
 
     @_("name bare_alias")
     def table(self, p):
+        self.beyond_java["an alias without AS"] = None
         return p.name, p.bare_alias, self.at(p)
 
     @_("JOIN", "INNER JOIN")
@@ -118,6 +126,8 @@ class StatementParser(Parser):
 
     @_('operand "=" operand')
     def equality(self, p):
+        if any(isinstance(side, syntax.Number) and side.value >= 2**63 for side in p):
+            self.beyond_java["a number beyond Int64 in ON"] = None
         return syntax.Equality(p[0], p[2], position=self.at(p))
 
     @_("column", "literal")
@@ -142,10 +152,13 @@ class StatementParser(Parser):
 
     @_("column")
     def read(self, p):
+        if self.ends_in_quotes(p):
+            self.beyond_java["a quoted column in COMPUTE ON"] = None
         return p.column
 
     @_("plain")
     def read(self, p):
+        self.beyond_java["a bare alias in COMPUTE ON"] = None
         return syntax.ColumnRef(p.plain, "", position=self.at(p))
 
     @_('plain "." any_name')
@@ -161,7 +174,7 @@ class StatementParser(Parser):
             if not isinstance(clause, syntax.Input):
                 views.setdefault(*clause)
         inputs = tuple(clause for clause in p.clauses if isinstance(clause, syntax.Input))
-        consumer = p.consumer or p.name.rstrip("/").rpartition("/")[2] or "ydb$mv"
+        consumer = p.consumer or consumer_of(p.name)
         return ParsedHandler(syntax.Handler(p.name, consumer, tuple(views), inputs, position=self.at(p)), views)
 
     @_("CONSUMER name", "")
@@ -205,6 +218,8 @@ class StatementParser(Parser):
 
     @_("NAME", "SQL_WORD", "QUOTED", *sorted(words.KEYWORDS))
     def any_name(self, p):
+        if p[0].upper() in words.KEYWORDS:
+            self.beyond_java["a keyword as a bare name"] = None
         return leaves.name(self.script, p.index, p[0])
 
     @_("DIGITS", '"-" DIGITS')

@@ -22,7 +22,7 @@ _LONGEST_HEAD = 7
 def parse_scripts(files: Sequence[tuple[str, str]]) -> Definitions:
     if (length := sum(len(text) for text, _ in files)) > MAX_TEXT_LENGTH:
         message = f"the definitions have {length:,} characters, and the limit is {MAX_TEXT_LENGTH:,}"
-        raise DefinitionError([Problem("too-long", "error", Position(files[0][1], 1, 1), message, "split the file")])
+        raise DefinitionError([Problem("too-long", "error", Position(files[0][1], 1, 1), message, "shorten them")])
     problems: list[Problem] = []
     scripts = [Script(text, file, problems) for text, file in files]
     parsed = [statement for script in scripts for statement in _parse_statements(script)]

@@ -115,7 +115,8 @@ class Part:
 class View:
     """A view's definition. With `skip_deletes`, no row is ever deleted from its table.
 
-    It has either `parts`, if the Java form's grammar can read it, or else `sql`.
+    It has either `parts`, if the Java form's grammar can read it, or else `sql`. That grammar takes a little more
+    than the Java tool does, and `beyond_java` names what the text has of that.
     """
 
     name: str
@@ -123,6 +124,7 @@ class View:
     destination: str | None = None
     skip_deletes: bool = False
     sql: Statement | None = None
+    beyond_java: tuple[str, ...] = attrs.field(default=(), eq=False)
     position: Position = _position()
 
     @property

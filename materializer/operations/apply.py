@@ -29,7 +29,7 @@ from materializer.store.views import view_store
 async def apply(
     connection: Connection, *, wait: bool, prune: bool, allow_rollback: bool, progress: ApplyProgressCallback
 ) -> Plan:
-    file = await connection.resources.source.read(needed=None)
+    file = await connection.resources.source.read(needed=None, to_deploy=True)
     deployer = _Deployer(connection, file, allow_rollback)
     plan = await deployer.first_round()
     if plan.retired:

@@ -11,7 +11,7 @@ ListingStyle = Literal["full", "SQL", "SQL_DEBUG"]
 
 
 async def generate(resources: Resources, style: ListingStyle) -> str:
-    definitions = await resources.source.read(needed=None)
+    definitions = await resources.source.read(needed=None, to_deploy=True)
     inspection = await resources.inspector().inspect(definitions)
     if style != "full":
         check_mendable(inspection.findings)

@@ -142,6 +142,9 @@ def _unknown_to_the_java_tool(definitions: Definitions, inspection: Inspection) 
                     f" would not: name {read.feed} in its INPUT"
                 )
     for view in definitions.views.values():
+        if view.sql or view.beyond_java:
+            what = "is in plain SQL" if view.sql else f"has {' and '.join(view.beyond_java)}"
+            yield f"view {view.name} {what}, which the Java tool cannot read: write it in that tool's form"
         if view.skip_deletes:
             yield (
                 f"view {view.name} has SKIP_DELETES, which the Java tool 1.15 cannot read: go back to a later release,"

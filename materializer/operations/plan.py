@@ -31,7 +31,7 @@ from materializer.store.store import Store
 
 
 async def make_plan(resources: Resources, *, allow_rollback: bool = False) -> Plan:
-    file = await resources.source.read(needed=None)
+    file = await resources.source.read(needed=None, to_deploy=True)
     situation = await Situation.read(resources, file, allow_rollback=allow_rollback)
     if situation.retired:
         return situation.retired_plan

@@ -15,9 +15,9 @@ from materializer.operations.plan_standing import Standing
 from materializer.planning import ddl
 from materializer.planning.dependencies import Resolve, tables_read
 from materializer.planning.findings import Finding, finding, of_view
+from materializer.planning.outputs import output_names
 from materializer.planning.schema import Table
 from materializer.planning.yql import quote
-from materializer.rebuild.necessity import output_names
 
 _NEEDS = {
     "missing-view-column": "a column",
@@ -148,7 +148,7 @@ def blocked_views(inspection: Inspection, standings: Mapping[str, Standing], pat
         concerned = [
             each
             for name, each in standings.items()
-            if name == found.view or _has_input_at(each, found.problem.position, path)
+            if name == found.view or (not found.view and _has_input_at(each, found.problem.position, path))
         ]
         if all(each.is_built and not any(_input_changes(each, path)) for each in concerned):
             for each in concerned:

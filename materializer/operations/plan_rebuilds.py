@@ -11,6 +11,7 @@ from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions
 from materializer.operations.plan_standing import Standing
 from materializer.planning.dependencies import tables_read, view_levels
+from materializer.planning.outputs import settings_of
 from materializer.planning.plan import ViewPlan
 from materializer.planning.planner import TableDesign
 from materializer.planning.schema import Table
@@ -71,7 +72,7 @@ class RebuildFinder:
         """Says whether the view needs a rebuild, and if so takes note of that."""
         view = standing.view
         name = view.name
-        settings = self._config.view(name)
+        settings = settings_of(view, self._config.view)
         record = standing.row.record
         new = inspection.plans.get(name)
         built = await self._built_plan(standing) if standing.is_redefined or new is None else new
@@ -154,7 +155,7 @@ def _design(standing: Standing, old: ViewPlan, settings: ViewSettings) -> TableD
     """The way to the view's table as it will be after the swap, which gives it its feeds back."""
 
     def adapt(designed: Table) -> Table:
-        table = shadow_design.new_table(designed, old, settings, standing.row.record)
+        table = shadow_design.new_table(designed, standing.view, old, settings, standing.row.record)
         return attrs.evolve(table, feeds=old.target.feeds)
 
     return TableDesign(settings, adapt, replaces=True)

@@ -15,6 +15,7 @@ from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, Handler, View
 from materializer.operations.rebuild import goes_on
 from materializer.planning.findings import listed
+from materializer.planning.outputs import settings_of
 from materializer.planning.schema import Table
 from materializer.rebuild.preparation import request_hash
 from materializer.rebuild.state import Phase
@@ -138,7 +139,7 @@ def retired_definitions(observed: Observed, file: FileScripts) -> list[str]:
 async def retired_key(store: Store, config: Config, standing: Standing) -> str | None:
     """The same for a configured key. The deployment knows no settings, so the view's rebuilds must tell."""
     name = standing.view.name
-    settings = config.view(name)
+    settings = settings_of(standing.view, config.view)
     if standing.is_redefined or not standing.rebuild or not standing.table or settings.key in ((), standing.table.key):
         return None
     rebuild = standing.rebuild.rebuild

@@ -124,7 +124,7 @@ class RebuildCommands:
     async def of(cls, connection: Connection, view: str, *, as_configured: bool = False) -> "RebuildCommands":
         """The commands for a view. With `as_configured`, what is to be built is read afresh, whatever is running."""
         source = connection.resources.source
-        wanted = await source.read() if as_configured and source.is_configured else None
+        wanted = await source.read(to_deploy=True) if as_configured and source.is_configured else None
         if wanted:
             handler_of(wanted, view)  # It refuses a view that no handler has.
         snapshot, handler = await connection.snapshots.with_keeper(view)

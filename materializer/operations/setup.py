@@ -42,7 +42,7 @@ async def control_steps(store: Store, cluster: ClusterSettings, definitions: Def
 async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> list[str]:
     """The statements that were run, or with `dry_run` those that would be."""
     store = resources.store
-    file = await resources.source.read(needed=None)
+    file = await resources.source.read(needed=None, to_deploy=True)
     definitions = await as_deployable(store, file)
     run = SetupRun(resources, definitions, dry_run=dry_run, feeds_only=feeds_only)
     cluster = resources.config.cluster

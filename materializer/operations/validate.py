@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from materializer.config import Config, tables_with_feed_settings
+from materializer.definitions.bindings import check_bindings
 from materializer.definitions.choice import unadopted_problem
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.lookup import is_reserved
@@ -40,6 +41,7 @@ async def validate(resources: Resources) -> Report:
     findings += await check_other_readers(store, definitions, list(definitions.handlers.values()))
     findings += await check_inputs_are_read(store, definitions)
     findings += check_shared_handlers(file, definitions)
+    findings += await check_bindings(store, definitions)
     for view in definitions.views.values():
         findings += await check_kept_rows(view, await read_view_row(store, view))
         deployed = state.view(place_of(view, store.db.path))

@@ -63,7 +63,7 @@ def views_reading(definitions: Definitions, table: str, path: Resolve) -> set[st
 
 
 def unread_table(definitions: Definitions, table: str) -> ConfigError:
-    known = {source.table for view in definitions.views.values() for part in view.parts for source in part.sources}
+    known = {source.name for view in definitions.views.values() for source in view.tables}
     return ConfigError(f"No view reads the table {table}.{suggestion(table, known)}")
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from materializer.planning.conversion import as_lookup_key
 from materializer.planning.schema import Column, Table, Type
 from materializer.planning.yql import Query, RowList, quote
 
@@ -106,16 +105,21 @@ class KeyedQuery:
 
 
 def lookup(
-    table: Table, by: Sequence[str], outputs: Sequence[str], *, types: Sequence[Type] = (), tail: str = ""
+    table: Table,
+    by: Sequence[str],
+    outputs: Sequence[str],
+    *,
+    types: Sequence[Type] = (),
+    rewrites: Sequence[Callable[[str], str]] = (),
+    tail: str = "",
 ) -> KeyedQuery:
     """The query for `outputs` of the rows that have given values in `by`.
 
-    `types` are those of the values, if they come from other columns.
+    Values that come from other columns have their `types`, and `rewrites` that make YQL for these columns of them.
     """
     source = best_access(table, by).source("t")
-    own_types = [column.type for column in table.select(tuple(by))]
-    types = types or own_types
-    values = [as_lookup_key(f"sys_keys.sys_k{at}", given, own_types[at]) for at, given in enumerate(types)]
+    types = types or [column.type for column in table.select(tuple(by))]
+    values = [rewrite(f"sys_keys.sys_k{at}") for at, rewrite in enumerate(rewrites)]
 
     def body(nulls: Nulls) -> str:
         sources, conditions = keyed_source(source, [column_of("t", name) for name in by], nulls, values)
@@ -142,13 +146,12 @@ class Filter:
     operator: str
     parameter: str
     type: Type
-    column_type: Type | None = None
-    """For an equality, the column's type if that is another."""
+    rewrite: Callable[[str], str] = str
+    """What makes the YQL that the column is compared with, if that is not the parameter itself."""
 
     @property
     def condition(self) -> str:
-        value = as_lookup_key(f"${self.parameter}", self.type, self.column_type or self.type)
-        return f"{column_of('t', self.column)} {self.operator} {value}"
+        return f"{column_of('t', self.column)} {self.operator} {self.rewrite(f'${self.parameter}')}"
 
 
 class Pager:
@@ -175,10 +178,12 @@ class Pager:
         self._variants: dict[tuple[Nulls | None, Nulls | None], Query] = {}
 
     @classmethod
-    def of(cls, table: Table, outputs: Sequence[str] = (), filters: Sequence[Filter] = ()) -> "Pager":
-        """Pages of a table, through the index that best serves the filters' equalities."""
+    def of(
+        cls, table: Table, outputs: Sequence[str] = (), filters: Sequence[Filter] = (), access: Access | None = None
+    ) -> "Pager":
+        """Pages of a table: by this way into it, or else the one that best serves the filters' equalities."""
         fixed = [item.column for item in filters if item.operator == "="]
-        access = best_access(table, fixed)
+        access = access or best_access(table, fixed)
         cursor = tuple(name for name in access.order if name not in fixed) or access.order
         return cls(access.source("t"), table.select(cursor), outputs, filters, order=access.order)
 

@@ -12,7 +12,7 @@ Resolve = Callable[[str], str]
 
 
 def tables_read(view: View, path: Resolve) -> set[str]:
-    return {path(source.table) for part in view.parts for source in part.sources}
+    return {path(table.name) for table in view.tables}
 
 
 def upstream_views(definitions: Definitions, path: Resolve) -> dict[str, set[str]]:

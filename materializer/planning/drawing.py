@@ -13,7 +13,10 @@ def as_tree(explanation: Explanation) -> str:
         (part.title, [*((fact, []) for fact in part.facts), _joined(part, part.tables[0])])
         for part in explanation.parts
     ]
-    lines = [explanation.title, *_branches(parts if len(parts) > 1 else parts[0][1], "")]
+    inferred: list[_Node] = (
+        [("inferred", [(each, []) for each in explanation.inferred])] if explanation.inferred else []
+    )
+    lines = [explanation.title, *_branches(inferred + (parts if len(parts) > 1 else parts[0][1]), "")]
     return "".join(f"{_printable(line)}\n" for line in lines)
 
 
@@ -37,7 +40,7 @@ def _printable(text: str) -> str:
 
 def as_mermaid(explanation: Explanation) -> str:
     """A flowchart whose arrows go the way of changes. Nodes are numbered, so users' names appear only in labels."""
-    lines = [f"view[({_label(explanation.title)})]"]
+    lines = [f"view[({_label(explanation.title, *explanation.inferred)})]"]
     for number, part in enumerate(explanation.parts):
         nodes = {table.alias: f"p{number}t{at}" for at, table in enumerate(part.tables)}
         main = f"p{number}t0"

@@ -1,17 +1,21 @@
 """A view's plan in words: its joins, how each table's changes find their rows, ownership and lanes."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 
 from materializer.config import JobSettings
-from materializer.language.syntax import Handler, Input, JoinKind
+from materializer.language.syntax import Handler, Input, JoinKind, Opaque
 from materializer.planning.access import Access, best_access, leading
 from materializer.planning.findings import listed
-from materializer.planning.joins.binding import Join, literal_yql
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.join import Join, literal_yql
+from materializer.planning.joins.lowered import Nest, shape_of
 from materializer.planning.joins.ownership import Ownership
-from materializer.planning.joins.plan import as_join_plan
+from materializer.planning.joins.plan import JoinPlan, as_join_plan
 from materializer.planning.joins.routes import Member, RoutePlan
+from materializer.planning.outputs import output_names
 from materializer.planning.plan import ViewPlan
 from materializer.planning.walks import Step, Walk
 
@@ -38,9 +42,10 @@ class ExplainedPart:
 
 @attrs.frozen
 class Explanation:
-    """A view's plan in words, ready to be drawn."""
+    """A view's plan in words, ready to be drawn. `inferred` is what its definition leaves unsaid."""
 
     title: str
+    inferred: tuple[str, ...]
     parts: tuple[ExplainedPart, ...]
 
 
@@ -54,7 +59,7 @@ def explain_plan(
     for part in plan.parts:
         route, member = members[part]
         walks = [walk for walk in plan.walks if walk.part == part.part.alias]
-        tables = tuple(_table(part.joins[walk.alias], walk, inputs.get(walk.table.path)) for walk in walks)
+        tables = tuple(_table(part, walk, inputs.get(walk.table.path)) for walk in walks)
         title = f"part {part.part.alias}" if len(plan.parts) > 1 else "query"
         parts.append(ExplainedPart(title, tuple(_facts(plan, route, member, job)), tables))
     details = [f"key {listed(plan.target.key)}", f"handler {handler.name}" if handler else "in no handler"]
@@ -62,7 +67,31 @@ def explain_plan(
         details.append(f"destination {plan.view.destination}")
     if plan.target.awaits_setup:
         details.append("once `setup` has made its table")
-    return Explanation(f"view {plan.name}: {', '.join(details)}", tuple(parts))
+    return Explanation(f"view {plan.name}: {', '.join(details)}", tuple(_inferred(plan, handler, inputs)), tuple(parts))
+
+
+def _inferred(plan: JoinPlan, handler: Handler | None, inputs: Mapping[str, Input]) -> Iterator[str]:
+    sql = plan.view.sql
+    if sql is None:
+        return
+    if handler and handler.only_adds:
+        yield f"handler: {handler.name}, with the consumer {handler.consumer}"
+    for path in dict.fromkeys(table.path for table in plan.dependencies.tables):
+        if (item := inputs.get(path)) and item.is_inferred:
+            yield f"input: {item.table}, by the feed {item.feed}"
+    if plan.view.is_plain and not sql.key:
+        yield f"key: {listed(plan.natural_table.key)}"
+    outputs = output_names(plan.view)
+    for name in (column.name for column in plan.natural_table.columns if outputs and column.name not in outputs):
+        yield f"added column: {name} = {' or '.join(dict.fromkeys(_shown(part.raw_yql(name)) for part in plan.parts))}"
+    for table, columns in sql.binding.columns if sql.binding else ():
+        if columns:
+            yield f"stars and unqualified names mean {listed(columns)} of {table}"
+
+
+def _shown(yql: str) -> str:
+    """Generated YQL without the back quotes that plain names do not need."""
+    return "".join(re.sub(r"^`(\w+)`$", r"\1", piece) for piece in re.split(r"('(?:[^'\\]|\\.)*'|`\w+`)", yql))
 
 
 def _facts(plan: ViewPlan, route: RoutePlan, member: Member, job: JobSettings) -> Iterator[str]:
@@ -92,15 +121,27 @@ def _facts(plan: ViewPlan, route: RoutePlan, member: Member, job: JobSettings) -
         yield f"reconciled together with {', '.join(others)}"
 
 
-def _table(join: Join, walk: Walk, item: Input | None) -> JoinedTable:
-    parents = tuple(dict.fromkeys(alias for _, (alias, _) in join.links))
-    return JoinedTable(walk.alias, join.source.table, _clause(join), parents, tuple(_on_change(walk, item)))
+def _table(part: BoundPart, walk: Walk, item: Input | None) -> JoinedTable:
+    join = part.joins[walk.alias]
+    parents = tuple(dict.fromkeys(alias for _, (alias, _) in join.all_links))
+    clause = _clause(join, list(_conditions_ending_at(shape_of(part.part), walk.alias)))
+    return JoinedTable(walk.alias, join.source.table, clause, parents, tuple(_on_change(walk, item)))
 
 
-def _clause(join: Join) -> str:
+def _conditions_ending_at(nest: Nest, alias: str) -> Iterator[Opaque]:
+    """The conditions of the LEFT JOINs whose last table this is."""
+    for member in nest.members:
+        if isinstance(member, Nest):
+            yield from _conditions_ending_at(member, alias)
+            yield from member.conditions if list(member.aliases())[-1] == alias else ()
+
+
+def _clause(join: Join, conditions: Sequence[Opaque]) -> str:
     source = join.source
     equalities = [f"{source.alias}.{column} = {alias}.{theirs}" for column, (alias, theirs) in join.links]
     equalities += [f"{source.alias}.{column} = {literal_yql(value)}" for column, value in join.constants]
+    equalities += [_shown(link.shown) for link in join.computed_links]
+    equalities += [f"({_shown(condition.text)})" for condition in conditions]
     on = "" if source.kind is JoinKind.MAIN else f" ON {' AND '.join(equalities)}"
     return f"{source.kind.value} {source.table} AS {source.alias}{on}"
 
@@ -134,7 +175,8 @@ def _on_change(walk: Walk, item: Input | None) -> Iterator[str]:
 def _look_ups(steps: Sequence[Step]) -> Iterator[str]:
     for number, step in enumerate(steps):
         verb = "then look up" if number else "look up"
-        yield f"{verb} {step.source.table} {listed(step.by)} {_way(step.access, step.by)}"
+        ranges = "" if step.query else f", a range of {step.by[-1]} for each change"
+        yield f"{verb} {step.source.table} {listed(step.by)} {_way(step.access, step.by)}{ranges}"
 
 
 def _way(access: Access, columns: Sequence[str]) -> str:

@@ -9,14 +9,18 @@ import attrs
 from materializer.errors import Position, Problem
 
 ERRORS = (
+    "ambiguous-column",
     "bad-expression",
     "bad-migration",
     "bad-view-setting",
     "empty-handler",
     "feed-unusable",
     "illegal-join",
+    "join-on-expression",
     "join-type-mismatch",
+    "join-without-equality",
     "key-not-output",
+    "key-too-short",
     "missing-consumer",
     "missing-feed",
     "missing-view-column",
@@ -26,9 +30,11 @@ ERRORS = (
     "reserved-alias",
     "shared-mode-impossible",
     "shared-view",
+    "too-complex",
     "type-mismatch",
     "unknown-column",
     "unknown-table",
+    "volatile-condition",
 )
 BROKEN_PROMISES = (
     "assumed-one-to-one",
@@ -60,6 +66,7 @@ OTHER_WARNINGS = (
     "missing-index",
     "missing-view-index",
     "null-into-not-null",
+    "outdated-names",
     "overlap-needs-scan",
     "skip-deletes-removed",
     "table-scan",
@@ -108,6 +115,11 @@ def finding(
     if statements:
         fix = "\n".join(["run `materializer setup`, or:", *statements])
     return Finding(Problem(code, SEVERITIES[code], position, message, fix), None, statements, destination)
+
+
+def stops_planning(findings: Iterable[Finding]) -> bool:
+    """Whether one is an error that `setup` cannot mend, or something that the offline check cannot know."""
+    return any((each.is_error and not each.ddl) or each.problem.code == NOT_CHECKED for each in findings)
 
 
 def of_view(name: str, findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -87,11 +87,11 @@ def check_coverage(handler: Handler, views: Sequence[View], path: Resolve) -> It
     watched = {path(item.table) for item in handler.inputs}
     read: set[str] = set()
     for view in views:
-        sources = {path(source.table): source for part in reversed(view.parts) for source in reversed(part.sources)}
+        sources = {path(source.name): source for source in reversed(view.tables)}
         read.update(sources)
         for source in (source for table, source in sources.items() if table not in watched):
-            message = f"handler {handler.name} has no INPUT for {source.table}, so its changes never reach the view"
-            fix = f"add INPUT {quote(source.table)} CHANGEFEED feed AS STREAM to the handler"
+            message = f"handler {handler.name} has no INPUT for {source.name}, so its changes never reach the view"
+            fix = f"add INPUT {quote(source.name)} CHANGEFEED feed AS STREAM to the handler"
             yield from of_view(view.name, [finding("missing-input", source.position, message, fix)])
     for item in handler.inputs:
         if path(item.table) not in read:

@@ -1,10 +1,13 @@
 """For a view with SKIP_DELETES: the values that a row keeps though the partner that gave them is deleted."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import attrs
 
+from materializer.language.sql.folding import fold
 from materializer.language.syntax import View
+from materializer.planning.outputs import output_names
 from materializer.planning.schema import Column, Key, Table
 from materializer.planning.yql import Query, quote
 
@@ -49,12 +52,25 @@ def marking_replacements(
 
 def redefined_outputs(old: View, new: View) -> frozenset[str]:
     """The columns whose stored values are those of an earlier definition, and so are not worth keeping."""
+    if old.sql or new.sql:
+        return _redefined_in_sql(old, new)
     earlier = {part.alias: part for part in old.parts}
     names: set[str] = set()
     for part in new.parts:
         before = earlier.get(part.alias)
         same = before.outputs if before and before.sources == part.sources else ()
         names.update(output.name for output in part.outputs if output not in same)
+    return frozenset(names)
+
+
+def _redefined_in_sql(old: View, new: View) -> frozenset[str]:
+    if old.sql is None or new.sql is None or not (branches := fold(new.sql).branches):
+        return frozenset(output_names(new))
+    earlier = fold(old.sql).branches
+    names: set[str] = set()
+    for branch, before in itertools.zip_longest(branches, earlier[: len(branches)]):
+        same = before.outputs if before and before.block == branch.block else ()
+        names.update(output.name for output in branch.outputs if output not in same)
     return frozenset(names)
 
 

@@ -1,10 +1,14 @@
-"""What can be told about an opaque expression from its tokens alone."""
+"""What can be told about an expression with no server: from its tree if it has one, or else from its tokens."""
 
+import functools
 import itertools
 import re
 
+import attrs
+
 from materializer.language import yql_tokens
 from materializer.language.syntax import Opaque
+from materializer.language.tree import Expression, Verbatim
 from materializer.planning.conversion import INTEGERS, TEXTS
 from materializer.planning.schema import Table, Type
 
@@ -21,6 +25,18 @@ _OFFSETS = [
 _NAME = r"(?:\w+ \. )?(?!\d)[\w`]+"
 _AS_TEXT = rf"(?P<cast>CAST \( {_NAME} AS (?:String|Bytes|Utf8|Text) \))"
 _SPELT_OUT = re.compile(rf"(?:Unwrap \( )?(?:' \| \| )*(?:{_AS_TEXT}|{_NAME})(?: \| \| ')*(?: \))?", re.IGNORECASE)
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Computed(Opaque):
+    """An expression that was written in plain SQL. `text` is its YQL, and `reads` are taken from its `tree`."""
+
+    tree: Expression = attrs.field(eq=False, repr=False)
+
+    @functools.cached_property
+    def has_verbatim_text(self) -> bool:
+        """Whether it holds a `#[ ]#`, which may read more columns."""
+        return any(isinstance(node, Verbatim) for node in self.tree.nodes())
 
 
 def pasted(expression: Opaque) -> str:
@@ -60,6 +76,8 @@ def has_window(expression: Opaque) -> bool:
 def columns_read(expression: Opaque, alias: str, table: Table, aliases: set[str]) -> set[str]:
     """Every column of `table` that the text might read. COMPUTE ON is not trusted: nothing checks it."""
     names = {column.name for column in table.columns}
+    if isinstance(expression, Computed) and not expression.has_verbatim_text:
+        return {read.column for read in expression.reads if read.alias == alias} & names
     tokens = yql_tokens(expression.text)
     words = [token.strip("`") for token in tokens]
     has_escaped_name = any(token.startswith("`") and "\\" in token for token in tokens)

@@ -15,6 +15,7 @@ class Step:
 
     Outputs that are join values are useless with a NULL in them, while a unit `keeps_nulls`.
     `query` stops one row beyond `fan_out`. A value that has more rows than that is read with `pager`.
+    There is no `query` if a value stands for a range of the last column, which no join can look up.
     """
 
     source: Source
@@ -22,7 +23,7 @@ class Step:
     by: tuple[str, ...]
     outputs: tuple[str, ...]
     keeps_nulls: bool
-    query: KeyedQuery
+    query: KeyedQuery | None
     pager: Pager
     fan_out: int
 

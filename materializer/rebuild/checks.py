@@ -13,6 +13,7 @@ from materializer.errors import ConfigError, DatabaseError, Problem
 from materializer.language.syntax import Definitions, View
 from materializer.planning.conversion import JSONS
 from materializer.planning.dependencies import tables_read
+from materializer.planning.outputs import output_names, written_names
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Column, Table
 from materializer.planning.yql import Query, quote
@@ -138,7 +139,7 @@ async def check_nothing_is_lost(db: Database, live: Table, layout: Layout, old: 
             " lose. Change it in place with `materializer setup`; or first take the option off that way, which deletes"
             " those rows"
         )
-    named = {output.name for view in (old, new) for part in view.parts for output in part.outputs}
+    named = {*written_names(old, live), *output_names(new)}
     for column in live.columns:
         if column.name in named:
             continue

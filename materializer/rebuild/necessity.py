@@ -9,6 +9,7 @@ from materializer.config import ViewSettings
 from materializer.language.syntax import View
 from materializer.planning.conversion import holds
 from materializer.planning.findings import listed
+from materializer.planning.outputs import written_names
 from materializer.planning.plan import Dependencies, Traits, ViewPlan
 from materializer.planning.schema import Column, Table, Type
 from materializer.store.views import ViewRecord
@@ -30,16 +31,12 @@ class Reason:
     harm: Harm = Harm.WRONG_ROWS
 
 
-def output_names(view: View) -> list[str]:
-    return list(dict.fromkeys(output.name for part in view.parts for output in part.outputs))
-
-
 def plan_from_table(view: View, live: Table, record: ViewRecord | None) -> ViewPlan:
     """What the table tells of a built definition that its sources no longer fit. Its derived key is unknown."""
     first_types = record.outputs if record else {}
     columns = tuple(
         Column(column.name, Type(first_types.get(column.name, column.type.name), column.type.optional))
-        for column in filter(None, map(live.column, output_names(view)))
+        for column in filter(None, map(live.column, written_names(view, live)))
     )
     return ViewPlan(view, live, Table(live.path, columns, ()), Dependencies((), frozenset(), ()), (), Traits())
 
@@ -60,8 +57,9 @@ def reasons_to_rebuild(
         is_still_unique = not settings.key and set(key) <= set(live.key)
         text = f"its key changes from {listed(live.key)} to {listed(key)}"
         yield Reason(text, Harm.NONE if is_still_unique else Harm.WRONG_ROWS)
-    for name in output_names(old.view):
-        if name not in output_names(view) and live.column(name):
+    outputs = [column.name for column in natural.columns] if natural else written_names(view, live)
+    for name in written_names(old.view, live):
+        if name not in outputs and live.column(name):
             yield Reason(f"the output {name} is removed or renamed", Harm.UNWRITTEN_COLUMN)
     for column in natural.columns if natural else ():
         before = old.natural_table.column(column.name)

@@ -20,6 +20,7 @@ from materializer.planning import ddl
 from materializer.planning.dependencies import tables_read
 from materializer.planning.findings import Finding
 from materializer.planning.handler_checks import check_script
+from materializer.planning.outputs import settings_of
 from materializer.planning.plan import ViewPlan
 from materializer.planning.planner import TableDesign
 from materializer.planning.schema import Table
@@ -165,14 +166,14 @@ async def prepare_rebuild(
         definitions = choice.plan.definitions
     view = definitions.views[name]
     handler = handler_of(definitions, name)
-    settings = config.view(name)
+    settings = settings_of(view, config.view)
     checks.check_renamable(name, old.target, recreate_feeds)
 
     db = await store.databases.of(view.destination)
     rebuild_id = _new_id()
     shadow = attrs.evolve(view, name=_shadow_name(name, rebuild_id))
     record = choice.views[name].row.record
-    design = TableDesign(settings, lambda designed: shadow_design.new_table(designed, old, settings, record))
+    design = TableDesign(settings, lambda designed: shadow_design.new_table(designed, view, old, settings, record))
     inspection = await inspect_beside(inspector, choice.plan, shadow, handler.inputs, design)
     # The shadow's own DDL is made below, with what is carried over.
     findings = [each for each in inspection.findings if each.problem.code not in ("missing-view-table", "unused-input")]

@@ -6,6 +6,7 @@ import attrs
 
 from materializer.config import ViewSettings
 from materializer.database import Layout
+from materializer.language.syntax import View
 from materializer.planning import ddl
 from materializer.planning.conversion import MOMENT_PRECISION, UNKEYABLE, holds
 from materializer.planning.plan import ViewPlan
@@ -23,7 +24,7 @@ def foreign_columns(old: ViewPlan, designed: Table) -> list[Column]:
     return [column for column in old.target.columns if column.name not in named]
 
 
-def new_table(designed: Table, old: ViewPlan, settings: ViewSettings, record: ViewRecord | None) -> Table:
+def new_table(designed: Table, view: View, old: ViewPlan, settings: ViewSettings, record: ViewRecord | None) -> Table:
     """The shadow's table: the `designed` one, with the live table's column types, key and indexes where they fit.
 
     The user's own choices are carried over, while a NOT NULL that was derived is derived again.
@@ -46,7 +47,8 @@ def new_table(designed: Table, old: ViewPlan, settings: ViewSettings, record: Vi
 
     columns = (*map(carried, designed.columns), *foreign_columns(old, designed))
     names = {column.name for column in columns}
-    key = settings.key or (live.key if names.issuperset(live.key) else designed.key)
+    keeps_key = names.issuperset(live.key) and not view.is_plain  # A plain view's key follows from its definition.
+    key = settings.key or (live.key if keeps_key else designed.key)
     table = Table(designed.path, columns, key, awaits_setup=True)
     indexes = {index.name: kept for index in live.indexes if (kept := carried_index(index, table))}
     for index in designed.indexes:

@@ -5,9 +5,14 @@ from collections.abc import Callable, Iterator
 import attrs
 
 from materializer.errors import Position, Problem
+from materializer.language import tree
+from materializer.language.sql.folding import fold
 from materializer.language.syntax import ColumnRef, Definitions, Part, Source, View
+from materializer.language.tree import Statement
 from materializer.planning import opaque
 from materializer.planning.findings import NOT_CHECKED, finding
+from materializer.planning.lowering.parts import nodes_of
+from materializer.planning.outputs import selectable
 from materializer.planning.schema import Column, Table, Type
 from materializer.testing.offline_database import OfflineDatabase, tables_named
 from materializer.testing.tokens import name_of, tokens_of
@@ -36,9 +41,9 @@ def tables_used(definitions: Definitions, path: Callable[[str], str]) -> set[str
     for view in definitions.views.values():
         if not view.destination:
             names.append(view.name)
-        for part in view.parts:
-            names += [source.table for source in part.sources]
-            names += [name for each in part.opaques() for name in tables_named(tokens_of(each.text))]
+        names += [table.name for table in view.tables]
+        texts = [view.sql.text] if view.sql else [each.text for part in view.parts for each in part.opaques()]
+        names += [name for text in texts for name in tables_named(tokens_of(text))]
     return set(map(path, names))
 
 
@@ -73,6 +78,8 @@ def not_checked(use: Use) -> Problem:
 
 
 async def _uses_in_view(db: OfflineDatabase, view: View) -> list[Use]:
+    if view.sql:
+        return await _uses_in_sql(db, view, view.sql)
     uses: list[Use] = []
     for part in view.parts:
         for source in part.sources:
@@ -80,6 +87,27 @@ async def _uses_in_view(db: OfflineDatabase, view: View) -> list[Use]:
         uses += _uses_in_subqueries(db, part)
         if not view.destination:
             uses += _uses_of_own_table(db, view, part)
+    return uses
+
+
+async def _uses_in_sql(db: OfflineDatabase, view: View, sql: Statement) -> list[Use]:
+    uses: list[Use] = []
+    columns = {}
+    for source in view.tables:
+        table = await db.local.describe_table(db.path(source.name)) if not db.foreign(db.path(source.name)) else None
+        unknown = _unknown_columns(db, source.name)
+        columns[source.name] = list(
+            dict.fromkeys([*(each.name for each in (table.columns if table else ())), *unknown])
+        )
+        key = table.key if table else ()
+        uses += [Use(f"{source.name}.{name}", unknown[name], (source.position,)) for name in key if name in unknown]
+    own = {} if view.destination else _unknown_columns(db, view.name)
+    for branch in fold(sql, {table: selectable(names) for table, names in columns.items()}).branches:
+        tables = {table.alias: table.name for table in branch.block.tables()}
+        for node in nodes_of(branch):
+            if isinstance(node, tree.Column) and (cause := _unknown_columns(db, tables[node.alias]).get(node.name)):
+                uses.append(Use(f"{tables[node.alias]}.{node.name}", cause, (node.position,)))
+        uses += [Use(f"{view.name}.{o.name}", own[o.name], (o.position,)) for o in branch.outputs if o.name in own]
     return uses
 
 

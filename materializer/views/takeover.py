@@ -57,7 +57,7 @@ class Takeover:
         record = new_record(
             plan, self.handler, choice, await ledgers(host.store, self.handler, plan.view), host.settings
         )
-        reason = reason_to_scan(row, record, was_left_out=was_left_out)
+        reason = reason_to_scan(row, record, plan.view, was_left_out=was_left_out)
         scans = first_scans(row, record, plan, reason, empty=await is_empty(reader.table_db, plan.target))
         if positions := self._positions_for(plan.name):
             scans = resumed_from_java(scans, reader, positions.get(plan.name))

@@ -96,7 +96,7 @@ class Walker:
             await self.view.lanes.submit(self._route, values, completion, trigger)
             return
         step = steps[0]
-        batches = Bisection(chunks(values, self._batch_size))
+        batches = Bisection(chunks(values, self._batch_size if step.query else 1))
         for some in batches:
             rows = await self._retry(functools.partial(self._look_up, step, some))
             if rows is not None:
@@ -121,7 +121,9 @@ class Walker:
             raise
 
     async def _look_up(self, step: Step, values: Sequence[Key]) -> Rows | None:
-        """One attempt to read the rows with these values. None if they are too many."""
+        """One attempt to read the rows with these values. None if they are too many, or can only be paged."""
+        if step.query is None:
+            return None
         try:
             rows = await fetch(self._read, step.query, values)
         except DatabaseError as error:

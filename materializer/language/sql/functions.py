@@ -1,6 +1,10 @@
 """The functions that the language itself must know. Any other is YQL's, and the server's business."""
 
+import functools
+import zoneinfo
+
 from materializer.language import tree
+from materializer.language.script import back_quoted, did_you_mean
 
 TRUNCATION_UNITS = ("second", "minute", "hour", "day", "week", "month", "quarter", "year")
 EXTRACTED_FIELDS = {
@@ -14,16 +18,16 @@ EXTRACTED_FIELDS = {
 }
 """The fields of EXTRACT, each with its function in YQL's DateTime module."""
 
-# YQL ignores case and underscores in a built-in's name.
+# YQL ignores case and underscores in a built-in's name. The last line has those of other dialects.
 _AGGREGATES = frozenset(
     """
-    count countif sum sumif checkedsum avg avgif min max minby maxby argmin argmax some every booland boolor boolxor
-    bitand bitor bitxor andbit orbit xorbit aggregatelist agglist aggrlist list aggregatelistdistinct agglistdistinct
-    aggrlistdistinct listdistinct top bottom topby bottomby topfreq mode median percentile stddev stddevpop
-    stddevpopulation populationstddev stddevsamp stddevsample variance variancepop variancepopulation populationvariance
-    varpop variancesample variancesamp varsamp correlation corr covariance covar covariancesample covarsamp
-    covariancepopulation covarpop histogram histogramcdf hyperloglog hll countdistinctestimate aggregateby
-    multiaggregateby udaf grouping stringagg arrayagg groupconcat jsonarrayagg jsonagg anyvalue
+    count countif sum sumif avg avgif min max minby maxby some somevalue every booland boolor boolxor bitand bitor
+    agglist aggrlist aggregatelist agglistdistinct aggrlistdistinct aggregatelistdistinct median percentile mode topfreq
+    top bottom topby bottomby hyperloglog hll countdistinctestimate variance stddev populationvariance populationstddev
+    variancepopulation variancesample stddevpopulation stddevsample varpop varp varsamp vars stddevpop stddevp
+    stddevsamp stddevs correlation corr covariance covariancesample covariancepopulation covar covarsamp covars covarpop
+    covarp udaf aggregateby multiaggregateby randomsample randomvalue grouping first last bitxor
+    stringagg arrayagg groupconcat jsonarrayagg jsonagg anyvalue
     """.split()  # noqa: SIM905
 )
 
@@ -33,7 +37,9 @@ def normal_name(call: tree.Call) -> str:
 
 
 def is_aggregate(call: tree.Call) -> bool:
-    return normal_name(call) in _AGGREGATES or bool(call.is_distinct or call.order_by or call.filter)
+    name = normal_name(call)
+    is_known = name in _AGGREGATES or ("::" not in name and name.endswith(("histogram", "histogramcdf")))
+    return is_known or bool(call.is_distinct or call.order_by or call.filter)
 
 
 def word_in(argument: tree.Expression) -> str | None:
@@ -51,6 +57,20 @@ def fault_of(call: tree.Call) -> str | None:
             return "DATE_TRUNC takes a unit, a time and perhaps a zone, as in DATE_TRUNC('day', t, 'Europe/Berlin')"
         case "datetrunc" if word_in(arguments[0]) not in TRUNCATION_UNITS:
             return f"the unit of DATE_TRUNC is one of {', '.join(TRUNCATION_UNITS)}"
+        case "datetrunc" if arguments[2:] and isinstance(zone := arguments[2], tree.Text):
+            return _fault_of_zone(zone.value.decode(errors="replace"))
         case "extract" if len(arguments) != 2 or word_in(arguments[0]) not in EXTRACTED_FIELDS:
             return f"the field of EXTRACT is one of {', '.join(EXTRACTED_FIELDS).upper()}; YQL's DateTime has more"
     return None
+
+
+def _fault_of_zone(zone: str) -> str | None:
+    """The server would refuse an unknown zone only at the first row."""
+    if zone in _zones():
+        return None
+    return f"there is no time zone {back_quoted(zone)}; {did_you_mean(zone, _zones()) or 'name one as Europe/Berlin'}"
+
+
+@functools.cache
+def _zones() -> frozenset[str]:
+    return frozenset(zoneinfo.available_timezones())

@@ -5,74 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from materializer.language.syntax import ColumnRef, Expression, JoinKind, Literal, Number, Opaque, Part, Source, String
+from materializer.language.syntax import ColumnRef, Expression, JoinKind, Number, Opaque, Part, String
 from materializer.planning import opaque
-from materializer.planning.access import Nulls, best_access, column_of, keyed_source, select
-from materializer.planning.conversion import INTEGERS, as_lookup_key, conversion, converted
+from materializer.planning.access import Nulls, column_of, select
+from materializer.planning.conversion import conversion, converted
+from materializer.planning.joins.from_clause import FromClause
+from materializer.planning.joins.join import Join, literal_type, literal_yql
+from materializer.planning.joins.lowered import Cell, LoweredPart, shape_of, with_conditions_only_in
 from materializer.planning.schema import Column, Table, Type
-from materializer.planning.yql import bytes_literal, quote
-
-Cell = tuple[str, str]
-"""A table alias and one of its columns."""
-
-_INTEGER_SUFFIXES = {"Int32": "", "Int64": "l", "Uint64": "ul"}
-
-
-def literal_type(literal: Literal, *, in_join: bool = False) -> Type:
-    if isinstance(literal, Number):
-        return Type(next((name for name in ("Int32", "Int64") if literal.value in INTEGERS[name]), "Uint64"))
-    return Type("Utf8" if literal.suffix == "u" or (in_join and not literal.suffix) else "String")
-
-
-def literal_yql(literal: Literal, *, in_join: bool = False) -> str:
-    kind = literal_type(literal, in_join=in_join).name
-    if isinstance(literal, Number):
-        # A negative literal is a negated positive one, which may not have the same type.
-        if literal.value in (INTEGERS["Int32"].start, INTEGERS["Int64"].start):
-            return f"{kind}('{literal.value}')"
-        return f"{literal.value}{_INTEGER_SUFFIXES[kind]}"
-    text = bytes_literal(literal.value)
-    return f"{text}u" if kind == "Utf8" else text
-
-
-@attrs.frozen
-class Join:
-    """A source, with its ON clause as `links` to earlier tables and `constants`, both by its own column."""
-
-    source: Source
-    table: Table
-    links: tuple[tuple[str, Cell], ...]
-    constants: tuple[tuple[str, Literal], ...]
-
-    @classmethod
-    def of(cls, source: Source, table: Table) -> "Join":
-        links = []
-        constants = []
-        for equality in source.on:
-            own = equality.left
-            other = equality.right
-            if not (isinstance(own, ColumnRef) and own.alias == source.alias):
-                own, other = other, own
-            assert isinstance(own, ColumnRef)
-            if isinstance(other, ColumnRef):
-                links.append((own.column, (other.alias, other.column)))
-            else:
-                constants.append((own.column, other))
-        return cls(source, table, tuple(links), tuple(constants))
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(column for column, _ in (*self.links, *self.constants)))
-
-    def is_unique_on(self, columns: Iterable[str]) -> bool:
-        given = set(columns)
-        unique = [index.columns for index in self.table.indexes if index.unique]
-        return any(given >= set(key) for key in (self.table.key, *unique))
-
-    @property
-    def multiplies(self) -> bool:
-        """Whether it may join several rows to one. The main table, which has no ON clause, does not."""
-        return bool(self.source.on) and not self.is_unique_on(self.columns)
+from materializer.planning.yql import quote
 
 
 @attrs.frozen
@@ -98,7 +39,8 @@ class BoundPart:
 
     @classmethod
     def of(cls, part: Part, tables: Mapping[str, Table]) -> "BoundPart":
-        return cls(part, {source.alias: Join.of(source, tables[source.table]) for source in part.sources})
+        links = part.links if isinstance(part, LoweredPart) else {}
+        return cls(part, {s.alias: Join.of(s, tables[s.table], links.get(s.alias, ())) for s in part.sources})
 
     @property
     def main(self) -> Join:
@@ -144,7 +86,7 @@ class BoundPart:
     def used_columns(self, alias: str) -> set[str]:
         """The columns of this table whose change can change the part's result."""
         cells = [(e.alias, e.column) for e in self.outputs.values() if isinstance(e, ColumnRef)]
-        cells += [cell for join in self.joins.values() for _, cell in join.links]
+        cells += [cell for join in self.joins.values() for _, cell in join.all_links]
         used = {column for owner, column in cells if owner == alias} | set(self.joins[alias].columns)
         return used.union(*(self.reads(expression, alias) for expression in self.part.opaques()))
 
@@ -177,31 +119,12 @@ class BoundPart:
     ) -> str:
         """The part as YQL, over the main rows whose columns `by` are in `$keys`, or over all of them.
 
+        One that is not `filtered` has only the joins' equalities.
         `substitutes` gives, by alias, sources to read in place of tables.
         """
-
-        def source(join: Join, columns: Iterable[str]) -> str:
-            alias = join.source.alias
-            return (substitutes or {}).get(alias) or best_access(join.table, columns).source(alias)
-
-        main, *joined = self.joins.values()
-        sources, conditions = keyed_source(source(main, by), [column_of(main.source.alias, c) for c in by], nulls)
-        # YQL takes no literal in ON, so literals come from a one-row subquery.
-        literals: list[str] = []
-        for join in joined:
-            alias = join.source.alias
-            on = []
-            for column, cell in join.links:
-                value = as_lookup_key(column_of(*cell), self.cell_type(cell), self.cell_type((alias, column)))
-                on.append(f"{column_of(alias, column)} = {value}")
-            for column, literal in join.constants:
-                on.append(f"{column_of(alias, column)} = sys_const.sys_c{len(literals)}")
-                kind = literal_type(literal, in_join=True)
-                value = as_lookup_key(literal_yql(literal, in_join=True), kind, self.cell_type((alias, column)))
-                literals.append(f"{value} AS sys_c{len(literals)}")
-            sources.append(f"{join.source.kind.value} {source(join, join.columns)} ON {' AND '.join(on)}")
-        if literals:
-            sources[:1] = [f"(SELECT {', '.join(literals)}) AS sys_const", f"CROSS JOIN {sources[0]}"]
+        shape = shape_of(self.part if filtered else with_conditions_only_in(self.part, lambda _: False))
+        clause = FromClause(self.joins, shape, self.reads, self.used_columns, substitutes or {}, by, nulls)
+        sources, conditions = clause.items()
         if filtered and self.part.where:
             # Pushed below a join, a filter on a key column can turn its look-up into a scan. Likely keeps it above.
             where = opaque.pasted(self.part.where)

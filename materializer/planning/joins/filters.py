@@ -7,7 +7,8 @@ import attrs
 
 from materializer.language import yql_tokens
 from materializer.language.syntax import JoinKind
-from materializer.planning.joins.binding import BoundPart, Cell
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.lowered import Cell
 
 _LITERAL = re.compile(r"""\d+(?:u?[lst]?)|(?:'[^']*'|"[^"]*")[su]?|true|false""", re.IGNORECASE)
 _NO_CONJUNCTION = {"OR", "XOR", "BETWEEN", "CASE", "?"}
@@ -28,7 +29,7 @@ def proved_by(part: BoundPart) -> Proved:
     fixed: set[Cell] = set()
     for alias, join in part.joins.items():
         if join.source.kind is JoinKind.INNER:
-            not_null |= {(alias, column) for column in join.columns} | {cell for _, cell in join.links}
+            not_null |= {(alias, column) for column in join.columns} | {cell for _, cell in join.all_links}
     terms = _conjuncts(yql_tokens(part.part.where.text)) if part.part.where else ()
     for tokens in terms:
         if (cell := _cell(part, tokens[:3])) is None:

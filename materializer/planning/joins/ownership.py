@@ -12,7 +12,8 @@ from materializer.language.syntax import ColumnRef, JoinKind, Opaque
 from materializer.planning import opaque
 from materializer.planning.access import index_orders, leading
 from materializer.planning.conversion import INTEGERS, same_wire_value, widens
-from materializer.planning.joins.binding import BoundPart, Cell
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.lowered import Cell
 from materializer.planning.schema import Column, Table, Type
 
 
@@ -74,7 +75,7 @@ class Claim:
         return _assumed(self.locator)
 
 
-def _equal_to_main_key(part: BoundPart) -> dict[Cell, str]:
+def equal_to_main_key(part: BoundPart) -> dict[Cell, str]:
     """The cells that equal a main key column in every row of the result."""
     equal = {(part.main.source.alias, name): name for name in part.main.table.key}
     for alias, join in part.joins.items():
@@ -88,11 +89,11 @@ def _equal_to_main_key(part: BoundPart) -> dict[Cell, str]:
 
 def origins(part: BoundPart, columns: Iterable[Column]) -> dict[str, Origin]:
     """The origin of each of `columns` that depends on nothing but the main key."""
-    equal = _equal_to_main_key(part)
+    equal = equal_to_main_key(part)
     return {column.name: origin for column in columns if (origin := _origin(part, column, equal))}
 
 
-def _origin(part: BoundPart, column: Column, equal_to_main_key: Mapping[Cell, str]) -> Origin | None:
+def _origin(part: BoundPart, column: Column, main_key_names: Mapping[Cell, str]) -> Origin | None:
     if column.name in part.answers.constants:
         return Origin(constant=part.answers.constants[column.name])
     if not part.is_stored_exactly(column):
@@ -100,7 +101,7 @@ def _origin(part: BoundPart, column: Column, equal_to_main_key: Mapping[Cell, st
     expression = part.outputs.get(column.name)
     if isinstance(expression, Opaque) and column.name in part.answers.key_functions:
         return _origin_of_key_function(part, expression, column)
-    if isinstance(expression, ColumnRef) and (name := equal_to_main_key.get((expression.alias, expression.column))):
+    if isinstance(expression, ColumnRef) and (name := main_key_names.get((expression.alias, expression.column))):
         if same_wire_value(part.output_type(column.name), column.type):
             return Origin((name,), copy=True, offset=0)
         if (expression.alias, expression.column) == (part.main.source.alias, name):

@@ -10,7 +10,9 @@ import attrs
 
 from materializer.language.syntax import ColumnRef, Expression, JoinKind, Opaque
 from materializer.planning.access import KeyedQuery, Nulls, column_of
-from materializer.planning.joins.binding import BoundPart, Join
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.join import Join
+from materializer.planning.joins.lowered import with_conditions_only_in
 from materializer.planning.joins.routes import Member, RoutePlan
 from materializer.planning.kept_values import LostPartners
 from materializer.planning.schema import Column, Table
@@ -31,7 +33,7 @@ class PartnerCheck:
         self._joins = {alias: join for alias, join in part.joins.items() if join.source.kind is JoinKind.LEFT}
         outputs = part.values_yql(target.key_columns, strict=False)
         for at, (alias, join) in enumerate(self._joins.items()):
-            linked = " AND ".join(f"{column_of(*cell)} IS NOT NULL" for _, cell in join.links) or "true"
+            linked = " AND ".join(f"{column_of(*cell)} IS NOT NULL" for _, cell in join.all_links) or "true"
             outputs += [
                 f"{column_of(alias, join.columns[0])} IS NULL AS sys_absent{at}",
                 f"({linked}) AS sys_linked{at}",
@@ -50,7 +52,7 @@ class PartnerCheck:
         self.links = self._naming(self._joins)
 
     def _naming(self, aliases: Iterable[str]) -> frozenset[str]:
-        cells = {cell for alias in aliases for _, cell in self._joins[alias].links}
+        cells = {cell for alias in aliases for _, cell in self._joins[alias].all_links}
         outputs = self._part.outputs.items()
         return frozenset(name for name, e in outputs if isinstance(e, ColumnRef) and (e.alias, e.column) in cells)
 
@@ -58,7 +60,7 @@ class PartnerCheck:
         """The partners that a row has lost: absent ones that it still names, or that are behind a lost one."""
         gone: set[str] = set()
         for (alias, join), absent, linked in zip(self._joins.items(), flags[::2], flags[1::2], strict=True):
-            if absent and (linked or any(parent in gone for _, (parent, _) in join.links)):
+            if absent and (linked or any(parent in gone for _, (parent, _) in join.all_links)):
                 gone.add(alias)
         part = self._part
         columns = {name for name in self._written if _reads_any(part, part.outputs.get(name), gone)}
@@ -71,17 +73,21 @@ class PartnerCheck:
 
 
 def _joined_by_keys_alone(part: BoundPart) -> BoundPart:
-    """The part without the further constants in the ON of a LEFT JOIN by a whole key.
+    """The part without the further constants and conditions in the ON of a LEFT JOIN by a whole key.
 
-    A partner that is there under its key, and only fails such a constant, has not been deleted.
+    A partner that is there under its key, and only fails one of those, has not been deleted.
     """
 
+    def is_by_key(alias: str) -> bool:
+        return set(part.joins[alias].columns) >= set(part.joins[alias].table.key)
+
     def by_key(join: Join) -> Join:
-        if join.source.kind is not JoinKind.LEFT or not set(join.columns) >= set(join.table.key):
+        if join.source.kind is not JoinKind.LEFT or not is_by_key(join.source.alias):
             return join
         return attrs.evolve(join, constants=tuple(each for each in join.constants if each[0] in join.table.key))
 
-    return attrs.evolve(part, joins={alias: by_key(join) for alias, join in part.joins.items()})
+    loose = with_conditions_only_in(part.part, lambda nest: not all(map(is_by_key, nest.aliases())))
+    return attrs.evolve(part, part=loose, joins={alias: by_key(join) for alias, join in part.joins.items()})
 
 
 def _reads_any(part: BoundPart, expression: Expression | None, aliases: set[str]) -> bool:

@@ -45,7 +45,8 @@ class JoinPlan(ViewPlan):
         for walk in self.walks:
             if part is None or walk.part == part.part.alias:
                 for step in walk.steps:
-                    yield Statement(f"follow a change in {walk.alias} through {step.alias}", step.query.plain)
+                    query = step.query.plain if step.query else step.pager.variant(None)
+                    yield Statement(f"follow a change in {walk.alias} through {step.alias}", query)
         yield Statement("write rows", self.upsert, on_view=True)
         yield Statement("delete rows", self.delete, on_view=True)
 

@@ -30,13 +30,26 @@ def _check_table(plan: JoinPlan) -> Iterator[Finding]:
         yield finding("column-table", position, message, "use a row table")
 
 
+def _check_derived_key(plan: JoinPlan) -> Iterator[Finding]:
+    """A plain view that declares no key must hold every row, so a table that may not is an error."""
+    view = plan.view
+    derived = plan.natural_table.key
+    stored = plan.target.key
+    is_derived = view.sql is not None and view.is_plain and not view.sql.key
+    if is_derived and not set(derived) <= set(stored) and not plan.traits.has_unique_keys:
+        message = f"{plan.name} needs the key {listed(derived)} to hold all its rows; its table has {listed(stored)}"
+        fix = f"rebuild it with `materializer apply`; or, if no rows share that, declare PRIMARY KEY {listed(stored)}"
+        yield finding("key-too-short", view.position, message, fix)
+
+
 def check_plan(plan: JoinPlan) -> Iterator[Finding]:
     yield from _check_table(plan)
+    yield from _check_derived_key(plan)
     for route in plan.routes:
         for member in route.members:
             part = member.part
             for alias, join in part.joins.items():
-                columns = join.columns if join.source.on else member.claim.unit
+                columns = member.claim.unit if join.is_main else join.columns
                 yield from check_index(join.source, best_access(join.table, columns), columns, f"reading {alias}")
             yield from _check_ownership(plan, member)
             yield from _check_uniqueness(plan, part)
@@ -110,7 +123,7 @@ def _lacking_an_index(plan: JoinPlan) -> set[str]:
     paths = set()
     for member in (member for route in plan.routes for member in route.members):
         joins = member.part.joins.values()
-        accesses += [best_access(join.table, join.columns if join.source.on else member.claim.unit) for join in joins]
+        accesses += [best_access(join.table, member.claim.unit if join.is_main else join.columns) for join in joins]
         if member.claim.index_wanted:
             paths.add(plan.target.path)
         if not member.claim.unit:

@@ -12,7 +12,7 @@ from materializer.planning.yql import Query, RowList, quote
 
 
 def types_query(part: BoundPart, outputs: Iterable[str], *, filtered: bool) -> Query:
-    """Run with empty lists, its result has the types of `outputs`, after one constant column."""
+    """Run with empty lists, its result has the types of these named values, after one constant column."""
     substitutes: dict[str, str] = {}
     parameters: dict[str, RowList] = {}
     for number, (alias, join) in enumerate(part.joins.items()):
@@ -20,7 +20,7 @@ def types_query(part: BoundPart, outputs: Iterable[str], *, filtered: bool) -> Q
         used = part.used_columns(alias).union(join.table.key)
         substitutes[alias] = f"AS_TABLE($table{number}) AS {quote(alias)}"
         parameters[f"table{number}"] = tuple(column for column in join.table.columns if column.name in used)
-    values = ["1 AS sys_one", *(f"{part.raw_yql(name)} AS {quote(name)}" for name in outputs)]
+    values = ["1 AS sys_one", *outputs]
     main = part.main.table
     query = KeyedQuery(
         [column.type for column in main.key_columns],

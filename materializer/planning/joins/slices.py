@@ -6,7 +6,9 @@ import attrs
 
 from materializer.language.syntax import ColumnRef
 from materializer.planning.access import Filter, KeyedQuery, Nulls, Pager, best_access
-from materializer.planning.joins.binding import BoundPart, Join
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.join import Join
+from materializer.planning.joins.lowered import Nest, shape_of
 from materializer.planning.joins.ownership import Claim
 from materializer.planning.schema import Column, Table
 from materializer.planning.yql import Query, quote
@@ -19,7 +21,7 @@ def _pager(table: Table, fixed: tuple[str, ...], outputs: tuple[str, ...] = ()) 
 
 def _is_looked_up_by_unit(part: BoundPart, join: Join, unit: tuple[str, ...]) -> bool:
     """Whether the table is joined by columns of the unit alone, of the same types, and has an index on them."""
-    if join.constants or len(join.links) != len(join.columns):
+    if join.constants or join.computed_links or len(join.links) != len(join.columns):
         return False
     for own, (alias, column) in join.links:
         if alias != part.main.source.alias or column not in unit:
@@ -60,6 +62,10 @@ class Slices:
         if len(multiplying) != 1 or not claim.locator or set(claim.unit) != set(part.main.table.key):
             return None
         [many] = multiplying
+        # A LEFT JOIN would take a slice in which no partner passes for a row that has none at all.
+        shape = shape_of(part.part).members
+        if many.source.alias not in shape and Nest((many.source.alias,)) not in shape:
+            return None
         if not _is_looked_up_by_unit(part, many, claim.unit):
             return None
         owned = _pager(target, tuple(claim.locator), target.key)

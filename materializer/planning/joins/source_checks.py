@@ -6,7 +6,9 @@ from materializer.language.syntax import ColumnRef, Equality, Opaque, Part, Sour
 from materializer.planning import opaque
 from materializer.planning.conversion import comparable
 from materializer.planning.findings import Finding, finding, listed, suggestion
-from materializer.planning.joins.binding import BoundPart, literal_type
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.join import literal_type
+from materializer.planning.outputs import output_names, written_names
 from materializer.planning.schema import Table, Type
 
 _RESERVED_ALIASES = ("sys_keys", "sys_const")
@@ -22,13 +24,17 @@ def check_sources(part: Part, tables: Mapping[str, Table]) -> Iterator[Finding]:
         for equality in source.on:
             yield from _check_equality(source, equality, by_alias)
     for reference in _column_references(part):
-        table = by_alias.get(reference.alias)
-        if table and not table.column(reference.column):
-            names = [column.name for column in table.columns]
-            message = f"table {table.path} has no column {reference.column}.{suggestion(reference.column, names)}"
-            yield finding("unknown-column", reference.position, message, f"use one of {listed(names)}, or add it")
+        if table := by_alias.get(reference.alias):
+            yield from check_column(reference, table)
     for expression in part.opaques():
         yield from _check_expression(expression)
+
+
+def check_column(reference: ColumnRef, table: Table) -> Iterator[Finding]:
+    if not table.column(reference.column):
+        names = [column.name for column in table.columns]
+        message = f"table {table.path} has no column {reference.column}.{suggestion(reference.column, names)}"
+        yield finding("unknown-column", reference.position, message, f"use one of {listed(names)}, or add it")
 
 
 def _column_references(part: Part) -> list[ColumnRef]:
@@ -59,7 +65,7 @@ def _check_equality(source: Source, equality: Equality, tables: Mapping[str, Tab
     own_sides = [side for side in sides if isinstance(side, ColumnRef) and side.alias == source.alias]
     if len(own_sides) != 1:
         message = f"exactly one side of this equality must be a column of {source.alias}, the table being joined"
-        yield finding("illegal-join", equality.position, message, "move the condition to WHERE #[ ]#")
+        yield finding("illegal-join", equality.position, message, "move it to WHERE #[ ]#, or leave out ASYNC")
         return
     types: list[Type] = []
     for side in sides:
@@ -75,8 +81,7 @@ def _check_equality(source: Source, equality: Equality, tables: Mapping[str, Tab
 def check_upstream(part: BoundPart, views: Mapping[str, View]) -> Iterator[Finding]:
     """The columns that the part reads from other views, which do not write them. `views` are by their paths."""
     for alias, join in part.joins.items():
-        if view := views.get(join.table.path):
-            written = {output.name for each in view.parts for output in each.outputs}
-            for name in sorted(part.used_columns(alias) - written):
+        if (view := views.get(join.table.path)) and output_names(view):
+            for name in sorted(part.used_columns(alias).difference(written_names(view, join.table))):
                 message = f"{name} is not an output of the view {view.name}, so nothing keeps that column up to date"
                 yield finding("unwritten-column", join.source.position, message, "read one of its outputs instead")

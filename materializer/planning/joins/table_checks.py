@@ -22,12 +22,12 @@ def check_table_design(view: View, table: Table, settings: ViewSettings) -> Iter
         yield finding("no-view-key", view.position, message, fix)
     for name in table.key:
         if (column := table.column(name)) and column.type.name in UNKEYABLE:
-            message = f"view.{view.name}.key holds {name}, but a {column.type.name} cannot be in a key"
+            message = f"the key of view {view.name} holds {name}, but a {column.type.name} cannot be in a key"
             yield finding("bad-view-setting", view.position, message)
     names = [column.name for column in table.columns]
     for name in dict.fromkeys(name for columns in (settings.key, *settings.indexes.values()) for name in columns):
         if name not in names:
-            message = f"the settings of view {view.name} name {name}, which is not its column.{suggestion(name, names)}"
+            message = f"a key or index of {view.name} names {name}, which is not its column.{suggestion(name, names)}"
             yield finding("bad-view-setting", view.position, message)
 
 
@@ -86,7 +86,7 @@ def check_missing_columns(view: View, parts: Sequence[BoundPart], target: Table)
     spare = [column.name for column in target.columns if column.name not in named]
     for column in design_columns(parts):
         if not target.column(column.name):
-            position = next(o.position for part in view.parts for o in part.outputs if o.name == column.name)
+            position = next(o.position for part in parts for o in part.part.outputs if o.name == column.name)
             message = f"table {target.path} has no column {column.name}.{suggestion(column.name, spare)}"
             statement = ddl.add_column(target, column)
             yield finding("missing-view-column", position, message, ddl=[statement], destination=view.destination)
@@ -95,7 +95,7 @@ def check_missing_columns(view: View, parts: Sequence[BoundPart], target: Table)
 def check_settings(view: View, target: Table, settings: ViewSettings) -> Iterator[Finding]:
     """The differences between an existing table and the view's settings."""
     if settings.key and settings.key != target.key:
-        message = f"view.{view.name}.key is {listed(settings.key)}, but the table has the key {listed(target.key)}"
+        message = f"the key of {view.name} is set to {listed(settings.key)}, but its table has {listed(target.key)}"
         yield finding("unused-view-setting", view.position, message, "apply it with `materializer rebuild start`")
     for name, columns in settings.indexes.items():
         if not all(map(target.column, columns)):  # It may be meant for a definition that is only proposed.

@@ -6,6 +6,7 @@ from materializer.config import ViewSettings
 from materializer.language.syntax import ColumnRef
 from materializer.planning.conversion import FLOATS, INTEGERS, NUMBERS, UNKEYABLE, conversion, digits, holds
 from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.lowered import LoweredPart
 from materializer.planning.joins.ownership import origins
 from materializer.planning.schema import Column, Index, Table, Type
 
@@ -18,11 +19,11 @@ def design_columns(parts: Sequence[BoundPart]) -> tuple[Column, ...]:
         types = [part.output_type(name) for part in parts]
         real = [kind for kind in types if kind.name != "Null"] or [Type("Utf8")]
         optional = any(kind.optional or kind.name == "Null" for kind in types)
-        columns.append(Column(name, _common_type(real).nullable(optional)))
+        columns.append(Column(name, common_type(real).nullable(optional)))
     return tuple(columns)
 
 
-def _common_type(types: Sequence[Type]) -> Type:
+def common_type(types: Sequence[Type]) -> Type:
     """A type that holds every value. Failing that, one in which a value is parked or refused, not rounded."""
     for wide in (*types, *map(Type, (*INTEGERS, "Datetime64", "Timestamp64"))):
         if all(holds(kind, wide) for kind in types):
@@ -49,6 +50,8 @@ def design_table(path: str, parts: Sequence[BoundPart], settings: ViewSettings) 
 
 def _natural_key(parts: Sequence[BoundPart], columns: Sequence[Column]) -> tuple[str, ...]:
     """The main key, then the constants that tell parts apart, then the keys of the tables that multiply rows."""
+    if isinstance(first := parts[0].part, LoweredPart) and first.key:
+        return first.key
     usable = [c for c in columns if c.type.name not in UNKEYABLE and all(c.name in part.outputs for part in parts)]
     key: list[str] = []
     for part in parts:

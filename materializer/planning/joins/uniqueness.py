@@ -7,8 +7,10 @@ from the same row of it. Pinned cells pin tables through their keys, and those p
 from collections.abc import Sequence, Set
 
 from materializer.language.syntax import ColumnRef, JoinKind
-from materializer.planning.joins.binding import BoundPart, Cell, Join
+from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.filters import proved_by, unmatched_aliases
+from materializer.planning.joins.join import Join
+from materializer.planning.joins.lowered import Cell
 from materializer.planning.joins.ownership import main_columns_read, origins
 from materializer.planning.schema import Column
 
@@ -50,7 +52,7 @@ def _cells(join: Join) -> set[Cell]:
 
 def _matched_columns(join: Join, pinned: Set[Cell]) -> set[str]:
     """The table's columns that its ON clause sets equal to a constant or to a pinned cell."""
-    return {column for column, _ in join.constants} | {column for column, cell in join.links if cell in pinned}
+    return {column for column, _ in join.constants} | {column for column, cell in join.all_links if cell in pinned}
 
 
 def _has_one_row(join: Join, matched: Set[str], pinned: Set[Cell], not_null: Set[Cell]) -> bool:

@@ -1,15 +1,20 @@
 """Planning the walks of a join: from each joined table, parent by parent, to the main table."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from materializer.language.syntax import Number
 from materializer.planning.access import Filter, Pager, best_access, lookup
-from materializer.planning.conversion import INTEGERS
-from materializer.planning.joins.binding import BoundPart, Join
+from materializer.planning.conversion import INTEGERS, as_lookup_key
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.join import Join
+from materializer.planning.joins.lowered import Rewrite
 from materializer.planning.joins.routes import Member, RoutePlan
 from materializer.planning.schema import Type
 from materializer.planning.walks import Step, Walk
+
+_LAST_MOMENT = "Timestamp('2105-12-31T23:59:59.999999Z')"
 
 
 class _Way(NamedTuple):
@@ -19,15 +24,43 @@ class _Way(NamedTuple):
     steps: tuple[Step, ...]
 
 
-def _step(
-    join: Join, by: tuple[str, ...], types: list[Type], outputs: tuple[str, ...], fan_out: int, *, keeps_nulls: bool
-) -> Step:
+class _Sought(NamedTuple):
+    """A column that a step looks up by. Its value comes from the column `origin`, of the type `type`."""
+
+    column: str
+    origin: str
+    type: Type
+    rewrite: Rewrite = str
+    span: int | None = None
+
+
+def _step(join: Join, sought: Sequence[_Sought], outputs: tuple[str, ...], fan_out: int, *, keeps_nulls: bool) -> Step:
     table = join.table
+    by = tuple(each.column for each in sought)
     selected = tuple(dict.fromkeys(outputs))
-    filters = [Filter(c.name, "=", f"value{at}", types[at], c.type) for at, c in enumerate(table.select(by))]
-    query = lookup(table, by, selected, types=types, tail=f"LIMIT {fan_out + 1}")
-    pager = Pager.of(table, selected, filters)
-    return Step(join.source, best_access(table, by), by, outputs, keeps_nulls, query, pager, fan_out)
+    access = best_access(table, by)
+    filters = [found for at, each in enumerate(sought) for found in _filters(join, each, f"value{at}")]
+    query = None
+    if all(each.span is None for each in sought):
+        types = [each.type for each in sought]
+        rewrites = [each.rewrite for each in sought]
+        query = lookup(table, by, selected, types=types, rewrites=rewrites, tail=f"LIMIT {fan_out + 1}")
+    pager = Pager.of(table, selected, filters, access)
+    return Step(join.source, access, by, outputs, keeps_nulls, query, pager, fan_out)
+
+
+def _filters(join: Join, sought: _Sought, parameter: str) -> list[Filter]:
+    if sought.span is None:
+        return [Filter(sought.column, "=", parameter, sought.type, sought.rewrite)]
+    [column] = join.table.select((sought.column,))
+    span = f"DateTime::IntervalFromMicroseconds({sought.span - 1}l)"
+
+    def last(value: str) -> str:
+        moment = f"COALESCE(CAST({sought.rewrite(value)} AS Timestamp) + {span}, {_LAST_MOMENT})"
+        return f"CAST({moment} AS {column.type.name})"
+
+    first = Filter(column.name, ">=", parameter, sought.type, sought.rewrite)
+    return [first, Filter(column.name, "<=", parameter, sought.type, last)]
 
 
 def plan_walks(route: RoutePlan, member: Member, fan_out: int) -> Iterator[Walk]:
@@ -41,8 +74,8 @@ def plan_walks(route: RoutePlan, member: Member, fan_out: int) -> Iterator[Walk]
         columns, steps = ways.get(alias, (None, ()))
         current = None
         if columns and not set(columns) <= set(join.table.key):
-            key_types = [column.type for column in join.table.key_columns]
-            current = _step(join, join.table.key, key_types, columns, fan_out, keeps_nulls=False)
+            key = [_Sought(column.name, column.name, column.type) for column in join.table.key_columns]
+            current = _step(join, key, columns, fan_out, keeps_nulls=False)
         yield Walk(
             route=route.name,
             part=part.part.alias,
@@ -62,7 +95,7 @@ def _best_parent(join: Join, ways: Mapping[str, _Way]) -> str | None:
 
     Any parent gives enough keys. The one with most links, then the nearest, tends to give fewest.
     """
-    linked = [alias for _, (alias, _) in join.links]
+    linked = [alias for _, (alias, _) in join.all_links]
     return max((alias for alias in reversed(list(ways)) if alias in linked), key=linked.count, default=None)
 
 
@@ -74,8 +107,26 @@ def _way_through(part: BoundPart, join: Join, parent: str, onward: _Way, fan_out
         # The changed row has the values that a look-up of the parent would give.
         return _Way(tuple(links[name] for name in onward.columns), onward.steps)
     gives_units = parent == part.main.source.alias
-    step = _step(part.joins[parent], tuple(links), [*types.values()], onward.columns, fan_out, keeps_nulls=gives_units)
-    return _Way(tuple(links.values()), (step, *onward.steps))
+    sought = _sought_in_parent(part, join, parent)
+    step = _step(part.joins[parent], sought, onward.columns, fan_out, keeps_nulls=gives_units)
+    return _Way(tuple(each.origin for each in sought), (step, *onward.steps))
+
+
+def _sought_in_parent(part: BoundPart, join: Join, parent: str) -> list[_Sought]:
+    """The parent's columns by which it is looked up. At most one is a range, and that comes last, as in its index."""
+    own = join.source.alias
+    sought = {}
+    for ours, cell in join.links:
+        if cell[0] == parent:
+            kind = part.cell_type((own, ours))
+            rewrite = functools.partial(as_lookup_key, source=kind, column=part.cell_type(cell))
+            sought[cell[1]] = _Sought(cell[1], ours, kind, rewrite)
+    for link in sorted(join.computed_links, key=lambda link: link.span is not None):
+        alias, theirs = link.cell
+        if alias == parent and all(each.span is None for each in sought.values()):
+            kind = part.cell_type((own, link.column))
+            sought.setdefault(theirs, _Sought(theirs, link.column, kind, link.backward, link.span))
+    return list(sought.values())
 
 
 def _key_constants(join: Join) -> Iterator[tuple[int, object]]:

@@ -1,0 +1,1 @@
+"""Lowering a view in plain SQL to parts that join, filter and compute, which is what the planner knows."""

@@ -1,0 +1,170 @@
+"""From the branches of a folded query to parts. This is the one place where plain SQL meets the kinds of view."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import attrs
+
+from materializer.language import tree
+from materializer.language.sql import folding
+from materializer.language.sql.folding import Block, Branch
+from materializer.language.syntax import ColumnRef, Equality, JoinKind, Output, Part, Source, View
+from materializer.language.words import DEFAULT_PART
+from materializer.planning import opaque
+from materializer.planning.findings import Finding
+from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.from_clause import TooManyJoins
+from materializer.planning.joins.lowered import ComputedLink, LoweredPart, Nest, with_conditions_only_in
+from materializer.planning.joins.source_checks import check_column
+from materializer.planning.lowering import keys
+from materializer.planning.lowering.expressions import CannotLower, computed, lowered_output
+from materializer.planning.lowering.join_order import Arranged, Placed, arranged
+from materializer.planning.lowering.literals import with_typed_literals
+from materializer.planning.schema import Table, Type
+
+_Rewrite = Callable[[tree.Expression], tree.Expression]
+
+
+def check_columns(branches: Sequence[Branch], tables: Mapping[str, Table]) -> Iterator[Finding]:
+    """The columns that the tables lack. `tables` are by name, and one that is not among them is passed over."""
+    for branch in branches:
+        by_alias = {each.alias: tables.get(each.name) for each in branch.block.tables()}
+        for node in nodes_of(branch):
+            if isinstance(node, tree.Column) and (table := by_alias[node.alias]):
+                yield from check_column(ColumnRef(node.alias, node.name, position=node.position), table)
+
+
+def nodes_of(branch: Branch) -> Iterator[tree.Expression]:
+    """Every node of its outputs and its conditions."""
+    for expression in (*(output.expression for output in branch.outputs), *_conditions(branch.block)):
+        yield from expression.nodes()
+
+
+def _conditions(block: Block) -> Iterator[tree.Expression]:
+    yield from block.conditions
+    for member in block.members:
+        yield from _conditions(member) if isinstance(member, Block) else ()
+
+
+def union_values(branch: Branch) -> list[tree.Alternative]:
+    """The branch's values for the columns of the unions that it reads from."""
+    return list({node.column: node for node in nodes_of(branch) if isinstance(node, tree.Alternative)}.values())
+
+
+def with_outputs(branch: Branch, values: Sequence[tree.Expression]) -> Branch:
+    outputs = (folding.Output(f"value{at}", value, value.position) for at, value in enumerate(values))
+    return attrs.evolve(branch, outputs=tuple(outputs))
+
+
+def unfiltered(part: Part) -> Part:
+    return attrs.evolve(with_conditions_only_in(part, lambda _: False), where=None)
+
+
+def lowered(
+    view: View, branches: Sequence[Branch], tables: Mapping[str, Table], casts: Sequence[Mapping[int, Type]]
+) -> list[Part]:
+    """The view's parts. `casts` has, for each branch, the types that its `union_values` must be given."""
+    names = [DEFAULT_PART] if len(branches) == 1 else [f"part{number + 1}" for number in range(len(branches))]
+    parts: list[Part] = [
+        lowered_part(view, branch, name, tables, own) for branch, name, own in zip(branches, names, casts, strict=True)
+    ]
+    if not view.sql or not view.is_plain:
+        return parts
+    return keys.with_key([BoundPart.of(part, tables) for part in parts], is_declared=bool(view.sql.key))
+
+
+def lowered_part(
+    view: View, branch: Branch, name: str, tables: Mapping[str, Table], casts: Mapping[int, Type]
+) -> LoweredPart:
+    """It raises CannotLower."""
+    by_alias = {each.alias: tables[each.name] for each in branch.block.tables()}
+
+    def prepared(expression: tree.Expression) -> tree.Expression:
+        plain = expression.rewritten(lambda node: _without_alternative(node, casts))
+        return with_typed_literals(plain, lambda column: by_alias[column.alias].select((column.name,))[0].type)
+
+    order = arranged(_rewritten(branch.block, prepared), by_alias)
+    placed = list(order.tables())
+    finished = _replacing_matches(placed)
+    outputs = [
+        Output(
+            lowered_output(finished(prepared(o.expression)), is_async=not view.is_plain),
+            o.name or "",
+            position=o.position,
+        )
+        for o in branch.outputs
+    ]
+    part = LoweredPart(
+        name,
+        tuple(outputs),
+        tuple(_source(each, order) for each in placed),
+        computed(finished(_all_of(order.conditions))) if order.conditions else None,
+        shape=Nest(_nest(order, finished).members),
+        links={p.table.alias: tuple(e.way for e in p.lookups if isinstance(e.way, ComputedLink)) for p in placed},
+        position=branch.position,
+    )
+    _check_conditions(part, view)
+    _check_size(BoundPart.of(part, tables))
+    return part
+
+
+def _without_alternative(node: tree.Expression, casts: Mapping[int, Type]) -> tree.Expression:
+    if not isinstance(node, tree.Alternative):
+        return node
+    if node.column in casts:
+        return tree.Cast(casts[node.column].name, operands=node.operands, position=node.position)
+    return node.operands[0]
+
+
+def _rewritten(block: Block, rewrite: _Rewrite) -> Block:
+    members = tuple(_rewritten(each, rewrite) if isinstance(each, Block) else each for each in block.members)
+    return Block(members, tuple(map(rewrite, block.conditions)))
+
+
+def _replacing_matches(placed: Sequence[Placed]) -> _Rewrite:
+    """A table has been matched just if a column by which it is joined is not NULL."""
+    columns = {each.table.alias: each.lookups[0].column for each in placed if each.lookups}
+
+    def replaced(node: tree.Expression) -> tree.Expression:
+        if not isinstance(node, tree.Matched):
+            return node
+        at = node.position
+        is_null = tree.Operation(
+            "IS NULL", operands=(tree.Column(node.alias, columns[node.alias], position=at),), position=at
+        )
+        return tree.Operation("NOT", operands=(is_null,), position=at)
+
+    return lambda expression: expression.rewritten(replaced)
+
+
+def _all_of(terms: Sequence[tree.Expression]) -> tree.Expression:
+    return tree.Operation("AND", operands=tuple(terms), position=terms[0].position) if terms[1:] else terms[0]
+
+
+def _source(placed: Placed, order: Arranged) -> Source:
+    if placed is order.members[0]:
+        kind = JoinKind.MAIN
+    else:
+        kind = JoinKind.INNER if any(placed is member for member in order.members) else JoinKind.LEFT
+    on = tuple(each.way for each in placed.lookups if isinstance(each.way, Equality))
+    return Source(placed.table.name, placed.table.alias, kind, on, position=placed.table.position)
+
+
+def _nest(order: Arranged, finished: _Rewrite) -> Nest:
+    members = (_nest(each, finished) if isinstance(each, Arranged) else each.table.alias for each in order.members)
+    return Nest(tuple(members), tuple(computed(finished(term)) for term in order.conditions))
+
+
+def _check_conditions(part: LoweredPart, view: View) -> None:
+    for condition in (*part.shape.all_conditions(), *filter(None, [part.where])):
+        if view.is_plain and opaque.is_volatile(condition):
+            message = "this condition changes by itself, so rows would have to come and go with no write"
+            fix = "keep the column in the view, and filter by it when reading"
+            raise CannotLower("volatile-condition", condition.position, message, fix)
+
+
+def _check_size(part: BoundPart) -> None:
+    try:
+        part.select(["1"])
+    except TooManyJoins:
+        message = "too many LEFT JOINs here have conditions that depend on each other's tables"
+        raise CannotLower("too-complex", part.part.position, message, "make a part of it a view of its own") from None
