@@ -135,6 +135,16 @@ async def test_types_prefixes_and_the_store_decide_too(db, value, rest, scanned)
     assert bool(db.server.queries[-1].scanned) == scanned
 
 
+async def test_an_expression_in_a_later_on_loses_the_lookup_of_the_table_that_it_reads(db):
+    orders = f"{KEYS} JOIN orders AS o ON o.id = k.x"
+    joined = f"{orders} JOIN customers AS c ON c.id = o.customer + 1"
+    assert await cost(db, joined, "orders") == (20, True)
+    assert await cost(db, joined, "customers") == (2, False)
+    apart = f"(SELECT o.customer + 1 AS next FROM {orders}) AS o JOIN customers AS c ON c.id = o.next"
+    assert await cost(db, apart, "orders") == (2, False)
+    assert await cost(db, apart, "customers") == (2, False)
+
+
 async def test_a_left_semi_join_looks_up_its_left_table(db):
     assert await cost(db, f"lines AS l LEFT SEMI JOIN {KEYS} ON l.a = k.x", "lines") == (10, False)
 

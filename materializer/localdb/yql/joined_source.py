@@ -33,7 +33,16 @@ def used_positions(source: Input, nodes: Collection[s.Expression | s.Star | None
 class JoinedSource:
     """One source of a join, ready to be read whole or looked up. `used` are the places of the fields in use."""
 
-    def __init__(self, source: Input, pushed: Sequence[Term], used: Collection[int], compilation: Compilation) -> None:
+    def __init__(
+        self,
+        source: Input,
+        pushed: Sequence[Term],
+        used: Collection[int],
+        compilation: Compilation,
+        *,
+        has_computed_key: bool,
+    ) -> None:
+        self._has_computed_key = has_computed_key
         self._own = [field.code for field in source.own_fields()]
         checked = [term.code for term in (*source.terms, *(term for term in pushed if never_fails(term.node)))]
         self._passes: list[BatchFunction] = [selector(comparison.connective("AND", checked))] if checked else []
@@ -56,7 +65,7 @@ class JoinedSource:
         self, joined: Mapping[int, JoinedValue], left: explain.PlanNode, *, joining: bool
     ) -> tuple[Lookup, explain.PlanNode] | None:
         """As `TableRead.lookup`, but `joined` is keyed by the places of this source's fields."""
-        if not isinstance(self._origin, TableRead):
+        if self._has_computed_key or not isinstance(self._origin, TableRead):
             return None
         by_column = {position: value for at, value in joined.items() for position in self._own[at].positions}
         found = self._origin.lookup(by_column, left, joining=joining)

@@ -96,8 +96,15 @@ class FromClause:
         own_fields = {one.alias: one.own_fields() for one in self._inputs if one.alias not in self._padded}
         pushed = pushdown.push_down(where, self._context, own_fields, pushdown.equal_columns(self._equal_pairs()))
         named = [*self._expressions_from(0), self._select.where]
+        computing = set(self._sources_under_expressions())
         first, *others = (
-            JoinedSource(one, pushed.terms.get(one.alias, ()), used_positions(one, named), self._context.compilation)
+            JoinedSource(
+                one,
+                pushed.terms.get(one.alias, ()),
+                used_positions(one, named),
+                self._context.compilation,
+                has_computed_key=one.alias in computing,
+            )
             for one in self._inputs
         )
         # Without `where`, nothing of the WHERE was moved, and all its columns are needed after the joins.
@@ -110,6 +117,15 @@ class FromClause:
         for step, right, columns in zip(self._steps[1:], others[1:], stored[1:], strict=True):
             result = _joined(step, result, right, columns)
         return result
+
+    def _sources_under_expressions(self) -> Iterator[str | None]:
+        """YDB adds each expression in an ON to the rows of the source that it reads, before any of the joins."""
+        for step in self._steps:
+            for left, right in step.keys:
+                if left.position is None:
+                    yield from (step.left[at].source for at in left.positions)
+                if right.position is None:
+                    yield step.right.alias
 
     def _first_join(self, first: JoinedSource, right: JoinedSource, stored: dict[int, Type]) -> Planned:
         step = self._steps[0]
@@ -214,8 +230,7 @@ def _is_bare(left: JoinedSource, step: _Step) -> bool:
 
 
 def _lookup(step: _Step, left: explain.PlanNode, right: JoinedSource) -> tuple[Lookup, explain.PlanNode] | None:
-    # An expression on the right side of an equality is a computed column.
-    if step.kind not in _BY_LOOKUP or any(equality.right.position is None for equality in step.keys):
+    if step.kind not in _BY_LOOKUP:
         return None
     joined = {at: JoinedValue(key.left.type, key.aligned[0]) for key in step.keys for at in key.right.positions}
     return right.lookup(joined, left, joining=step.kind != "RIGHT SEMI")
