@@ -28,6 +28,7 @@ then goes for each of its *entries*: one view, with its definition and the way t
 has no left-over views, since any of them may be another service's. Once it only adds, so does every script for it.
 
 Views are known here by their places, and definitions by their fingerprints. The texts are kept beside the state.
+A script is known by its views' texts alone, so that a source's new column does not make an old file look new.
 """
 
 import enum
@@ -36,6 +37,8 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
+
+from materializer.language.fingerprints import split_fingerprint
 
 _RETIRED_KEPT = 200
 """For each view, and for each handler. A file that is older than so many deploys passes for a new one."""
@@ -150,7 +153,7 @@ class Script:
         if place in self.entries:
             return self.entries[place]
         inputs = sorted((item.place, item.feed, item.batch) for item in self.inputs if place in item.read_by)
-        outline = [self.handler, self.consumer, inputs, place, self.views[place]]
+        outline = [self.handler, self.consumer, inputs, place, split_fingerprint(self.views[place])[0]]
         return hashlib.sha256(json.dumps(outline).encode()).hexdigest()[:20]
 
     def reads(self, table_path: str, feed: str) -> bool:

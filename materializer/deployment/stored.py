@@ -11,6 +11,7 @@ import attrs
 from materializer.deployment import machine
 from materializer.deployment.machine import Deployment, Script, ScriptInput
 from materializer.language import fingerprint
+from materializer.language.fingerprints import text_fingerprint
 from materializer.language.syntax import Definitions, Handler, View
 from materializer.planning.dependencies import Resolve, tables_read
 from materializer.store.scripts import StoredDefinition, stored_form
@@ -39,7 +40,8 @@ def _script_of(definitions: Definitions, handler: Handler, path: Resolve) -> Scr
         for table in [path(item.table)]
     )
     reading = sorted((item.table, item.feed, item.batch, item.read_by) for item in inputs)
-    outline = [handler.name, handler.consumer, reading, sorted(fingerprints.items())]
+    texts = sorted((place, text_fingerprint(view)) for place, view in views.items())
+    outline = [handler.name, handler.consumer, reading, texts]
     return Script(
         handler=handler.name,
         id=None if handler.only_adds else hashlib.sha256(json.dumps(outline).encode()).hexdigest()[:20],

@@ -70,7 +70,7 @@ def _redefined_in_sql(old: View, new: View) -> frozenset[str]:
     names: set[str] = set()
     for branch, before in itertools.zip_longest(branches, earlier[: len(branches)]):
         same = before.outputs if before and before.block == branch.block else ()
-        names.update(output.name for output in branch.outputs if output not in same)
+        names.update(output.name or "" for output in branch.outputs if output not in same)
     return frozenset(names)
 
 

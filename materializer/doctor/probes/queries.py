@@ -125,12 +125,14 @@ async def _follow(view: ScratchView, walk: Walk, changed: Key, expected: Sequenc
     read = view.reader.sources
     values = [changed]
     for step in walk.steps:
-        assert step.query, "no probe's walk goes through a range"
         paged = [row for value in values for row in await _all_pages(read, step.pager, numbered("value", value))]
-        values = list(dict.fromkeys((await fetch(read, step.query, values)).tuples(step.output_positions)))
-        expect_rows(f"pages of {step.alias}", project(paged, step.pager.columns, step.outputs), values)
+        outputs = project(paged, step.pager.columns, step.outputs)
+        if step.query:
+            found = list(dict.fromkeys((await fetch(read, step.query, values)).tuples(step.output_positions)))
+            expect_rows(f"pages of {step.alias}", outputs, found)
+        values = list(dict.fromkeys(outputs))
     expect_rows(f"units for a change in {walk.alias}", values, expected)
-    if walk.current:
+    if walk.current and walk.current.query:
         await read(walk.current.query.plain, {"keys": []})
 
 

@@ -131,6 +131,51 @@ SHAPES = (
         changes={"c": ((10 * _DAY,), [(1,)])},
     ),
     QueryShape(
+        name="query: left join with conditions",
+        query=_WITH_NAMES + " LEFT JOIN {customers} AS c ON c.id = o.customer_id AND c.name != 'Acme' AND o.price > 0",
+        before=[(2, "stale"), (9, "stale")],
+        after=[(1, "Ann"), (2, None), (3, None), (4, None)],
+        changes={"c": ((1,), [(1,)])},
+    ),
+    QueryShape(
+        name="query: left join to pairs",
+        query="SELECT n.a, n.b, i.line FROM {notes} AS n LEFT JOIN {items} AS i"
+        " ON i.order_id = n.a AND i.line > COALESCE(n.b, 2) + 1",
+        key=("a", "b", "line"),
+        ownership=Ownership.PREFIX,
+        before=[(1, None, 1), (9, None, 1)],
+        after=[(None, None, None), (1, None, 4), (1, 1, 3), (1, 1, 4), (2, None, None), (2, 2, None)],
+        deleted=(9, None),
+    ),
+    QueryShape(
+        name="query: join on a sum",
+        query=_WITH_NAMES + " JOIN {customers} AS c ON c.id = o.customer_id - 5",
+        before=[(1, "stale")],
+        after=[(3, "Acme")],
+        changes={"c": ((2,), [(3,)])},
+    ),
+    QueryShape(
+        name="query: join on a day",
+        query="SELECT c.id, o.id AS order_id FROM {customers} AS c JOIN {orders} AS o ON o.day = CAST(c.since AS Date)",
+        key=("id", "order_id"),
+        ownership=Ownership.PREFIX,
+        before=[(1, 2)],
+        after=[(1, 1), (2, 2)],
+        changes={"o": ((20,), [(2,)])},
+    ),
+    QueryShape(
+        name="query: NULL in expressions",
+        query="SELECT o.id, o.code NOT LIKE '_' AS unlike, o.customer_id NOT IN (1, NULL) AS absent,"
+        " NULLIF(o.code, 'a') || '!' AS code, CASE WHEN NOT o.customer_id = 1 THEN 'other' END AS who FROM {orders} o",
+        before=[(9, None, None, "stale", None)],
+        after=[
+            (1, False, False, None, None),
+            (2, False, None, "b!", "other"),
+            (3, False, None, "c!", "other"),
+            (4, None, None, None, None),
+        ],
+    ),
+    QueryShape(
         name="query: NULL keys and pages",
         query="SELECT n.a AS a, n.b AS b, n.note AS note FROM {notes} AS n",
         key=("a", "b"),

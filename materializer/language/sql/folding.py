@@ -276,9 +276,9 @@ class _Folder:
             self._report("duplicate-alias", join.position, message, "give each an alias of its own")
         both = attrs.evolve(left, relations=left.relations + right.relations)
         on = tree.conjuncts(join.on and self._resolved(self._scope(both), join.on))
-        for name in join.using:
-            sides = (self._resolved(self._scope(right), name), self._resolved(self._scope(left), name))
-            on.append(tree.Operation("=", operands=sides, position=name.position))
+        for column in join.using:
+            sides = (self._resolved(self._scope(right), column), self._resolved(self._scope(left), column))
+            on.append(tree.Operation("=", operands=sides, position=column.position))
         using = tuple(name.name for name in join.using)
         relations = [attrs.evolve(each, merged=each.merged.union(using)) for each in right.relations]
         joined = Block(right.block.members, (*right.block.conditions, *on))

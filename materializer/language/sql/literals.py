@@ -9,8 +9,8 @@ from materializer.language import leaves
 from materializer.language.script import Script, back_quoted
 from materializer.language.tree import Call, Constant, Expression, Integer, Text
 
-_SECONDS = {"MICROSECOND": Decimal("1e-6"), "MILLISECOND": Decimal("1e-3"), "SECOND": 1, "MINUTE": 60, "HOUR": 3600}
-_SECONDS |= {"DAY": 86_400, "WEEK": 7 * 86_400}
+_SECONDS: dict[str, Decimal | int] = {"MICROSECOND": Decimal("1e-6"), "MILLISECOND": Decimal("1e-3"), "SECOND": 1}
+_SECONDS |= {"MINUTE": 60, "HOUR": 3600, "DAY": 86_400, "WEEK": 7 * 86_400}
 INTERVAL_UNITS = frozenset({*_SECONDS, "MONTH", "QUARTER", "YEAR"})
 
 _SUFFIXED_INTEGER = re.compile(r"(?:[0-9]+|0x[0-9a-f]+|0o[0-7]+|0b[01]+)u?[lst]?")

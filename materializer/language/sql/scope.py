@@ -92,7 +92,7 @@ class Scope:
 
     def _qualified(self, name: tree.Name, qualifier: str) -> tree.Expression | None:
         relation = self._relation_named(qualifier, name.position)
-        return relation and self._column_of(relation, name)
+        return self._column_of(relation, name) if relation else None
 
     def _column_of(self, relation: Relation, name: tree.Name) -> tree.Expression | None:
         """That a real table has the column is for the planner to check."""

@@ -45,8 +45,11 @@ class JoinPlan(ViewPlan):
         for walk in self.walks:
             if part is None or walk.part == part.part.alias:
                 for step in walk.steps:
-                    query = step.query.plain if step.query else step.pager.variant(None)
-                    yield Statement(f"follow a change in {walk.alias} through {step.alias}", query)
+                    purpose = f"follow a change in {walk.alias} through {step.alias}"
+                    if step.query:
+                        yield Statement(purpose, step.query.plain)
+                    else:  # It reads a range on purpose.
+                        yield Statement(purpose, step.pager.variant(None), hot=False)
         yield Statement("write rows", self.upsert, on_view=True)
         yield Statement("delete rows", self.delete, on_view=True)
 
