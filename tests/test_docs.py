@@ -97,8 +97,9 @@ def test_ci_runs_the_readme_test_command():
 def test_every_problem_code_is_listed_with_its_severity():
     rows = re.findall(r"^\| (`.*?) \| (\w+) \|", (ROOT / "docs/problems.md").read_text(), re.MULTILINE)
     listed = {code: severity for codes, severity in rows for code in re.findall(r"`(.*?)`", codes)}
-    source = "".join(file.read_text() for file in (ROOT / "materializer/language").glob("*.py"))
-    of_text = set(re.findall(r'(?:report|Problem)\(\s*"([a-z-]+)"', source))
+    files = [*(ROOT / "materializer/language").rglob("*.py"), ROOT / "materializer/definitions/inference.py"]
+    source = "".join(file.read_text() for file in files)
+    of_text = set(re.findall(r'(?:report|Problem|Refusal)\(\s*"([a-z-]+)"', source))
     # These are put together from parts in the source.
     of_text |= {f"duplicate-{what}" for what in re.findall(r'_by_name\(script, "(\w+)"', source)}
     of_text |= {f"unclosed-{what}" for what in ("comment", "string", "name")}

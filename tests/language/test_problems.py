@@ -26,39 +26,51 @@ def test_an_error_shows_its_place(newline):
 
 
 @pytest.mark.parametrize(
-    ("body", "hint"),
+    ("body", "code", "hint"),
     [
-        (f"{SELECT} GROUP BY o.id", "GROUP BY is not supported"),
-        ("SELECT o.id AS id FROM orders GROUP BY o.id", "GROUP BY is not supported"),
-        ("SELECT c.id AS id FROM orders RIGHT JOIN clients c ON c.id = 1", "swap the tables"),
-        (f"{SELECT} FULL JOIN c AS c ON c.id = 1", "only INNER JOIN and LEFT JOIN"),
-        (f"{JOIN} OR c.id = 1", "OR is not supported"),
-        (f"{JOIN} AND c.a <= 1", "only equalities"),
-        (f"{JOIN} AND c.a = #[ 1 ]#", "ON takes only columns"),
-        (f"{JOIN} AND c.a = 1u", "silently ignored a suffix"),
-        (f'{JOIN} AND c.a = "x"', "single quotes"),
-        (f"{SELECT} WHERE o.id = 1", "WHERE #[ condition ]#"),
-        (f"{SELECT} UNION ALL {SELECT}", "name every part"),
-        (f"{SELECT} {VIEW}", "end the statement before"),
-        ("SELECT * FROM orders AS o", "list the columns"),
-        ("SELECT o.* FROM orders AS o", "list the columns"),
-        ("SELECT DISTINCT o.id AS id FROM orders AS o", "DISTINCT is not supported"),
-        ("SELECT id AS id FROM orders AS o", "alias.column"),
-        ("SELECT COUNT(*) AS n FROM orders AS o", "#[ expression ]#"),
-        ("SELECT o.a + 1 AS n FROM orders AS o", "#[ expression ]#"),
-        ("SELECT 1.5 AS n FROM orders AS o", "is whole"),
-        ("SELECT o.id AS FROM orders AS o", "no name after its AS"),
-        ("SELECT o.id AS id FROM shop/orders AS o", "back quotes"),
-        ("SELECT o.id AS id FROM заказы AS o", "back quotes"),
-        ("SELECT o.id AS id FROM input AS o", "INPUT is a keyword"),
-        ("SELECT o.id AS id FROM orders AS batch", "cannot be a keyword"),
-        ("SELECT o.id AS id FROM (SELECT 1) AS o", "subqueries"),
+        (f"{SELECT} GROUP BY o.id", "unsupported-sql", "GROUP BY is not supported"),
+        ("SELECT o.id AS id FROM orders GROUP BY o.id", "unsupported-sql", "GROUP BY is not supported"),
+        ("SELECT c.id AS id FROM orders RIGHT JOIN clients c ON c.id = 1", "unsupported-sql", "swap the tables"),
+        (f"{SELECT} FULL JOIN c AS c ON c.id = 1", "unsupported-sql", "FULL JOIN is not supported"),
+        (f"{JOIN} OR c.id = 1", "join-without-equality", "OR is not supported"),
+        (f'{JOIN} AND c.a = "x"', "double-quotes", "`x` for a name, or 'x'"),
+        (f"{SELECT} {VIEW}", "syntax-error", "end the statement before"),
+        ("SELECT DISTINCT o.id AS id FROM orders AS o", "unsupported-sql", "DISTINCT is not supported"),
+        ("SELECT COUNT(*) AS n FROM orders AS o", "unsupported-sql", "the aggregate COUNT"),
+        ("SELECT o.id AS FROM orders AS o", "syntax-error", "no name after its AS"),
+        ("SELECT o.id AS id FROM shop/orders AS o", "syntax-error", "back quotes"),
+        ("SELECT o.id AS id FROM заказы AS o", "syntax-error", "back quotes"),
+        ("SELECT o.id AS id FROM left AS o", "syntax-error", "LEFT is a keyword"),
+        ("SELECT o.id AS id FROM (SELECT 1) AS o", "unsupported-sql", "a SELECT without FROM"),
     ],
 )
-def test_hints(body, hint):
+def test_hints(body, code, hint):
     (problem,) = problems_of(VIEW + body)
-    assert problem.code == "syntax-error"
-    assert hint in problem.fix
+    assert problem.code == code
+    assert hint in str(problem)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{JOIN} AND c.a <= 1",
+        f"{JOIN} AND c.a = #[ 1 ]#",
+        f"{JOIN} AND c.a = 1u",
+        f"{SELECT} WHERE o.id = 1",
+        f"{SELECT} UNION ALL {SELECT}",
+        "SELECT * FROM orders AS o",
+        "SELECT o.* FROM orders AS o",
+        "SELECT id AS id FROM orders AS o",
+        "SELECT o.a + 1 AS n FROM orders AS o",
+        "SELECT 1.5 AS n FROM orders AS o",
+        "SELECT o.id AS id FROM input AS o",
+        "SELECT batch.id AS id FROM orders AS batch",
+    ],
+)
+def test_what_the_java_form_lacks_is_read_as_plain_sql_with_nothing_inferred(body):
+    view = parse(VIEW + body).views["v"]
+    assert view.sql.is_async
+    assert not view.is_plain
 
 
 @pytest.mark.parametrize(
@@ -67,7 +79,7 @@ def test_hints(body, hint):
         ("CREATE ASYNC", "expected HANDLER or MATERIALIZED, but found the end of the text"),
         (f"{VIEW} SELECT o.;", "expected a name, but found `;`"),
         (f"{VIEW}({SELECT};", "expected INNER, JOIN, LEFT, WHERE or `)`, but found `;`"),
-        ("CREATE\u200b", "expected ASYNC, but found the character U+200B ZERO WIDTH SPACE"),
+        ("CREATE\u200b", "expected ASYNC or MATERIALIZED, but found the character U+200B ZERO WIDTH SPACE"),
     ],
 )
 def test_what_was_expected(text, message):

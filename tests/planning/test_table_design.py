@@ -2,7 +2,7 @@
 
 import pytest
 
-from materializer.planning.joins.table_design import _common_type
+from materializer.planning.joins.table_design import common_type
 from materializer.planning.schema import Type
 from tests.planning.support import (
     JOINED,
@@ -110,4 +110,4 @@ def test_a_column_that_an_existing_table_lacks_is_added_as_nullable():
 )
 def test_the_type_of_a_unions_column_does_not_depend_on_the_order_of_the_parts(types, common):
     parts = [Type(name) for name in types.split()]
-    assert _common_type(parts).name == _common_type(parts[::-1]).name == common
+    assert common_type(parts).name == common_type(parts[::-1]).name == common

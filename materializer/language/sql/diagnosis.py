@@ -53,7 +53,7 @@ def _listed(expected: set[str]) -> str:
         expected = expected - _OPERATORS
     names += [text for kind, text in _DESCRIPTIONS.items() if kind in expected]
     names += _words(expected - _UNSUPPORTED)
-    names += [f"`{mark}`" for mark in ",.*(])" + ";" if mark in expected]
+    names += [f"`{mark}`" for mark in ",.*(]);" if mark in expected]
     names = names or _words(expected) or ["something else"]
     return f"{', '.join(names[:-1])} or {names[-1]}" if len(names) > 1 else names[0]
 
