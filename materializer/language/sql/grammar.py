@@ -219,7 +219,7 @@ class SqlParser(Parser):
     def enclosed(self, p):
         return tree.NamedQuery(p.query, p.alias, p.column_list, position=self.at(p))
 
-    @_("SELECT distinct items comma from_clause where group_by having")
+    @_("SELECT distinct items from_clause where group_by having")
     def select(self, p):
         clauses = {"distinct": p.distinct, "where": p.where, "group_by": p.group_by, "having": p.having}
         return tree.Select(items=tuple(p[2]), joins=p.from_clause, **clauses, position=self.at(p))
@@ -230,10 +230,6 @@ class SqlParser(Parser):
 
     @_("ALL", "")
     def distinct(self, p):
-        return None
-
-    @_('","', "")
-    def comma(self, p):
         return None
 
     @_("item", 'items "," item')
@@ -288,9 +284,9 @@ class SqlParser(Parser):
 
     # Sources
 
-    @_("FROM first_source", "FROM joined", "")
+    @_("FROM first_source", "FROM joined", '"," FROM first_source', '"," FROM joined', "")
     def from_clause(self, p):
-        return tuple(p[1]) if len(p) else ()
+        return tuple(p[len(p) - 1]) if len(p) else ()
 
     @_("source")
     def first_source(self, p):
