@@ -2,35 +2,17 @@
 
 import json
 
-import attrs
 import pytest
 
 from materializer import WaitTimeoutError
-from materializer.language import parsing
 from tests.cluster.support import POLLING
 from tests.deployment.pods import CODES, NAMES, STATUSES, owns, rename, scans_of
 from tests.shop import JOINED, WITH_ITEMS, handler_status, set_status
 from tests.world import open_world, script, until
 
 
-@pytest.fixture(autouse=True)
-def only_adding(monkeypatch):
-    """The handler of a text that is marked as plain only adds."""
-    check = parsing.check_statements
-
-    def checked(*arguments, **options):
-        found = check(*arguments, **options)
-        handlers = {
-            name: attrs.evolve(each, only_adds=name == "default" and "-- plain" in arguments[0].text)
-            for name, each in found.handlers.items()
-        }
-        return attrs.evolve(found, handlers=handlers)
-
-    monkeypatch.setattr(parsing, "check_statements", checked)
-
-
 def plain(**views):
-    return "-- plain\n" + script(handler="`default`", **views).replace("CHANGEFEED feed", "CHANGEFEED materializer")
+    return "\n".join(f"CREATE MATERIALIZED VIEW `{name}` AS {query};" for name, query in views.items())
 
 
 OURS = plain(v=STATUSES)
@@ -94,7 +76,7 @@ async def test_a_view_leaves_only_by_a_drop_which_spares_what_the_other_service_
 async def test_a_view_moves_to_a_named_handler_and_back_while_the_other_service_is_the_owner(world, pods):
     theirs = await pods.deploy(THEIRS)
     await world.engine(OURS).apply()
-    named = await pods.deploy(script(v=STATUSES))
+    named = await pods.deploy(f"{OURS} CREATE ASYNC HANDLER h PROCESS v, INPUT orders CHANGEFEED feed AS STREAM;")
     await owns(named)
     old = world.engine(OURS)
     assert (await old.apply()).retired == ("a later deploy has changed the handler or the inputs of v",)
@@ -187,6 +169,20 @@ async def test_a_file_of_the_java_form_is_converted(world, pods):
     await world.assert_converges(new)
     assert await read_feeds(new) == [("orders", "materializer")]
     assert (await java.apply()).retired and not (await new.plan()).has_changes
+
+
+async def test_a_files_own_statement_sets_the_inputs_and_its_older_one_is_retired(world, pods):
+    def file(feed):
+        statement = f"CREATE ASYNC HANDLER `default` PROCESS v, INPUT orders CHANGEFEED {feed} AS STREAM;"
+        return f"{plain(v=STATUSES, x=NAMES)}\n{statement}"
+
+    old = await pods.deploy(file("first"))
+    new = world.engine(file("second"))
+    await new.apply()
+    assert (await old.apply()).retired == ("a later deploy has changed the handler or the inputs of v",)
+    await set_status(world, 1, "paid")
+    await world.assert_converges(old)
+    assert await read_feeds(old) == [("customers", "materializer"), ("orders", "second")]
 
 
 async def test_a_runner_keeps_the_other_services_views_in_job_mode(world, pods):
