@@ -8,6 +8,7 @@ from materializer.deployment.machine import Deployment, Script
 from materializer.deployment.stored import FileScripts, place_of
 from materializer.deployment.table import read_deployment
 from materializer.language import fingerprint
+from materializer.language.checks import consumer_of
 from materializer.language.syntax import Definitions, Handler, View
 from materializer.planning.dependencies import Resolve, tables_read, without_views
 from materializer.planning.findings import Finding, finding, of_view
@@ -59,16 +60,19 @@ def _once_handed_over(
 
 
 def check_shared_handlers(file: Definitions, shared: Definitions) -> Iterator[Finding]:
-    """Warnings of the consumers and inputs in a file that give way to other files'. `shared` is the file as it runs."""
+    """Warnings of the consumers and inputs that a file has chosen, and that give way to other files'.
+
+    `shared` is the file as it runs.
+    """
     fix = "give all the files the same statement for the handler, or give these views a handler of their own"
     for name, handler in file.handlers.items():
         runs = shared.handlers[name]
         lead = f"the handler {name} has views from other files, so it goes on reading"
-        if runs.consumer != handler.consumer:
+        if handler.consumer not in (runs.consumer, consumer_of(name)):
             message = f"{lead} as consumer {runs.consumer}, and not as {handler.consumer}"
             yield finding("definition-pending", handler.position, message, fix)
         for item, read in zip(handler.inputs, runs.inputs, strict=True):
-            if (item.feed, item.batch) != (read.feed, read.batch):
+            if item.batch != read.batch or (item.feed != read.feed and not item.is_inferred):
                 message = f"{lead} {item.table} through the feed {read.feed}, as {'BATCH' if read.batch else 'STREAM'}"
                 yield finding("definition-pending", item.position, message, fix)
 

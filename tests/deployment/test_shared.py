@@ -156,8 +156,12 @@ async def test_a_service_joins_a_handler_of_the_java_form_on_its_consumer_and_fe
         plan = await engine.apply(prune=True)
         assert not (plan.has_changes or plan.retired)
     assert await read_feeds(theirs) == [("customers", "materializer"), ("orders", "feed")]
-    warnings = [each.message for each in (await theirs.validate()).problems]
-    assert warnings == [each.message for each in (await theirs.plan()).warnings]
+    assert (await theirs.validate()).problems == (await theirs.plan()).warnings == ()
+
+    statement = "CREATE ASYNC HANDLER `default` CONSUMER own PROCESS w, INPUT orders CHANGEFEED own AS STREAM;"
+    choosy = world.engine(plain(w=JOINED) + statement)
+    warnings = [each.message for each in (await choosy.validate()).problems]
+    assert warnings == [each.message for each in (await choosy.plan()).warnings]
     assert "as consumer sync" in warnings[0] and "orders through the feed feed" in warnings[1]
 
 
