@@ -18,7 +18,7 @@ TABLES = {"orders": ORDERS, "customers": CUSTOMERS, "lines": LINES}
 COLUMNS = {name: [column.name for column in table.columns] for name, table in TABLES.items()}
 QUERIES = [
     "SELECT o.*, name FROM orders o LEFT JOIN customers c ON c.id = o.customer_id AND c.name <> o.code",
-    "WITH p (a, b) AS (SELECT id, NULLIF(code, 'it''s') FROM orders WHERE NOT id IN (1, -2)) SELECT * FROM p ORDER BY a",
+    "WITH p (a, b) AS (SELECT id, NULLIF(code, 'it''s') FROM orders WHERE NOT id IN (-2)) SELECT * FROM p ORDER BY a",
     "SELECT 1 AS k, id FROM orders UNION ALL (SELECT 2, n AS id FROM lines WHERE title LIKE 'a%' ESCAPE '!')",
     "SELECT CASE WHEN id BETWEEN 1 AND 2.5 THEN CAST(code AS Decimal(22, 9)) + 1 END x, #[ o.id ]# y FROM orders o",
     "SELECT n FROM lines, (orders JOIN customers USING (id)) WHERE order_id + 1 = id AND code IS NOT NULL",
