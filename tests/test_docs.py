@@ -14,6 +14,7 @@ import pytest
 import materializer
 from materializer.planning.findings import SEVERITIES
 from materializer.store.schema import CONTROL_TABLES
+from tests import oracle
 from tests.test_public_surface import commands
 from tests.world import command, spawned, until
 
@@ -44,7 +45,7 @@ class Terminal:
                 return ""
             case "materializer", "run":
                 process = await self._stack.enter_async_context(spawned(self.folder, *arguments))
-                await until(lambda: "handler shop: running" in process.err)
+                await until(lambda: "handler default: running" in process.err)
                 return ""
             case "materializer", _:
                 status, out, err = await command(self.folder, *arguments)
@@ -63,7 +64,7 @@ async def terminal(world, tmp_path):
     folder = shutil.copytree(ROOT / "examples/minimal", tmp_path / "minimal")
     async with contextlib.AsyncExitStack() as stack:
         terminal = Terminal(folder, world.url, stack)
-        terminal.write("config.toml", (folder / "config.toml").read_text())
+        terminal.write("materializer.toml", (folder / "materializer.toml").read_text())
         yield terminal
 
 
@@ -74,18 +75,22 @@ async def test_the_quick_start_prints_what_it_says(terminal, world):
     assert expected
     assert [text for text in expected if text not in printed] == [], printed
     assert list((await world.describe("orders_by_status")).primary_key) == ["status", "id"]
-    assert await world.differences((terminal.folder / "views.sql").read_text()) == {}
+    definitions = (terminal.folder / "views.sql").read_text().replace(" PRIMARY KEY (status, id)", "")
+    assert list(oracle.queries(definitions)) == ["order_list", "orders_by_status"]
+    assert await world.differences(definitions) == {}
 
 
 async def test_the_readme_quick_start(terminal, world):
     [definitions], [program] = blocks("README.md", "sql"), blocks("README.md", "python")
     terminal.write("views.sql", definitions)
+    terminal.write("materializer.toml", *blocks("README.md", "toml"))
     terminal.write("readme.py", program)
     await terminal.run("python yql.py schema.sql data.sql")
     assert await terminal.run("python readme.py") == "2 rows, all right\n"
     await world.sql("DELETE FROM orders WHERE id = 10")
     printed = [await terminal.run(line) for line in blocks("README.md", "sh")[2].splitlines()]
     assert printed[-1] == "order_list: 1 row checked, no differences\n"
+    assert list(oracle.queries(definitions)) == ["order_list"]
     assert await world.differences(definitions) == {}
 
 

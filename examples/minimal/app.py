@@ -10,7 +10,7 @@ from materializer import Config, Materializer
 
 
 async def main() -> None:
-    config = Config.load(Path(__file__).with_name("config.toml"))
+    config = Config.load(Path(__file__).with_name("materializer.toml"))
     url = urlsplit(config.url or "")
     credentials = ydb.AnonymousCredentials()
     driver = ydb.aio.Driver(endpoint=f"{url.scheme}://{url.netloc}", database=url.path, credentials=credentials)

@@ -10,7 +10,7 @@ from materializer import Config
 
 
 def main(arguments: list[str]) -> None:
-    url = urlsplit(Config.load(Path(__file__).with_name("config.toml")).url or "")
+    url = urlsplit(Config.load(Path(__file__).with_name("materializer.toml")).url or "")
     credentials = ydb.AnonymousCredentials()
     with ydb.Driver(endpoint=f"{url.scheme}://{url.netloc}", database=url.path, credentials=credentials) as driver:
         driver.wait(timeout=5, fail_fast=True)

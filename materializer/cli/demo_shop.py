@@ -7,17 +7,11 @@ from materializer.planning.schema import Column, Type
 from materializer.planning.yql import Query
 
 DEFINITIONS = """
-CREATE ASYNC MATERIALIZED VIEW order_list AS
-  SELECT o.id AS id, c.name AS customer, p.title AS product, o.quantity AS quantity,
-         #[ o.quantity * p.price ]# AS total
-  FROM orders AS o
-  INNER JOIN customers AS c ON c.id = o.customer_id
-  LEFT JOIN products AS p ON p.id = o.product_id;
-
-CREATE ASYNC HANDLER shop PROCESS order_list,
-  INPUT orders CHANGEFEED feed AS STREAM,
-  INPUT customers CHANGEFEED feed AS STREAM,
-  INPUT products CHANGEFEED feed AS STREAM;
+CREATE MATERIALIZED VIEW order_list AS
+SELECT o.id, c.name AS customer, p.title AS product, o.quantity, o.quantity * p.price AS total
+FROM orders o
+JOIN customers c ON c.id = o.customer_id
+LEFT JOIN products p ON p.id = o.product_id;
 """
 VIEW_COLUMNS = ("id", "customer", "product", "quantity", "total")
 
