@@ -5,7 +5,7 @@ kind: ConfigMap
 metadata:
   name: materializer
 data:
-  config.toml: |
+  materializer.toml: |
     ydb.url = "grpcs://ydb.example.com:2135/production"
     ydb.auth.mode = "STATIC"
     ydb.auth.username = "materializer"
@@ -13,12 +13,9 @@ data:
     job.input.file = "views.sql"
     metrics.enabled = true
   views.sql: |
-    CREATE ASYNC MATERIALIZED VIEW order_list AS
-      SELECT o.id AS id, c.name AS customer
-      FROM orders AS o LEFT JOIN customers AS c ON c.id = o.customer_id;
-
-    CREATE ASYNC HANDLER shop PROCESS order_list,
-      INPUT orders CHANGEFEED feed AS STREAM, INPUT customers CHANGEFEED feed AS STREAM;
+    CREATE MATERIALIZED VIEW order_list AS
+    SELECT o.id, c.name AS customer
+    FROM orders o LEFT JOIN customers c ON c.id = o.customer_id;
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -45,7 +42,7 @@ spec:
       containers:
         - name: materializer
           image: materializer:0.1.0
-          args: [run, --cluster, --health, "0.0.0.0:7312", -c, /etc/materializer/config.toml]
+          args: [run, --cluster, --health, "0.0.0.0:7312"]
           env:
             - name: YDB_PASSWORD
               valueFrom:
@@ -70,6 +67,7 @@ spec:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+          # The image's working folder, where every command finds materializer.toml.
           volumeMounts:
             - {name: config, mountPath: /etc/materializer, readOnly: true}
       volumes:

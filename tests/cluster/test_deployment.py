@@ -18,11 +18,13 @@ async def test_the_examples_have_valid_files_and_arguments(tmp_path, monkeypatch
     for name, text in files["data"].items():
         (tmp_path / name).write_text(text)
     monkeypatch.setenv(container["env"][0]["name"], "secret")
-    config = Config.load(tmp_path / "config.toml")
+    config = Config.load(tmp_path / "materializer.toml")
     assert (config.warnings, config.connection.password) == ((), "secret")
-    assert list((await Materializer(config).parse()).handlers) == ["shop"]
+    assert list((await Materializer(config).parse()).handlers) == ["default"]
 
-    default = json.loads(re.search(r"^CMD (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[1])
+    image = (ROOT / "Dockerfile").read_text()
+    assert f"\nWORKDIR {container['volumeMounts'][0]['mountPath']}\n" in image
+    default = json.loads(re.search(r"^CMD (.*)", image, re.MULTILINE)[1])
     for name, *arguments in (default, container["args"]):
         options = run.make_context(name, arguments).params
         assert name == "run" and options["cluster"]
