@@ -14,8 +14,21 @@ PAGE = Path(__file__).parents[2] / "docs/explain.md"
 
 @pytest.mark.parametrize(("flags", "language"), [((), "text"), (("--mermaid",), "mermaid")])
 async def test_it_prints_what_the_manual_shows(cli, project, flags, language):
-    [shown] = re.findall(rf"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    [view], [shown] = (re.findall(rf"```{each}\n(.*?)```", PAGE.read_text(), re.DOTALL) for each in ("sql", language))
+    (project / "views.sql").write_text(view)
     assert await cli("explain", "v", "--schema", "migrations", "--definitions", "views.sql", *flags) == (0, shown, "")
+
+
+async def test_nothing_is_inferred_for_the_java_form(project):
+    assert (await explain(Config(definitions=DEFINITIONS), "v", schema="migrations")).splitlines() == [
+        "view v: key (id), handler h",
+        "├─ ownership: computed from the main key",
+        "├─ lanes: 4, chosen by (id)",
+        "└─ FROM orders AS o",
+        "   ├─ on a change: in memory, from (id)",
+        "   └─ INNER JOIN customers AS c ON c.id = o.customer_id",
+        "      └─ on a change: look up orders (customer_id) by index ydbmv_customer_id",
+    ]
 
 
 async def test_it_follows_the_database_and_needs_only_the_url_once_a_handler_has_run(cli, world):
