@@ -5,6 +5,7 @@ running view. Every process reads its file with the binding that the same text w
 afresh, and then only if that text is the newest: an old file must not pass for a new one because a table has changed.
 """
 
+import enum
 import functools
 import hashlib
 import json
@@ -32,7 +33,16 @@ Columns = Mapping[str, Sequence[str]]
 """The names of tables' columns, by the tables' names in a view."""
 
 
-async def with_bindings(store: Store, file: Definitions, *, afresh: bool = False) -> Definitions:
+class Rebinding(enum.Enum):
+    """How far a deployed view's names follow its sources."""
+
+    NONE = enum.auto()
+    IN_PLACE = enum.auto()
+    """Unless the view would lose an output, which takes a rebuild."""
+    ANY = enum.auto()
+
+
+async def with_bindings(store: Store, file: Definitions, rebinding: Rebinding = Rebinding.NONE) -> Definitions:
     """The file with its views bound. One whose names do not fit the tables is left for the planner to refuse."""
     if not any(view.sql and view.sql.has_open_names for view in file.views.values()):
         return file
@@ -41,13 +51,13 @@ async def with_bindings(store: Store, file: Definitions, *, afresh: bool = False
     for name in (name for level in view_levels(file, store.db.path) for name in level):
         view = views[name]
         if view.sql and view.sql.has_open_names:
-            binding = await _binding(store, stored, view, view.sql, views, afresh=afresh)
+            binding = await _binding(store, stored, view, view.sql, views, rebinding)
             views[name] = attrs.evolve(view, sql=attrs.evolve(view.sql, binding=binding))
     return attrs.evolve(file, views=views)
 
 
 async def _binding(
-    store: Store, stored: StoredDeployment, view: View, sql: Statement, views: Mapping[str, View], *, afresh: bool
+    store: Store, stored: StoredDeployment, view: View, sql: Statement, views: Mapping[str, View], rebinding: Rebinding
 ) -> Binding | None:
     state = stored.state.view(place_of(view, store.db.path))
     text = text_fingerprint(view)
@@ -55,11 +65,15 @@ async def _binding(
     script = await parse_if_known(stored.texts.get(known or "")) if known in state.live else None
     deployed = next((each.sql.binding for each in script.views.values() if each.sql), None) if script else None
     is_newest = state.intended is None or state.intended == known
-    if deployed and not (afresh and is_newest):
+    if deployed and (rebinding is Rebinding.NONE or not is_newest):
         return deployed
     columns = await _present_columns(store, view, views)
     if known and not deployed:  # It keeps its fingerprint, and so stays retired.
         return rebound(sql, columns, None, split_fingerprint(known)[1])
+    if deployed and rebinding is Rebinding.IN_PLACE:
+        outputs = fold(sql, dict(deployed.columns)).output_names
+        if not set(outputs) <= set(fold(sql, columns).output_names):
+            return deployed
     return rebound(sql, columns, deployed)
 
 

@@ -3,13 +3,17 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from materializer.config import JobSettings
 from materializer.database import BRIEFLY, TransientError, retry
+from materializer.definitions.scan_reasons import is_empty
 from materializer.errors import DatabaseError
 from materializer.language.syntax import View
 from materializer.planning.catalog import Evaluation, QueryRefused
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query
+from materializer.store.control_tables import ControlTables
 from materializer.store.databases import Databases
+from materializer.store.views import ViewStore
 
 T = TypeVar("T")
 
@@ -19,7 +23,8 @@ _ATTEMPTS_BEFORE_A_REFUSAL = 3
 class DatabaseCatalog:
     """A catalog that asks the server each time."""
 
-    def __init__(self, databases: Databases) -> None:
+    def __init__(self, databases: Databases, settings: JobSettings) -> None:
+        self._settings = settings
         self._databases = databases
         self._db = databases.main
         self.name = self._db.name
@@ -37,6 +42,15 @@ class DatabaseCatalog:
         db = await self._databases.of(view.destination)
         path = db.path(view.name)
         return path, await retry(lambda: db.describe_table(path), BRIEFLY)
+
+    async def holds_foreign_rows(self, view: View, table: Table) -> bool:
+        db = await self._databases.of(view.destination)
+        tables = ControlTables(db, self._settings.control_dir, self._settings.query_seconds)
+        # In this order, since an owner stores a view's record before its first row.
+        return (
+            not await retry(lambda: is_empty(db, table), BRIEFLY)
+            and not (await ViewStore(tables, view.name).read()).texts
+        )
 
     async def evaluate(self, query: Query) -> Evaluation:
         values: dict[str, object] = {name: [] for name in query.parameters}

@@ -113,7 +113,9 @@ class Inspector:
 
     def _new_planner(self, views: Iterable[View]) -> Planner:
         answers = {} if self._answers is None else self._answers
-        return Planner(DatabaseCatalog(self._databases), views, self._config.view, self._limits, answers)
+        return Planner(
+            DatabaseCatalog(self._databases, self._settings), views, self._config.view, self._limits, answers
+        )
 
     def _new_run(self, definitions: Definitions) -> "_InspectionRun":
         planner = self._new_planner(definitions.views.values())

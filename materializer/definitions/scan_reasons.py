@@ -28,7 +28,7 @@ def lost_ledger(record: ViewRecord, now: Mapping[str, str]) -> str | None:
 def reason_to_scan(row: ViewRow, record: ViewRecord, view: View, *, was_left_out: bool) -> str | None:
     """Why changes may have passed this view by. With no record, and no sign of that, it is taken as it is."""
     if (old := row.record) is None:
-        if view.sql and view.sql.is_async:  # That tool drops what it does not understand, and runs the rest.
+        if view.sql:  # That tool drops what it does not understand, and runs the rest.
             return "the Java tool cannot have built it from this definition"
         return row.doubt or (_LEFT_OUT if was_left_out else None)
     if old.definition.fingerprint != record.definition.fingerprint:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import anyio
 
 from materializer.config import Config, definition_files
-from materializer.definitions.bindings import with_bindings
+from materializer.definitions.bindings import Rebinding, with_bindings
 from materializer.definitions.inference import with_inferred
 from materializer.definitions.statement_table import StatementTable
 from materializer.errors import DefinitionError
@@ -31,18 +31,18 @@ class DefinitionSource:
         """False if the configuration names none, so that commands go by the stored definitions."""
         return self._config.has_definitions
 
-    async def read(self, needed: Collection[str] | None = (), *, to_deploy: bool = False) -> Definitions:
+    async def read(self, needed: Collection[str] | None = (), rebinding: Rebinding = Rebinding.NONE) -> Definitions:
         """The definitions, read afresh. In a table, a module with errors fails this only if it is `needed`.
 
         Modules are named after their handlers, and None stands for all. Stars mean what they did when their view was
-        deployed, unless the definitions are read `to_deploy` them.
+        deployed, but for the `rebinding` that a deploy asks for.
         """
         if self._table:
             parsed = await self._table.read(needed)
         else:
             parsed = await anyio.to_thread.run_sync(lambda: self._parse(definition_files(self._config)))
         inferred = with_inferred(parsed, self._config, self._store.db.path)
-        definitions = await with_bindings(self._store, inferred, afresh=to_deploy)
+        definitions = await with_bindings(self._store, inferred, rebinding)
         # Callers keep what they work out for as long as they are given the same object.
         if self._last is None or self._last[0] is not parsed or self._last[1] != definitions:
             self._last = (parsed, definitions)

@@ -104,16 +104,19 @@ def _check_expression(script: Script, index: int, body: str) -> None:
         script.report("empty-expression", script.position(index), "there is no expression between #[ and ]#")
 
 
-def view_options(script: Script, options: Sequence[tuple[str, Position, bytes]]) -> dict[str, bool]:
-    """The fields of a `View` that its OPTIONS set."""
+def view_options(
+    script: Script, options: Sequence[tuple[str, Position, bytes]], known: Sequence[str] = ("SKIP_DELETES",)
+) -> dict[str, bool]:
+    """The values of a view's OPTIONS, by their names in lower case."""
     fields: dict[str, bool] = {}
-    for option, position, value in options:
+    for written, position, value in options:
+        option = written.upper()
         truth = _TRUTHS.get(value.strip().lower())
-        if option.upper() != "SKIP_DELETES":
-            fix = script.did_you_mean(option.upper(), ["SKIP_DELETES"]) or "the only one is SKIP_DELETES"
-            script.report("bad-option", position, f"there is no option {back_quoted(option)}", fix)
+        if option not in known:
+            fix = script.did_you_mean(option, known) or f"use {' or '.join(known)}"
+            script.report("bad-option", position, f"there is no option {back_quoted(written)}", fix)
         elif truth is None:
-            script.report("bad-option", position, "SKIP_DELETES is neither true nor false", "write 'true' or 'false'")
-        elif fields.setdefault("skip_deletes", truth) != truth:
-            script.report("bad-option", position, "SKIP_DELETES is given as both true and false", "remove one")
+            script.report("bad-option", position, f"{option} is neither true nor false", "write 'true' or 'false'")
+        elif fields.setdefault(option.lower(), truth) != truth:
+            script.report("bad-option", position, f"{option} is given as both true and false", "remove one")
     return fields

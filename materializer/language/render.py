@@ -32,6 +32,8 @@ def render_view(view: View) -> str:
 def _sql_view(name: str, sql: Statement, clauses: str) -> str:
     """The query stays as it was written, so that an error in a stored definition shows the user's own text."""
     columns = f" {_names(sql.query.columns)}" if sql.query.columns else ""
+    if sql.adopts:
+        clauses += " OPTIONS ADOPT 'true'"
     if sql.key:
         clauses += f" PRIMARY KEY {_names(sql.key)}"
     clauses += "".join(f" INDEX `{index}` ON {_names(on)}" for index, on in sql.indexes)

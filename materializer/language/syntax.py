@@ -65,10 +65,10 @@ class Output:
 
 @attrs.frozen
 class Equality:
-    """One condition of a join's ON."""
+    """One condition of a join's ON. Only lowering gives it an `Opaque`, which then reads no column."""
 
     left: ColumnRef | Literal
-    right: ColumnRef | Literal
+    right: Expression
     position: Position = _position()
 
 

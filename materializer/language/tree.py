@@ -4,7 +4,7 @@ The grammar knows more than the engine can keep, so that the rest is refused by 
 """
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -315,6 +315,8 @@ class Statement:
         query: The query, under the names of the statement's list of columns.
         text: The query as it was written, and `digest` a hash of its words.
         is_async: Whether it begins as the Java tool's form does. Then nothing is inferred for it.
+        adopts: Whether it may take over a table that holds rows of unknown origin.
+        places: Where its head names each column of its key and its indexes.
         tables: The first mention of each table that it reads.
         has_open_names: Whether it takes the tables' columns to tell what a star or an unqualified name means.
     """
@@ -325,6 +327,8 @@ class Statement:
     is_async: bool = False
     key: tuple[str, ...] = ()
     indexes: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    adopts: bool = False
+    places: Mapping[str, Position] = attrs.field(factory=dict, eq=False, repr=False)
     tables: tuple[TableName, ...] = ()
     has_open_names: bool = False
     binding: Binding | None = None

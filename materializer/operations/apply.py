@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 import attrs
 
+from materializer.definitions.bindings import Rebinding
 from materializer.definitions.setup_steps import SetupStep
 from materializer.deployment.table import change, no_event
 from materializer.errors import MaterializerError
@@ -29,7 +30,7 @@ from materializer.store.views import view_store
 async def apply(
     connection: Connection, *, wait: bool, prune: bool, allow_rollback: bool, progress: ApplyProgressCallback
 ) -> Plan:
-    file = await connection.resources.source.read(needed=None, to_deploy=True)
+    file = await connection.resources.source.read(needed=None, rebinding=Rebinding.ANY)
     deployer = _Deployer(connection, file, allow_rollback)
     plan = await deployer.first_round()
     if plan.retired:

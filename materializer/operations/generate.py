@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from materializer.definitions.bindings import Rebinding
 from materializer.definitions.setup_steps import check_mendable, setup_steps
 from materializer.jobs.resources import Resources
 from materializer.operations.setup import control_steps
@@ -11,7 +12,7 @@ ListingStyle = Literal["full", "SQL", "SQL_DEBUG"]
 
 
 async def generate(resources: Resources, style: ListingStyle) -> str:
-    definitions = await resources.source.read(needed=None, to_deploy=True)
+    definitions = await resources.source.read(needed=None, rebinding=Rebinding.IN_PLACE)
     inspection = await resources.inspector().inspect(definitions)
     if style != "full":
         check_mendable(inspection.findings)

@@ -6,6 +6,7 @@ from typing import Self
 import attrs
 
 from materializer.database import BRIEFLY, retry
+from materializer.definitions.bindings import Rebinding
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.setup_steps import check_mendable
 from materializer.definitions.stored_checks import check_kept_rows, check_shared_handlers
@@ -31,7 +32,7 @@ from materializer.store.store import Store
 
 
 async def make_plan(resources: Resources, *, allow_rollback: bool = False) -> Plan:
-    file = await resources.source.read(needed=None, to_deploy=True)
+    file = await resources.source.read(needed=None, rebinding=Rebinding.ANY)
     situation = await Situation.read(resources, file, allow_rollback=allow_rollback)
     if situation.retired:
         return situation.retired_plan

@@ -53,6 +53,8 @@ def verdict_on(standing: Standing, needed: NeededRebuild | None, findings: Seque
     lacks = [f"it needs {', '.join(needs)}"] if needs else []
     is_scanned = bool(needs.keys() - {"an index"})
     if not standing.keeps_its_rebuild and (standing.state.intended != standing.fingerprint or also):
+        if standing.earlier is None and standing.view.sql:
+            return Verdict(Action.CHANGE_IN_PLACE, "; ".join(["its table exists, and is scanned", *lacks]))
         if standing.earlier is None:
             reason = "its table exists, and is taken as it is"
             return Verdict(Action.CHANGE_IN_PLACE, "; ".join([reason, *lacks]), is_scanned)

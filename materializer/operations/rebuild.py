@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from materializer.database import BRIEFLY, retry
+from materializer.definitions.bindings import Rebinding
 from materializer.definitions.lookup import handler_of
 from materializer.definitions.setup_steps import SetupStep
 from materializer.deployment import machine
@@ -124,7 +125,7 @@ class RebuildCommands:
     async def of(cls, connection: Connection, view: str, *, as_configured: bool = False) -> "RebuildCommands":
         """The commands for a view. With `as_configured`, what is to be built is read afresh, whatever is running."""
         source = connection.resources.source
-        wanted = await source.read(to_deploy=True) if as_configured and source.is_configured else None
+        wanted = await source.read(rebinding=Rebinding.ANY) if as_configured and source.is_configured else None
         if wanted:
             handler_of(wanted, view)  # It refuses a view that no handler has.
         snapshot, handler = await connection.snapshots.with_keeper(view)

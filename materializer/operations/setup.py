@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from materializer.config import ClusterSettings
 from materializer.database import BRIEFLY, Database, retry
+from materializer.definitions.bindings import Rebinding
 from materializer.definitions.inspection import Inspection
 from materializer.definitions.scan_reasons import is_empty, note_doubts
 from materializer.definitions.setup_steps import SetupStep, setup_steps
@@ -42,7 +43,7 @@ async def control_steps(store: Store, cluster: ClusterSettings, definitions: Def
 async def setup(resources: Resources, *, dry_run: bool, feeds_only: bool) -> list[str]:
     """The statements that were run, or with `dry_run` those that would be."""
     store = resources.store
-    file = await resources.source.read(needed=None, to_deploy=True)
+    file = await resources.source.read(needed=None, rebinding=Rebinding.IN_PLACE)
     definitions = await as_deployable(store, file)
     run = SetupRun(resources, definitions, dry_run=dry_run, feeds_only=feeds_only)
     cluster = resources.config.cluster

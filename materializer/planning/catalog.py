@@ -45,6 +45,9 @@ class Catalog(Protocol):
     async def view_table(self, view: View) -> tuple[str, Table | None]:
         """The absolute path of a view's table in its own database, and the table if it exists."""
 
+    async def holds_foreign_rows(self, view: View, table: Table) -> bool:
+        """Whether a view's table has rows, though the engine knows nothing of it."""
+
     async def evaluate(self, query: Query) -> Evaluation:
         """Runs a query on empty lists, in the main database. It may raise QueryRefused."""
 

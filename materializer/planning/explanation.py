@@ -139,7 +139,10 @@ def _conditions_ending_at(nest: Nest, alias: str) -> Iterator[Opaque]:
 def _clause(join: Join, conditions: Sequence[Opaque]) -> str:
     source = join.source
     equalities = [f"{source.alias}.{column} = {alias}.{theirs}" for column, (alias, theirs) in join.links]
-    equalities += [f"{source.alias}.{column} = {literal_yql(value)}" for column, value in join.constants]
+    for column, value in join.constants:
+        equalities.append(
+            f"{source.alias}.{column} = {value.text if isinstance(value, Opaque) else literal_yql(value)}"
+        )
     equalities += [_shown(link.shown) for link in join.computed_links]
     equalities += [f"({_shown(condition.text)})" for condition in conditions]
     on = "" if source.kind is JoinKind.MAIN else f" ON {' AND '.join(equalities)}"

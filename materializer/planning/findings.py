@@ -10,11 +10,14 @@ from materializer.errors import Position, Problem
 
 ERRORS = (
     "ambiguous-column",
+    "bad-column-name",
     "bad-expression",
+    "bad-literal",
     "bad-migration",
     "bad-view-setting",
     "empty-handler",
     "feed-unusable",
+    "foreign-table",
     "illegal-join",
     "join-on-expression",
     "join-type-mismatch",

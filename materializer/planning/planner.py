@@ -145,10 +145,14 @@ class Planner:
         """The view's table as it will be once `setup` has run."""
         settings = settings_of(view, self._settings)
         path, stored = await self._catalog.view_table(view)
+        found += table_checks.check_new_names(parts, stored)
         if stored is None or design.replaces:
             designed = design.adapt(design_table(path, parts, design.settings))
             found += table_checks.check_table_design(view, designed, settings)
             return designed
+        if view.sql and view.is_plain and not view.sql.adopts and await self._catalog.holds_foreign_rows(view, stored):
+            found.append(table_checks.foreign_table(view, stored))
+            return stored
         found += await self._check_required_columns(view, parts, stored)
         found += table_checks.check_missing_columns(view, parts, stored)
         target = _with_missing_columns(stored, parts)

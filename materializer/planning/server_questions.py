@@ -37,13 +37,14 @@ _YQL_SPELLINGS = {
     "charlength": "Unicode::GetLength",
     "concat": "||",
     "ifnull": "COALESCE",
-    "round": "Math::Round",
+    "round": "Math::Round(x, -2) for two digits of a Double, or a CAST to a shorter Decimal",
     "floor": "Math::Floor",
     "ceil": "Math::Ceil",
     "power": "Math::Pow",
     "sqrt": "Math::Sqrt",
     "mod": "%",
-    "now": "CurrentUtcTimestamp",
+    "left": "Unicode::Substring(text, 0, n)",
+    "now": "CurrentUtcTimestamp(), though no condition may depend on the present time",
     "date": "CAST(value AS Date)",
     "year": "EXTRACT(YEAR FROM value)",
     "md5": "Digest::Md5Hex",
@@ -139,7 +140,7 @@ class ServerQuestions:
             except NotChecked:
                 continue
         message = f"the server refuses this expression: {_PLACE_IN_OUR_QUERY.sub('', str(refusal))}"
-        return finding("bad-expression", expression.position, message, _advice(expression.tree))
+        return finding("bad-expression", expression.position, message, _advice(expression.tree, message))
 
 
 def _alone(part: BoundPart, value: str) -> Query:
@@ -160,7 +161,12 @@ def _trials(part: BoundPart) -> Iterator[tuple[Opaque, Query]]:
         yield condition, _alone(part, f"IF({opaque.pasted(condition)}, 1, 0)")
 
 
-def _advice(node: tree.Expression) -> str | None:
+def _advice(node: tree.Expression, refusal: str) -> str | None:
+    if "Decimal" in refusal and not isinstance(node, tree.Cast):
+        return (
+            "YQL computes only with Decimals of one type, and a literal such as 0.5 is a Double unless it stands beside"
+            " one that can hold it. CAST the other operands to that type, such as Decimal(22, 9)"
+        )
     if isinstance(node, tree.Call) and (spelling := _YQL_SPELLINGS.get(functions.normal_name(node))):
         return f"functions are YQL's: use {spelling}"
     if isinstance(node, tree.Operation | tree.Case):

@@ -57,6 +57,9 @@ def reasons_to_rebuild(
         is_still_unique = not settings.key and set(key) <= set(live.key)
         text = f"its key changes from {listed(live.key)} to {listed(key)}"
         yield Reason(text, Harm.NONE if is_still_unique else Harm.WRONG_ROWS)
+    for name, columns in view.sql.indexes if view.sql else ():
+        if any(index.name == name and index.columns != columns for index in live.indexes):
+            yield Reason(f"its index {name} changes to {listed(columns)}", Harm.NONE)
     outputs = [column.name for column in natural.columns] if natural else written_names(view, live)
     for name in written_names(old.view, live):
         if name not in outputs and live.column(name):

@@ -5,7 +5,7 @@ from pathlib import Path
 import attrs
 
 from materializer.config import Config
-from materializer.definitions.bindings import with_bindings
+from materializer.definitions.bindings import Rebinding, with_bindings
 from materializer.definitions.choice import ViewChoice
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.inspection import Inspection
@@ -66,7 +66,7 @@ async def plan_offline(config: Config, schema: Paths, previous: Config | None, s
 
 
 async def _plan(resources: Resources, file: Definitions) -> Plan:
-    file = await with_bindings(resources.store, file, afresh=True)
+    file = await with_bindings(resources.store, file, Rebinding.ANY)
     situation = await Situation.read(resources, file, allow_rollback=False)
     return await (await PlanSurvey.of(resources, situation)).plan()
 
@@ -121,7 +121,7 @@ class _Replay:
     async def _deploy(self) -> list[Problem]:
         """Leaves the database as `apply` and the owners' starts would."""
         store = self.resources.store
-        self.definitions = await with_bindings(store, self.definitions, afresh=True)
+        self.definitions = await with_bindings(store, self.definitions, Rebinding.ANY)
         problems = await self.server.set_up(self.resources, self.definitions)
         if not self.definitions.handlers:
             return problems

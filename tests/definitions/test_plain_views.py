@@ -1,5 +1,7 @@
 """Plain views through their life: what is inferred, what a star means as its source changes, and what is refused."""
 
+from decimal import Decimal
+
 import pytest
 
 from materializer import Config, DefinitionError, Materializer
@@ -82,6 +84,8 @@ async def test_contradictions(world, text, settings, code):
         ("SELECT o.id FROM orders o LEFT JOIN customers c ON c.id = o.id AND c.name > 1", "> 1", "compare"),
         ("SELECT d.x FROM (SELECT stats || 'a' AS x FROM orders) d", "stats", "Did you mean status?"),
         ("SELECT nme FROM orders o JOIN customers c ON c.id = o.id", "nme", "did you mean `name`?"),
+        ("SELECT id AS `Total Amount` FROM orders", "id AS", "Latin letters"),
+        ("SELECT id * 2 AS twice FROM orders WHERE twice > 1", "twice > 1", "repeat its expression"),
         ("SELECT id FROM ordrs", "ordrs", "Did you mean orders?"),
     ],
 )
@@ -192,3 +196,40 @@ async def test_the_check_of_a_migration_names_what_the_java_tool_cannot_read(wor
         "view paid is in plain SQL",
         "view b has a quoted output name and an alias without AS",
     ]
+
+
+async def test_a_table_with_rows_of_its_own_is_taken_over_only_on_request(world):
+    mistaken = world.engine(view("SELECT id, status AS name FROM orders WHERE id > 1", "customers"))
+    for deploy in (mistaken.apply, mistaken.setup):
+        with pytest.raises(DefinitionError, match="foreign-table"):
+            await deploy()
+    assert await world.rows("customers") == [(1, "Ann")]
+    await world.engine(
+        view("SELECT id, status AS name FROM orders WHERE id > 1", "customers OPTIONS ADOPT 'true'")
+    ).apply()
+    assert await world.rows("customers") == [(2, "paid"), (3, "new")]
+    assert (await mistaken.plan()).changes[0].action == "nothing"
+
+
+async def test_setup_leaves_a_lost_column_to_a_rebuild(world):
+    engine = world.engine(view("SELECT * FROM customers"))
+    await engine.apply()
+    await world.sql("ALTER TABLE customers DROP COLUMN name")
+    with pytest.raises(DefinitionError, match="`materializer apply` rebuilds it"):
+        await engine.setup()
+
+
+async def test_other_columns_under_the_name_of_an_index_are_a_rebuild(world):
+    await world.engine(view("SELECT id, status FROM orders", "v INDEX ix ON (status)")).apply()
+    edited = world.engine(view("SELECT id, status FROM orders", "v INDEX ix ON (status, id)"))
+    assert await actions(edited) == {"v": ("rebuild", "its index ix changes to (status, id)")}
+
+
+async def test_literals_take_the_types_of_a_union_and_of_a_key(world):
+    await world.sql(
+        "CREATE TABLE rates (day Date NOT NULL, rate Decimal(22,9), PRIMARY KEY (day))",
+        "UPSERT INTO rates (day, rate) VALUES (Date('2024-01-01'), Decimal('0.1', 22, 9))",
+    )
+    query = "SELECT rate FROM customers JOIN rates ON day = '2024-01-01' UNION ALL SELECT 0.3 FROM customers"
+    await world.engine(view(query)).apply()
+    assert await world.rows("v", "rate") == [(Decimal("0.1"),), (Decimal("0.3"),)]

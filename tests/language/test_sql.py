@@ -71,7 +71,7 @@ def test_the_grammar_has_no_conflict():
         ("DateTime::Format('%Y')(a)", "DateTime::Format('%Y')(a)"),
         ("String::SplitToList(a, ',', true AS SkipEmpty)[0]", "String::SplitToList(a, ',', TRUE AS SkipEmpty)[0]"),
         ("JSON_VALUE(a, '$.b' RETURNING Int64)", "JSON_VALUE(a, '$.b' RETURNING Int64)"),
-        ("EXTRACT(year FROM a)", "DateTime::GetYear(a)"),
+        ("EXTRACT(year FROM a)", "CAST(DateTime::GetYear(a) AS Int32)"),
         ("2 * #[ t.a + 1 ]#", "2 * (a + 1)"),
     ],
 )
@@ -116,7 +116,7 @@ def test_common_words_are_bare_columns():
         ("SELECT d.nme FROM (SELECT name FROM t) d", "unknown-column", "d.nme", "did you mean `name`?"),
         ("SELECT a FORM t", "syntax-error", "t", "did you mean `FROM`?"),
         ("SELECT a FROM t WHERE", "syntax-error", "", "expected an expression, but found the end of the text"),
-        ("SELECT a::text FROM t", "syntax-error", "FROM", "CAST(value AS type)"),
+        ("SELECT a::text FROM t", "syntax-error", "::", "CAST(value AS type)"),
         ("SELECT a FROM t WHERE (a, b) = (1, 2)", "syntax-error", ", b", "a row of values"),
         ("SELECT CAST(a AS Utf9) FROM t", "unknown-type", "Utf9", "did you mean `Utf8`?"),
         ("SELECT DATE '2023-02-29' FROM t", "bad-literal", "'2023", "no date"),
@@ -125,6 +125,10 @@ def test_common_words_are_bare_columns():
         ("SELECT a REGEXP '\\d+' FROM t", "bad-string", "\\d", "`\\\\d` to keep"),
         ("SELECT DATE_TRUNC('fortnight', a) FROM t", "bad-call", "DATE_TRUNC", "second, minute"),
         ("SELECT DATE_TRUNC('day', a, 'europe/berlin') FROM t", "bad-call", "DATE_TRUNC", "`Europe/Berlin`?"),
+        ("SELECT a LIKE '%\\_%' FROM t", "bad-string", "\\_", "ESCAPE '!'"),
+        ("SELECT a FROM t WITH NO DATA", "syntax-error", "NO", "always filled"),
+        ("SELECT a AT TIME ZONE 'UTC' FROM t", "syntax-error", "TIME", "DATE_TRUNC"),
+        ("SELECT a FROM t WHERE a = ANY(ARRAY[1])", "unsupported-sql", "ANY", "IN (...)"),
         ("SELECT NULLIF(a) FROM t", "bad-call", "NULLIF", "two values"),
     ],
 )

@@ -24,12 +24,26 @@ _ADVICE_BY_TEXT = {
     "FLATTEN": "FLATTEN is not supported: keep the items in a table of their own",
     "OFFSET": "a view has no OFFSET: page through it when reading it",
     "REPLACE": "a definition replaces the deployed one by itself: remove OR REPLACE",
+    "::": "write CAST(value AS type)",
+    "~": "write REGEXP",
     **dict.fromkeys("${@<", _VERBATIM),
+}
+_ADVICE_BY_NEARBY_WORD = {
+    "LATERAL": "LATERAL is not supported: write a join",
+    "VALUES": "VALUES is not supported: keep the rows in a table, or write a CASE",
+    "AT": "for a time zone, write DATE_TRUNC(unit, time, zone) or AddTimezone(time, zone)",
+    "SUBSTRING": "write Unicode::Substring(text, start, length), which counts from 0",
+    "POSITION": "write Unicode::Find(text, sought), which counts from 0",
 }
 
 
 def report_syntax_error(script: Script, tokens: Sequence[Token], at: int) -> None:
     """Reports `tokens[at]`, the first of one statement's tokens that does not fit."""
+    if [each.type for each in tokens[max(at - 2, 0) : at]] == ["MODULE", "NAME"]:  # As in `id::text`.
+        message = "`::` names a module's function in YQL"
+        fix = "write CAST(value AS type), or Module::Function(...)"
+        script.report("syntax-error", script.position(tokens[at - 2].index), message, fix)
+        return
     token = tokens[at]
     position = script.position(token.index)
     if token.type == "UNCLOSED":
@@ -79,14 +93,16 @@ def _advice(script: Script, tokens: Sequence[Token], at: int, expected: set[str]
 def _advice_on_other_sql(word: str, before: list[str], following: str) -> str | None:
     if before[-2:] == ["AS", "FROM"]:
         return "the output before FROM has no name after its AS"
-    if before[-2:] == ["VIEW", "IF"]:
+    if before[-3:] == ["VIEW", "IF", "NOT"]:
         return "a deployed view is left as it is, or changed to this definition: remove IF NOT EXISTS"
-    if word == "WITH" and following in ("DATA", "NO"):
+    if (word == "WITH" and following in ("DATA", "NO")) or (before[-1:] == ["WITH"] and word in ("DATA", "NO")):
         return "a view is always filled: remove this"
     if word == "WITH" and following == "(":
         return "partitioning goes in the configuration; PRIMARY KEY (...) and INDEX name ON (...) go before AS"
-    if before[-2:-1] == ["::"] or word == "::":
-        return "write CAST(value AS type), or call a function as Module::Function(...)"
+    if before == ["CREATE"] and word in ("INDEX", "UNIQUE"):
+        return "an index goes in its view's statement, before AS: INDEX name ON (column, ...)"
+    if phrase := next((each for each in _ADVICE_BY_NEARBY_WORD if each in (*before, word)), None):
+        return _ADVICE_BY_NEARBY_WORD[phrase]
     if before[-1:] == ["-"] and word in (">", ">>"):
         return f"read JSON with JSON_VALUE(column, '$.name'); {_VERBATIM}"
     if before[-1:] == ["DISTINCT"] and word == "ON":

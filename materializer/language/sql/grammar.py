@@ -30,6 +30,7 @@ class HeadClause:
     position: Position
     name: str = ""
     columns: tuple[str, ...] = ()
+    places: tuple[Position, ...] = ()
     options: tuple[tuple[str, Position, bytes], ...] = ()
 
 
@@ -40,6 +41,10 @@ class ParsedView:
     query: tree.NamedQuery
     clauses: tuple[HeadClause, ...]
     query_index: int
+
+
+def _unzipped(names: list[tree.Name]) -> tuple[tuple[str, ...], tuple[Position, ...]]:
+    return tuple(each.name for each in names), tuple(each.position for each in names)
 
 
 class _Run(list[tree.Expression]):
@@ -125,11 +130,11 @@ class SqlParser(Parser):
 
     @_('PRIMARY KEY "(" names ")"')
     def clause(self, p):
-        return HeadClause("PRIMARY KEY", self.at(p), columns=tuple(p.names))
+        return HeadClause("PRIMARY KEY", self.at(p), "", *_unzipped(p.names))
 
     @_('INDEX name ON "(" names ")"')
     def clause(self, p):
-        return HeadClause("INDEX", self.at(p), p.name, tuple(p.names))
+        return HeadClause("INDEX", self.at(p), p.name, *_unzipped(p.names))
 
     @_("name string")
     def option(self, p):
@@ -137,9 +142,9 @@ class SqlParser(Parser):
 
     @_('"(" names ")"', "")
     def column_list(self, p):
-        return tuple(p[1]) if len(p) else ()
+        return tuple(each.name for each in p[1]) if len(p) else ()
 
-    @_("name", 'names "," name')
+    @_("bare_name", 'names "," bare_name')
     def names(self, p):
         return appended(p)
 
@@ -175,7 +180,7 @@ class SqlParser(Parser):
     def with_queries(self, p):
         return appended(p)
 
-    @_('name column_list AS "(" query ")"')
+    @_('name column_list AS "(" query ")"', 'name column_list AS not_word MATERIALIZED "(" query ")"')
     def with_query(self, p):
         return tree.NamedQuery(p.query, p.name, p.column_list, position=self.at(p))
 
@@ -320,13 +325,9 @@ class SqlParser(Parser):
     def join(self, p):
         return tree.Join(p.join_kind, p.source, p.expression, position=self.at(p))
 
-    @_('join_kind source USING "(" using_names ")"')
+    @_('join_kind source USING "(" names ")"')
     def join(self, p):
-        return tree.Join(p.join_kind, p.source, using=tuple(p.using_names), position=self.at(p))
-
-    @_("bare_name", 'using_names "," bare_name')
-    def using_names(self, p):
-        return appended(p)
+        return tree.Join(p.join_kind, p.source, using=tuple(p.names), position=self.at(p))
 
     @_("JOIN", "INNER JOIN")
     def join_kind(self, p):

@@ -59,6 +59,8 @@ def type_of_word(tokens: Sequence[Token], at: int, is_acceptable: Callable[[str]
     kind = _TYPES.get(word)
     if kind is None or previous in (".", "MODULE"):
         return "NAME"
+    if word == "LEFT" and following.type == "(":
+        return "NAME"
     if word in RESERVED:
         return "NAME" if previous == "AS" and not is_acceptable(kind) else kind
     needed = _NEEDED_NEXT.get(kind)

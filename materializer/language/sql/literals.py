@@ -55,6 +55,8 @@ def string(script: Script, index: int, written: str, *, is_async: bool) -> Text:
         # Standard SQL keeps such a backslash and YQL drops it, which would change a pattern in silence.
         if piece[1] and piece[1] not in _KNOWN_ESCAPES and not is_async:
             fix = f"write {back_quoted(chr(92) + piece[0])} to keep the backslash, or leave it out"
+            if piece[1] in "%_":
+                fix = f"LIKE has no escape of its own: write LIKE '...!{piece[1]}...' ESCAPE '!'"
             position = script.position(index + 1 + piece.start())
             script.report("bad-string", position, f"{back_quoted(piece[0])} is no escape", fix)
         return piece[0] if piece[1] else r"\'"

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import attrs
 from sly.lex import Token
@@ -23,6 +22,7 @@ from materializer.language.sql.mentions import tables_read
 from materializer.language.sql.refusals import refusals
 from materializer.language.syntax import View
 
+_OPTIONS = ("SKIP_DELETES", "ADOPT")
 _STATES_PER_LEVEL = 16
 """More than any construct leaves on the parser's stack while one inside it is read."""
 
@@ -68,6 +68,7 @@ def _with_keywords(parser: SqlParser, tokens: Sequence[Token]) -> Iterator[Token
 
 def _view(script: Script, parsed: ParsedView, query_tokens: Sequence[Token], is_async: bool) -> View:
     clauses = _distinct_clauses(script, parsed.clauses)
+    options = leaves.view_options(script, [option for each in clauses for option in each.options], _OPTIONS)
     statement = tree.Statement(
         query=attrs.evolve(parsed.query, name=None),
         text=script.text[query_tokens[0].index : query_tokens[-1].end],
@@ -75,17 +76,18 @@ def _view(script: Script, parsed: ParsedView, query_tokens: Sequence[Token], is_
         is_async=is_async,
         key=next((each.columns for each in clauses if each.word == "PRIMARY KEY"), ()),
         indexes=tuple((each.name, each.columns) for each in clauses if each.word == "INDEX"),
+        adopts=options.get("adopt", False),
+        places={name: place for each in clauses for name, place in zip(each.columns, each.places, strict=True)},
         tables=tables_read(parsed.query.query),
     )
     folded = fold(statement)
     for problem in folded.problems:
         script.report(problem.code, problem.position or parsed.query.position, problem.message, problem.fix)
-    options: dict[str, Any] = leaves.view_options(script, [option for each in clauses for option in each.options])
     return View(
         parsed.query.name or "",
         parts=(),
         destination=next((each.name for each in clauses if each.word == "DESTINATION"), None),
-        **options,
+        skip_deletes=options.get("skip_deletes", False),
         sql=attrs.evolve(statement, has_open_names=folded.needs is not None),
         position=parsed.query.position,
     )

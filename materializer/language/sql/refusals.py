@@ -96,6 +96,8 @@ def _of_expression(expression: tree.Expression, *, is_grouped: bool = False) -> 
     for node in expression.nodes():
         if isinstance(node, tree.Subquery):
             yield _unsupported(node.position, "a subquery in an expression", "join its table instead")
+        elif isinstance(node, tree.Call) and functions.normal_name(node) == "any":
+            yield _unsupported(node.position, "ANY", "write IN (...)")
         elif isinstance(node, tree.Call) and node.window:
             yield _unsupported(node.position, f"the window function {node.function}", _WHEN_READING)
         elif isinstance(node, tree.Call) and functions.is_aggregate(node):

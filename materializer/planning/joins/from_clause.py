@@ -21,7 +21,7 @@ from materializer.language.syntax import JoinKind, Opaque
 from materializer.planning import opaque
 from materializer.planning.access import Nulls, best_access, column_of, keyed_source, named, select
 from materializer.planning.conversion import as_lookup_key
-from materializer.planning.joins.join import Join, literal_type, literal_yql
+from materializer.planning.joins.join import Join, constant_key
 from materializer.planning.joins.lowered import Cell, Nest
 from materializer.planning.schema import Type
 from materializer.planning.yql import quote
@@ -89,8 +89,7 @@ class FromClause:
         literals: list[str] = []
         for alias, join in self.joins.items():
             for at, (column, literal) in enumerate(join.constants):
-                kind = literal_type(literal, in_join=True)
-                value = as_lookup_key(literal_yql(literal, in_join=True), kind, self._type((alias, column)))
+                value = constant_key(literal, self._type((alias, column)))
                 self._constants[alias, at] = f"sys_const.sys_c{len(literals)}"
                 literals.append(f"{value} AS sys_c{len(literals)}")
         return literals

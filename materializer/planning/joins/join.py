@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 import attrs
 
-from materializer.language.syntax import ColumnRef, JoinKind, Literal, Number, Source
-from materializer.planning.conversion import INTEGERS
+from materializer.language.syntax import ColumnRef, Expression, JoinKind, Literal, Number, Opaque, Source
+from materializer.planning.conversion import INTEGERS, as_lookup_key
 from materializer.planning.joins.lowered import Cell, ComputedLink
+from materializer.planning.opaque import pasted
 from materializer.planning.schema import Table, Type
 from materializer.planning.yql import bytes_literal
 
@@ -30,6 +31,14 @@ def literal_yql(literal: Literal, *, in_join: bool = False) -> str:
     return f"{text}u" if kind == "Utf8" else text
 
 
+def constant_key(constant: Literal | Opaque, column: Type) -> str:
+    """YQL for a constant of an ON, by which a column of this type is looked up."""
+    if isinstance(constant, Opaque):
+        cast = f"CAST({pasted(constant)} AS {column.name})"
+        return f"IF({cast} = {pasted(constant)}, {cast}, NULL)"
+    return as_lookup_key(literal_yql(constant, in_join=True), literal_type(constant, in_join=True), column)
+
+
 @attrs.frozen
 class Join:
     """A source, with the equalities of its ON by its own column: `links` to earlier tables, and `constants`."""
@@ -37,7 +46,7 @@ class Join:
     source: Source
     table: Table
     links: tuple[tuple[str, Cell], ...]
-    constants: tuple[tuple[str, Literal], ...]
+    constants: tuple[tuple[str, Literal | Opaque], ...]
     computed_links: tuple[ComputedLink, ...] = ()
 
     @classmethod
@@ -45,7 +54,7 @@ class Join:
         links = []
         constants = []
         for equality in source.on:
-            own = equality.left
+            own: Expression = equality.left
             other = equality.right
             if not (isinstance(own, ColumnRef) and own.alias == source.alias):
                 own, other = other, own

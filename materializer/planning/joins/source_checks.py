@@ -69,6 +69,8 @@ def _check_equality(source: Source, equality: Equality, tables: Mapping[str, Tab
         return
     types: list[Type] = []
     for side in sides:
+        if isinstance(side, Opaque):
+            continue
         if not isinstance(side, ColumnRef):
             types.append(literal_type(side, in_join=True))
         elif side.alias in tables and (column := tables[side.alias].column(side.column)):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from materializer.language.syntax import Number
+from materializer.language.syntax import Number, Opaque
 from materializer.planning.access import Filter, Pager, best_access, lookup
 from materializer.planning.conversion import INTEGERS, as_lookup_key
 from materializer.planning.joins.binding import BoundPart
@@ -132,7 +132,7 @@ def _sought_in_parent(part: BoundPart, join: Join, parent: str) -> list[_Sought]
 def _key_constants(join: Join) -> Iterator[tuple[int, object]]:
     """The constants of ON that a record's key can be compared with in memory, each with its position there."""
     for name, literal in join.constants:
-        if name in join.table.key:
+        if name in join.table.key and not isinstance(literal, Opaque):
             at = join.table.key.index(name)
             kind = join.table.key_columns[at].type.name
             if kind == "String" or (kind in INTEGERS and isinstance(literal, Number)):

@@ -152,7 +152,8 @@ def _call(call: tree.Call) -> str:
             zone = next((each.value.decode(errors="replace") for each in zones if isinstance(each, tree.Text)), None)
             return time_buckets.truncated(unit.decode().lower(), yql(time), zone)
         case "extract", (tree.Text(field), time):
-            return f"DateTime::{functions.EXTRACTED_FIELDS[field.decode().lower()]}({yql(time)})"
+            # YQL's own result is narrow and unsigned, so a difference of two would wrap.
+            return f"CAST(DateTime::{functions.EXTRACTED_FIELDS[field.decode().lower()]}({yql(time)}) AS Int32)"
     arguments = list(map(_bare if "::" in name or name in _TAKING_BYTES else yql, call.operands))
     if call.labels:
         labelled = zip(arguments, call.labels, strict=True)

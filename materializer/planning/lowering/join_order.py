@@ -10,12 +10,13 @@ import attrs
 
 from materializer.language import tree
 from materializer.language.sql.folding import Block, Table
-from materializer.language.syntax import ColumnRef, Equality, Literal, Number, String
+from materializer.language.syntax import ColumnRef, Equality, Expression, Number, String
 from materializer.planning import schema
 from materializer.planning.conversion import UNKEYABLE
 from materializer.planning.joins.lowered import ComputedLink
-from materializer.planning.lowering.expressions import CannotLower
+from materializer.planning.lowering.expressions import CannotLower, computed
 from materializer.planning.lowering.inversion import computed_link, invertible
+from materializer.planning.opaque import is_volatile
 
 _INVERTIBLE = (
     "One side must be a column. The other may add a constant to a column, put text around it, CAST it with no loss,"
@@ -162,7 +163,7 @@ class _Arranger:
         return self.tables[column.alias].select((column.name,))[0].type
 
 
-def _plain_side(node: tree.Expression) -> ColumnRef | Literal | None:
+def _plain_side(node: tree.Expression) -> Expression | None:
     match node:
         case tree.Column(alias, name):
             return ColumnRef(alias, name, position=node.position)
@@ -171,7 +172,10 @@ def _plain_side(node: tree.Expression) -> ColumnRef | Literal | None:
         case tree.Text(value, suffix):
             is_text = value.decode(errors="replace").encode() == value
             return String(value, suffix if is_text else "s", position=node.position)
-    return None
+    if aliases_read(node) or any(isinstance(each, tree.Verbatim) for each in node.nodes()):
+        return None
+    constant = computed(node)
+    return None if is_volatile(constant) else constant
 
 
 def _refusal(table: Table, pool: Sequence[tree.Expression], earlier: set[str]) -> CannotLower:

@@ -14,6 +14,7 @@ from materializer.language import tree
 from materializer.language.sql import functions
 from materializer.language.sql.literals import moment_of, typed
 from materializer.planning.conversion import MOMENT_PRECISION, digits
+from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.schema import Type
 
 TypeOf = Callable[[tree.Column], Type]
@@ -27,6 +28,8 @@ _PLAIN_REAL = re.compile(r"[0-9]{1,40}\.[0-9]{1,40}")
 def with_typed_literals(expression: tree.Expression, type_of: TypeOf) -> tree.Expression:
     def adapted(node: tree.Expression) -> tree.Expression:
         operands = list(node.operands)
+        if isinstance(node, tree.Cast) and node.type in MOMENT_PRECISION:  # YQL's own cast takes few spellings.
+            operands = [_in_type(operands[0], Type(node.type), node)]
         for group in _alike(node):
             if kind := _first_type([operands[at] for at in group], type_of):
                 for at in group:
@@ -34,6 +37,12 @@ def with_typed_literals(expression: tree.Expression, type_of: TypeOf) -> tree.Ex
         return attrs.evolve(node, operands=tuple(operands)) if operands else node
 
     return expression.rewritten(adapted)
+
+
+def in_one_type(values: Sequence[tuple[tree.Expression, TypeOf]]) -> list[tree.Expression]:
+    """The values that the parts of a UNION ALL give for one column, with literals in the type of the others."""
+    kind = next(filter(None, (_evident_type(value, type_of) for value, type_of in values)), None)
+    return [_in_type(value, kind, value) if kind else value for value, _ in values]
 
 
 def _results(node: tree.Expression) -> Sequence[int]:
@@ -44,7 +53,7 @@ def _results(node: tree.Expression) -> Sequence[int]:
     if isinstance(node, tree.Call):
         name = functions.normal_name(node)
         return range(1, count) if name == "if" else range(count if name in _CHOOSING else 0)
-    return range(count if tree.is_operation(node, "??", *_ARITHMETIC) else 0)
+    return range(count if isinstance(node, tree.Alternative) or tree.is_operation(node, "??", *_ARITHMETIC) else 0)
 
 
 def _alike(node: tree.Expression) -> list[Sequence[int]]:
@@ -77,13 +86,19 @@ def _evident_type(node: tree.Expression, type_of: TypeOf) -> Type | None:
 def _in_type(node: tree.Expression, kind: Type, parent: tree.Expression) -> tree.Expression:
     if kind.family == "Decimal":
         is_factor = isinstance(node, tree.Integer) and tree.is_operation(parent, "*", "/", "%")
-        return node if is_factor else _as_decimal(node, kind) or node
+        if is_factor:
+            return node
+        # YQL compares any two Decimals, and computes only with equal ones.
+        wider = [Type(f"Decimal(35,{scale})") for scale in (9, 18) if tree.is_operation(parent, *_COMPARING)]
+        return next(filter(None, (_as_decimal(node, each) for each in (kind, *wider))), node)
     if not isinstance(node, tree.Text) or node.suffix or tree.is_operation(parent, *_ARITHMETIC):
         return node
     if kind.name == "Uuid":
         return typed("Uuid", node.value.decode(errors="replace"), node.position)
     is_day = MOMENT_PRECISION[kind.name] == 0
-    return (moment_of("Date", node) if is_day else None) or moment_of("Timestamp", node) or node
+    if moment := (moment_of("Date", node) if is_day else None) or moment_of("Timestamp", node):
+        return moment
+    raise CannotLower("bad-literal", node.position, "this is no date or time", "write it as '2024-01-31 12:00:00'")
 
 
 def _as_decimal(node: tree.Expression, kind: Type) -> tree.Expression | None:

@@ -1,5 +1,6 @@
 """From the branches of a folded query to parts. This is the one place where plain SQL meets the kinds of view."""
 
+import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
@@ -18,7 +19,7 @@ from materializer.planning.joins.source_checks import check_column
 from materializer.planning.lowering import keys
 from materializer.planning.lowering.expressions import CannotLower, computed, lowered_output
 from materializer.planning.lowering.join_order import Arranged, Placed, arranged
-from materializer.planning.lowering.literals import with_typed_literals
+from materializer.planning.lowering.literals import TypeOf, in_one_type, with_typed_literals
 from materializer.planning.schema import Table, Type
 
 _Rewrite = Callable[[tree.Expression], tree.Expression]
@@ -30,7 +31,16 @@ def check_columns(branches: Sequence[Branch], tables: Mapping[str, Table]) -> It
         by_alias = {each.alias: tables.get(each.name) for each in branch.block.tables()}
         for node in nodes_of(branch):
             if isinstance(node, tree.Column) and (table := by_alias[node.alias]):
-                yield from check_column(ColumnRef(node.alias, node.name, position=node.position), table)
+                for found in check_column(ColumnRef(node.alias, node.name, position=node.position), table):
+                    yield _of_an_output(found, node.name, branch)
+
+
+def _of_an_output(unknown: Finding, name: str, branch: Branch) -> Finding:
+    """An unknown column's problem, with other advice if it is the name of a computed output."""
+    if any(each.name == name and not isinstance(each.expression, tree.Column) for each in branch.outputs):
+        fix = f"the output {name} is not in sight here: repeat its expression, or compute it in a derived table"
+        return Finding(attrs.evolve(unknown.problem, fix=fix))
+    return unknown
 
 
 def nodes_of(branch: Branch) -> Iterator[tree.Expression]:
@@ -43,6 +53,42 @@ def _conditions(block: Block) -> Iterator[tree.Expression]:
     yield from block.conditions
     for member in block.members:
         yield from _conditions(member) if isinstance(member, Block) else ()
+
+
+def with_union_literals(branches: Sequence[Branch], tables: Mapping[str, Table]) -> list[Branch]:
+    """The branches, with each literal in a column of a UNION ALL in the type that the other parts give that column."""
+    columns: dict[object, list[tuple[tree.Expression, TypeOf]]] = collections.defaultdict(list)
+    for branch in branches:
+        type_of = _typing(branch, tables)
+        for output in branch.outputs:
+            columns[output.name].append((output.expression, type_of))
+        for node in union_values(branch):
+            columns[node.column].append((node.operands[0], type_of))
+    typed = {
+        (column, value): adapted
+        for column, values in columns.items()
+        for (value, _), adapted in zip(values, in_one_type(values), strict=True)
+        if adapted is not value
+    }
+
+    def in_union(node: tree.Expression) -> tree.Expression:
+        if isinstance(node, tree.Alternative) and (adapted := typed.get((node.column, node.operands[0]))):
+            return attrs.evolve(node, operands=(adapted,))
+        return node
+
+    def rewritten(branch: Branch) -> Branch:
+        values = (
+            typed.get((each.name, each.expression), each.expression).rewritten(in_union) for each in branch.outputs
+        )
+        outputs = (attrs.evolve(each, expression=value) for each, value in zip(branch.outputs, values, strict=True))
+        return Branch(_rewritten(branch.block, lambda each: each.rewritten(in_union)), tuple(outputs), branch.position)
+
+    return list(map(rewritten, branches) if typed else branches)
+
+
+def _typing(branch: Branch, tables: Mapping[str, Table]) -> TypeOf:
+    by_alias = {each.alias: tables[each.name] for each in branch.block.tables()}
+    return lambda column: by_alias[column.alias].select((column.name,))[0].type
 
 
 def union_values(branch: Branch) -> list[tree.Alternative]:
@@ -77,10 +123,11 @@ def lowered_part(
 ) -> LoweredPart:
     """It raises CannotLower."""
     by_alias = {each.alias: tables[each.name] for each in branch.block.tables()}
+    type_of = _typing(branch, tables)
 
     def prepared(expression: tree.Expression) -> tree.Expression:
         plain = expression.rewritten(lambda node: _without_alternative(node, casts))
-        return with_typed_literals(plain, lambda column: by_alias[column.alias].select((column.name,))[0].type)
+        return with_typed_literals(plain, type_of)
 
     order = arranged(_rewritten(branch.block, prepared), by_alias)
     placed = list(order.tables())

@@ -3,6 +3,8 @@
 import collections
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+import attrs
+
 from materializer.language.sql.folding import Branch, fold
 from materializer.language.syntax import Part, View
 from materializer.language.tree import Statement
@@ -25,15 +27,27 @@ async def lower_view(
     present = {name: selectable(column.name for column in table.columns) for name, table in tables.items()}
     folded = fold(sql, None if sql.binding else present)
     found += map(Finding, folded.problems)
-    found += dict.fromkeys(parts.check_columns(folded.branches, tables))
+    unknown = list(dict.fromkeys(parts.check_columns(folded.branches, tables)))
+    found += map(_mended_by_a_deploy, unknown) if unknown and _fits_afresh(sql, present, tables) else unknown
     if stops_planning(found):
         return []
     try:
-        casts = await _union_casts(view, folded.branches, tables, with_types, found)
-        return [] if stops_planning(found) else parts.lowered(view, folded.branches, tables, casts)
+        branches = parts.with_union_literals(folded.branches, tables)
+        casts = await _union_casts(view, branches, tables, with_types, found)
+        return [] if stops_planning(found) else parts.lowered(view, branches, tables, casts)
     except CannotLower as refusal:
         found.append(refusal.finding)
         return []
+
+
+def _fits_afresh(sql: Statement, present: Mapping[str, Sequence[str]], tables: Mapping[str, Table]) -> bool:
+    branches = fold(sql, present).branches
+    return bool(branches) and not any(parts.check_columns(branches, tables))
+
+
+def _mended_by_a_deploy(found: Finding) -> Finding:
+    fix = "the view was deployed with that column: `materializer apply` rebuilds it for the tables as they are"
+    return Finding(attrs.evolve(found.problem, fix=fix))
 
 
 async def _union_casts(
