@@ -6,7 +6,7 @@ COPY materializer /src/materializer
 RUN pip install --no-cache-dir '/src[sakey]'
 
 USER 10001
-# Mount materializer.toml and the definitions here.
+# Mount the settings and the definitions here.
 WORKDIR /etc/materializer
 ENV MATERIALIZER_HEALTH=0.0.0.0:7312
 # Metrics, if metrics.enabled is set; then /livez and /readyz.
@@ -14,4 +14,4 @@ EXPOSE 7311 7312
 
 # No shell in between, so that SIGTERM reaches the process and it hands its jobs over.
 ENTRYPOINT ["materializer"]
-CMD ["run", "--cluster"]
+CMD ["run", "--cluster", "-c", "config.toml"]
