@@ -114,8 +114,17 @@ class FromClause:
             joined = joined or self._joined_to_pairs(kind, nest, members[:at])
             items[:0] = joined.items
             computed_from |= joined.computed_from
-        start, conditions = self._start(is_subquery=members[0] in computed_from)
+        start, conditions = self._start(is_subquery=members[0] in computed_from or self._joins_by_null(members))
         return start + items, conditions
+
+    def _joins_by_null(self, members: Sequence[_Member]) -> bool:
+        """Whether an inner join links to a column of the main table that is sought as NULL.
+
+        YDB would copy that IS NULL to the joined table, and read every row that has NULL there, to join none.
+        """
+        sought = {(members[0], name) for name, is_null in zip(self.by, self.nulls, strict=True) if is_null}
+        inner = (self.joins[member] for member in members if isinstance(member, str))
+        return any(cell in sought for join in inner for _, cell in join.all_links)
 
     def _start(self, *, is_subquery: bool) -> tuple[list[str], list[str]]:
         main = next(iter(self.joins))
