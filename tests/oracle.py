@@ -1,6 +1,12 @@
-"""What a view's query gives, by SQLite. It shares nothing with the parser or the planner."""
+"""What a view's query gives: by SQLite for the Java form, and by DuckDB for plain SQL.
 
+It shares nothing with the parser or the planner.
+"""
+
+import collections
 import contextlib
+import datetime as dt
+import graphlib
 import re
 import sqlite3
 
@@ -49,3 +55,71 @@ def differences(key, expected, stored):
         elif not any(candidate.items() <= row.items() for candidate in candidates):
             found.append(f"stale {row}, not {candidates[0]}")
     return found + [f"missing {rows[0]}" for rows in given.values()]
+
+
+_DUCKDB_TYPES = {"Int32": "INTEGER", "Int64": "BIGINT", "Uint8": "UTINYINT", "Utf8": "VARCHAR", "Bool": "BOOLEAN"}
+_DUCKDB_SPELLINGS = {
+    r"CREATE MATERIALIZED VIEW": "CREATE VIEW",
+    r"PRIMARY KEY \(.*?\)|INDEX \w+ ON \(.*?\)": "",
+    r"Unicode::ToLower\(": "lower(",
+    r"`": '"',
+}
+
+
+class Duck(contextlib.AbstractContextManager):
+    """DuckDB with plain definitions, over tables that are given as the YQL type of each column."""
+
+    def __init__(self, tables, definitions):
+        import duckdb  # Every test imports this module, and few need DuckDB.
+
+        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        self._db = duckdb.connect(config={"threads": 1, **offline})
+        self._db.execute("SET integer_division = true; SET error_on_division_by_zero = false")
+        self._tables = tables
+        for table, types in tables.items():
+            columns = ", ".join(f"{name} {_DUCKDB_TYPES.get(kind, kind)}" for name, kind in types.items())
+            self._db.execute(f"CREATE TABLE {table} ({columns})")
+        for ours, theirs in _DUCKDB_SPELLINGS.items():
+            definitions = re.sub(ours, theirs, definitions)
+        statements = {re.search(r"VIEW (\w+)", text)[1]: text for text in definitions.split(";\n") if "VIEW" in text}
+        reads = {view: set(re.findall(r"\w+", text)) & statements.keys() - {view} for view, text in statements.items()}
+        for view in graphlib.TopologicalSorter(reads).static_order():
+            self._db.execute(statements[view])
+
+    def __exit__(self, *_):
+        self._db.close()
+
+    def load(self, table, rows):
+        """Makes these dicts the table's rows."""
+        self._db.execute(f"DELETE FROM {table}")
+        names = self._tables[table]
+        if values := [row[name] for row in rows for name in names]:
+            marks = ", ".join([f"({', '.join('?' * len(names))})"] * (len(values) // len(names)))
+            self._db.execute(f"INSERT INTO {table} VALUES {marks}", values)
+
+    def differences(self, view, stored):
+        """Compares multisets. Beside its query's columns, a view may only have those that were added for its key."""
+        result = self._db.execute(f"SELECT * FROM {view}")
+        names = [column[0] for column in result.description]
+        if stored and (own := {name for name in stored[0] if not name.startswith("_mv_")}) != set(names):
+            return [f"has the columns {sorted(own)}, not {names}"]
+        expected = _multiset(result.fetchall())
+        actual = _multiset([row[name] for name in names] for row in stored)
+        wrong = {"missing": expected - actual, "extra": actual - expected}
+        return [f"{how} {dict(zip(names, row, strict=True))}" for how, rows in wrong.items() for row in rows.elements()]
+
+
+def _multiset(rows):
+    return collections.Counter(tuple(map(_comparable, row)) for row in rows)
+
+
+def _comparable(value):
+    """The two differ in which results are bytes or text, and a day or its first moment, and in how they round."""
+    match value:
+        case bytes():
+            return value.decode()
+        case float():
+            return float(f"{value:.12g}")
+        case dt.date() if not isinstance(value, dt.datetime):
+            return dt.datetime.combine(value, dt.time())
+    return value
