@@ -2,10 +2,14 @@
 
 import asyncio
 import contextlib
+import random
+import re
 
 import attrs
 from hypothesis import strategies as st
 
+from tests.engine.plain_queries import Queries
+from tests.oracle import Duck
 from tests.world import open_world, script
 
 # Few distinct values, so that rows meet, part and collide often.
@@ -26,6 +30,7 @@ class History:
     events: list
     seed: int
     shared: bool
+    plain_views: dict = attrs.field(factory=dict)
 
 
 @st.composite
@@ -101,6 +106,8 @@ def writes(draw):
 
 
 FAULTS = ("kill", "lose lock", "late write", "restart", "drop streams", "revoke", "expire", "split", "garbage")
+# A view with a derived key has no problem of its own.
+OF_FEEDS = ("feed-without-old-images", "batch-sweep")
 pauses = st.sampled_from(("let it work",) * 6 + FAULTS + ("kill", "late write"))
 modes = st.sampled_from(("NEW_AND_OLD_IMAGES",) * 4 + ("KEYS_ONLY", "UPDATES", "NEW_IMAGE", "OLD_IMAGE"))
 
@@ -110,7 +117,7 @@ def histories(draw, shared=False):
     shapes = ("plain", "computed", "behind", "partial", "unknown", "union", *("held", "mixed") * (not shared))
     drawn = {f"v{number}": draw(views(shapes)) for number in range(draw(st.integers(1, 2)))}
     bursts = draw(st.lists(st.tuples(st.lists(writes(), min_size=1, max_size=5), pauses), min_size=3, max_size=8))
-    return History(
+    history = History(
         views={name: query for name, (query, _) in drawn.items()},
         keys={name: key for name, (_, key) in drawn.items()},
         modes={table: draw(modes) for table in TABLES},
@@ -121,11 +128,26 @@ def histories(draw, shared=False):
         seed=draw(st.integers(0, 2**16)),
         shared=shared,
     )
+    # Hypothesis favours small draws and repeats parts of earlier ones, and a query of few choices shows little.
+    queries = Queries(random.Random(repr(history)), TABLES)
+    return attrs.evolve(history, plain_views={"vp": queries.query()})
+
+
+def _definitions(history):
+    """The statements in the Java form, with one handler for the views of both forms; and those in plain SQL."""
+    java = script(batch=history.batch, **history.views)
+    plain = "".join(f"CREATE MATERIALIZED VIEW {name} AS {query};\n" for name, query in history.plain_views.items())
+    clauses = [f"PROCESS {name}" for name in history.plain_views]
+    for table in TABLES:
+        if re.search(rf"\b{table}\b", plain) and f"INPUT `{table}`" not in java:
+            clauses.append(f"INPUT {table} CHANGEFEED feed AS {'BATCH' if table in history.batch else 'STREAM'}")
+    return ", ".join([java.removesuffix(";\n"), *clauses]) + ";\n", plain
 
 
 async def play(history):
     """Raises unless every view ends equal to its query. False if the views cannot run in this mode."""
-    definitions = script(batch=history.batch, **history.views)
+    java, plain = _definitions(history)
+    definitions = java + plain
     settings = {f"view.{name}.key": list(key) for name, key in history.keys.items()}
     settings |= {"job.apply.threads": history.lanes, "job.batch.select": 3, "job.batch.upsert": 2}
     settings |= {"job.shared": history.shared}
@@ -139,7 +161,9 @@ async def play(history):
             await world.sql(f"ALTER TABLE {table} ADD CHANGEFEED feed WITH ({options})")
         engine, faults, held, mishaps = world.engine(definitions, settings), world.faults, [], []
         await engine.setup()
-        codes = {problem.code for problem in (await engine.validate()).problems}
+        problems = (await engine.validate()).problems
+        codes = {problem.code for problem in problems}
+        assert not [each for each in problems if each.view in history.plain_views and each.code not in OF_FEEDS]
         if "shared-mode-impossible" in codes:
             return False
         await running.enter_async_context(engine.running())
@@ -203,8 +227,18 @@ async def play(history):
             await fault.release()
         for view in history.views if "unknown-ownership" in codes else ():
             await engine.scan(view)
-        await world.assert_converges(engine, definitions)
+        await world.assert_converges(engine, java)
+        await _assert_equal_to_duckdb(world, plain, history.plain_views)
     return True
+
+
+async def _assert_equal_to_duckdb(world, definitions, views):
+    with Duck({table: dict.fromkeys((*key, *VALUES), "Int32") for table, key in TABLES.items()}, definitions) as duck:
+        for table in TABLES:
+            duck.load(table, await world.sql(f"SELECT * FROM {table}"))
+        for view, query in views.items():
+            wrong = duck.differences(view, await world.sql(f"SELECT * FROM {view}"))
+            assert not wrong, (query, wrong[:10])
 
 
 async def _some_work(world):
