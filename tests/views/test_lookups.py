@@ -35,6 +35,21 @@ async def test_a_filter_on_a_key_costs_no_scan(world, condition):
         await world.assert_converges(engine)
 
 
+async def test_a_main_key_that_is_null_reads_no_partner(world):
+    await world.sql(
+        "CREATE TABLE a (id Int64, PRIMARY KEY (id))", "CREATE TABLE b (id Int64, a_id Int64, PRIMARY KEY (id))"
+    )
+    await world.fill("b", 50, id="n")
+    async with world.running(
+        script(v="SELECT a.id AS id, b.id AS b_id FROM a AS a JOIN b AS b ON b.a_id = a.id")
+    ) as engine:
+        world.server.queries.clear()
+        await world.sql("UPSERT INTO a (id) VALUES (NULL)")
+        await engine.caught_up()
+        assert world.server.queries.rows_read["b"] == 0
+        await world.assert_converges(engine)
+
+
 async def test_check_warns_when_the_servers_plan_scans(world, monkeypatch):
     await stock(world)
     engine = world.engine(script(v=f"{JOINED} WHERE #[ o.customer_id != 0 ]#"))
