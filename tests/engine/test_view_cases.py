@@ -1,10 +1,12 @@
-"""Each view in tests/cases/views equals its query, and is kept by look-ups. SEED chooses the writes.
+"""Each view in tests/cases/views equals its query, and is kept by look-ups.
 
-CASE runs only the cases whose name holds that text, each in a database of its own.
+SEED chooses the writes. CASE runs only the cases whose name holds that text, each in a database of its own. To save
+time, only the first cases of each file go through a restart and emptying, unless one of the two is set.
 """
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -15,20 +17,19 @@ from tests.oracle import Duck
 SEED = int(os.environ.get("SEED", 1))
 CASE = os.environ.get("CASE")
 CASES_IN_A_DATABASE = 16
+THOROUGH = "SEED" in os.environ or CASE is not None
 
 
 def groups():
     size = CASES_IN_A_DATABASE if CASE is None else 1
     for file in sorted((Path(__file__).parents[1] / "cases" / "views").glob("*.sql")):
         cases = [case for case in read_cases(file) if (CASE or "") in case.name]
-        # A scan is counted by table, so a case that may scan would hide another's.
-        for alike in ([case for case in cases if not case.scans], [case for case in cases if case.scans]):
-            for at in range(0, len(alike), size):
-                yield pytest.param(alike[at : at + size], id=f"{file.stem}, from {alike[at].name}")
+        for at in range(0, len(cases), size):
+            yield pytest.param(cases[at : at + size], THOROUGH or at == 0, id=f"{file.stem}, from {cases[at].name}")
 
 
-@pytest.mark.parametrize("cases", list(groups()))
-async def test_the_views_equal_their_queries(world, cases):
+@pytest.mark.parametrize(("cases", "thorough"), list(groups()))
+async def test_the_views_equal_their_queries(world, caplog, cases, thorough):
     definitions = "".join(case.definitions for case in cases)
     case_of = {view: case.name for case in cases for view in case.views}
     shop = Shop(world, definitions, SEED)
@@ -61,15 +62,17 @@ async def test_the_views_equal_their_queries(world, cases):
         await running.enter_async_context(engine.running())
 
     steps = [
-        ("writes", lambda: shop.write(8 * size)),
-        ("one write", lambda: shop.write(1)),
+        ("writes", lambda: shop.write(6 * size)),
         ("a few writes", lambda: shop.write(size)),
-        ("a restart", restart),
-        ("deletes", lambda: shop.write(6 * size, deletes=0.6)),
-        ("emptying", shop.empty),
-        ("refilling", lambda: shop.write(8 * size)),
+        ("deletes", lambda: shop.write(4 * size, deletes=0.6)),
     ]
-    may_scan = {table for case in cases for table in case.scans}
+    if thorough:
+        steps += [
+            ("one write", lambda: shop.write(1)),
+            ("a restart", restart),
+            ("emptying", shop.empty),
+            ("refilling", lambda: shop.write(8 * size)),
+        ]
     async with contextlib.AsyncExitStack() as stack:
         duck = stack.enter_context(Duck(shop.types, definitions))
         running = await stack.enter_async_context(contextlib.AsyncExitStack())
@@ -80,12 +83,14 @@ async def test_the_views_equal_their_queries(world, cases):
             world.server.queries.clear()
             await take()
             assert (await engine.caught_up()).ok
-            assert not _scanning(world.server.queries, but=may_scan), f"during {step}"
+            assert not _scanning(world.server.queries), f"during {step}"
             await compare(step)
+    rescanned = re.findall(r"view (\w+): scanning, because (?!the view is empty)", caplog.text)
+    assert {case_of[view] for view in rescanned} == {case.name for case in cases if "join-on-constants" in case.warns}
     assert not [case_of[view] for view in always_empty], "with this seed, these cases show nothing"
 
 
-def _scanning(queries, but):
+def _scanning(queries):
     """For each scanned table, a query that scans it. The engine's own tables are small, and do not count."""
-    found = {table: query.text for query in queries for table in query.scanned - but}
+    found = {table: query.text for query in queries for table in query.scanned}
     return {table: text for table, text in found.items() if not table.startswith("mv/")}

@@ -1,9 +1,7 @@
 """Files of views in plain SQL, and a shop under seeded writes in which DuckDB runs the same text.
 
-A case starts at a line `-- case: NAME`, and has one or more views. Two more kinds of line may follow:
-
-    -- warns: CODE ...     the warnings that `validate` must give, if any
-    -- scans: TABLE ...    the tables that a change may have the engine read whole
+A case starts at a line `-- case: NAME`, and has one or more views. If `validate` must warn of them, a line
+`-- warns: CODE ...` follows.
 """
 
 import datetime as dt
@@ -57,7 +55,6 @@ class Case:
     definitions: str
     views: tuple
     warns: frozenset
-    scans: frozenset
 
 
 def read_cases(file):
@@ -68,12 +65,9 @@ def read_cases(file):
 def _case(number, name, text):
     names = re.findall(r"MATERIALIZED VIEW (\w+)", text)
     text = re.sub(rf"\b({'|'.join(names)})\b", rf"\1_{number}", text)
-
-    def listed(label):
-        return frozenset(" ".join(re.findall(rf"^-- {label}: (.*)", text, flags=re.MULTILINE)).split())
-
+    warns = frozenset(" ".join(re.findall(r"^-- warns: (.*)", text, flags=re.MULTILINE)).split())
     definitions = re.sub(r"^--.*\n", "", text, flags=re.MULTILINE)
-    return Case(name, definitions, tuple(f"{view}_{number}" for view in names), listed("warns"), listed("scans"))
+    return Case(name, definitions, tuple(f"{view}_{number}" for view in names), warns)
 
 
 def _literal(value, kind):

@@ -105,6 +105,10 @@ SELECT c.name FROM customers c LEFT JOIN orders o ON o.customer_id = c.id WHERE 
 CREATE MATERIALIZED VIEW v AS
 SELECT a.customer_id, a.amount FROM orders a LEFT JOIN orders b ON b.customer_id = a.customer_id AND b.id > a.id WHERE b.id IS NULL;
 
+-- case: an anti-join by a derived table's constant
+CREATE MATERIALIZED VIEW v AS
+SELECT c.name FROM customers c LEFT JOIN (SELECT customer_id, 1 AS hit FROM orders) d ON d.customer_id = c.id WHERE d.hit IS NULL;
+
 -- case: no anti-join: the tested column may be NULL in a partner
 CREATE MATERIALIZED VIEW v AS
 SELECT c.name FROM customers c LEFT JOIN orders o ON o.customer_id = c.id WHERE o.status IS NULL;
@@ -306,7 +310,6 @@ CREATE MATERIALIZED VIEW v PRIMARY KEY (kind, id) AS SELECT 1 AS kind, id, name 
 
 -- case: a table whose whole key is a constant
 -- warns: join-on-constants
--- scans: orders v
 CREATE MATERIALIZED VIEW v AS
 SELECT o.id, o.amount * r.price AS cost FROM orders o LEFT JOIN products r ON r.id = 2;
 
