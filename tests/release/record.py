@@ -20,7 +20,7 @@ WRITTEN_AT = "2024-01-01 12:00:00"
 def unpack(commit, target):
     archive = target / "source.tar"
     subprocess.run(["git", "archive", "--output", archive, commit], cwd=HERE.parents[1], check=True)
-    shutil.unpack_archive(archive, target, filter="data")
+    subprocess.run(["tar", "-xf", archive, "-C", target], check=True)
 
 
 def copy_examples(source, target):
