@@ -174,6 +174,18 @@ MODULES = """
     DateTime::MakeDate(DateTime::Update(Date('2020-02-03'), 30 AS Day)) => Date? => NULL
     DateTime::ToSeconds(DateTime::FromSeconds(86400)) => Uint32? => 86400
 """
+BYTES_ARE_LITTLE_ENDIAN = r"""
+    String::HexEncode(ToBytes(123)) => String => 7B000000
+    String::HexEncode(ToBytes(Just(-2s))) => String? => FEFF
+    ToBytes(Nothing(Double?)) => String? => NULL
+    ToBytes('я'u) => String => я
+    FromBytes('\xd2\x02\x96\x49\x00\x00\x00\x00', Uint64) => Uint64? => 1234567890
+    FromBytes(ToBytes(1.5f), Float) => Float? => 1.5
+    FromBytes(Nothing(String?), Int8) => Int8? => NULL
+    FromBytes(ToBytes(Just(1.0)), Uint64) | 9223372036854775808ul => Uint64? => 13830554455654793216
+    ~FromBytes(ToBytes(-1.0), Uint64) => Uint64? => 4616189618054758399
+    Double('nan') > 0.0 OR Double('nan') < 0.0 OR Double('nan') = 0.0 => Bool => false
+"""
 
 
 @pytest.mark.parametrize(
@@ -190,6 +202,7 @@ MODULES = """
         + ONLY_THE_CHOSEN_BRANCH_IS_EVALUATED
         + BUILTINS
         + MODULES
+        + BYTES_ARE_LITTLE_ENDIAN
     ),
 )
 async def test_value_and_type(db, expression, type_name, text):
@@ -233,6 +246,9 @@ async def test_value_and_type(db, expression, type_name, text):
         Abs(($x) -> ($x)) => GENERIC_ERROR => expects a value
         Unwrap(Nothing(Int32?)) => PRECONDITION_FAILED => Failed to unwrap empty optional
         Ensure(1, 1 > 2, 'fenced out') => PRECONDITION_FAILED => fenced out
+        ToBytes(AsList(1)) => GENERIC_ERROR => Expected data
+        FromBytes(1, Int32) => GENERIC_ERROR => Failed to convert
+        FromBytes('a', Int32) => UNSUPPORTED => FromBytes of 1 bytes
         Re2::Match('a')('a') => UNSUPPORTED => Re2::Match
         ROW_NUMBER() OVER () => UNSUPPORTED => OVER
         {'a': 1} => UNSUPPORTED => dict

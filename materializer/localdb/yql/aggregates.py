@@ -6,10 +6,10 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
-from materializer.localdb.status import invalid
+from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.values import numbers, types
 from materializer.localdb.values.types import Type
-from materializer.localdb.yql import coercion, comparison
+from materializer.localdb.yql import coercion, comparison, statistics
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.code import Code, emit, literal, strict
 from materializer.localdb.yql.functions.registry import normalized
@@ -69,6 +69,18 @@ def _average(value: Code) -> Aggregate:
     return Aggregate(value, lambda values: sum(values) / len(values), types.DOUBLE)
 
 
+def _as_double(value: Code) -> Code:
+    if value.type.kind in types.NUMBERS | {"Bool"}:
+        return strict("float({})", types.DOUBLE, value)
+    if value.type.kind in types.STRINGS | types.DOCUMENTS or value.type.items:
+        raise invalid(f"Cannot convert type {value.type.required} into Double")
+    raise unsupported(f"statistical aggregates of {value.type}")
+
+
+def _spread(measure: Callable[..., float], sample: bool, value: Code) -> Aggregate:
+    return Aggregate(_as_double(value), partial(measure, sample=sample), types.DOUBLE)
+
+
 def _extreme(pick: Callable[..., Any], value: Code) -> Aggregate:
     comparison.require_comparable(value.type)
     plain = not value.type.items and value.type.kind not in types.FLOATS
@@ -106,7 +118,14 @@ def _distinct_list(value: Code) -> Aggregate:
     return _list(value)._replace(reduce=lambda values: tuple(dict.fromkeys(reversed(values))))
 
 
+_SPREADS = {
+    "variance variancesample varsamp vars": partial(_spread, statistics.variance, True),
+    "variancepopulation populationvariance varpop varp": partial(_spread, statistics.variance, False),
+    "stddev stddevsample stddevsamp stddevs": partial(_spread, statistics.deviation, True),
+    "stddevpopulation populationstddev stddevpop stddevp": partial(_spread, statistics.deviation, False),
+}
 _BUILDERS: dict[str, tuple[Callable[..., Aggregate], int]] = {
+    **{name: (build, 1) for names, build in _SPREADS.items() for name in names.split()},
     "count": (_count, 1),
     "countif": (_count_if, 1),
     "sum": (_sum, 1),

@@ -4,12 +4,12 @@ from functools import partial
 
 from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.values import types
-from materializer.localdb.yql.functions import core, dates, digests, lists, maths, strings, yson_module
+from materializer.localdb.yql.functions import binary, core, dates, digests, lists, maths, strings, yson_module
 from materializer.localdb.yql.functions.registry import Function, normalized
 
 _FUNCTIONS: dict[str, Function] = {
     name: function
-    for module in (core, lists, strings, maths, dates, digests, yson_module)
+    for module in (core, binary, lists, strings, maths, dates, digests, yson_module)
     for name, function in module.FUNCTIONS.items()
 }
 _YQL_MODULES = (
@@ -19,7 +19,7 @@ _LACKING_PREFIXES = (
     "list dict set to from as struct tuple variant enum table type format parse evaluate current add remove tz pg "
     "test flip clear way visit try expand force choose rename spread gather combine flatten callable pickle unpickle "
     "stablepickle staticmap staticzip instanceof ensure assume untag weakfield udf version file secure system "
-    "stddev variance var median percentile histogram linearhistogram loghistogram top bottom mode hll hyperloglog "
+    "median percentile histogram linearhistogram loghistogram top bottom mode hll hyperloglog "
     "countdistinct correlation covar bit boolxor avgif aggregate multiaggregate session rownumber rank denserank lag "
     "lead firstvalue lastvalue nthvalue ntile grouping nullif concat optional void empty generic unit"
 )
