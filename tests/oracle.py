@@ -62,6 +62,8 @@ _DUCKDB_SPELLINGS = {
     r"CREATE MATERIALIZED VIEW": "CREATE VIEW",
     r"PRIMARY KEY \(.*?\)|INDEX \w+ ON \(.*?\)": "",
     r"Unicode::ToLower\(": "lower(",
+    r"\bCOUNT_IF\(": "count_true(",
+    r"OPTIONS \w+ 'true'": "",
     r"`": '"',
 }
 
@@ -75,6 +77,7 @@ class Duck(contextlib.AbstractContextManager):
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         self._db = duckdb.connect(config={"threads": 1, **offline})
         self._db.execute("SET integer_division = true; SET error_on_division_by_zero = false")
+        self._db.execute("CREATE MACRO count_true(x) AS count(*) FILTER (WHERE x)")
         self._tables = tables
         for table, types in tables.items():
             columns = ", ".join(f"{name} {_DUCKDB_TYPES.get(kind, kind)}" for name, kind in types.items())

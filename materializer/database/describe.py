@@ -10,7 +10,7 @@ from materializer.database.sdk import ydb_scheme_pb2, ydb_table_pb2, ydb_topic_p
 from materializer.database.transport import Transport
 from materializer.database.wire_types import type_from_wire
 from materializer.errors import DatabaseError
-from materializer.planning.schema import Column, Feed, FeedMode, Index, Table
+from materializer.planning.schema import REBUILD_ATTRIBUTE, Column, Feed, FeedMode, Index, Table
 
 ABSENT = ("SCHEME_ERROR", "NOT_FOUND")
 _SPLITTING = (
@@ -86,6 +86,7 @@ async def describe_table(transport: Transport, name: str, stats: bool, timeout: 
         estimated_rows=result.table_stats.rows_estimate if stats else None,
         shards=result.table_stats.partitions if stats else None,
         has_ttl=result.ttl_settings.ByteSize() > 0,
+        rebuild_id=result.attributes.get(REBUILD_ATTRIBUTE, ""),
     )
 
 

@@ -31,6 +31,19 @@ def bind(parameters: Any, query: Query, values: Mapping[str, Any]) -> None:
             raise DatabaseError(f"The parameter ${name} does not fit its type: {error}", "BAD_REQUEST") from None
 
 
+def rows_of(columns: RowList, values: Iterable[Key]) -> Rows:
+    """These values as a result set would have them."""
+    return Rows(_header(columns), _encode_rows(columns, values))
+
+
+@functools.lru_cache(maxsize=1024)
+def _header(columns: RowList) -> tuple[bytes, ...]:
+    messages = [ydb_value_pb2.Column(name=column.name) for column in columns]
+    for message, column in zip(messages, columns, strict=True):
+        write_type(message.type, column.type)
+    return tuple(message.SerializeToString() for message in messages)
+
+
 def _typed_value(kind: Type | RowList, value: Any) -> bytes:
     if isinstance(kind, Type):
         target = ydb_value_pb2.TypedValue()

@@ -1,6 +1,6 @@
 """The planner's `Catalog`, answered by real databases."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 from materializer.config import JobSettings
@@ -8,12 +8,13 @@ from materializer.database import BRIEFLY, TransientError, retry
 from materializer.definitions.scan_reasons import is_empty
 from materializer.errors import DatabaseError
 from materializer.language.syntax import View
+from materializer.planning import helper_tables
 from materializer.planning.catalog import Evaluation, QueryRefused
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query
 from materializer.store.control_tables import ControlTables
 from materializer.store.databases import Databases
-from materializer.store.views import ViewStore
+from materializer.store.views import ViewRow, ViewStore
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ class DatabaseCatalog:
         self._databases = databases
         self._db = databases.main
         self.name = self._db.name
+        self.helper_folder = self._db.path(f"{settings.control_dir}/{helper_tables.FOLDER}")
 
     def path(self, name: str) -> str:
         return self._db.path(name)
@@ -45,12 +47,18 @@ class DatabaseCatalog:
 
     async def holds_foreign_rows(self, view: View, table: Table) -> bool:
         db = await self._databases.of(view.destination)
-        tables = ControlTables(db, self._settings.control_dir, self._settings.query_seconds)
         # In this order, since an owner stores a view's record before its first row.
-        return (
-            not await retry(lambda: is_empty(db, table), BRIEFLY)
-            and not (await ViewStore(tables, view.name).read()).texts
-        )
+        return not await retry(lambda: is_empty(db, table), BRIEFLY) and not (await self._row_of(view)).texts
+
+    async def recorded_tables(self, view: View) -> Mapping[str, str]:
+        record = (await self._row_of(view)).record
+        return record.sources if record else {}
+
+    async def _row_of(self, view: View) -> ViewRow:
+        db = await self._databases.of(view.destination)
+        return await ViewStore(
+            ControlTables(db, self._settings.control_dir, self._settings.query_seconds), view.name
+        ).read()
 
     async def evaluate(self, query: Query) -> Evaluation:
         values: dict[str, object] = {name: [] for name in query.parameters}

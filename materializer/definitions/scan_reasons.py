@@ -1,6 +1,6 @@
 """Whether a view needs a scan as its handler starts, and why."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -46,18 +46,31 @@ def reason_to_scan(row: ViewRow, record: ViewRecord, view: View, *, was_left_out
     return row.doubt
 
 
-def first_scans(row: ViewRow, record: ViewRecord, plan: ViewPlan, reason: str | None, *, empty: bool) -> Scans:
-    """The scans to start with. A new one covers whatever an interrupted one had left to do."""
+def first_scans(
+    row: ViewRow, record: ViewRecord, plan: ViewPlan, reason: str | None, *, empty: Sequence[bool], last_stage: int = 0
+) -> Scans:
+    """The scans to start with. A new one covers whatever an interrupted one had left to do.
+
+    `empty` says of each step whether its table is. A scan of the last step alone begins at `last_stage`.
+    """
     scans = row.scans
-    if empty:
+    if all(empty):
         rate = next((scan.rate for scan in scans.waiting), None)
         fresh = attrs.evolve(scans, running=None, pending=None, filled=False)
         # All that the view holds when the scan ends will have come from the lanes.
         return fresh.asking("the view is empty", extra_rows=plan.traits.leaves_extra_rows, rate=rate)
     if reason:
         is_same = row.record is not None and not row.is_built_otherwise(record.definition.fingerprint)
-        return attrs.evolve(scans, running=None, filled=scans.filled and is_same).asking(reason)
+        is_whole = is_same and not empty[-1] and not _has_new_helpers(row, record, plan)
+        return attrs.evolve(scans, running=None, filled=scans.filled and is_whole).asking(reason)
+    if empty[-1] and not scans.will_fill_from(last_stage):
+        return attrs.evolve(scans, filled=False).asking("the view is empty", stage=last_stage)
     return scans
+
+
+def _has_new_helpers(row: ViewRow, record: ViewRecord, plan: ViewPlan) -> bool:
+    before = row.record.sources if row.record else {}
+    return any(before.get(each.table.path) != record.sources[each.table.path] for each in plan.helper_tables)
 
 
 async def is_empty(db: Database, table: Table) -> bool:

@@ -17,7 +17,7 @@ from materializer.views.host import ViewHost
 from materializer.views.lane import Trigger
 from materializer.views.meters import Meter
 from materializer.views.resolver import Resolver
-from materializer.views.running import RunningView
+from materializer.views.steps import RunningStep
 from materializer.views.walker import Walker
 
 _PAGE = 1000
@@ -87,7 +87,7 @@ class DictionaryCheck:
         left = self._settings.max_row_changes or math.inf
         start = cursor = self._cursor()
         completion = Completion()
-        to_scan: dict[RunningView, None] = {}
+        to_scan: dict[RunningStep, None] = {}
         while left > 0:
             size = int(min(left, _PAGE))
             entries, cursor = await self._health.retry(functools.partial(history.read, cursor, size))

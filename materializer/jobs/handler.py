@@ -90,7 +90,7 @@ class RunningHandler:
         group.start_soon(self._rebuilder.run, self)
 
     def activity(self) -> Activity:
-        queued = sum(view.lanes.queued for view in self.views.values())
+        queued = sum(view.queued for view in self.views.values())
         choice = self._assignment.choice
         unadopted = {view: problem.message for view, problem in choice.unadopted.items()}
         return Activity(queued, tuple(sorted(self._flow.fanning_out)), unadopted, dict(choice.unfit))
@@ -110,11 +110,11 @@ class RunningHandler:
             case Action.SET_SCAN_RATE:
                 return await views[0].scans.set_rate(request.rate)
             case Action.RETRY_PARKED:
-                await gather(view.retries.retry_all() for view in views)
+                await gather(view.retry_parked() for view in views)
             case Action.LOOK_AT_REBUILDS:
                 await self._rebuilder.refresh()
             case Action.REPAIR:
-                await views[0].repair([key_from_json(key) for key in request.keys])
+                await views[0].repair(request.step, [key_from_json(key) for key in request.keys])
         return 0
 
     async def finish_deferred_work(self, views: Sequence[OwnedView]) -> None:

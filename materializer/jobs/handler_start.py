@@ -33,6 +33,7 @@ from materializer.store.scripts import handler_script, stored_script
 from materializer.store.views import read_view_row
 from materializer.tasks import gather
 from materializer.tuning import JobIntervals
+from materializer.views.helpers.tables import all_helpers, drop_helper, unused_helpers
 from materializer.views.hint_flow import HintFlow
 from materializer.views.host import open_reader
 from materializer.views.running import OwnedView
@@ -68,18 +69,29 @@ class HandlerStarter:
         positions = Positions(store, name, fence, await read_positions(store, handler=name))
 
         plan = assignment.choice.plan
+        helpers = await all_helpers(store)  # Before the fenced writes, so that none is a later owner's.
         views = await self._take_over_views(Takeover(host, plan, generation, positions), assignment)
         for shadow in rebuilds.shadows:
             plan, view = await self._take_over_shadow(plan, shadow, generation)
             views[view.name] = view
         await assignment.check_is_current()  # A view that was moved or dropped meanwhile is not ours to write.
         await self._store_what_runs(plan, views, fence, generation)
+        await self._drop_unused_helpers(helpers, views.values())
         host.health.block_views(assignment.choice.blocked)
 
         flow = HintFlow(host, plan, views.values(), generation or fence, assignment.note_failure)
         return RunningHandler(
             self.host, plan, views, assignment, flow, positions, self.rebuilder, self.mode, self.intervals
         )
+
+    async def _drop_unused_helpers(self, among: Collection[str], views: Collection[OwnedView]) -> None:
+        """Drops the helpers of earlier definitions, and of rebuilds that have ended. A failure only leaves them."""
+        host = self.host.views
+        for path in unused_helpers(host.store, [view.plan for view in views], among):
+            try:
+                await drop_helper(host.store, path)
+            except DatabaseError as error:
+                host.health.log(logging.WARNING, f"cannot drop the unused helper table {path}: {error}", repeats=path)
 
     async def _assignment(self, observed: Observed, pinned: Collection[str]) -> Assignment:
         """What is to run. If nothing can, it raises the error, unless a rebuild or a rollback may mend that."""

@@ -10,8 +10,8 @@ from materializer.dictionaries.checks import DictionaryCheck
 from materializer.errors import DatabaseError
 from materializer.feeds.barriers import Barriers
 from materializer.language.syntax import Handler
-from materializer.verify.comparison import Comparer, DifferenceKind
-from materializer.verify.verifier import Verifier, VerifyHooks, VerifyProgress, VerifyScope
+from materializer.verify.comparison import DifferenceKind
+from materializer.verify.verifier import VerifyHooks, VerifyProgress, VerifyScope, verify_steps
 from materializer.views.host import ViewHost
 from materializer.views.running import OwnedView
 
@@ -54,11 +54,12 @@ class Sampler:
         self._counted = VerifyProgress()
         self._is_work_deferred = False
         hooks = VerifyHooks(self._let_changes_land, self._view.repair, self._count)
-        await self._count(await Verifier(Comparer(self._view.reader), self._scope, hooks, VerifyProgress()).run())
+        await self._count(await verify_steps(self._view.reader, self._scope, hooks, VerifyProgress()))
 
     async def _let_changes_land(self) -> None:
         """Waits for the feeds, but forces no scan and no dictionary check. While one is due, nothing is counted."""
         await self._barriers.consumers_pass_now(self._inputs.items())
+        await self._view.drain()
         unread = [await dictionary.has_unread() for dictionary in self._dictionaries]
         self._is_work_deferred = any(unread) or any(scan.needed for scan in self._view.scans.state.waiting)
 

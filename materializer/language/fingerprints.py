@@ -22,6 +22,8 @@ def text_fingerprint(view: View) -> str:
     outline: list[object] = [view.name, view.destination, [_part(part) for part in view.parts]]
     if sql := view.sql:
         outline += [sql.digest, sql.is_async, sql.query.columns, sql.key]
+        if sql.recomputes:
+            outline.append("recompute")
     digest = hashlib.sha256(json.dumps(outline, separators=(",", ":")).encode()).hexdigest()
     return f"{digest}+skip_deletes" if view.skip_deletes else digest
 

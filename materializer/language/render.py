@@ -34,6 +34,8 @@ def _sql_view(name: str, sql: Statement, clauses: str) -> str:
     columns = f" {_names(sql.query.columns)}" if sql.query.columns else ""
     if sql.adopts:
         clauses += " OPTIONS ADOPT 'true'"
+    if sql.recomputes:
+        clauses += " OPTIONS RECOMPUTE 'true'"
     if sql.key:
         clauses += f" PRIMARY KEY {_names(sql.key)}"
     clauses += "".join(f" INDEX `{index}` ON {_names(on)}" for index, on in sql.indexes)

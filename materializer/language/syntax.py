@@ -117,6 +117,7 @@ class View:
 
     It has either `parts`, if the Java form's grammar can read it, or else `sql`. That grammar takes a little more
     than the Java tool does, and `beyond_java` names what the text has of that.
+    `shadow_of` is the view that it is being built to replace, if it is a rebuild's shadow.
     """
 
     name: str
@@ -125,6 +126,7 @@ class View:
     skip_deletes: bool = False
     sql: Statement | None = None
     beyond_java: tuple[str, ...] = attrs.field(default=(), eq=False)
+    shadow_of: str | None = attrs.field(default=None, eq=False)
     position: Position = _position()
 
     @property

@@ -316,6 +316,7 @@ class Statement:
         text: The query as it was written, and `digest` a hash of its words.
         is_async: Whether it begins as the Java tool's form does. Then nothing is inferred for it.
         adopts: Whether it may take over a table that holds rows of unknown origin.
+        recomputes: Whether its groups are computed afresh at each change, with no helper tables.
         places: Where its head names each column of its key and its indexes.
         tables: The first mention of each table that it reads.
         has_open_names: Whether it takes the tables' columns to tell what a star or an unqualified name means.
@@ -328,6 +329,7 @@ class Statement:
     key: tuple[str, ...] = ()
     indexes: tuple[tuple[str, tuple[str, ...]], ...] = ()
     adopts: bool = False
+    recomputes: bool = False
     places: Mapping[str, Position] = attrs.field(factory=dict, eq=False, repr=False)
     tables: tuple[TableName, ...] = ()
     has_open_names: bool = False

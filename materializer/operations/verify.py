@@ -7,7 +7,7 @@ import attrs
 
 from materializer.database import BRIEFLY, Key, from_python, key_to_json, retry
 from materializer.definitions.choice import Choice, choose_for_command
-from materializer.errors import ConfigError, DatabaseError, Problem
+from materializer.errors import ConfigError, DatabaseError, MaterializerError, Problem
 from materializer.jobs.kinds import Mode
 from materializer.jobs.owners import OwnerState
 from materializer.language import fingerprint
@@ -22,9 +22,8 @@ from materializer.store.store import Store
 from materializer.store.verifications import FAILED_SCOPE, FailedVerify, VerificationStore
 from materializer.store.views import Verified, ViewStore
 from materializer.verify.checkpoint import Checkpoint
-from materializer.verify.comparison import Comparer
 from materializer.verify.differences import Difference, difference
-from materializer.verify.verifier import Verifier, VerifyHooks, VerifyProgress, VerifyScope, estimate_keys_to_read
+from materializer.verify.verifier import VerifyHooks, VerifyProgress, VerifyScope, estimate_keys_to_read, verify_steps
 from materializer.view_kinds.protocol import EVERY_KEY, KeyRange, ViewReader
 from materializer.views.host import open_reader
 
@@ -73,6 +72,8 @@ def _key_range(view: ViewReader, options: VerifyOptions) -> KeyRange:
     if options.start is None and options.end is None:
         return EVERY_KEY
     name = view.plan.name
+    if view.helpers:
+        raise ConfigError(f"A total of {name} may come from any rows, so it cannot take a range: use a sample")
     [column, *others] = [source.cursor_columns[0] for _, source in view.unit_sources]
     if any(other.type.name != column.type.name for other in others):
         raise ConfigError(f"The main keys of the parts of {name} differ in type, so it cannot take a range")
@@ -118,8 +119,12 @@ async def verify(connection: Connection, view: str, options: VerifyOptions) -> V
     snapshot, handler = await connection.snapshots.with_keeper(view)
     choice = await choose_for_command(store, resources.inspector(), snapshot.file, handler)
     plan = _plan_to_verify(choice, view, options)
+    if plan.awaits_helpers:
+        await _have_helpers_made(connection, snapshot.definitions, handler, plan, options)
+        choice = await choose_for_command(store, resources.inspector(), snapshot.file, handler)
+        plan = _plan_to_verify(choice, view, options)
     reader = await open_reader(store, plan)
-    source_rows = await retry(reader.estimate_source_rows, BRIEFLY)
+    source_rows = await retry(reader.steps[0].estimate_source_rows, BRIEFLY)
     scope = VerifyScope(_key_range(reader, options), _share(options.sample, source_rows), options.rate)
     tables = await _writable_tables(store, plan.view, required=options.repair)
     checkpoint = Checkpoint(
@@ -133,6 +138,21 @@ async def verify(connection: Connection, view: str, options: VerifyOptions) -> V
     elif tables and scope.within == EVERY_KEY and scope.share >= 1 and not _input_error(choice, plan.view):
         await _record_success(tables, plan, checkpoint.started_at)
     return result
+
+
+async def _have_helpers_made(
+    connection: Connection, definitions: Definitions, handler: str, plan: ViewPlan, options: VerifyOptions
+) -> None:
+    """Has an owner make and fill the helper tables that the view lacks, if this run may repair."""
+    if not options.repair:
+        missing = ", ".join(each.table.path for each in plan.helper_tables if each.table.awaits_setup)
+        advice = (
+            f"its handler makes and fills them as it starts, and so does `materializer verify --repair {plan.name}`"
+        )
+        raise MaterializerError(f"Helper tables of {plan.name} are missing or incomplete: {missing}\nfix: {advice}")
+    limit = time_limit(connection, options.timeout, f"the helper tables of {plan.name} were not filled")
+    async with limit, connection.owners.ensuring(definitions, handler, Mode.COMMAND):
+        await Waits(connection).for_view_alone(plan.name)
 
 
 async def _writable_tables(store: Store, view: View, *, required: bool) -> ControlTables | None:
@@ -160,7 +180,7 @@ class _Run:
         self._connection = connection
         self._definitions = definitions
         self._choice = choice
-        self._comparer = Comparer(reader)
+        self._reader = reader
         self._plan = reader.plan
         self._view = reader.plan.name
         self._handler = choice.plan.handler.name
@@ -186,14 +206,14 @@ class _Run:
             view=self._view,
             checked=progress.checked,
             repaired=progress.repaired,
-            examples=tuple(difference(self._comparer, each) for each in progress.examples),
+            examples=tuple(difference(self._reader, each) for each in progress.examples),
             resumed=earlier is not None,
             notes=tuple(dict.fromkeys(self._notes)),
             **counts,
         )
 
     async def _compare(self, scope: VerifyScope, checkpoint: Checkpoint, progress: VerifyProgress) -> VerifyProgress:
-        total = await retry(lambda: estimate_keys_to_read(self._comparer.view), BRIEFLY)
+        total = await retry(lambda: estimate_keys_to_read(self._reader), BRIEFLY)
 
         def show(read: int) -> None:
             if self._options.progress:
@@ -202,14 +222,14 @@ class _Run:
         hooks = VerifyHooks(
             self._let_changes_land, self._repair if self._options.repair else None, checkpoint.save, show
         )
-        progress = await Verifier(self._comparer, scope, hooks, progress).run()
+        progress = await verify_steps(self._reader, scope, hooks, progress)
         has_repaired_all = 0 < progress.repaired == sum(progress.found.values())
         if has_repaired_all and self._plan.traits.assumes_one_to_one:
             # If a key column is not one-to-one after all, mending one row has deleted others.
             rewound = attrs.evolve(progress, stage=0, cursor=None, read=0, checked=0)
-            progress = await Verifier(
-                self._comparer, scope, attrs.evolve(hooks, repair=None, save=_save_nothing), rewound
-            ).run()
+            progress = await verify_steps(
+                self._reader, scope, attrs.evolve(hooks, repair=None, save=_save_nothing), rewound
+            )
         return progress
 
     async def _let_changes_land(self) -> None:
@@ -230,11 +250,13 @@ class _Run:
                 f"the handler {name} is not running, so changes that wait in its feeds count as differences"
             )
 
-    async def _repair(self, keys: Sequence[Key]) -> None:
+    async def _repair(self, step: int, keys: Sequence[Key]) -> None:
         owners = self._connection.owners
         limit = time_limit(self._connection, self._options.timeout, f"{self._view} was not repaired")
         async with limit, owners.ensuring(self._definitions, self._handler, Mode.WRITES_ONLY):
-            await owners.ask(self._handler, Request(Action.REPAIR, (self._view,), keys=tuple(map(key_to_json, keys))))
+            await owners.ask(
+                self._handler, Request(Action.REPAIR, (self._view,), keys=tuple(map(key_to_json, keys)), step=step)
+            )
 
 
 async def _save_nothing(_: VerifyProgress) -> None:

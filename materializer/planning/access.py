@@ -140,7 +140,10 @@ def after_cursor(columns: Sequence[str], nulls: Nulls, name: str) -> str:
 
 @attrs.frozen
 class Filter:
-    """A condition `column operator $parameter`, which narrows the pages of a table. `type` is the parameter's."""
+    """A condition `column operator $parameter`, which narrows the pages of a table. `type` is the parameter's.
+
+    With the operator IS NULL, the parameter is left out.
+    """
 
     column: str
     operator: str
@@ -150,8 +153,13 @@ class Filter:
     """What makes the YQL that the column is compared with, if that is not the parameter itself."""
 
     @property
+    def has_parameter(self) -> bool:
+        return self.operator != "IS NULL"
+
+    @property
     def condition(self) -> str:
-        return f"{column_of('t', self.column)} {self.operator} {self.rewrite(f'${self.parameter}')}"
+        test = f"{column_of('t', self.column)} {self.operator}"
+        return f"{test} {self.rewrite(f'${self.parameter}')}" if self.has_parameter else test
 
 
 class Pager:
@@ -174,7 +182,8 @@ class Pager:
         self._order = order or [column.name for column in cursor]
         self._source = source
         self._filters = filters
-        self._parameters = {**(parameters or {}), **{f.parameter: f.type.nullable(False) for f in filters}}
+        own = {each.parameter: each.type.nullable(False) for each in filters if each.has_parameter}
+        self._parameters = {**(parameters or {}), **own}
         self._variants: dict[tuple[Nulls | None, Nulls | None], Query] = {}
 
     @classmethod
@@ -182,7 +191,7 @@ class Pager:
         cls, table: Table, outputs: Sequence[str] = (), filters: Sequence[Filter] = (), access: Access | None = None
     ) -> "Pager":
         """Pages of a table: by this way into it, or else the one that best serves the filters' equalities."""
-        fixed = [item.column for item in filters if item.operator == "="]
+        fixed = [item.column for item in filters if item.operator in ("=", "IS NULL")]
         access = access or best_access(table, fixed)
         cursor = tuple(name for name in access.order if name not in fixed) or access.order
         return cls(access.source("t"), table.select(cursor), outputs, filters, order=access.order)

@@ -1,6 +1,6 @@
 """`Catalog`: all that the planner asks of a database."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import attrs
@@ -33,6 +33,10 @@ class Catalog(Protocol):
     def name(self) -> str:
         """The main database's path."""
 
+    @property
+    def helper_folder(self) -> str:
+        """The absolute path of the folder in which helper tables are."""
+
     def path(self, name: str) -> str:
         """The absolute path of a table in the main database."""
 
@@ -47,6 +51,9 @@ class Catalog(Protocol):
 
     async def holds_foreign_rows(self, view: View, table: Table) -> bool:
         """Whether a view's table has rows, though the engine knows nothing of it."""
+
+    async def recorded_tables(self, view: View) -> Mapping[str, str]:
+        """By path, a mark of each table that the view last ran on. A helper's is its identity."""
 
     async def evaluate(self, query: Query) -> Evaluation:
         """Runs a query on empty lists, in the main database. It may raise QueryRefused."""

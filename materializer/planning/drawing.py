@@ -52,8 +52,19 @@ def as_mermaid(explanation: Explanation) -> str:
             lines += [f"    {node} --> {nodes[parent]}" for parent in table.parents]
             if node != main and not table.parents:
                 lines.append(f"    {node} -.-> {main}")
-        lines += ["end", f"{main} ==>|{_label(*part.facts)}| view"]
+        lines.append("end")
+        lines += [f"{main} ==>|{_label(*part.facts)}| {node}" for node in _readers(explanation, part)]
     return "flowchart TB\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _readers(explanation: Explanation, part: ExplainedPart) -> list[str]:
+    """The nodes that a part's rows go to."""
+    if part.writes is None:
+        return ["view"]
+    tables = (
+        (number, at, table) for number, each in enumerate(explanation.parts) for at, table in enumerate(each.tables)
+    )
+    return [f"p{number}t{at}" for number, at, table in tables if table.name == part.writes]
 
 
 def _label(*lines: str) -> str:

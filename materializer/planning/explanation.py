@@ -6,16 +6,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import attrs
 
 from materializer.config import JobSettings
+from materializer.language.sql.branches import Function
+from materializer.language.sql.grouping import GROUP_PREFIX
 from materializer.language.syntax import Handler, Input, JoinKind, Opaque
 from materializer.planning.access import Access, best_access, leading
 from materializer.planning.findings import listed
+from materializer.planning.groups.levels import is_totals
+from materializer.planning.groups.plan import GroupPlan
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.join import Join, literal_yql
 from materializer.planning.joins.lowered import Nest, shape_of
 from materializer.planning.joins.ownership import Ownership
 from materializer.planning.joins.plan import JoinPlan, as_join_plan
 from materializer.planning.joins.routes import Member, RoutePlan
-from materializer.planning.outputs import output_names
+from materializer.planning.outputs import ADDED_PREFIX, output_names
 from materializer.planning.plan import ViewPlan
 from materializer.planning.walks import Step, Walk
 
@@ -33,11 +37,15 @@ class JoinedTable:
 
 @attrs.frozen
 class ExplainedPart:
-    """One part, in words. The main table comes first, and a parent before its children."""
+    """One part, in words. The main table comes first, and a parent before its children.
+
+    `writes` names the helper that it writes, as the tables of later parts do. It is None if it writes the view.
+    """
 
     title: str
     facts: tuple[str, ...]
     tables: tuple[JoinedTable, ...]
+    writes: str | None = None
 
 
 @attrs.frozen
@@ -54,20 +62,59 @@ def explain_plan(
 ) -> Explanation:
     plan = as_join_plan(view_plan)
     inputs = {path(item.table): item for item in handler.inputs} if handler else {}
-    members = {member.part: (route, member) for route in plan.routes for member in route.members}
-    parts = []
-    for part in plan.parts:
-        route, member = members[part]
-        walks = [walk for walk in plan.walks if walk.part == part.part.alias]
-        tables = tuple(_table(part, walk, inputs.get(walk.table.path)) for walk in walks)
-        title = f"part {part.part.alias}" if len(plan.parts) > 1 else "query"
-        parts.append(ExplainedPart(title, tuple(_facts(plan, route, member, job)), tables))
+    parts: list[ExplainedPart] = []
+    for members, totals in zip(plan.helpers[::2], plan.helpers[1::2], strict=True):
+        assert isinstance(totals, GroupPlan)
+        name = f"members {totals.level.number}"
+        parts += [*_parts(as_join_plan(members), inputs, job, name), _totals(totals, name, job)]
+    parts += _parts(plan, inputs, job, None)
     details = [f"key {listed(plan.target.key)}", f"handler {handler.name}" if handler else "in no handler"]
     if plan.view.destination:
         details.append(f"destination {plan.view.destination}")
     if plan.target.awaits_setup:
         details.append("once `setup` has made its table")
     return Explanation(f"view {plan.name}: {', '.join(details)}", tuple(_inferred(plan, handler, inputs)), tuple(parts))
+
+
+def _parts(
+    plan: JoinPlan, inputs: Mapping[str, Input], job: JobSettings, helper: str | None
+) -> Iterator[ExplainedPart]:
+    members = {member.part: (route, member) for route in plan.routes for member in route.members}
+    for part in plan.parts:
+        route, member = members[part]
+        alias = part.part.alias
+        tables = tuple(_table(part, walk, inputs.get(walk.table.path)) for walk in plan.walks if walk.part == alias)
+        facts = list(_facts(plan, route, member, job))
+        title = f"part {alias}" if len(plan.parts) > 1 else "query"
+        if helper:
+            title = f"{helper}, part {alias.partition('.')[2]}" if len(plan.parts) > 1 else helper
+            facts[:0] = [f"stored in {plan.target.path}", *_member_values(part)]
+        yield ExplainedPart(title, tuple(facts), tables, helper)
+
+
+def _member_values(part: BoundPart) -> Iterator[str]:
+    for name in part.outputs:
+        if not name.startswith(ADDED_PREFIX) or name.startswith(GROUP_PREFIX):
+            yield f"{name} = {_shown(part.raw_yql(name))}"
+
+
+def _totals(plan: GroupPlan, members: str, job: JobSettings) -> ExplainedPart:
+    grouping = plan.level.grouping
+    keys = listed(column.name for column in plan.design.keys)
+    facts = [f"stored in {plan.target.path}"]
+    facts += [f"carried along: {name}" for name in grouping.carried]
+    for each in grouping.aggregates:
+        function = each.function.name + ("_BY" if each.by else "")
+        call = f"{function}({', '.join(filter(None, (each.argument or '*', each.by)))})"
+        seeks = each.function in (Function.MIN, Function.MAX)
+        facts.append(f"folded: {each.name} = {call}{', sought by index when it is taken away' if seeks else ''}")
+    for name, expression in plan.recomputed.items():
+        facts.append(f"recomputed from the whole group at each change: {name} = {_shown(expression.text)}")
+    facts.append(
+        "lanes: one, since there is one group" if plan.level.has_one_row else f"lanes: {job.lanes}, chosen by {keys}"
+    )
+    source = JoinedTable("members", members, f"FROM {members} GROUP BY {keys}", (), ("its delta is folded in",))
+    return ExplainedPart(plan.level.table_name, tuple(facts), (source,), plan.level.table_name)
 
 
 def _inferred(plan: JoinPlan, handler: Handler | None, inputs: Mapping[str, Input]) -> Iterator[str]:
@@ -150,21 +197,22 @@ def _clause(join: Join, conditions: Sequence[Opaque]) -> str:
 
 
 def _on_change(walk: Walk, item: Input | None) -> Iterator[str]:
-    if item is None:
+    if item is None and not is_totals(walk.source.table):
         yield "never seen: the table has no INPUT"
         return
-    when = "at the next dictionary check" if item.batch else "at once"
+    is_batch = item is not None and item.batch
+    when = "at the next dictionary check" if is_batch else "at once"
     if walk.columns is None:
         yield f"a scan, {when}: no column links it to the main table"
         return
-    if item.batch and not walk.resolves_keys_cheaply:
+    if is_batch and not walk.resolves_keys_cheaply:
         why = "the history holds only keys" if walk.image_columns else "no index leads to its rows"
         yield f"a scan, {when}: {why}"
         return
-    if item.batch:
+    if is_batch:
         yield f"seen {when}"
     # A feed's mode matters only if the walk starts from values that are not in the key.
-    feed = walk.table.feed(item.feed) if walk.image_columns else None
+    feed = walk.table.feed(item.feed) if item and walk.image_columns else None
     steps = list(walk.steps)
     if feed and not feed.mode.has_new_image and walk.current:
         steps.insert(0, walk.current)

@@ -101,7 +101,7 @@ def check_coverage(handler: Handler, views: Sequence[View], path: Resolve) -> It
 def needs_images(item: Input, table: Table, plans: Iterable[ViewPlan]) -> bool:
     """Whether the input's records must carry values: to find a row's former partners, or to log what has changed."""
     return item.batch or any(
-        walk.image_columns for plan in plans for walk in plan.walks if walk.table.path == table.path
+        walk.image_columns for plan in plans for walk in plan.all_walks if walk.table.path == table.path
     )
 
 
@@ -109,7 +109,7 @@ def check_walks(
     handler: Handler, plan: ViewPlan, inputs: Mapping[str, Input], settings: Callable[[str], FeedSettings]
 ) -> Iterator[Finding]:
     """The problems of the walks from watched tables. `inputs` are by absolute path, and `settings` by name."""
-    for walk in plan.walks:
+    for walk in plan.all_walks:
         if item := inputs.get(walk.table.path):
             yield from of_view(plan.name, _check_walk(handler, plan, walk, item, feeds.FeedNeeds(settings(item.table))))
 

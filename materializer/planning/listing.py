@@ -26,7 +26,7 @@ def view_sections(plan: ViewPlan) -> list[str]:
     if not plan.target.awaits_setup:
         sections.append(_comment(f"Its table exists:\n{ddl.create_table(plan.target, {})}"))
     return sections + [
-        f"{_comment(f'To {each.purpose}:')}\n{each.query.text}" for each in as_join_plan(plan).statements()
+        f"{_comment(f'To {each.purpose}:')}\n{each.query.text}" for step in plan.steps for each in step.statements()
     ]
 
 

@@ -7,6 +7,7 @@ import attrs
 from materializer.language.syntax import View
 from materializer.planning.access import lookup
 from materializer.planning.findings import Finding, finding, of_view
+from materializer.planning.helper_tables import HelperTable
 from materializer.planning.schema import Column, Table
 from materializer.planning.unique_indexes import plan_unique_indexes
 from materializer.planning.walks import Walk
@@ -47,6 +48,10 @@ class Traits:
     """Whether it is proved that the query gives no view key twice."""
     needed_indexes: frozenset[str] = frozenset()
     """The indexes of the view's table that reconciling reads."""
+    approximate_columns: frozenset[str] = frozenset()
+    """The columns in which a float may differ in its last digits, since it depends on the order of the rows."""
+    units_cover_table: bool = False
+    """Whether a pass over the units reaches every stored row too, so that none needs to be searched for."""
     range_columns: tuple[Column, ...] = ()
     """The view's columns that hold the value by which a range of `verify` chooses units."""
     link_columns: frozenset[str] = frozenset()
@@ -75,10 +80,14 @@ def written_columns(target: Table, outputs: Iterable[str]) -> tuple[Column, ...]
 class ViewPlan:
     """The plan of one view: its table, the statements on that table, and its walks. Each kind has a subclass.
 
+    A view that groups is kept in several *steps*. Each earlier one writes a helper table, and has such a plan too.
+
     Attributes:
         target: The view's table.
         natural_table: The table that `setup` would design for the view with no settings.
-        keeps_rows: Whether the view has SKIP_DELETES.
+        keeps_rows: Whether no row is ever deleted from the table, as with SKIP_DELETES.
+        helpers: The earlier steps, each after those that it reads.
+        helper_tables: All the tables that those use.
         columns: The columns of a view row, in which the key is at `key_positions`.
         upsert: The statement that writes the view rows in `$rows`.
         delete: The statement that deletes the view keys in `$extra`.
@@ -95,6 +104,7 @@ class ViewPlan:
         dependencies: Dependencies,
         walks: Sequence[Walk],
         traits: Traits,
+        keeps_rows: bool | None = None,
     ) -> None:
         self.view = view
         self.name = view.name
@@ -103,7 +113,9 @@ class ViewPlan:
         self.dependencies = dependencies
         self.walks = tuple(walks)
         self.traits = traits
-        self.keeps_rows = view.skip_deletes
+        self.keeps_rows = view.skip_deletes if keeps_rows is None else keeps_rows
+        self.helpers: tuple[ViewPlan, ...] = ()
+        self.helper_tables: tuple[HelperTable, ...] = ()
         self.columns = written_columns(target, (column.name for column in natural_table.columns))
         self.key_positions = tuple(range(len(target.key)))
         self.unique_indexes = plan_unique_indexes(target, self.columns, may_delete=not self.keeps_rows)
@@ -116,6 +128,35 @@ class ViewPlan:
         self.stored_keys = lookup(target, target.key, target.key)
         self.key_and_links = tuple(name for name in names if name in traits.link_columns or name in target.key)
         self.stored_links = lookup(target, target.key, self.key_and_links)
+
+    def add_helpers(self, steps: Sequence["ViewPlan"], tables: Sequence[HelperTable]) -> None:
+        """Makes it the last of these steps. Its dependencies become those of the whole view."""
+        self.helpers = tuple(steps)
+        self.helper_tables = tuple(tables)
+        own = {each.table.path: each.table for each in tables}
+        parts = [step.dependencies for step in self.steps]
+        self.dependencies = Dependencies(
+            tables=(*(table for each in parts for table in each.tables if table.path not in own), *own.values()),
+            columns=frozenset().union(*(each.columns for each in parts)),
+            unit_tables=tuple(table for each in parts for table in each.unit_tables if table.path not in own),
+        )
+
+    @property
+    def steps(self) -> tuple["ViewPlan", ...]:
+        return (*self.helpers, self)
+
+    @property
+    def all_walks(self) -> list[Walk]:
+        return [walk for step in self.steps for walk in step.walks]
+
+    @property
+    def awaits_helpers(self) -> bool:
+        return any(each.table.awaits_setup for each in self.helper_tables)
+
+    def statements(self) -> Iterator[Statement]:
+        """The queries of this step, in their forms for keys without NULL."""
+        yield Statement("write rows", self.upsert, on_view=True)
+        yield Statement("delete rows", self.delete, on_view=True)
 
     @property
     def rows_can_block_each_other(self) -> bool:
@@ -132,5 +173,8 @@ def check_shared(plan: ViewPlan) -> Iterator[Finding]:
         reasons.append("it reads its own table")
     reasons += plan.traits.obstacles_to_sharing
     fix = "turn job.shared off for its handler, or give the view a key that holds the main key"
+    if plan.helpers:
+        reasons = ["it groups rows, and each group's totals need a single writer"]
+        fix = "give it a handler of its own, with job.shared off"
     messages = (f"{plan.name} cannot be kept in shared mode: {reason}" for reason in reasons)
     return of_view(plan.name, (finding("shared-mode-impossible", plan.view.position, each, fix) for each in messages))

@@ -7,15 +7,19 @@ import attrs
 
 from materializer.config import ViewSettings
 from materializer.errors import Position
-from materializer.language.syntax import Part, View
+from materializer.language.syntax import View
 from materializer.planning import ddl
 from materializer.planning.catalog import Catalog, NotChecked, QueryRefused
 from materializer.planning.findings import NOT_CHECKED, Finding, finding, stops_planning, suggestion
-from materializer.planning.joins import plan_checks, questions, source_checks, table_checks
+from materializer.planning.groups import checks as group_checks
+from materializer.planning.groups.levels import with_levels
+from materializer.planning.groups.planner import LevelPlanner
+from materializer.planning.joins import plan_checks, source_checks, table_checks
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.plan import JoinPlan
 from materializer.planning.joins.table_design import design_columns, design_table
-from materializer.planning.lowering.view import lower_view
+from materializer.planning.lowering.expressions import CannotLower
+from materializer.planning.lowering.view import bound_parts, checked_branches, typed_parts
 from materializer.planning.outputs import output_names, settings_of
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
@@ -67,6 +71,8 @@ class Planner:
             await self._plan(view, design or TableDesign(settings_of(view, self._settings)), found)
         except NotChecked as why:
             found.append(not_checked(view.position, f"the table and the plan of {view.name}", why))
+        except CannotLower as refusal:
+            found.append(refusal.finding)
         if view.destination is None and any(each.problem.code == NOT_CHECKED for each in found):
             self._unchecked_views[self._catalog.path(view.name)] = view
         return found
@@ -94,28 +100,44 @@ class Planner:
         sources = await self._sources(view, found)
         if any(each.is_error for each in found):
             return
-        parts = await self._parts(view, sources, found)
+        parts, levels = await self._parts(view, sources, found)
         if stops_planning(found):
             return
-        found += [each for part in parts for each in source_checks.check_upstream(part, self._views)]
+        helpers = levels.steps if levels else []
+        all_parts = [*(part for step in helpers if isinstance(step, JoinPlan) for part in step.parts), *parts]
+        found += [each for part in all_parts for each in source_checks.check_upstream(part, self._views)]
         target = await self._target(view, parts, design, found)
         if not stops_planning(found):
             found += table_checks.check_target(parts, target)
         if not stops_planning(found):
-            parts = [await self._with_constants(part, target, found) for part in parts]
+            parts = [await self._server.with_constants(part, target, found) for part in parts]
         if stops_planning(found):
             return
-        plan = JoinPlan(view, parts, target, self._limits)
+        # Over totals alone there is no delete to skip, and a group that leaves HAVING must leave the view.
+        keeps_rows = view.skip_deletes and any(j.source.table in sources for p in parts for j in p.joins.values())
+        plan = JoinPlan(view, parts, target, self._limits, keeps_rows)
         if not target.identity:
-            plan = JoinPlan(view, parts, _with_needed_indexes(plan), self._limits)
+            plan = JoinPlan(view, parts, _with_needed_indexes(plan), self._limits, keeps_rows)
             found.append(_missing_table(plan, settings_of(view, self._settings)))
         if view.destination is None:
             self.tables[target.path] = plan.target
         found += plan_checks.check_plan(plan)
-        if not any(table.awaits_setup for table in (plan.target, *sources.values())):
-            found += await self._check_server_plans(plan)
+        if levels:
+            plan.add_helpers(levels.steps, levels.helpers)
+            found += await self._check_levels(plan, sources)
+        if not any(table.awaits_setup for table in (plan.target, *plan.dependencies.tables)):
+            found += [each for step in plan.steps for each in await self._check_server_plans(step)]
         if not stops_planning(found):
             self.plans[view.name] = plan
+
+    async def _check_levels(self, plan: ViewPlan, sources: Mapping[str, Table]) -> list[Finding]:
+        view = plan.view
+        grouped = {walk.table.path for step in plan.helpers for walk in step.walks}
+        found = [*group_checks.check_steps(plan), *group_checks.check_expiry(view, sources, grouped)]
+        if view.skip_deletes:
+            recorded = await self._catalog.recorded_tables(view)
+            found += group_checks.check_history_is_kept(view, plan.helper_tables, recorded)
+        return found
 
     async def _sources(self, view: View, found: list[Finding]) -> dict[str, Table]:
         """The tables that the view reads, by their names in it."""
@@ -131,15 +153,29 @@ class Planner:
                 found.append(not_checked(source.position, what, why))
         return tables
 
-    async def _parts(self, view: View, sources: Mapping[str, Table], found: list[Finding]) -> list[BoundPart]:
-        """The view's parts with the types of their outputs, unless a problem stops the planning."""
-        parts: Sequence[Part] = view.parts
-        if view.sql:
-            parts = await lower_view(view, view.sql, sources, self._server.with_types, found)
-        found += [each for part in parts for each in source_checks.check_sources(part, sources)]
+    async def _parts(
+        self, view: View, sources: Mapping[str, Table], found: list[Finding]
+    ) -> tuple[list[BoundPart], LevelPlanner | None]:
+        """The parts of the view's last step, and its levels if it groups. A problem may stop the planning."""
+        with_types = self._server.with_types
+        if view.sql is None:
+            return await bound_parts(view.parts, sources, with_types, found), None
+        branches = checked_branches(view.sql, sources, found)
         if stops_planning(found):
-            return []
-        return [await self._server.with_types(BoundPart.of(part, sources), found) for part in parts]
+            return [], None
+        levels, branches = with_levels(branches, sources, keeps_empty_groups=view.skip_deletes)
+        if not levels:
+            return await typed_parts(view, branches, sources, with_types, found), None
+        _, stored = await self._catalog.view_table(view)
+        rebuild_id = stored.rebuild_id if stored else ""
+        planner = LevelPlanner(view, dict(sources), self.tables, rebuild_id, self._catalog, self._server, self._limits)
+        for level in levels:
+            await planner.plan(level, found)
+            if stops_planning(found):
+                return [], None
+        # First, since another statement may add an index to one of them.
+        found[:0] = group_checks.missing_helpers(view, planner.helpers)
+        return await typed_parts(view, branches, planner.tables, with_types, found), planner
 
     async def _target(self, view: View, parts: Sequence[BoundPart], design: TableDesign, found: list[Finding]) -> Table:
         """The view's table as it will be once `setup` has run."""
@@ -175,20 +211,7 @@ class Planner:
             return [finding("query-refused", view.position, message, fix)]
         return []
 
-    async def _with_constants(self, part: BoundPart, target: Table, found: list[Finding]) -> BoundPart:
-        """The part with the values of its constants in the view's key."""
-        columns = [column for column in target.key_columns if part.is_constant(column.name)]
-        if not columns:
-            return part
-        try:
-            result = await self._server.evaluate(questions.over_main_key(part, part.values_yql(columns), ()))
-        except QueryRefused as refusal:
-            found.append(finding("type-mismatch", part.part.position, f"a constant does not fit the key: {refusal}"))
-            return part
-        constants = dict(zip((column.name for column in columns), result.rows[0], strict=True))
-        return attrs.evolve(part, answers=attrs.evolve(part.answers, constants=constants))
-
-    async def _check_server_plans(self, plan: JoinPlan) -> list[Finding]:
+    async def _check_server_plans(self, plan: ViewPlan) -> list[Finding]:
         server_plans = []
         for statement in (each for each in plan.statements() if each.hot):
             destination = plan.view.destination if statement.on_view else None

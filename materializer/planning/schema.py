@@ -8,6 +8,9 @@ import attrs
 Key = tuple[Any, ...]
 """The values of some columns of one row, as they are on the wire."""
 
+REBUILD_ATTRIBUTE = "ydbmv.rebuild"
+"""The attribute of each table that a rebuild has made, or has swapped in."""
+
 
 @attrs.frozen
 class Type:
@@ -83,6 +86,7 @@ class Table:
     """The description of a table.
 
     `identity` changes when a table is dropped and created again. One that `awaits_setup` is not yet as described.
+    `rebuild_id` is that of the rebuild that has made it, if one has.
     """
 
     path: str
@@ -96,6 +100,7 @@ class Table:
     awaits_setup: bool = False
     shards: int | None = attrs.field(default=None, eq=False)
     has_ttl: bool = attrs.field(default=False, eq=False)
+    rebuild_id: str = attrs.field(default="", eq=False)
 
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)

@@ -55,6 +55,11 @@ def not_checked(position: Position, what: str, why: NotChecked) -> Finding:
     return finding(NOT_CHECKED, position, f"not checked: {what}, because {why}")
 
 
+def without_places(refusal: QueryRefused) -> str:
+    """The server's words without their lines and columns, which are those of our query and not of the user's text."""
+    return _PLACE_IN_OUR_QUERY.sub("", str(refusal))
+
+
 @attrs.frozen
 class ServerQuestions:
     """The asker for one planning. `tables` are those that the planner has seen, by path."""
@@ -101,6 +106,19 @@ class ServerQuestions:
         types = {column.name: column.type for column in result.columns}
         return attrs.evolve(part, answers=Answers(types, key_functions))
 
+    async def with_constants(self, part: BoundPart, target: Table, found: list[Finding]) -> BoundPart:
+        """The part with the values of its constants in the view's key."""
+        columns = [column for column in target.key_columns if part.is_constant(column.name)]
+        if not columns:
+            return part
+        try:
+            result = await self.evaluate(questions.over_main_key(part, part.values_yql(columns), ()))
+        except QueryRefused as refusal:
+            found.append(finding("type-mismatch", part.part.position, f"a constant does not fit the key: {refusal}"))
+            return part
+        constants = dict(zip((column.name for column in columns), result.rows[0], strict=True))
+        return attrs.evolve(part, answers=attrs.evolve(part.answers, constants=constants))
+
     async def _is_key_function(self, part: BoundPart, output: str) -> bool:
         if (query := questions.key_function_query(part, output)) is None:
             return False
@@ -139,7 +157,7 @@ class ServerQuestions:
                 return await self._refused(part, operand, inner)
             except NotChecked:
                 continue
-        message = f"the server refuses this expression: {_PLACE_IN_OUR_QUERY.sub('', str(refusal))}"
+        message = f"the server refuses this expression: {without_places(refusal)}"
         return finding("bad-expression", expression.position, message, _advice(expression.tree, message))
 
 

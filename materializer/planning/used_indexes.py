@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from materializer.planning.joins.plan import as_join_plan
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
 from materializer.planning.schema_objects import Kind, SchemaObject
@@ -10,11 +9,15 @@ from materializer.planning.yql import quote
 
 
 def used_indexes(plan: ViewPlan) -> set[SchemaObject]:
-    """The indexes that its queries name, of its sources and of its own table."""
-    queries = "\n".join(each.query.body for each in as_join_plan(plan).statements())
-    destination = plan.view.destination
-    own = {SchemaObject(Kind.INDEX, plan.target.path, n, destination=destination) for n in plan.traits.needed_indexes}
-    return own | _named_in(queries, [plan.target], destination) | _named_in(queries, plan.dependencies.tables, None)
+    """The indexes that its queries name, of its sources and of its own tables."""
+    used: set[SchemaObject] = set()
+    for step in plan.steps:
+        queries = "\n".join(each.query.body for each in step.statements())
+        destination = step.view.destination
+        path = step.target.path
+        used |= {SchemaObject(Kind.INDEX, path, name, destination=destination) for name in step.traits.needed_indexes}
+        used |= _named_in(queries, [step.target], destination) | _named_in(queries, plan.dependencies.tables, None)
+    return used
 
 
 def _named_in(queries: str, tables: Iterable[Table], destination: str | None) -> set[SchemaObject]:

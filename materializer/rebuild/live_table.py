@@ -5,11 +5,10 @@ import attrs
 from materializer.database import BRIEFLY, Database, Layout, retry
 from materializer.errors import ConfigError
 from materializer.planning import ddl
-from materializer.planning.schema import Table
+from materializer.planning.schema import REBUILD_ATTRIBUTE, Table
 from materializer.planning.yql import quote
 from materializer.rebuild import checks, shadow_design
 from materializer.rebuild.state import Rebuild, RebuildSpec, TableBaseline
-from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 
 
 @attrs.frozen

@@ -10,7 +10,7 @@ import attrs
 from materializer.database import DDL_SECONDS, TransientError
 from materializer.definitions.lookup import consumed_inputs
 from materializer.errors import ConfigError, DatabaseError, counted
-from materializer.planning.schema import Index
+from materializer.planning.schema import REBUILD_ATTRIBUTE, Index
 from materializer.rebuild import checks, live_table
 from materializer.rebuild.host import HandlerHost, LiveHandler
 from materializer.rebuild.live_table import DescribedTable
@@ -18,13 +18,12 @@ from materializer.rebuild.run import RebuildRun
 from materializer.rebuild.saved_feeds import saved_feeds
 from materializer.rebuild.state import Phase
 from materializer.restarts import Restart
-from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 from materializer.store.scans import Scans
 from materializer.store.views import ViewStore
 from materializer.tasks import Polling
-from materializer.verify.comparison import Comparer
 from materializer.verify.differences import difference
-from materializer.verify.verifier import Verifier, VerifyHooks, VerifyProgress, VerifyScope
+from materializer.verify.verifier import VerifyHooks, VerifyProgress, VerifyScope, verify_steps
+from materializer.view_kinds.protocol import ViewReader
 from materializer.views.running import OwnedView
 
 _SAVE_SECONDS = 1
@@ -50,9 +49,9 @@ def has_passed(result: VerifyProgress, repairable: frozenset[str]) -> bool:
     return sum(result.found.values()) <= result.repaired and repairable.issuperset(result.found)
 
 
-def _differences_text(result: VerifyProgress, comparer: Comparer) -> str:
+def _differences_text(result: VerifyProgress, view: ViewReader) -> str:
     counts = ", ".join(f"{count} {kind}" for kind, count in result.found.items())
-    examples = "".join(f"\n  {difference(comparer, each)}" for each in result.examples)
+    examples = "".join(f"\n  {difference(view, each)}" for each in result.examples)
     return f"the new table differs from its query: {counts}{examples}"
 
 
@@ -127,7 +126,7 @@ class ShadowBuilder:
                 raise
 
     async def _copy(self) -> None:
-        await self.shadow.scans.finish_waiting()
+        await self.shadow.finish_scans()
         await self._check_parked()
         await self._run.enter(Phase.INDEXING)
 
@@ -153,8 +152,8 @@ class ShadowBuilder:
     async def _catch_up(self) -> None:
         """Returns once the shadow has the changes made so far, or without feeds, once it has no work left."""
         if self._handler is None:
-            await self.shadow.scans.finish_waiting()
-            await self.shadow.retries.retry_all()
+            await self.shadow.finish_scans()
+            await self.shadow.retry_parked()
             return
         inputs = consumed_inputs(self._handler.plan.handler, self._host.views.settings.dict_consumer)
         await self._host.barriers.consumers_pass_now(inputs.items())
@@ -164,7 +163,7 @@ class ShadowBuilder:
         table = self.shadow.parking.table
         if await table.has_more_than(0):
             await self._catch_up()  # A unit may be parked only in passing.
-            await self.shadow.retries.retry_all()
+            await self.shadow.retry_parked()
             if parked := await table.listed(checks.EXAMPLES):
                 examples = "".join(f"\n  unit {key}" for key in parked)
                 raise _UnfitShadow(
@@ -194,10 +193,9 @@ class ShadowBuilder:
             progress=self._note_read,
             rate_source=run.allowed_rate,
         )
-        comparer = Comparer(shadow.reader)
-        result = await Verifier(comparer, VerifyScope(), hooks, run.rebuild.verify_progress).run()
+        result = await verify_steps(shadow.reader, VerifyScope(), hooks, run.rebuild.verify_progress)
         if not has_passed(result, repairable):
-            raise _UnfitShadow(_differences_text(result, comparer))
+            raise _UnfitShadow(_differences_text(result, shadow.reader))
         await run.enter(Phase.READY)
 
     def _note_read(self, read: int) -> None:

@@ -171,7 +171,7 @@ async def prepare_rebuild(
 
     db = await store.databases.of(view.destination)
     rebuild_id = _new_id()
-    shadow = attrs.evolve(view, name=_shadow_name(name, rebuild_id))
+    shadow = attrs.evolve(view, name=_shadow_name(name, rebuild_id), shadow_of=name)
     record = choice.views[name].row.record
     design = TableDesign(settings, lambda designed: shadow_design.new_table(designed, view, old, settings, record))
     inspection = await inspect_beside(inspector, choice.plan, shadow, handler.inputs, design)

@@ -70,7 +70,9 @@ class RebuildRun:
     async def shadow(self) -> Shadow:
         spec = self.rebuild.spec
         view, inputs = await parse_stored_view(spec.definition)
-        return Shadow(attrs.evolve(view, name=spec.shadow), self.view.name, inputs, self.allowed_rate)
+        return Shadow(
+            attrs.evolve(view, name=spec.shadow, shadow_of=view.name), self.view.name, inputs, self.allowed_rate
+        )
 
     async def enter(self, phase: Phase) -> None:
         await self.save(self.rebuild.entering(phase))

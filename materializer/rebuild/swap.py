@@ -9,6 +9,7 @@ import time
 
 from materializer.database import TransientError
 from materializer.errors import DatabaseError
+from materializer.planning.schema import REBUILD_ATTRIBUTE
 from materializer.planning.yql import quote
 from materializer.rebuild import endings
 from materializer.rebuild.live_table import set_ttl
@@ -17,7 +18,6 @@ from materializer.rebuild.saved_feeds import drop_feeds, restore_feeds
 from materializer.rebuild.state import Rebuild
 from materializer.store.fences import RECORDS, take_over
 from materializer.store.parked import ParkedTable
-from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 from materializer.store.views import Verified, ViewStore, forgetting_view
 
 

@@ -108,3 +108,10 @@ async def take_over(tables: ControlTables, subject: str, lanes: Sequence[int]) -
     )
     await tables.db.write(query, {"subject": subject, "token": token, "lanes": [(lane,) for lane in lanes]})
     return {lane: Fence(tables, subject, lane, token) for lane in lanes}
+
+
+def forgetting_fences(tables: ControlTables, subject: str) -> Write:
+    """The statement that deletes the subject's fence rows, which also fences out whoever still writes it."""
+    return Query(f"DELETE FROM {tables.quoted('fences')} WHERE subject = $subject;", {"subject": TEXT}), {
+        "subject": subject
+    }

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterable
 import attrs
 
 from materializer.database import BRIEFLY, Database, retry
+from materializer.planning.schema import REBUILD_ATTRIBUTE
 from materializer.planning.schema_objects import Kind, SchemaObject
 from materializer.planning.yql import Query
 from materializer.store.control_tables import TEXT, ControlTables, read_if_present
 from materializer.store.documents import Document
-from materializer.store.rebuild_status import CHANGING_TABLES, REBUILD_ATTRIBUTE
+from materializer.store.rebuild_status import CHANGING_TABLES
 from materializer.store.store import Store
 from materializer.store.stored_json import from_json, to_json
 

@@ -9,8 +9,6 @@ from materializer.store.stored_json import from_json
 
 CHANGING_TABLES = ("swapping", "cleaning")
 """The phases in which a view may be without its feeds."""
-REBUILD_ATTRIBUTE = "ydbmv.rebuild"
-"""The attribute of each table that a rebuild has made, or has swapped in."""
 
 
 @attrs.frozen

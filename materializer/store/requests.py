@@ -35,13 +35,17 @@ class Action(enum.StrEnum):
 
 @attrs.frozen
 class Request:
-    """A request to an owner. Without `views` it concerns all of the handler's. `keys` are view keys in JSON."""
+    """A request to an owner. Without `views` it concerns all of the handler's.
+
+    `keys` are in JSON, and of the table that the view's `step` writes. The last step writes the view.
+    """
 
     action: Action
     views: tuple[str, ...] = ()
     rate: int | None = None
     join: bool = False
     keys: tuple[str, ...] = ()
+    step: int = -1
 
 
 @attrs.frozen

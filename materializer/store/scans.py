@@ -8,12 +8,12 @@ import attrs
 
 @attrs.frozen
 class Scan:
-    """One pass over a view. Its stages are the view's sources of units, and then a search for extra rows.
+    """One pass over a view. For each of its steps, the stages are the sources of units and a search for extra rows.
 
     Attributes:
         needed: Whether the view may stay wrong without it.
         lazy: Whether it waits for its period, `job.dict.scan.seconds`.
-        leftovers: Whether it has the last stage, since there may be extra rows.
+        leftovers: Whether the tables may hold rows that no lane has written, so that extra ones are searched for.
         whole: Whether it covers all of the view, so that its end counts as a verification.
     """
 
@@ -51,13 +51,27 @@ class Scans:
         """Whether the scan of this number, or a later one in its place, is still to end."""
         return self.finished < number and any(scan.number >= number for scan in self.waiting)
 
+    def will_fill_from(self, stage: int) -> bool:
+        """Whether the view is not filled, and a scan that must come has read nothing from this stage on."""
+        has_it_ahead = self.running and self.running.needed and self.running.stage < stage
+        is_pending = self.pending and self.pending.needed and self.pending.stage <= stage and not self.pending.lazy
+        return not self.filled and bool(has_it_ahead or (is_pending and not self.running))
+
     def asking(
-        self, reason: str, *, needed: bool = True, lazy: bool = False, extra_rows: bool = True, rate: int | None = None
+        self,
+        reason: str,
+        *,
+        needed: bool = True,
+        lazy: bool = False,
+        extra_rows: bool = True,
+        rate: int | None = None,
+        stage: int = 0,
     ) -> "Scans":
-        """With one more request. It merges only into a scan that has read nothing yet."""
+        """With one more request, for a scan from this stage on. It merges only into one that has read nothing yet."""
         if (old := self.pending) is None:
             scan = Scan(self.issued + 1, reason, needed, lazy, extra_rows, rate=rate)
         else:
+            stage = min(stage, old.stage)
             scan = Scan(
                 old.number,
                 reason if old.lazy and not lazy else old.reason,
@@ -66,7 +80,7 @@ class Scans:
                 leftovers=old.leftovers or extra_rows,
                 rate=rate or old.rate,
             )
-        return attrs.evolve(self, pending=scan, issued=scan.number)
+        return attrs.evolve(self, pending=attrs.evolve(scan, stage=stage, whole=not stage), issued=scan.number)
 
     def starting(self, rate: int | None, *, join: bool) -> "Scans":
         """With an operator's scan. If it may `join`, or the scans were stopped, a whole one under way will do."""

@@ -6,12 +6,12 @@ import attrs
 
 from materializer.errors import Position, Problem
 from materializer.language import tree
+from materializer.language.sql.branches import with_members
 from materializer.language.sql.folding import fold
 from materializer.language.syntax import ColumnRef, Definitions, Part, Source, View
 from materializer.language.tree import Statement
 from materializer.planning import opaque
 from materializer.planning.findings import NOT_CHECKED, finding
-from materializer.planning.lowering.parts import nodes_of
 from materializer.planning.outputs import selectable
 from materializer.planning.schema import Column, Table, Type
 from materializer.testing.offline_database import OfflineDatabase, tables_named
@@ -102,11 +102,13 @@ async def _uses_in_sql(db: OfflineDatabase, view: View, sql: Statement) -> list[
         key = table.key if table else ()
         uses += [Use(f"{source.name}.{name}", unknown[name], (source.position,)) for name in key if name in unknown]
     own = {} if view.destination else _unknown_columns(db, view.name)
-    for branch in fold(sql, {table: selectable(names) for table, names in columns.items()}).branches:
-        tables = {table.alias: table.name for table in branch.block.tables()}
-        for node in nodes_of(branch):
-            if isinstance(node, tree.Column) and (cause := _unknown_columns(db, tables[node.alias]).get(node.name)):
+    branches = fold(sql, {table: selectable(names) for table, names in columns.items()}).branches
+    for branch in with_members(branches):
+        tables = {table.alias: table.name for table in branch.block.tables() if not table.grouping}
+        for node in (node for node in branch.nodes() if isinstance(node, tree.Column) and node.alias in tables):
+            if cause := _unknown_columns(db, tables[node.alias]).get(node.name):
                 uses.append(Use(f"{tables[node.alias]}.{node.name}", cause, (node.position,)))
+    for branch in branches:
         uses += [Use(f"{view.name}.{o.name}", own[o.name], (o.position,)) for o in branch.outputs if o.name in own]
     return uses
 

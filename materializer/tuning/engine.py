@@ -11,6 +11,8 @@ class PlanLimits:
     """A batch that gives or owns more view rows is split, and a single unit's rows are then read in slices."""
     fan_out: int = 4000
     """A look-up for a hint that finds more rows is paged, out of the way of other changes."""
+    most_members_in_a_snapshot: int = 2_000_000
+    """A larger group is recounted while its members are held still, since a snapshot lasts only some minutes."""
 
 
 @attrs.frozen(kw_only=True)

@@ -37,6 +37,7 @@ class Checkpoint:
         self, tables: ControlTables | None, plan: ViewPlan, options: Sequence[object], intervals: CommandIntervals
     ) -> None:
         identities = [table.identity for table in plan.dependencies.unit_tables]
+        identities += [helper.table.identity for helper in plan.helper_tables]
         scope = repr([fingerprint(plan.view), plan.target.identity, identities, *options])
         self.started_at = time.time()
         self._row = tables and VerificationStore(tables, plan.name, hashlib.sha256(scope.encode()).hexdigest()[:32])

@@ -3,7 +3,8 @@
 import enum
 import functools
 import hashlib
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+import math
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -19,6 +20,7 @@ from materializer.view_kinds.protocol import Diff, Route, TooManyRows, ViewReade
 _UNITS_PER_QUERY = 1000
 _LONGEST_VALUE = 8192
 _SHOWN = 200
+_TOLERANCES = {"Double": 1e-9, "Float": 1e-4}
 
 
 class DifferenceKind(enum.StrEnum):
@@ -39,10 +41,14 @@ class _Computed(NamedTuple):
 
 @attrs.frozen
 class RowPair:
-    """A view key's stored row, and the rows that the query gives for it. Any one of those would be right."""
+    """A view key's stored row, and the rows that the query gives for it. Any one of those would be right.
+
+    One that `is_certain` differs in a way that no change in flight explains.
+    """
 
     stored: Key | None
     given: frozenset[Key]
+    is_certain: bool = False
 
     @property
     def kind(self) -> DifferenceKind | None:
@@ -59,13 +65,19 @@ class RowPair:
         return sum(len(value) if isinstance(value, str | bytes) else 8 for row in rows for value in row)
 
 
-def _comparable(value: object) -> object:
+def comparable(value: object) -> object:
     """A value that is small, and equal to another just when the two originals are."""
     if isinstance(value, str | bytes) and len(value) > _LONGEST_VALUE:
         data = value.encode() if isinstance(value, str) else value
         tail = f"... ({len(data):,} bytes, SHA-256 {hashlib.sha256(data).hexdigest()})"
         return value[:_SHOWN] + tail if isinstance(value, str) else value[:_SHOWN] + tail.encode()
     return "NaN" if value != value else value  # NaN equals nothing, not even itself.
+
+
+def _is_close(one: object, other: object, tolerance: float) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=tolerance, abs_tol=tolerance**2)
+    return one == other
 
 
 class Comparer:
@@ -82,12 +94,26 @@ class Comparer:
         self._key_width = len(plan.key_positions)
         self.columns = [plan.columns[at] for at in self._positions]
         self._has_floats = any(column.type.name in ("Float", "Double") for column in self.columns)
+        approximate = plan.traits.approximate_columns
+        self._tolerances = [_TOLERANCES.get(c.type.name, 0) if c.name in approximate else 0 for c in self.columns]
+        self.can_watch_keys = plan.traits.keys_give_units
+        """Whether comparing some keys is cheap enough to be done again and again."""
+
+    def _pair(self, stored: Key | None, given: Collection[Key]) -> RowPair:
+        """A float that depends on the order of the rows is right if it is close."""
+        if (
+            stored
+            and any(self._tolerances)
+            and any(all(map(_is_close, stored, row, self._tolerances)) for row in given)
+        ):
+            given = [stored]
+        return RowPair(stored, frozenset(given))
 
     def _rows(self, rows: Rows) -> list[Key]:
         if not self._has_floats and max(map(len, rows.encoded), default=0) <= _LONGEST_VALUE:
             return rows.tuples(self._positions)
         width = self._key_width
-        return [(*row[:width], *map(_comparable, row[width:])) for row in rows.tuples(self._positions)]
+        return [(*row[:width], *map(comparable, row[width:])) for row in rows.tuples(self._positions)]
 
     async def _pairs(
         self, rows: Iterable[Key], keys: Iterable[Key], lost: Mapping[Key, LostPartners]
@@ -101,7 +127,7 @@ class Comparer:
         query = view.plan.stored_rows
         async for part in fetch_in_parts(view.table, query, list(given), view.batch_size(query)):
             stored |= {row[:width]: row for row in self._rows(part)}
-        pairs = {key: RowPair(stored.get(key), frozenset(each)) for key, each in given.items()}
+        pairs = {key: self._pair(stored.get(key), each) for key, each in given.items()}
         if view.plan.keeps_rows:
             return {key: self._allowing_for_deletes(each, lost.get(key)) for key, each in pairs.items()}
         return pairs

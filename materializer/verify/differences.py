@@ -6,6 +6,7 @@ import attrs
 
 from materializer.database import key_from_json, key_text, python_values, value_text
 from materializer.verify.comparison import Comparer
+from materializer.view_kinds.protocol import ViewReader
 
 _LONGEST_DETAIL = 400
 
@@ -20,17 +21,22 @@ class StoredDifference:
     given: str | None = None
     route: str | None = None
     error: str | None = None
+    step: int = 0
 
 
 @attrs.frozen
 class Difference:
-    """A wrong row. `kind` is missing, stale or extra; or failed, with the unit and `error` of an uncomputable one."""
+    """A wrong row. `kind` is missing, stale or extra; or failed, with the unit and `error` of an uncomputable one.
+
+    `helper` is the helper table that the row is in, if it is not in the view itself.
+    """
 
     kind: str
     key: tuple[Any, ...]
     stored: dict[str, Any] | None = None
     expected: dict[str, Any] | None = None
     error: str | None = None
+    helper: str | None = None
 
     def __str__(self) -> str:
         stored = self.stored or {}
@@ -40,18 +46,21 @@ class Difference:
             parts = [f"{name} is {value_text(stored[name])}, not {value_text(expected[name])}" for name in changed]
         else:
             parts = [f"{name} is {value_text(value)}" for name, value in (stored or expected).items()]
-        return f"{self.kind} {key_text(self.key)}: {(self.error or '; '.join(parts))[:_LONGEST_DETAIL]}"
+        place = f" in {self.helper}" if self.helper else ""
+        return f"{self.kind} {key_text(self.key)}{place}: {(self.error or '; '.join(parts))[:_LONGEST_DETAIL]}"
 
 
-def difference(comparer: Comparer, example: StoredDifference) -> Difference:
-    columns = comparer.columns
+def difference(view: ViewReader, example: StoredDifference) -> Difference:
+    step = view.steps[example.step]
+    helper = None if step is view else step.plan.target.path
+    columns = Comparer(step).columns
     key = key_from_json(example.key)
 
     def row(text: str | None) -> dict[str, Any] | None:
         values = python_values(columns, key_from_json(text)) if text else ()
         return {column.name: value for column, value in zip(columns, values, strict=False)} or None
 
-    for route in comparer.view.routes:
+    for route in step.routes:
         if route.name == example.route:
-            return Difference(example.kind, python_values(route.unit_columns, key), error=example.error)
-    return Difference(example.kind, python_values(columns, key), row(example.stored), row(example.given))
+            return Difference(example.kind, python_values(route.unit_columns, key), error=example.error, helper=helper)
+    return Difference(example.kind, python_values(columns, key), row(example.stored), row(example.given), helper=helper)

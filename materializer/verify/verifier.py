@@ -16,6 +16,7 @@ from materializer.database import BRIEFLY, Key, key_from_json, key_to_json, retr
 from materializer.tasks import RateLimit, background
 from materializer.verify.comparison import Comparer, RowPair
 from materializer.verify.differences import StoredDifference
+from materializer.verify.totals import comparer_of
 from materializer.view_kinds.protocol import EVERY_KEY, KeyRange, Route, UnitSource, ViewReader
 from materializer.views.extra_row_search import ExtraRowSearch, PassStep
 from materializer.views.scanner import RateSource
@@ -27,6 +28,8 @@ _MOST_SUSPECT_BYTES = 8 << 20
 _MOST_REMEMBERED = 100_000
 _CONFIRM_SECONDS = 10
 _WATCH_SECONDS = 0.1
+
+Repair = Callable[[int, Sequence[Key]], Awaitable[object]]
 
 
 @attrs.frozen
@@ -40,6 +43,7 @@ class VerifyProgress:
     found: dict[str, int] = attrs.field(factory=dict)
     repaired: int = 0
     examples: tuple[StoredDifference, ...] = ()
+    step: int = 0
 
     def after(self, step: PassStep) -> "VerifyProgress":
         stage = self.stage + 1 if step.finished else self.stage
@@ -68,28 +72,57 @@ class VerifyHooks:
 
     Attributes:
         let_changes_land: Waits until the changes in flight are in the view.
-        repair: Mends some view keys. Without it, nothing is repaired.
+        repair: Mends some keys of the table that the view's step of this number writes.
+            Without it, nothing is repaired.
         save: Takes each place that is safe to resume from.
         progress: Takes the number of keys read.
     """
 
     let_changes_land: Callable[[], Awaitable[object]]
-    repair: Callable[[Sequence[Key]], Awaitable[object]] | None
+    repair: Repair | None
     save: Callable[[VerifyProgress], Awaitable[object]]
     progress: Callable[[int], object] = lambda _: None
     rate_source: RateSource | None = None
 
 
+def _seeks_extra_rows(step: ViewReader) -> bool:
+    return not step.plan.keeps_rows and not step.plan.traits.units_cover_table
+
+
 async def estimate_keys_to_read(view: ViewReader) -> int:
-    """About how many keys a whole run reads: those of the units, and then the table's own."""
-    total = await view.estimate_source_rows()
-    return total if view.plan.traits.needs_search else total + await view.estimate_table_rows()
+    """About how many keys a whole run reads: for each step those of the units, and then the table's own."""
+    total = 0
+    for step in view.steps:
+        total += await step.estimate_source_rows()
+        if not step.plan.traits.needs_search and not step.plan.traits.units_cover_table:
+            total += await step.estimate_table_rows()
+    return total
+
+
+async def verify_steps(
+    view: ViewReader, scope: VerifyScope, hooks: VerifyHooks, progress: VerifyProgress
+) -> VerifyProgress:
+    """One run, from some `progress` to the end. Each step's table is compared with those that it is made from."""
+    for number, step in list(enumerate(view.steps))[progress.step :]:
+        if number > progress.step:
+            progress = attrs.evolve(progress, step=number, stage=0, cursor=None)
+        progress = await Verifier(comparer_of(step), scope, hooks, progress, is_last=step is view).run()
+    return progress
 
 
 class Verifier:
-    """One run, from some `progress` to the end. Its stages are the view's sources of units, and then its table."""
+    """The run over one step. Its stages are the step's sources of units, and then its table."""
 
-    def __init__(self, comparer: Comparer, scope: VerifyScope, hooks: VerifyHooks, progress: VerifyProgress) -> None:
+    def __init__(
+        self,
+        comparer: Comparer,
+        scope: VerifyScope,
+        hooks: VerifyHooks,
+        progress: VerifyProgress,
+        *,
+        is_last: bool = True,
+    ) -> None:
+        self._is_last = is_last
         self._comparer = comparer
         self._view = comparer.view
         self._scope = scope
@@ -104,7 +137,7 @@ class Verifier:
 
     async def run(self) -> VerifyProgress:
         stages = len(self._unit_sources)
-        if self._scope.seeks_extra_rows and not self._view.plan.keeps_rows:
+        if self._scope.seeks_extra_rows and _seeks_extra_rows(self._view):
             stages += 1
         confirm_at = anyio.current_time() + _CONFIRM_SECONDS
         while self._progress.stage < stages:
@@ -138,11 +171,13 @@ class Verifier:
         units = self._sample(found.units)
         failed: dict[Key, str] = {}
         async for pairs in self._comparer.of_units(route, units, failed):
-            given = [each for each in pairs.values() if each.given]
+            given = [each for each in pairs.values() if each.given and self._is_last]
             self._progress = attrs.evolve(self._progress, checked=self._progress.checked + len(given))
             await self._suspect(pairs)
         for unit, error in failed.items():
-            failure = StoredDifference("failed", key_to_json(unit), route=route.name, error=error)
+            failure = StoredDifference(
+                "failed", key_to_json(unit), route=route.name, error=error, step=self._progress.step
+            )
             self._progress = self._progress.counting(failure)
         await self._rate_limit.spend(len(units))
         return PassStep(found.rows_read, (), found.following, finished=found.following is None)
@@ -164,7 +199,11 @@ class Verifier:
         return {key: each for key, each in (await self._compare(list(keys))).items() if each.kind}
 
     async def _unchanged(self, pairs: Mapping[Key, RowPair]) -> dict[Key, RowPair]:
-        return {key: each for key, each in (await self._compare(list(pairs))).items() if each == pairs[key]}
+        return {
+            key: each
+            for key, each in (await self._compare(list(pairs))).items()
+            if each == pairs[key] or each.is_certain
+        }
 
     async def _suspect(self, pairs: Mapping[Key, RowPair]) -> None:
         new = {key: each for key, each in pairs.items() if each.kind and key not in self._counted}
@@ -182,7 +221,7 @@ class Verifier:
             return
         wrong = await self._outlasting_a_wait(wrong)
         for key, pair in wrong.items():
-            self._progress = self._progress.counting(_as_stored(key, pair))
+            self._progress = self._progress.counting(_as_stored(key, pair, self._progress.step))
         if len(self._counted) < _MOST_REMEMBERED:
             self._counted.update(wrong)
         if self._hooks.repair and wrong:
@@ -193,7 +232,7 @@ class Verifier:
         async def watch() -> None:
             # A busy row may go from one value to another and back while we wait.
             nonlocal wrong
-            while len(wrong) <= _PAGE and self._view.plan.traits.keys_give_units:
+            while len(wrong) <= _PAGE and self._comparer.can_watch_keys:
                 await anyio.sleep(_WATCH_SECONDS)
                 wrong = await self._unchanged(wrong)
 
@@ -201,10 +240,10 @@ class Verifier:
             await self._hooks.let_changes_land()
         return await self._unchanged(wrong)
 
-    async def _repair(self, repair: Callable[[Sequence[Key]], Awaitable[object]], wrong: Mapping[Key, RowPair]) -> int:
+    async def _repair(self, repair: Repair, wrong: Mapping[Key, RowPair]) -> int:
         """Has the rows mended, and returns how many are right afterwards."""
         for some in chunks(list(wrong), _PAGE):
-            await repair(some)
+            await repair(self._progress.step, some)
         left = await self._wrong_now(wrong)
         if any(each != wrong[key] for key, each in left.items()):  # It is a newer change in flight, or a new fault.
             await self._hooks.let_changes_land()
@@ -212,8 +251,8 @@ class Verifier:
         return len(wrong) - len(left)
 
 
-def _as_stored(key: Key, pair: RowPair) -> StoredDifference:
+def _as_stored(key: Key, pair: RowPair, step: int) -> StoredDifference:
     given = min(pair.given, key=repr, default=None)
     stored_json = key_to_json(pair.stored) if pair.stored else None
     given_json = key_to_json(given) if given else None
-    return StoredDifference(str(pair.kind), key_to_json(key), stored_json, given_json)
+    return StoredDifference(str(pair.kind), key_to_json(key), stored_json, given_json, step=step)

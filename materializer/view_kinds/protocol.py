@@ -36,12 +36,16 @@ class Diff:
         extra: The view keys that they own and do not give. These need not be in the view.
         keys: The keys of `rows`. It may be None if no two are equal.
         displaced: The units, of the batch or not, that lose a row to one of `rows`, each with the reason.
+        stored: For a helper, the rows that its table has under all those keys, if the route has read them.
+        along: For a helper, statements that must go in one transaction with all the rows.
     """
 
     rows: Rows
     extra: Sequence[Key] = ()
     keys: Sequence[Key] | None = None
     displaced: Mapping[Key, str] = attrs.field(factory=dict)
+    stored: Mapping[Key, Key] | None = None
+    along: Sequence[tuple[Query, Mapping[str, object]]] = ()
 
 
 class TooManyRows(Exception):
@@ -205,6 +209,7 @@ class ViewReader:
         compute: The way to run queries that read no table and may fail. It is never part of a longer transaction.
         in_transaction: Whether `sources` reads in a transaction, which any failure ends.
         timed: What wraps a new way of reading the sources, so that it is measured as `sources` is.
+        helpers: The readers of the view's earlier steps.
     """
 
     plan: ViewPlan
@@ -217,7 +222,12 @@ class ViewReader:
     query_seconds: float
     in_transaction: bool = False
     timed: Callable[[Read], Read] = lambda read: read
+    helpers: Sequence["ViewReader"] = ()
     _sizes: dict[object, BatchSize] = attrs.field(factory=dict)
+
+    @property
+    def steps(self) -> list["ViewReader"]:
+        return [*self.helpers, self]
 
     @property
     def unit_sources(self) -> list[tuple[Route, UnitSource]]:

@@ -65,7 +65,8 @@ class ExclusiveRemover:
         else:
             async with self._lanes.held():
                 extra = [key for key in extra if key in unwritten]
-                await self._health.retry(lambda: self._fence.write([plan.delete], {"extra": extra}), plan.name)
+                await self._health.retry(lambda: writer.delete_extra(extra, self._fence), plan.name)
+            await writer.take_written(self._fence)()
             if extra:
                 writer.note_freed()
         writer.watch(())

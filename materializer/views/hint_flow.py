@@ -39,6 +39,7 @@ class HintFlow:
         self._host = host
         self._plan = plan
         self._views = views
+        self._steps = [step for view in views for step in view.steps]
         self._fence = fence
         self._fan_outs = LongTasks()
         self.resolvers = {item: self._new_resolver(plan.table_of(item), item.table) for item in plan.handler.inputs}
@@ -46,7 +47,7 @@ class HintFlow:
     @property
     def fanning_out(self) -> set[str]:
         """The tables in which a change is being followed to very many rows."""
-        return self._fan_outs.subjects.union(*(view.lanes.sliced_units.subjects for view in self._views))
+        return self._fan_outs.subjects.union(*(step.lanes.sliced_units.subjects for step in self._steps))
 
     @property
     def stream_inputs(self) -> list[Input]:
@@ -93,16 +94,17 @@ class HintFlow:
 
     async def sync_rows(self, path: str, keys: Sequence[Key]) -> bool:
         """Reconciles what depends on these rows of a table. False if their keys are not enough to find it."""
-        walks = [walk for view in self._views for walk in view.plan.walks if walk.table.path == path]
+        walks = [walk for step in self._steps for walk in step.plan.walks if walk.table.path == path]
         if not walks or any(walk.columns is None or walk.image_columns for walk in walks):
             return False
+        views = [view for view in self._views if any(walk in walks for walk in view.plan.all_walks)]
         known = (each for each in self.resolvers.values() if each.table.path == path)
         resolver = next(known, None) or self._new_resolver(walks[0].table, path)
         completion = Completion()
         for walker in resolver.walkers:
             await walker.follow_keys(await walker.keys_to_follow(keys), completion)
         await completion.finish()
-        return True
+        return all([await view.drain() for view in views])
 
     def _new_resolver(self, table: Table, name: str) -> Resolver:
-        return Resolver(self._host, table, name, self._views, self._fan_outs, self._note_failure)
+        return Resolver(self._host, table, name, self._steps, self._fan_outs, self._note_failure)

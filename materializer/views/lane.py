@@ -1,9 +1,10 @@
 """`Lane`: a worker that reconciles its units a batch at a time, and finishes each write before it reads again."""
 
+import contextlib
 import enum
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 import anyio
 import attrs
@@ -95,7 +96,7 @@ class Lane:
     async def run(self) -> None:
         while True:
             await self.changed.until(lambda: any(self.queues.values()))
-            async with self.turn:
+            async with self._taking_turn():
                 route, trigger = self._next_queue()
                 queue = self.queues[route, trigger]
                 units = queue.take(self._writer.view.batch_size(route).within(self._batch_size))
@@ -103,6 +104,14 @@ class Lane:
                 await self._reconcile(route, units, trigger)
             queue.finish_taken()
             self.changed.notify()
+
+    @contextlib.asynccontextmanager
+    async def _taking_turn(self) -> AsyncIterator[None]:
+        """The view's next step is told of the writes only afterwards, since it may be waiting to hold this lane."""
+        async with self.turn:
+            yield
+            hand_on = self._writer.take_written(self.fence)
+        await hand_on()
 
     def _next_queue(self) -> tuple[Route, Trigger]:
         live_is_due = self._live_turns < _LIVE_TURNS
@@ -156,7 +165,7 @@ class Lane:
         times_parked = writer.parking.times_parked
 
         async def reconcile_slice(cursor: Key | None) -> tuple[None, Key | None]:
-            async with self.turn:
+            async with self._taking_turn():
                 # An earlier slice may have been blocked, or another unit may have taken one of this unit's rows.
                 unpark = not writer.view.plan.rows_can_block_each_other or writer.parking.times_parked == times_parked
                 attempt = functools.partial(

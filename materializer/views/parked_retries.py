@@ -5,7 +5,7 @@ its batch and costs several queries, so those are tried in batches that start at
 """
 
 import contextlib
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 
 import anyio
 
@@ -17,8 +17,8 @@ from materializer.tasks import task_group
 from materializer.view_kinds.protocol import Route
 from materializer.views.blocking import waits_for_another_row
 from materializer.views.lane import Trigger
-from materializer.views.lanes import Lanes
 from materializer.views.scan_queue import ScanQueue
+from materializer.views.steps import RunningStep
 
 _LARGEST_BATCH = 1000
 _FEW = 10
@@ -31,8 +31,9 @@ _AFTER_A_FAILURE_SECONDS = 1
 class ParkedRetries:
     """The owner's retries of one view's parked units. If the view is `shared`, other processes free rows too."""
 
-    def __init__(self, lanes: Lanes, scans: ScanQueue, health: Health, *, shared: bool) -> None:
-        self._lanes = lanes
+    def __init__(self, steps: Sequence[RunningStep], scans: ScanQueue, health: Health, *, shared: bool) -> None:
+        lanes = steps[-1].lanes  # Only the view's own rows can block each other.
+        self._lanes = {route: step.lanes for step in steps for route in step.reader.routes}
         self._writer = lanes.writer
         self._parking = lanes.writer.parking
         self._rows_can_block = lanes.writer.view.plan.rows_can_block_each_other
@@ -95,7 +96,7 @@ class ParkedRetries:
         """Tries the units that were parked with a chosen error, and returns their number."""
         count = 0
         async for route, units in self._parked(is_chosen):
-            await self._lanes.reconcile(route, units, Trigger.BULK)
+            await self._lanes[route].reconcile(route, units, Trigger.BULK)
             count += len(units)
         return count
 
@@ -107,7 +108,7 @@ class ParkedRetries:
                     some = units[:size]
                     units = units[size:]
                     times_parked = self._parking.times_parked
-                    await self._lanes.reconcile(route, some, Trigger.BULK)
+                    await self._lanes[route].reconcile(route, some, Trigger.BULK)
                     if self._parking.times_parked == times_parked:
                         size = min(size * 2, _LARGEST_BATCH)
                     elif stop_at_a_failure:

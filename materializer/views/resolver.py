@@ -8,21 +8,21 @@ from materializer.planning.schema import FeedMode, Table
 from materializer.tasks import Completion
 from materializer.views.host import ViewHost
 from materializer.views.queues import LongTasks
-from materializer.views.running import RunningView
+from materializer.views.steps import RunningStep
 from materializer.views.walker import NoteFailure, Walker
 
 
 class Resolver:
-    """The walkers that start at one table, in all of a handler's views. `name` is the table as its INPUT spells it."""
+    """The walkers that start at one table, in some steps of views. `name` is the table as its INPUT spells it."""
 
     def __init__(
         self,
         host: ViewHost,
         table: Table,
         name: str,
-        views: Iterable[RunningView],
+        views: Iterable[RunningStep],
         fan_outs: LongTasks,
-        note_failure: NoteFailure,
+        note_failure: NoteFailure = lambda _view, _error: None,
     ) -> None:
         self.table = table
         self.name = name
@@ -33,7 +33,7 @@ class Resolver:
             if walk.table.path == table.path
         ]
         self._views = list(dict.fromkeys(walker.view for walker in self.walkers))
-        self._image_columns = tuple(dict.fromkeys(name for each in self.walkers for name in each.walk.image_columns))
+        self.image_columns = tuple(dict.fromkeys(name for each in self.walkers for name in each.walk.image_columns))
 
     def decoder(self, mode: FeedMode) -> RecordDecoder:
         """The decoder of what `resolve` needs from a feed of this mode. It drops records that can change no view."""
@@ -41,7 +41,7 @@ class Resolver:
         if mode.has_old_image and mode.has_new_image and all(view.plan.traits.is_steady for view in self._views):
             watched = {name for walker in self.walkers for name in walker.walk.used_columns}
         skips_deletes = any(view.plan.keeps_rows for view in self._views)
-        return RecordDecoder(self.table, self._image_columns, watched=watched, tell_deletes=skips_deletes)
+        return RecordDecoder(self.table, self.image_columns, watched=watched, tell_deletes=skips_deletes)
 
     async def request_scans(self, reason: str) -> None:
         for view in self._views:
@@ -60,7 +60,7 @@ class Resolver:
             if keys := await walker.keys_to_follow(hints.keys):
                 await self._follow(walker, hints, keys, mode, completion)
 
-    def _views_sure_to_be_written(self, records: ChangeRecords) -> set[RunningView]:
+    def _views_sure_to_be_written(self, records: ChangeRecords) -> set[RunningStep]:
         if not records.keys:
             return set()
         return {each.view for each in self.walkers if each.walk.starts_at_units and not each.view.plan.keeps_rows}
@@ -81,7 +81,7 @@ class Resolver:
             await walker.follow_keys(list(dict.fromkeys(keys)), completion)
         followed = set(keys)
         rows = [key + image for key, image in self.images(hints) if image and key in followed]
-        await walker.follow_values(project(rows, self.table.key + self._image_columns, walk.columns), completion)
+        await walker.follow_values(project(rows, self.table.key + self.image_columns, walk.columns), completion)
 
     @staticmethod
     def images(records: ChangeRecords) -> list[tuple[Key, Key | None]]:

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import functools
 import secrets
 from collections.abc import Sequence
 
@@ -15,48 +14,55 @@ from materializer.definitions.scan_reasons import MISSING_COLUMN, lost_ledger
 from materializer.definitions.view_records import ledgers
 from materializer.errors import DatabaseError
 from materializer.restarts import Replan
-from materializer.store.fences import Fence
 from materializer.store.generations import Generation
 from materializer.store.handlers import HandlerTable
 from materializer.store.parked import ParkedTable
 from materializer.store.views import SCAN_LATER, SCAN_NOW, ScanRequest, ViewRow, ViewStore, WantedDefinition
-from materializer.tasks import task_group
+from materializer.tasks import gather, task_group
 from materializer.view_kinds.protocol import ViewReader
-from materializer.views.extra_row_removal import ExtraRowRemover
 from materializer.views.host import ViewHost
-from materializer.views.lane import Trigger
 from materializer.views.lanes import Lanes
+from materializer.views.owned_steps import OwnedStep, drain
 from materializer.views.parked_retries import ParkedRetries
 from materializer.views.parking import Parking
 from materializer.views.scan_queue import ScanQueue
 from materializer.views.scanner import Scanner
 from materializer.views.shared_writer import SharedWriter
-from materializer.views.writer import Writer
+from materializer.views.steps import RunningStep
 
 _REQUEST_POLL_SECONDS = 1
 
 
 class RunningView(abc.ABC):
-    """A view with lanes in this process, which hints can be handed to."""
+    """A view with lanes in this process. `lanes`, `reader` and `plan` are those of its last step, which writes it."""
 
-    def __init__(self, host: ViewHost, lanes: Lanes) -> None:
-        self.lanes = lanes
-        self.reader = lanes.writer.view
-        self.parking = lanes.writer.parking
+    def __init__(self, host: ViewHost, steps: Sequence[RunningStep]) -> None:
+        self.steps = steps
+        self.lanes = steps[-1].lanes
+        self.reader = steps[-1].reader
+        self.parking = self.lanes.writer.parking
         self.plan = self.reader.plan
         self.name = self.plan.name
         self.stored = ViewStore(host.store.tables_in(self.reader.table_db), self.name)
         self._host = host
         self._health = host.health
 
+    @property
+    def queued(self) -> int:
+        return sum(step.lanes.queued for step in self.steps)
+
     @abc.abstractmethod
-    async def request_scan(self, reason: str, *, lazy: bool = False) -> None:
-        """Returns once a scan that has read nothing yet is sure to come."""
+    async def _write(self) -> None:
+        """Runs all that writes."""
+
+    async def drain(self) -> bool:
+        """Waits until what its first steps have written has reached the view. False if some is left to a scan."""
+        return True
 
     async def run(self) -> None:
         """Writes what it is given, until it is cancelled."""
         try:
-            await self.lanes.run()
+            await self._write()
         except DatabaseError as error:
             # A query that compiled no longer does. If a column was dropped, it may be back, empty, by the next start.
             if error.status in ("GENERIC_ERROR", "BAD_REQUEST"):
@@ -69,10 +75,14 @@ class SharedView(RunningView):
     """A view in shared mode, in a process that is not its owner."""
 
     def __init__(self, host: ViewHost, reader: ViewReader, generation: Generation, room: int) -> None:
-        super().__init__(host, shared_lanes(host, reader, generation, room))
+        lanes = shared_lanes(host, reader, parking_of(host, reader, shared=True), generation, room)
+        super().__init__(host, [RunningStep(lanes, self._request_scan)])
         self._generation = generation
 
-    async def request_scan(self, reason: str, *, lazy: bool = False) -> None:
+    async def _write(self) -> None:
+        await self.lanes.run()
+
+    async def _request_scan(self, reason: str, *, lazy: bool = False) -> None:
         """Stores a request for the owner. Its number keeps it from being cleared along with an earlier one."""
         write = self.stored.setting(**{SCAN_LATER if lazy else SCAN_NOW: ScanRequest(reason, secrets.token_hex(6))})
         await self._health.retry(lambda: self._generation.write_together([write]), self.name)
@@ -87,26 +97,24 @@ class OwnedView(RunningView):
     def __init__(
         self,
         host: ViewHost,
-        lanes: Lanes,
-        remover: ExtraRowRemover,
+        steps: Sequence[OwnedStep],
         scans: ScanQueue,
         scanner: Scanner,
         proposal: WantedDefinition | None,
     ) -> None:
-        super().__init__(host, lanes)
+        super().__init__(host, steps)
         self.scans = scans
-        self.retries = ParkedRetries(lanes, scans, host.health, shared=host.settings.shared)
-        self._remover = remover
+        self.retries = ParkedRetries(steps, scans, host.health, shared=host.settings.shared)
+        self._steps = steps
         self._scanner = scanner
         self._proposal = proposal
 
-    async def request_scan(self, reason: str, *, lazy: bool = False) -> None:
-        await self.scans.request(reason, lazy=lazy)
+    async def _write(self) -> None:
+        await gather(step.run() for step in self._steps)
 
-    async def run(self) -> None:
-        async with task_group() as group:
-            group.start_soon(super().run)
-            group.start_soon(self._remover.run)
+    async def drain(self) -> bool:
+        await drain(self._steps)
+        return not (self.plan.helpers and any(scan.needed for scan in self.scans.state.waiting))
 
     async def run_scans_and_retries(self) -> None:
         """Does the work that no change brings, until it is cancelled."""
@@ -118,19 +126,28 @@ class OwnedView(RunningView):
                 await self.scans.take_requests()
 
     async def finish_deferred_work(self) -> None:
-        """Does now the scans and retries that committed offsets have left for later."""
+        """Does now what committed offsets have left for later: the later steps, scans and retries."""
         if self._host.settings.shared:
             await self.scans.take_requests()
+        await self.drain()
         await self.retries.retry_for_a_wait()
-        await self.scans.finish_waiting()
+        await self.finish_scans()
         await self.retries.unblock()
 
-    async def repair(self, keys: Sequence[Key]) -> None:
-        """Makes these view keys right. The lanes do the writing, so no newer change is overwritten."""
-        for route in self.reader.routes:
-            units = await self._health.retry(functools.partial(route.units_of, self.reader, keys), self.name)
-            await self.lanes.reconcile(route, list(units), Trigger.CHECK)
-        await self._remover.remove(keys)
+    async def finish_scans(self) -> None:
+        """Waits for the scans, and for those that they cause: what one writes to totals may call for a later step's."""
+        for _ in range(1 + len(self.plan.helpers) // 2):
+            await self.drain()
+            await self.scans.finish_waiting()
+
+    async def retry_parked(self) -> None:
+        await self.retries.retry_all()
+        await self.drain()
+
+    async def repair(self, step: int, keys: Sequence[Key]) -> None:
+        """Makes these keys of one step's table right, and all that follows from them."""
+        await self._steps[step].repair(keys, self._health)
+        await self.drain()
 
     async def check_records(self, handler: HandlerPlan, *, take_back: bool) -> None:
         """One attempt to look at what is stored about the view. It raises Replan if that calls for a new start.
@@ -163,18 +180,18 @@ def _repeats_what_runs(row: ViewRow) -> bool:
     return row.wanted is not None and row.wanted.is_copy and not row.is_built_otherwise(row.wanted.fingerprint)
 
 
-def _parking(host: ViewHost, reader: ViewReader, *, shared: bool) -> Parking:
-    return Parking(ParkedTable(host.store.tables_in(reader.table_db), reader.plan.name), reader.routes, shared=shared)
-
-
-def exclusive_lanes(
-    host: ViewHost, reader: ViewReader, fences: Sequence[Fence], room: int, redefined: frozenset[str] = frozenset()
-) -> Lanes:
-    return Lanes(host, Writer(host, reader, _parking(host, reader, shared=False), redefined), fences, room)
+def parking_of(host: ViewHost, reader: ViewReader, *, shared: bool) -> Parking:
+    routes = [route for step in reader.steps for route in step.routes]
+    return Parking(ParkedTable(host.store.tables_in(reader.table_db), reader.plan.name), routes, shared=shared)
 
 
 def shared_lanes(
-    host: ViewHost, reader: ViewReader, generation: Generation, room: int, redefined: frozenset[str] = frozenset()
+    host: ViewHost,
+    reader: ViewReader,
+    parking: Parking,
+    generation: Generation,
+    room: int,
+    redefined: frozenset[str] = frozenset(),
 ) -> Lanes:
-    writer = SharedWriter(host, reader, _parking(host, reader, shared=True), generation, redefined)
+    writer = SharedWriter(host, reader, parking, generation, redefined)
     return Lanes(host, writer, [generation] * host.settings.lanes, room)

@@ -37,9 +37,9 @@ class ScanQueue:
         # `times_mended` at a failed search for extra rows, for as long as a scan is owed only for that.
         self._futile_until_mended: int | None = None
 
-    async def request(self, reason: str, *, lazy: bool = False) -> None:
-        """Returns once a scan that has read nothing yet is stored."""
-        await self.update(lambda state: state.asking(reason, lazy=lazy))
+    async def request(self, reason: str, *, lazy: bool = False, stage: int = 0) -> None:
+        """Returns once a scan from this stage on, which has read nothing yet, is stored."""
+        await self.update(lambda state: state.asking(reason, lazy=lazy, stage=stage))
         self._futile_until_mended = None
 
     async def request_after_failed_search(self, times_mended: int) -> None:

@@ -1,29 +1,38 @@
 """`Scanner`: running one view's scans, at a limited rate, with their place stored after each page."""
 
+import functools
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 from materializer.database import Key, key_from_json, key_to_json
 from materializer.database.row_faults import may_be_a_rows_fault
 from materializer.errors import DatabaseError
 from materializer.language import fingerprint
 from materializer.store.java_positions import Positions
-from materializer.store.scans import Scan
+from materializer.store.scans import Scan, Scans
 from materializer.store.views import Verified
 from materializer.tasks import RateLimit
-from materializer.views.extra_row_removal import ExtraRowRemover
+from materializer.view_kinds.protocol import Route, UnitSource
 from materializer.views.extra_row_search import ExtraRowSearch, PassStep
 from materializer.views.host import ViewHost
 from materializer.views.java_scans import java_position
 from materializer.views.lane import Trigger
-from materializer.views.lanes import Lanes
+from materializer.views.owned_steps import OwnedStep, drain
 from materializer.views.scan_queue import ScanQueue
 
 _PAGE = 4000
 
 RateSource = Callable[[], Awaitable[float]]
 """Waits until a pass may read its next page, and gives its rate in rows a second."""
+
+
+class _Stage(NamedTuple):
+    """One stage of a scan: a step's source of units, or with none the search for that step's extra rows."""
+
+    step: OwnedStep
+    units: tuple[Route, UnitSource] | None
 
 
 class Scanner:
@@ -36,22 +45,20 @@ class Scanner:
         self,
         host: ViewHost,
         queue: ScanQueue,
-        lanes: Lanes,
-        remover: ExtraRowRemover,
+        steps: Sequence[OwnedStep],
         positions: Positions | None,
         rate_source: RateSource | None,
     ) -> None:
         self._health = host.health
         self._default_rate = host.settings.scan_rate
         self._queue = queue
-        self._lanes = lanes
-        self._view = lanes.writer.view
-        self._parking = lanes.writer.parking
+        self._steps = steps
+        self._view = steps[-1].reader
+        self._parking = steps[-1].lanes.writer.parking
         self._name = self._view.plan.name
-        self._remover = remover
         self._positions = positions
         self._rate_source = rate_source
-        self._unit_sources = self._view.unit_sources
+        self._stages = [_Stage(step, units) for step in steps for units in (*step.reader.unit_sources, None)]
 
     async def run(self) -> None:
         active = self._health.metrics.scan_active.labels(self._health.name, self._name)
@@ -70,37 +77,49 @@ class Scanner:
             self._show_progress(0)
 
     async def _begin(self) -> None:
-        total = await self._health.retry(self._view.estimate_source_rows, self._name)
-        pages_the_view = not self._view.plan.traits.needs_search
-        if pages_the_view and any(self._seeks_extra_rows(scan) for scan in self._queue.state.waiting[:1]):
-            total += await self._health.retry(self._view.estimate_table_rows, self._name)
+        total = 0
+        for scan in self._queue.state.waiting[:1]:
+            for stage in self._stages[0 if scan.whole else scan.stage :]:
+                if self._has(scan, stage):
+                    total += await self._health.retry(functools.partial(_estimate, stage), self._name)
         await self._queue.update(lambda state: state.beginning(total, time.time()))
 
     def _current(self) -> Scan | None:
         state = self._queue.state
         return None if state.stopped else state.running
 
-    def _seeks_extra_rows(self, scan: Scan) -> bool:
-        return scan.leftovers and not self._view.plan.keeps_rows
+    def _has(self, scan: Scan, stage: _Stage) -> bool:
+        """Whether the scan goes through this stage."""
+        plan = stage.step.plan
+        if stage.units:  # Totals that began empty have come from deltas alone, and need no recount.
+            return scan.leftovers or not plan.traits.units_cover_table
+        # While a view is filled, the steps that read totals are not told which groups are gone.
+        totals = {step.plan.target.path for step in self._steps[:-1]}
+        may_have_extra_rows = scan.leftovers or any(walk.table.path in totals for walk in plan.walks)
+        return may_have_extra_rows and stage.step.remover is not None and not plan.keeps_rows
 
     async def _scan(self, number: int) -> None:
         """Runs the scan of this number until it ends or is stopped."""
         rate_limit = RateLimit(None)
         started_at = time.monotonic()
         rows_read = 0
-        search: ExtraRowSearch | None = None
+        searches = functools.cache(lambda step: ExtraRowSearch(step.reader))
         while (scan := self._current()) and scan.number == number:
-            unit_stages = len(self._unit_sources)
-            if scan.stage >= (unit_stages + 1 if self._seeks_extra_rows(scan) else unit_stages):
-                await self._finish(scan)
-                return
+            ahead = (at for at in range(scan.stage, len(self._stages)) if self._has(scan, self._stages[at]))
+            if (at := next(ahead, None)) != scan.stage:
+                await drain(self._steps)  # The next step is to read totals that are whole.
+                if at is None:
+                    await self._finish(scan)
+                    return
+                await self._queue.update(functools.partial(Scans.changing, number=number, stage=at, cursor=None))
+                continue
+            stage = self._stages[scan.stage]
             rate_limit.rate = await self._rate_source() if self._rate_source else scan.rate or self._default_rate
             cursor = None if scan.cursor is None else key_from_json(scan.cursor)
-            if scan.stage < unit_stages:
-                step = await self._reconcile_page(scan.stage, cursor, rate_limit)
+            if stage.units:
+                step = await self._reconcile_page(stage.step, *stage.units, cursor, rate_limit)
             else:
-                search = search or ExtraRowSearch(self._view)
-                step = await self._remove_extra_rows(scan, search, cursor, rate_limit)
+                step = await self._remove_extra_rows(scan, stage.step, searches(stage.step), cursor, rate_limit)
                 if not step.finished and step.cursor == cursor:
                     continue  # There is no new place to store.
             rows_read += step.keys_read
@@ -117,11 +136,12 @@ class Scanner:
         await self._copy_position(self._queue.state.running)
         self._show_progress(min(0.99, scan.done / max(scan.total, 1)))
 
-    async def _reconcile_page(self, stage: int, cursor: Key | None, rate_limit: RateLimit) -> PassStep:
-        route, source = self._unit_sources[stage]
+    async def _reconcile_page(
+        self, of: OwnedStep, route: Route, source: UnitSource, cursor: Key | None, rate_limit: RateLimit
+    ) -> PassStep:
         size = rate_limit.page_size(_PAGE)
-        found = await self._health.retry(lambda: source.units(self._view, cursor, size), self._name)
-        await self._lanes.reconcile(route, found.units, Trigger.CHECK)
+        found = await self._health.retry(lambda: source.units(of.reader, cursor, size), self._name)
+        await of.lanes.reconcile(route, found.units, Trigger.CHECK)
         metrics = self._health.metrics
         labels = (self._health.name, self._name, source.name)
         metrics.scanned.labels(*labels).inc(found.rows_read)
@@ -129,15 +149,16 @@ class Scanner:
         return PassStep(found.rows_read, (), found.following, finished=found.following is None)
 
     async def _remove_extra_rows(
-        self, scan: Scan, search: ExtraRowSearch, cursor: Key | None, rate_limit: RateLimit
+        self, scan: Scan, of: OwnedStep, search: ExtraRowSearch, cursor: Key | None, rate_limit: RateLimit
     ) -> PassStep:
+        assert of.remover
         step: PassStep | None = None
         times_mended = self._parking.times_mended
         with self._health.failures(self._name) as failures:
             while True:
                 try:
                     step = step or await self._health.retry(lambda: search.step(cursor, rate_limit), self._name)
-                    await self._remover.remove(step.suspects)
+                    await of.remover.remove(step.suspects)
                     return step
                 except DatabaseError as error:
                     if not may_be_a_rows_fault(error):
@@ -162,7 +183,7 @@ class Scanner:
         )
         await self._queue.update(lambda state: state.finishing(scan.number), **columns)
         if not self._queue.state.waiting:
-            self._lanes.writer.note_scans_ended()
+            self._steps[-1].lanes.writer.note_scans_ended()
         self._health.log(logging.INFO, f"the scan has finished, after {scan.done} rows", self._name)
 
     def _show_progress(self, share: float) -> None:
@@ -172,3 +193,11 @@ class Scanner:
         if (positions := self._positions) is not None:
             position = java_position(scan, self._view)
             await self._health.retry(lambda: positions.set(self._name, position), self._name)
+
+
+async def _estimate(stage: _Stage) -> int:
+    """About how many rows a stage counts as done."""
+    reader = stage.step.reader
+    if stage.units:
+        return await stage.units[1].estimate(reader)
+    return 0 if reader.plan.traits.needs_search else await reader.estimate_table_rows()

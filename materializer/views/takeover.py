@@ -1,5 +1,6 @@
 """Becoming a view's owner: fencing out earlier ones, and storing what must precede the first write."""
 
+import functools
 import logging
 from collections.abc import Mapping
 
@@ -9,7 +10,8 @@ from materializer.definitions.choice import ViewChoice
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.scan_reasons import first_scans, is_empty, reason_to_scan
 from materializer.definitions.view_records import ledgers, new_record, redefined_columns
-from materializer.restarts import Replan
+from materializer.planning.plan import ViewPlan
+from materializer.restarts import Replan, Restart
 from materializer.store.control_tables import Write
 from materializer.store.fences import EXTRA_ROWS, RECORDS, Fence, take_over
 from materializer.store.generations import Generation, take_over_handler
@@ -18,12 +20,17 @@ from materializer.store.scans import Scans
 from materializer.store.views import ViewRecord, ViewRow, ViewStore
 from materializer.view_kinds.protocol import ViewReader
 from materializer.views.extra_row_removal import ExclusiveRemover, ExtraRowRemover, SharedRemover
+from materializer.views.helpers.opening import HelperWiring, take_over_helpers
+from materializer.views.helpers.tables import make_missing
 from materializer.views.host import ViewHost
 from materializer.views.java_scans import resumed_from_java
 from materializer.views.lanes import Lanes, queue_room
-from materializer.views.running import OwnedView, exclusive_lanes, shared_lanes
+from materializer.views.owned_steps import OwnedStep, first_stages
+from materializer.views.parking import Parking
+from materializer.views.running import OwnedView, parking_of, shared_lanes
 from materializer.views.scan_queue import ScanQueue
 from materializer.views.scanner import RateSource, Scanner
+from materializer.views.writer import Writer
 
 
 @attrs.frozen
@@ -44,9 +51,15 @@ class Takeover:
         """One attempt to take a view over. It `was_left_out` if its sources' changes have been read without it."""
         host = self.host
         plan = reader.plan
+        if plan.awaits_helpers:
+            await make_missing(host.store, plan)
+            # With no DDL to run it waits for an index that is being built, and so must not start again at once.
+            again = Restart if any(each.ddl for each in plan.helper_tables) else Replan
+            raise again(f"{plan.name} gets its helper tables")
         tables = host.store.tables_in(reader.table_db)
         stored = ViewStore(tables, plan.name)
         fences = await take_over(tables, stored.path, [RECORDS, EXTRA_ROWS, *range(host.settings.lanes)])
+        helper_fences = await take_over_helpers(host, reader)
         row = await stored.read()
         if row.record != choice.row.record:
             raise Replan(f"the record of {plan.name} has changed")
@@ -58,8 +71,10 @@ class Takeover:
             plan, self.handler, choice, await ledgers(host.store, self.handler, plan.view), host.settings
         )
         reason = reason_to_scan(row, record, plan.view, was_left_out=was_left_out)
-        scans = first_scans(row, record, plan, reason, empty=await is_empty(reader.table_db, plan.target))
-        if positions := self._positions_for(plan.name):
+        empty = [await is_empty(step.table_db, step.plan.target) for step in reader.steps]
+        last_stage = first_stages(reader)[reader]
+        scans = first_scans(row, record, plan, reason, empty=empty, last_stage=last_stage)
+        if positions := self._positions_for(plan):
             scans = resumed_from_java(scans, reader, positions.get(plan.name))
         await fences[RECORDS].write_together(_first_writes(stored, row, record, scans, reason, choice))
         if not row.record and not scans.waiting and not row.verified:
@@ -67,29 +82,36 @@ class Takeover:
             host.health.log(logging.WARNING, f"adopted as it is, and never verified: {advice}", plan.name)
 
         redefined = await redefined_columns(row, record, plan.view) if plan.keeps_rows else frozenset()
-        lanes, remover = self._lanes_and_remover(reader, fences, redefined)
-        queue = ScanQueue(host, stored, fences[RECORDS], scans, lanes.writer.parking, plan.name)
+        parking = parking_of(host, reader, shared=self.generation is not None)
+        queue = ScanQueue(host, stored, fences[RECORDS], scans, parking, plan.name)
+        lanes, remover = self._lanes_and_remover(reader, parking, fences, redefined)
+        last = OwnedStep(lanes, functools.partial(queue.request, stage=last_stage), remover)
+        steps = [*HelperWiring(host, reader, helper_fences, parking, queue, self._room).steps_before(last), last]
         if row.scan_requests:
             await queue.take_requests()
-        await lanes.check_queries()
-        await lanes.writer.parking.load()
-        scanner = Scanner(host, queue, lanes, remover, positions, rate_source)
-        return OwnedView(host, lanes, remover, queue, scanner, choice.row.wanted)
+        for step in steps:
+            await step.lanes.check_queries()
+        await parking.load()
+        return OwnedView(host, steps, queue, Scanner(host, queue, steps, positions, rate_source), choice.row.wanted)
 
-    def _positions_for(self, view: str) -> Positions | None:
-        """None for a view that is also one of the handler's dictionaries, since that takes its row."""
-        is_dictionary = any(item.batch and item.table == view for item in self.handler.handler.inputs)
-        return None if is_dictionary else self.positions
+    @property
+    def _room(self) -> int:
+        return queue_room(self.host.settings, len(self.handler.handler.views) or 1)  # A shadow may be alone.
+
+    def _positions_for(self, plan: ViewPlan) -> Positions | None:
+        """None for a view that the Java tool could not run, or that is a dictionary too, since that takes its row."""
+        is_dictionary = any(item.batch and item.table == plan.name for item in self.handler.handler.inputs)
+        return None if is_dictionary or plan.helpers else self.positions
 
     def _lanes_and_remover(
-        self, reader: ViewReader, fences: Mapping[int, Fence], redefined: frozenset[str]
+        self, reader: ViewReader, parking: Parking, fences: Mapping[int, Fence], redefined: frozenset[str]
     ) -> tuple[Lanes, ExtraRowRemover]:
         host = self.host
-        room = queue_room(host.settings, len(self.handler.handler.views) or 1)  # A shadow may be alone.
         if self.generation:
-            lanes = shared_lanes(host, reader, self.generation, room, redefined)
+            lanes = shared_lanes(host, reader, parking, self.generation, self._room, redefined)
             return lanes, SharedRemover(reader, self.generation, host.health)
-        lanes = exclusive_lanes(host, reader, [fences[lane] for lane in range(host.settings.lanes)], room, redefined)
+        writer = Writer(host, reader, parking, redefined)
+        lanes = Lanes(host, writer, [fences[lane] for lane in range(host.settings.lanes)], self._room)
         return lanes, ExclusiveRemover(reader, lanes, fences[EXTRA_ROWS], host.health)
 
 

@@ -15,7 +15,7 @@ from materializer.views.host import ViewHost
 from materializer.views.lane import Trigger
 from materializer.views.meters import Meter
 from materializer.views.queues import LongTasks
-from materializer.views.running import RunningView
+from materializer.views.steps import RunningStep
 
 T = TypeVar("T")
 
@@ -34,12 +34,12 @@ def _distinct_outputs(step: Step, values: Sequence[Key]) -> list[Key]:
 
 
 class Walker:
-    """The worker on one walk of one view. `fan_outs` takes the values with too many rows to follow on the spot."""
+    """The worker on one walk of one step. `fan_outs` takes the values with too many rows to follow on the spot."""
 
     def __init__(
         self,
         host: ViewHost,
-        view: RunningView,
+        view: RunningStep,
         walk: Walk,
         input_name: str,
         fan_outs: LongTasks,

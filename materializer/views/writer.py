@@ -26,10 +26,12 @@ from materializer.views.parking import Parking
 
 T = TypeVar("T")
 
-_WRITE_BYTES = 4 << 20
+WRITE_BYTES = 4 << 20
 
 Send = Callable[[Sequence[Query], Mapping[str, object]], Awaitable[object]]
 """One attempt to run some statements behind the fence."""
+HandOn = Callable[[], Awaitable[None]]
+"""Tells the view's next step of some writes. It may wait for room there."""
 
 
 @attrs.frozen
@@ -73,7 +75,7 @@ def transactions_for(plan: ViewPlan, changes: ViewChanges, size: int, *, deletes
         if index.vacate:
             yield [(index.vacate, {index.parameter: keys})]
     deletes: Iterable[Write] = [(plan.delete, {"extra": keys}) for keys in chunks(changes.extra, size)]
-    upserts = ((plan.upsert, {"rows": rows}) for rows in changes.rows.slices(size, _WRITE_BYTES))
+    upserts = ((plan.upsert, {"rows": rows}) for rows in changes.rows.slices(size, WRITE_BYTES))
     if deletes_first:
         yield from ([write] for write in itertools.chain(deletes, upserts))
     else:
@@ -81,7 +83,7 @@ def transactions_for(plan: ViewPlan, changes: ViewChanges, size: int, *, deletes
             yield [write for write in pair if write]
     for kept, rows in changes.updates.items():
         update = update_keeping(plan.target, plan.columns, kept)
-        for some in rows.slices(size, _WRITE_BYTES):
+        for some in rows.slices(size, WRITE_BYTES):
             yield [(update, {"rows": some})]
 
 
@@ -115,7 +117,7 @@ class Writer:
         async def reconcile(attempt: Attempt) -> None:
             await fence.exclude_late_writes()
             diff = await route.diff(view, units, to_write=True)
-            self._note_written(attempt, await self._write(view, attempt, diff, self._sender(route, fence)))
+            await self._apply(view, attempt, diff, fence)
 
         with self._meters[route].step(len(units)):
             async with self._room_for(route, units):
@@ -132,7 +134,7 @@ class Writer:
             diff, end = await route.diff_slice(view, unit, cursor, to_write=True)
             if unpark and end is None:
                 attempt = attrs.evolve(attempt, finished=[unit])
-            self._note_written(attempt, await self._write(view, attempt, diff, self._sender(route, fence)))
+            await self._apply(view, attempt, diff, fence)
             return end
 
         async with self._wide_batches:
@@ -145,6 +147,14 @@ class Writer:
 
     async def park(self, route: Route, errors: Mapping[Key, str], fence: Fence) -> None:
         await fence.write_together([self.parking.parking(route, errors)])
+
+    async def delete_extra(self, keys: Sequence[Key], fence: Fence) -> None:
+        """Deletes rows that no unit owns. No lane may be writing meanwhile."""
+        await fence.write([self._plan.delete], {"extra": keys})
+
+    def take_written(self, fence: Fence) -> HandOn:
+        """What tells the next step of the writes behind this fence since the last call. None may still be landing."""
+        return _hand_on_nothing
 
     def watch(self, keys: Iterable[Key]) -> set[Key]:
         """A set of these view keys, from which each is taken before it is written. It replaces any earlier one."""
@@ -181,6 +191,9 @@ class Writer:
                 await fence.write(statements, values)
 
         return send
+
+    async def _apply(self, view: ViewReader, attempt: Attempt, diff: Diff, fence: Fence) -> None:
+        self._note_written(attempt, await self._write(view, attempt, diff, self._sender(attempt.route, fence)))
 
     async def _write(self, view: ViewReader, attempt: Attempt, diff: Diff, send: Send) -> ViewChanges:
         changes = await self._changes(view, attempt, diff)
@@ -223,6 +236,10 @@ class Writer:
         has_new_values = bool(self._plan.unique_indexes) and changes.parked.keys() < set(attempt.units)
         if changes.extra or changes.blocked.vacating or has_new_values:
             self.note_freed()
+
+
+async def _hand_on_nothing() -> None:
+    """A view's last step has no next one."""
 
 
 def _metered(view: ViewReader, meter: Meter) -> ViewReader:

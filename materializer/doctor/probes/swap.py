@@ -7,9 +7,9 @@ from materializer.doctor.feed_tables import CONSUMER, FEED, ONE_PARTITION, new_f
 from materializer.doctor.probe import Failed, Probe, Warned, expect, expect_rows
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
+from materializer.planning.schema import REBUILD_ATTRIBUTE
 from materializer.planning.yql import quote
 from materializer.rebuild.saved_feeds import saved_feeds
-from materializer.store.rebuild_status import REBUILD_ATTRIBUTE
 
 
 async def _layout(scratch: Scratch, path: str) -> Layout:

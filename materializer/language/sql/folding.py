@@ -1,8 +1,9 @@
 """Folding a query into flat branches: no WITH, no derived table, and each name a column of a real table.
 
 A derived table only joins, filters and computes, so its tables join its reader's, and its outputs stand in for their
-names. One with UNION ALL makes a branch of its reader for each of its own. All this is pure, and needs of a table only
-the names of its columns, and those only for a star or an unqualified name in a join.
+names. One with UNION ALL makes a branch of its reader for each of its own. A SELECT that groups becomes a branch over
+one table, which stands for its `Grouping`. All this is pure, and needs of a table only the names of its columns, and
+those only for a star, an unqualified name in a join, or an output's name in GROUP BY.
 """
 
 import collections
@@ -15,52 +16,12 @@ from materializer.errors import Position, Problem
 from materializer.language import tree
 from materializer.language.limits import MAX_FOLDED_SIZE, MAX_JOINS, MAX_NESTING, MAX_PARTS, MAX_PROBLEMS
 from materializer.language.script import back_quoted
+from materializer.language.sql import grouping
+from materializer.language.sql.branches import Block, Branch, Output, Table
 from materializer.language.sql.scope import Relation, Scope, TableColumns, UnknownColumns
 
+_GROUPS = "groups"
 _NULL_FOR_NULL = ("+", "-", "*", "/", "%", "||")
-
-
-@attrs.frozen
-class Table:
-    """A real table in a branch."""
-
-    name: str
-    alias: str
-    position: Position = attrs.field(eq=False)
-
-
-@attrs.frozen
-class Block:
-    """Tables that are joined, and the conditions that their rows must pass.
-
-    A block among the `members` is the right side of a LEFT JOIN, and has that ON among its own conditions. The first
-    member is always a table.
-    """
-
-    members: tuple["Table | Block", ...]
-    conditions: tuple[tree.Expression, ...]
-
-    def tables(self) -> Iterator[Table]:
-        for member in self.members:
-            yield from member.tables() if isinstance(member, Block) else [member]
-
-
-@attrs.frozen
-class Output:
-    """One column of a branch. It has no name if it is computed and has no AS."""
-
-    name: str | None
-    expression: tree.Expression
-    position: Position = attrs.field(eq=False)
-
-
-@attrs.frozen
-class Branch:
-    """One flat SELECT. The rows of a query are those of all its branches."""
-
-    block: Block
-    outputs: tuple[Output, ...]
-    position: Position = attrs.field(eq=False)
 
 
 @attrs.frozen
@@ -159,7 +120,8 @@ class _Folder:
             raise self._too_complex(position, why)
 
     def _resolved(self, scope: Scope, expression: tree.Expression) -> tree.Expression:
-        resolved = scope.resolved(expression)
+        unfiltered = expression.rewritten(lambda n: grouping.without_filter(n) if isinstance(n, tree.Call) else n)
+        resolved = scope.resolved(unfiltered)
         self._spend(resolved.size, expression.position)
         if resolved.depth > MAX_NESTING:
             why = f"with its derived tables written out, this expression is nested more than {MAX_NESTING} deep"
@@ -179,11 +141,16 @@ class _Folder:
             own.add(named.name)
             self._spend(len(around.named), named.position)
             around = attrs.evolve(around, named={**around.named, named.name or "": (named, around)})
+        # A UNION removes the duplicates of all that stands before it.
+        last_union = max((at for at, term in enumerate(query.terms) if term.operator == "UNION"), default=-1)
         branches: list[Branch] = []
-        for term in query.terms:
+        for at, term in enumerate(query.terms):
+            its_own = attrs.evolve(around, aliases=set()) if at <= last_union else around
             body = term.body
-            branches += self._query(body, around) if isinstance(body, tree.Query) else self._select(body, around)
+            branches += self._query(body, its_own) if isinstance(body, tree.Query) else self._select(body, its_own)
             self._check_count(len(branches), term.position)
+            if at == last_union:
+                branches = [_distinct(self._aligned(branches), term.position, around)]
         return branches if self._matches_by_name and around.aliases is None else self._aligned(branches)
 
     def _check_count(self, branches: int, position: Position) -> None:
@@ -234,14 +201,71 @@ class _Folder:
             outputs[name] = attrs.evolve(output, name=name)
         return attrs.evolve(branch, outputs=tuple(outputs.values()))
 
-    def _select(self, select: tree.Select, around: _Surroundings) -> Iterator[Branch]:
+    def _select(self, select: tree.Select, around: _Surroundings) -> list[Branch]:
+        if select.distinct:
+            rows = self._select(attrs.evolve(select, distinct=None), attrs.evolve(around, aliases=set()))
+            return [_distinct(rows, select.distinct.position, around)]
+        if grouping.is_grouped(select):
+            return [self._grouped(select, around)]
+        return [branch for branch, _ in self._ungrouped(select, around)]
+
+    def _ungrouped(self, select: tree.Select, around: _Surroundings) -> Iterator[tuple[Branch, Scope]]:
+        """The branches of a SELECT as if it did not group, each with the names that it sees."""
         if around.aliases is None:
             around = attrs.evolve(around, aliases=set())
         for sources in self._joined(select.joins, around):
             scope = self._scope(sources)
             where = tree.conjuncts(select.where and self._resolved(scope, select.where))
             outputs = tuple(output for item in select.items for output in self._outputs(item, scope))
-            yield Branch(Block(sources.block.members, (*sources.block.conditions, *where)), outputs, select.position)
+            block = Block(sources.block.members, (*sources.block.conditions, *where))
+            yield Branch(block, outputs, select.position), scope
+
+    def _grouped(self, select: tree.Select, around: _Surroundings) -> Branch:
+        alias = _groups_alias(around)
+        clause = select.group_by or select
+        written_keys = select.group_by.expressions if select.group_by else ()
+        members = []
+        for rows, scope in self._ungrouped(select, attrs.evolve(around, aliases=set())):
+            splitter = grouping.Splitter([self._group_key(key, rows, scope) for key in written_keys], alias)
+            outputs = tuple(attrs.evolve(each, expression=splitter.lifted(each.expression)) for each in rows.outputs)
+            having = tuple(map(splitter.lifted, self._having(select, scope)))
+            members.append(attrs.evolve(rows, outputs=splitter.member_outputs()))
+        table = Table(_GROUPS, alias, clause.position, splitter.grouping(members, clause.position))
+        return Branch(Block((table,), having), outputs, select.position)
+
+    def _group_key(self, key: tree.Expression, rows: Branch, scope: Scope) -> tree.Expression:
+        """An item of GROUP BY. A number is an output's position, and a name is an output's unless a source has it."""
+        output = None
+        if isinstance(key, tree.Integer):
+            if not 1 <= key.value <= len(rows.outputs):
+                message = f"there is no output number {key.value}: the SELECT has {len(rows.outputs)}"
+                self._report("bad-grouping", key.position, message, None)
+                raise _GivingUp
+            output = rows.outputs[key.value - 1]
+        elif isinstance(key, tree.Name) and key.qualifier is None:
+            output = next((each for each in rows.outputs if each.name == key.name), None)
+            is_copy = output and isinstance(output.expression, tree.Column) and output.expression.name == key.name
+            if output and not is_copy and scope.has_column(key.name):
+                output = None
+        if output and grouping.has_aggregate(output.expression):
+            self._report("bad-grouping", key.position, "this output is an aggregate, so it cannot be grouped by", None)
+            raise _GivingUp
+        return output.expression if output else self._resolved(scope, key)
+
+    def _having(self, select: tree.Select, scope: Scope) -> list[tree.Expression]:
+        if select.having is None:
+            return []
+        aliases = {item.name: item.expression for item in select.items if isinstance(item, tree.Item) and item.name}
+        keys = select.group_by.expressions if select.group_by else ()
+
+        def is_a_sources(name: str) -> bool:
+            """As in GROUP BY, a source's column wins. Against an aggregate it must be grouped by for that."""
+            if grouping.has_aggregate(aliases[name]):
+                return any(isinstance(key, tree.Name) and key.name == name for key in keys)
+            return scope.has_column(name)
+
+        [having] = select.having.expressions
+        return tree.conjuncts(self._resolved(scope, grouping.with_aliases_replaced(having, aliases, is_a_sources)))
 
     def _outputs(self, item: tree.Item | tree.Star, scope: Scope) -> list[Output]:
         if isinstance(item, tree.Star):
@@ -319,6 +343,21 @@ class _Folder:
             _Sources(branch.block, (Relation(name, outputs={each.name or "": value(each) for each in branch.outputs}),))
             for branch in branches
         ]
+
+
+def _groups_alias(around: _Surroundings) -> str:
+    return _GROUPS if around.aliases is None else _fresh(_GROUPS, around.aliases)
+
+
+def _distinct(branches: Sequence[Branch], position: Position, around: _Surroundings) -> Branch:
+    """The branch that gives each row of these once."""
+    rows = grouping.distinct_rows(branches, position)
+    table = Table(_GROUPS, _groups_alias(around), position, rows)
+    outputs = (
+        attrs.evolve(output, expression=tree.Column(table.alias, key, position=output.position))
+        for output, key in zip(branches[0].outputs, rows.keys, strict=True)
+    )
+    return Branch(Block((table,), ()), tuple(outputs), branches[0].position)
 
 
 def _fresh(name: str, taken: set[str]) -> str:

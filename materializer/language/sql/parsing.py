@@ -22,7 +22,7 @@ from materializer.language.sql.mentions import tables_read
 from materializer.language.sql.refusals import refusals
 from materializer.language.syntax import View
 
-_OPTIONS = ("SKIP_DELETES", "ADOPT")
+_OPTIONS = ("SKIP_DELETES", "ADOPT", "RECOMPUTE")
 _STATES_PER_LEVEL = 16
 """More than any construct leaves on the parser's stack while one inside it is read."""
 
@@ -77,6 +77,7 @@ def _view(script: Script, parsed: ParsedView, query_tokens: Sequence[Token], is_
         key=next((each.columns for each in clauses if each.word == "PRIMARY KEY"), ()),
         indexes=tuple((each.name, each.columns) for each in clauses if each.word == "INDEX"),
         adopts=options.get("adopt", False),
+        recomputes=options.get("recompute", False),
         places={name: place for each in clauses for name, place in zip(each.columns, each.places, strict=True)},
         tables=tables_read(parsed.query.query),
     )

@@ -6,10 +6,20 @@ from typing import NamedTuple
 from materializer.errors import Position
 from materializer.language import tree
 from materializer.language.limits import MAX_NAMED_QUERIES
-from materializer.language.sql import functions
+from materializer.language.sql import functions, grouping
 
 _WHEN_READING = "keep the rows in the view, and do this when reading it"
 _NO_EQUALITY = "a join needs an equality between a column of each side, so that a change can be looked up"
+_ONE_VIEW_EACH = "write a GROUP BY for each level, and join them with UNION ALL"
+_AGGREGATE_REWRITES = {
+    "grouping": _ONE_VIEW_EACH,
+    **dict.fromkeys(("first", "last"), "write MIN_BY(value, key) or MAX_BY(value, key)"),
+    **dict.fromkeys(("stringagg", "groupconcat"), "write String::JoinFromList(ListSort(AGGREGATE_LIST(value)), ', ')"),
+    **dict.fromkeys(
+        ("arrayagg", "jsonarrayagg", "jsonagg"),
+        "write Yson::SerializeJson(Yson::From(ListSort(AGGREGATE_LIST(value))))",
+    ),
+}
 _JOIN_REWRITES = {
     "RIGHT": "swap the tables, and write LEFT JOIN",
     "FULL": "write a LEFT JOIN b, then UNION ALL, then b LEFT JOIN a WHERE a's key IS NULL",
@@ -41,9 +51,8 @@ def refusals(query: tree.Query) -> Iterator[Refusal]:
     for named in query.named:
         yield from refusals(named.query)
     for term in query.terms:
-        if term.operator != "UNION ALL":
-            fix = "write UNION ALL" if term.operator == "UNION" else "join the two queries instead"
-            yield _unsupported(term.position, "UNION without ALL" if term.operator == "UNION" else term.operator, fix)
+        if term.operator not in ("UNION", "UNION ALL"):
+            yield _unsupported(term.position, term.operator, "join the two queries instead")
         yield from refusals(term.body) if isinstance(term.body, tree.Query) else _of_select(term.body)
     if query.limit:
         yield _unsupported(query.limit.position, "LIMIT", _WHEN_READING)
@@ -52,17 +61,21 @@ def refusals(query: tree.Query) -> Iterator[Refusal]:
 def _of_select(select: tree.Select) -> Iterator[Refusal]:
     if not select.joins:
         yield _unsupported(select.position, "a SELECT without FROM", "keep its values in a table")
-    for name, clause in (("DISTINCT", select.distinct), ("GROUP BY", select.group_by), ("HAVING", select.having)):
-        if clause:
-            yield _unsupported(clause.position, name, _WHEN_READING)
+    for key in select.group_by.expressions if select.group_by else ():
+        if isinstance(key, tree.Call) and functions.normal_name(key) in ("rollup", "cube"):
+            yield _unsupported(key.position, key.function.upper(), _ONE_VIEW_EACH)
+        else:
+            yield from _of_expression(key, "GROUP BY")
+    for having in select.having.expressions if select.having else ():
+        yield from _of_expression(having, None)
     for item in select.items:
         if isinstance(item, tree.Item):
-            yield from _of_expression(item.expression, is_grouped=bool(select.group_by))
+            yield from _of_expression(item.expression, None)
             if isinstance(item.expression, tree.Verbatim) and item.name is None:
                 yield Refusal("syntax-error", item.position, "this output has no name", "add AS and a name")
     yield from _of_joins(select.joins)
     if select.where:
-        yield from _of_expression(select.where)
+        yield from _of_expression(select.where, "WHERE")
 
 
 def _of_joins(joins: Sequence[tree.Join]) -> Iterator[Refusal]:
@@ -77,7 +90,7 @@ def _of_joins(joins: Sequence[tree.Join]) -> Iterator[Refusal]:
         elif join.kind != "CROSS" and not join.using and not _may_have_equality(join.on):
             yield _without_equality(join)
         if join.on:
-            yield from _of_expression(join.on)
+            yield from _of_expression(join.on, "ON")
 
 
 def _may_have_equality(on: tree.Expression | None) -> bool:
@@ -92,7 +105,8 @@ def _without_equality(join: tree.Join) -> Refusal:
     return Refusal("join-without-equality", join.on.position if join.on else join.position, _NO_EQUALITY, fix)
 
 
-def _of_expression(expression: tree.Expression, *, is_grouped: bool = False) -> Iterator[Refusal]:
+def _of_expression(expression: tree.Expression, place: str | None) -> Iterator[Refusal]:
+    """`place` is where the expression stands, if that takes no aggregate."""
     for node in expression.nodes():
         if isinstance(node, tree.Subquery):
             yield _unsupported(node.position, "a subquery in an expression", "join its table instead")
@@ -101,7 +115,24 @@ def _of_expression(expression: tree.Expression, *, is_grouped: bool = False) -> 
         elif isinstance(node, tree.Call) and node.window:
             yield _unsupported(node.position, f"the window function {node.function}", _WHEN_READING)
         elif isinstance(node, tree.Call) and functions.is_aggregate(node):
-            if not is_grouped:  # GROUP BY has been refused already.
-                yield _unsupported(node.position, f"the aggregate {node.function}", _WHEN_READING)
+            yield from _of_aggregate(node, place)
         elif isinstance(node, tree.Call) and (fault := functions.fault_of(node)):
             yield Refusal("bad-call", node.position, fault)
+
+
+def _of_aggregate(call: tree.Call, place: str | None) -> Iterator[Refusal]:
+    name = functions.normal_name(call)
+    if place:
+        fix = "put the condition in HAVING" if place == "WHERE" else "compute it in a derived table"
+        yield Refusal("bad-grouping", call.position, f"an aggregate cannot stand in {place}", fix)
+    elif any(map(grouping.has_aggregate, call.operands)):
+        fix = "compute the inner one in a derived table, and group that"
+        yield Refusal("bad-grouping", call.position, "an aggregate cannot stand in another", fix)
+    elif name in _AGGREGATE_REWRITES:
+        yield _unsupported(call.position, f"the aggregate {call.function}", _AGGREGATE_REWRITES[name])
+    elif call.order_by:
+        yield _unsupported(call.position, "ORDER BY in an aggregate", "sort its result, as with ListSort")
+    elif fault := grouping.fault_of_aggregate(call):
+        yield Refusal("bad-call", call.position, fault)
+    if call.filter:
+        yield from _of_expression(call.filter, "FILTER")

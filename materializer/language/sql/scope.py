@@ -82,6 +82,14 @@ class Scope:
         leading = () if star.qualifier else self.leading
         return sorted(outputs, key=lambda output: leading.index(output[0]) if output[0] in leading else len(leading))
 
+    def has_column(self, name: str) -> bool:
+        """Whether any source has a column of this name. If so, it counts as used."""
+        owners = [relation for relation in self.relations if name in self._visible_names(relation)]
+        for relation in owners:
+            if relation.table:
+                self.tables.note_use(relation.table, name)
+        return bool(owners)
+
     def _resolved_node(self, node: tree.Expression) -> tree.Expression:
         if isinstance(node, tree.Verbatim):
             return self._with_columns_cut_out(node)

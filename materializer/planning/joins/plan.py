@@ -20,13 +20,16 @@ from materializer.tuning import PlanLimits
 class JoinPlan(ViewPlan):
     """A view's plan, with the routes and the queries that only a join has."""
 
-    def __init__(self, view: View, parts: Sequence[BoundPart], target: Table, limits: PlanLimits) -> None:
+    def __init__(
+        self, view: View, parts: Sequence[BoundPart], target: Table, limits: PlanLimits, keeps_rows: bool | None = None
+    ) -> None:
+        keeps_rows = view.skip_deletes if keeps_rows is None else keeps_rows
         natural_table = design_table(target.path, parts, ViewSettings())
         columns = written_columns(target, (column.name for column in natural_table.columns))
         self.parts = tuple(parts)
         self.routes = plan_routes(parts, target, columns, limits.most_rows)
         self.partner_checks = {
-            route: plan_partner_checks(route, target, columns) if view.skip_deletes else () for route in self.routes
+            route: plan_partner_checks(route, target, columns) if keeps_rows else () for route in self.routes
         }
         walks = [
             walk
@@ -35,7 +38,7 @@ class JoinPlan(ViewPlan):
             for walk in plan_walks(route, member, limits.fan_out)
         ]
         traits = join_traits(parts, self.routes, target, itertools.chain(*self.partner_checks.values()))
-        super().__init__(view, target, natural_table, _dependencies(parts), walks, traits)
+        super().__init__(view, target, natural_table, _dependencies(parts), walks, traits, keeps_rows)
 
     def statements(self, part: BoundPart | None = None) -> Iterator[Statement]:
         """The queries for the whole view or for one part, in their forms for keys without NULL."""
@@ -50,8 +53,7 @@ class JoinPlan(ViewPlan):
                         yield Statement(purpose, step.query.plain)
                     else:  # It reads a range on purpose.
                         yield Statement(purpose, step.pager.variant(None), hot=False)
-        yield Statement("write rows", self.upsert, on_view=True)
-        yield Statement("delete rows", self.delete, on_view=True)
+        yield from super().statements()
 
     def _route_statements(self, route: RoutePlan, members: Sequence[Member]) -> Iterator[Statement]:
         name = f"the part {route.name}" if len(self.parts) > 1 else self.name

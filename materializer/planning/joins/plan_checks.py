@@ -10,7 +10,7 @@ from materializer.planning.joins.ownership import Ownership
 from materializer.planning.joins.plan import JoinPlan
 from materializer.planning.joins.routes import Member, RoutePlan
 from materializer.planning.joins.uniqueness import unpinned_aliases
-from materializer.planning.plan import Statement
+from materializer.planning.plan import Statement, ViewPlan
 from materializer.planning.query_plans import scanned_tables
 from materializer.planning.yql import quote
 
@@ -131,9 +131,9 @@ def _lacking_an_index(plan: JoinPlan) -> set[str]:
     return paths | {access.table.path for access in accesses if not access.complete}
 
 
-def check_scans(plan: JoinPlan, server_plans: Iterable[tuple[Statement, str]]) -> Iterator[Finding]:
+def check_scans(plan: ViewPlan, server_plans: Iterable[tuple[Statement, str]]) -> Iterator[Finding]:
     """The tables that hot queries scan by the server's own plans, though no index is missing."""
-    reported = _lacking_an_index(plan)
+    reported = _lacking_an_index(plan) if isinstance(plan, JoinPlan) else set()
     for statement, server_plan in server_plans:
         for path in scanned_tables(server_plan):
             if path not in reported:

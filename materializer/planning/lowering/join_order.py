@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from materializer.language import tree
-from materializer.language.sql.folding import Block, Table
+from materializer.language.sql.branches import Block, Table
 from materializer.language.syntax import ColumnRef, Equality, Expression, Number, String
 from materializer.planning import schema
 from materializer.planning.conversion import UNKEYABLE

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import attrs
 
 from materializer.language import tree
-from materializer.language.sql import folding
-from materializer.language.sql.folding import Block, Branch
+from materializer.language.sql import branches as folded
+from materializer.language.sql.branches import Branch, Rewrite, with_members
 from materializer.language.syntax import ColumnRef, Equality, JoinKind, Output, Part, Source, View
 from materializer.language.words import DEFAULT_PART
 from materializer.planning import opaque
@@ -22,14 +22,12 @@ from materializer.planning.lowering.join_order import Arranged, Placed, arranged
 from materializer.planning.lowering.literals import TypeOf, in_one_type, with_typed_literals
 from materializer.planning.schema import Table, Type
 
-_Rewrite = Callable[[tree.Expression], tree.Expression]
-
 
 def check_columns(branches: Sequence[Branch], tables: Mapping[str, Table]) -> Iterator[Finding]:
     """The columns that the tables lack. `tables` are by name, and one that is not among them is passed over."""
-    for branch in branches:
-        by_alias = {each.alias: tables.get(each.name) for each in branch.block.tables()}
-        for node in nodes_of(branch):
+    for branch in with_members(branches):
+        by_alias = {each.alias: None if each.grouping else tables.get(each.name) for each in branch.block.tables()}
+        for node in branch.nodes():
             if isinstance(node, tree.Column) and (table := by_alias[node.alias]):
                 for found in check_column(ColumnRef(node.alias, node.name, position=node.position), table):
                     yield _of_an_output(found, node.name, branch)
@@ -41,18 +39,6 @@ def _of_an_output(unknown: Finding, name: str, branch: Branch) -> Finding:
         fix = f"the output {name} is not in sight here: repeat its expression, or compute it in a derived table"
         return Finding(attrs.evolve(unknown.problem, fix=fix))
     return unknown
-
-
-def nodes_of(branch: Branch) -> Iterator[tree.Expression]:
-    """Every node of its outputs and its conditions."""
-    for expression in (*(output.expression for output in branch.outputs), *_conditions(branch.block)):
-        yield from expression.nodes()
-
-
-def _conditions(block: Block) -> Iterator[tree.Expression]:
-    yield from block.conditions
-    for member in block.members:
-        yield from _conditions(member) if isinstance(member, Block) else ()
 
 
 def with_union_literals(branches: Sequence[Branch], tables: Mapping[str, Table]) -> list[Branch]:
@@ -81,7 +67,7 @@ def with_union_literals(branches: Sequence[Branch], tables: Mapping[str, Table])
             typed.get((each.name, each.expression), each.expression).rewritten(in_union) for each in branch.outputs
         )
         outputs = (attrs.evolve(each, expression=value) for each, value in zip(branch.outputs, values, strict=True))
-        return Branch(_rewritten(branch.block, lambda each: each.rewritten(in_union)), tuple(outputs), branch.position)
+        return Branch(branch.block.rewritten(lambda each: each.rewritten(in_union)), tuple(outputs), branch.position)
 
     return list(map(rewritten, branches) if typed else branches)
 
@@ -93,11 +79,11 @@ def _typing(branch: Branch, tables: Mapping[str, Table]) -> TypeOf:
 
 def union_values(branch: Branch) -> list[tree.Alternative]:
     """The branch's values for the columns of the unions that it reads from."""
-    return list({node.column: node for node in nodes_of(branch) if isinstance(node, tree.Alternative)}.values())
+    return list({node.column: node for node in branch.nodes() if isinstance(node, tree.Alternative)}.values())
 
 
 def with_outputs(branch: Branch, values: Sequence[tree.Expression]) -> Branch:
-    outputs = (folding.Output(f"value{at}", value, value.position) for at, value in enumerate(values))
+    outputs = (folded.Output(f"value{at}", value, value.position) for at, value in enumerate(values))
     return attrs.evolve(branch, outputs=tuple(outputs))
 
 
@@ -106,12 +92,20 @@ def unfiltered(part: Part) -> Part:
 
 
 def lowered(
-    view: View, branches: Sequence[Branch], tables: Mapping[str, Table], casts: Sequence[Mapping[int, Type]]
+    view: View,
+    branches: Sequence[Branch],
+    tables: Mapping[str, Table],
+    casts: Sequence[Mapping[int, Type]],
+    adapt: Callable[[LoweredPart], LoweredPart] = lambda part: part,
 ) -> list[Part]:
-    """The view's parts. `casts` has, for each branch, the types that its `union_values` must be given."""
+    """The view's parts. `casts` has, for each branch, the types that its `union_values` must be given.
+
+    Each part passes through `adapt` before the key is derived.
+    """
     names = [DEFAULT_PART] if len(branches) == 1 else [f"part{number + 1}" for number in range(len(branches))]
     parts: list[Part] = [
-        lowered_part(view, branch, name, tables, own) for branch, name, own in zip(branches, names, casts, strict=True)
+        adapt(lowered_part(view, branch, name, tables, own))
+        for branch, name, own in zip(branches, names, casts, strict=True)
     ]
     if not view.sql or not view.is_plain:
         return parts
@@ -129,9 +123,14 @@ def lowered_part(
         plain = expression.rewritten(lambda node: _without_alternative(node, casts))
         return with_typed_literals(plain, type_of)
 
-    order = arranged(_rewritten(branch.block, prepared), by_alias)
+    order = arranged(branch.block.rewritten(prepared), by_alias)
     placed = list(order.tables())
-    finished = _replacing_matches(placed)
+    without_matches = _replacing_matches(placed)
+    guarded = _failing_at_faults(branch, tables)
+
+    def finished(expression: tree.Expression) -> tree.Expression:
+        return guarded(without_matches(expression))
+
     outputs = [
         Output(
             lowered_output(finished(prepared(o.expression)), is_async=not view.is_plain),
@@ -162,12 +161,32 @@ def _without_alternative(node: tree.Expression, casts: Mapping[int, Type]) -> tr
     return node.operands[0]
 
 
-def _rewritten(block: Block, rewrite: _Rewrite) -> Block:
-    members = tuple(_rewritten(each, rewrite) if isinstance(each, Block) else each for each in block.members)
-    return Block(members, tuple(map(rewrite, block.conditions)))
+def fault_column(name: str) -> str:
+    """The column of a grouping's totals that says why this one has no value, if computing that has failed."""
+    return f"{name}_fault"
 
 
-def _replacing_matches(placed: Sequence[Placed]) -> _Rewrite:
+def _failing_at_faults(branch: Branch, tables: Mapping[str, Table]) -> Rewrite:
+    """A total that could not be computed fails the rows that read it, so that they are parked and not NULL."""
+    totals = {each.alias: tables[each.name] for each in branch.block.tables() if each.grouping}
+
+    def guarded(node: tree.Expression) -> tree.Expression:
+        if not (
+            isinstance(node, tree.Column)
+            and node.alias in totals
+            and totals[node.alias].column(fault_column(node.name))
+        ):
+            return node
+        at = node.position
+        fault = tree.Column(node.alias, fault_column(node.name), position=at)
+        is_sound = tree.Operation("IS NULL", operands=(fault,), position=at)
+        reason = tree.Call("COALESCE", operands=(fault, tree.Text(b"", position=at)), position=at)
+        return tree.Call("Ensure", operands=(node, is_sound, reason), position=at)
+
+    return lambda expression: expression.rewritten(guarded)
+
+
+def _replacing_matches(placed: Sequence[Placed]) -> Rewrite:
     """A table has been matched just if a column by which it is joined is not NULL."""
     columns = {each.table.alias: each.lookups[0].column for each in placed if each.lookups}
 
@@ -196,7 +215,7 @@ def _source(placed: Placed, order: Arranged) -> Source:
     return Source(placed.table.name, placed.table.alias, kind, on, position=placed.table.position)
 
 
-def _nest(order: Arranged, finished: _Rewrite) -> Nest:
+def _nest(order: Arranged, finished: Rewrite) -> Nest:
     members = (_nest(each, finished) if isinstance(each, Arranged) else each.table.alias for each in order.members)
     return Nest(tuple(members), tuple(computed(finished(term)) for term in order.conditions))
 

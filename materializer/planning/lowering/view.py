@@ -5,14 +5,16 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import attrs
 
-from materializer.language.sql.folding import Branch, fold
+from materializer.language.sql.branches import Branch
+from materializer.language.sql.folding import fold
 from materializer.language.syntax import Part, View
 from materializer.language.tree import Statement
 from materializer.planning.findings import Finding, stops_planning
 from materializer.planning.joins.binding import BoundPart
+from materializer.planning.joins.lowered import LoweredPart
+from materializer.planning.joins.source_checks import check_sources
 from materializer.planning.joins.table_design import common_type
 from materializer.planning.lowering import parts
-from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.outputs import selectable
 from materializer.planning.schema import Table, Type
 
@@ -20,24 +22,40 @@ WithTypes = Callable[[BoundPart, list[Finding]], Awaitable[BoundPart]]
 """Gives a part the types of its outputs, or else adds problems to the list."""
 
 
-async def lower_view(
-    view: View, sql: Statement, tables: Mapping[str, Table], with_types: WithTypes, found: list[Finding]
-) -> list[Part]:
-    """The view's parts, or none if a problem has been added to `found`. `tables` are its sources, by name."""
+def checked_branches(sql: Statement, tables: Mapping[str, Table], found: list[Finding]) -> Sequence[Branch]:
+    """The query's branches, unless a problem has been added to `found`. `tables` are its sources, by name."""
     present = {name: selectable(column.name for column in table.columns) for name, table in tables.items()}
     folded = fold(sql, None if sql.binding else present)
     found += map(Finding, folded.problems)
     unknown = list(dict.fromkeys(parts.check_columns(folded.branches, tables)))
     found += map(_mended_by_a_deploy, unknown) if unknown and _fits_afresh(sql, present, tables) else unknown
+    return folded.branches
+
+
+async def typed_parts(
+    view: View,
+    branches: Sequence[Branch],
+    tables: Mapping[str, Table],
+    with_types: WithTypes,
+    found: list[Finding],
+    adapt: Callable[[LoweredPart], LoweredPart] = lambda part: part,
+) -> list[BoundPart]:
+    """The parts for some branches, unless a problem stops the planning. It may raise CannotLower."""
+    branches = parts.with_union_literals(branches, tables)
+    casts = await _union_casts(view, branches, tables, with_types, found)
     if stops_planning(found):
         return []
-    try:
-        branches = parts.with_union_literals(folded.branches, tables)
-        casts = await _union_casts(view, branches, tables, with_types, found)
-        return [] if stops_planning(found) else parts.lowered(view, branches, tables, casts)
-    except CannotLower as refusal:
-        found.append(refusal.finding)
+    return await bound_parts(parts.lowered(view, branches, tables, casts, adapt), tables, with_types, found)
+
+
+async def bound_parts(
+    unbound: Sequence[Part], tables: Mapping[str, Table], with_types: WithTypes, found: list[Finding]
+) -> list[BoundPart]:
+    """The parts with the types of their outputs, unless a problem stops the planning."""
+    found += [each for part in unbound for each in check_sources(part, tables)]
+    if stops_planning(found):
         return []
+    return [await with_types(BoundPart.of(part, tables), found) for part in unbound]
 
 
 def _fits_afresh(sql: Statement, present: Mapping[str, Sequence[str]], tables: Mapping[str, Table]) -> bool:

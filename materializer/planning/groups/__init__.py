@@ -1,0 +1,1 @@
+"""Planning the steps that group: members, totals, and the tables between them."""

@@ -1,0 +1,65 @@
+"""Checks of a view that groups: what it costs, and how it may lose history."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from materializer.language import tree
+from materializer.language.sql import functions
+from materializer.language.syntax import View
+from materializer.planning.findings import Finding, finding
+from materializer.planning.groups.plan import GroupPlan
+from materializer.planning.helper_tables import HelperTable, is_members
+from materializer.planning.index_checks import check_index
+from materializer.planning.opaque import Computed
+from materializer.planning.plan import ViewPlan
+from materializer.planning.schema import Table
+
+
+def aggregate_names(expression: Computed) -> str:
+    calls = (node for node in expression.tree.nodes() if isinstance(node, tree.Call) and functions.is_aggregate(node))
+    return " and ".join(dict.fromkeys(call.function.upper() for call in calls))
+
+
+def missing_helpers(view: View, helpers: Sequence[HelperTable]) -> Iterator[Finding]:
+    """It is no error, since the view's owner makes them too."""
+    if statements := [statement for helper in helpers for statement in helper.ddl]:
+        roles = ", ".join(helper.role for helper in helpers if helper.ddl)
+        message = f"helper tables of {view.name} are missing or incomplete: {roles}"
+        yield finding("missing-helper-table", view.position, message, ddl=statements)
+
+
+def check_expiry(view: View, sources: Mapping[str, Table], grouped_paths: set[str]) -> Iterator[Finding]:
+    """`grouped_paths` are those of the tables whose rows are grouped."""
+    for source in () if view.skip_deletes else view.tables:
+        table = sources[source.name]
+        if table.has_ttl and table.path in grouped_paths:
+            message = f"{source.name} has a TTL, so its rows leave the totals of {view.name} as they expire"
+            fix = "to keep them counted, add OPTIONS SKIP_DELETES 'true' before AS"
+            yield finding("source-ttl", source.position, message, fix)
+
+
+def check_steps(plan: ViewPlan) -> Iterator[Finding]:
+    totals = {step.target.path for step in plan.helpers}
+    for step in plan.helpers:
+        for expression in step.recomputed.values() if isinstance(step, GroupPlan) else ():
+            message = f"{aggregate_names(expression)} cannot be folded, so each change reads all the rows of its group"
+            fix = "for large groups, write it with COUNT, SUM, AVG, MIN and MAX"
+            yield finding("recomputed-aggregate", expression.position, message, fix)
+    for walk in (walk for walk in plan.all_walks if walk.table.path in totals):
+        if walk.columns is None:
+            message = f"no column links these totals to the main table, so each change starts a scan of {plan.name}"
+            yield finding("join-on-constants", walk.source.position, message)
+        for look_up in walk.steps:
+            yield from check_index(
+                look_up.source, look_up.access, look_up.by, "finding the rows that a changed group affects"
+            )
+
+
+def check_history_is_kept(view: View, helpers: Sequence[HelperTable], recorded: Mapping[str, str]) -> Iterator[Finding]:
+    """With SKIP_DELETES, members alone hold the deleted rows. `recorded` has the identities that the view ran on."""
+    present = {helper.table.path: helper.table.identity for helper in helpers}
+    for path, identity in recorded.items():
+        if is_members(path) and present.get(path) != identity:
+            what = "has been dropped or damaged" if path in present else "does not fit this definition"
+            message = f"the table {path} alone held the deleted rows that {view.name} counts, and it {what}"
+            fix = f"make a new view beside it, or give up that history with `materializer drop {view.name}`"
+            yield finding("history-lost", view.position, message, fix)

@@ -1,0 +1,70 @@
+"""The names of a view's helper tables, and the DDL that makes one as it was designed.
+
+A name is stored in users' databases, and with SKIP_DELETES it is all that leads to a view's history.
+"""
+
+import hashlib
+import json
+import posixpath
+import re
+
+import attrs
+
+from materializer.config import ViewSettings
+from materializer.planning import ddl
+from materializer.planning.schema import Table
+from materializer.planning.yql import quote
+
+FOLDER = "helpers"
+"""Within that of the control tables."""
+
+
+@attrs.frozen
+class HelperTable:
+    """A helper table as it will be once `ddl` has run. `role` is the end of its name, such as `members1`."""
+
+    role: str
+    table: Table
+    ddl: tuple[str, ...] = ()
+
+    @property
+    def design(self) -> str:
+        """The part of its name that tells what it holds, whichever table of the view it belongs to."""
+        return "_".join(self.table.path.rsplit("_", 2)[1:])
+
+
+def _digest(value: object, length: int) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:length]
+
+
+def helper_prefix(view_path: str, destination: str | None) -> str:
+    """What the names of all of a view's helpers start with. `view_path` is its name as a path in the main database."""
+    readable = re.sub(r"[^A-Za-z0-9_]", "_", posixpath.basename(view_path))[:40]
+    return f"{readable}_{_digest([destination and destination.strip().lower(), view_path], 8)}_"
+
+
+def helper_name(prefix: str, rebuild_id: str, design: object, role: str) -> str:
+    """A rebuild's shadow has helpers of its own, and keeps them through the swap. Other contents get another name."""
+    return f"{prefix}{_digest(rebuild_id, 6) if rebuild_id else '0'}_{_digest(design, 8)}_{role}"
+
+
+def is_members(path: str) -> bool:
+    return re.search(r"_members\d+$", path) is not None
+
+
+def as_helper(role: str, designed: Table, stored: Table | None) -> HelperTable:
+    """The helper with what it takes to turn the `stored` table into the designed one."""
+    create = ddl.create_table(designed, ddl.table_options(ViewSettings()))
+    awaited = attrs.evolve(designed, awaits_setup=True)
+    if stored is None:
+        return HelperTable(role, awaited, (create,))
+    if stored.key != designed.key or not set(stored.columns) >= set(designed.columns):
+        return HelperTable(role, awaited, (f"DROP TABLE {quote(stored.path)};", create))
+    by_name = {index.name: index for index in stored.indexes}
+    if missing := [index for index in designed.indexes if index.name not in by_name or not by_name[index.name].ready]:
+        others = (index for index in stored.indexes if index.ready)
+        table = attrs.evolve(stored, indexes=(*others, *missing), awaits_setup=True)
+        return HelperTable(
+            role, table, tuple(ddl.add_index(stored, each) for each in missing if each.name not in by_name)
+        )
+    return HelperTable(role, stored)

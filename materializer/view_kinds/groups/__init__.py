@@ -1,0 +1,1 @@
+"""The kind of step that keeps the totals of groups."""

@@ -1,0 +1,54 @@
+"""Making the helper tables that a view lacks, and dropping those that it no longer uses."""
+
+import functools
+from collections.abc import Collection, Iterable
+
+from materializer.database import BRIEFLY, DDL_SECONDS, TransientError, retry
+from materializer.errors import DatabaseError
+from materializer.language.syntax import View
+from materializer.planning.helper_tables import FOLDER, as_helper, helper_prefix
+from materializer.planning.plan import ViewPlan
+from materializer.planning.yql import quote
+from materializer.store.fences import forgetting_fences
+from materializer.store.store import Store
+
+
+async def make_missing(store: Store, plan: ViewPlan) -> None:
+    """One attempt. `setup` may be making the same tables just now."""
+    for helper in (each for each in plan.helper_tables if each.ddl):
+        try:
+            for statement in helper.ddl:
+                await store.db.ddl(statement, timeout=DDL_SECONDS)
+        except DatabaseError as error:
+            if isinstance(error, TransientError):
+                raise
+            if as_helper(helper.role, helper.table, await store.db.describe_table(helper.table.path)).ddl:
+                raise
+
+
+async def all_helpers(store: Store) -> list[str]:
+    """The paths of all the helper tables in the main database."""
+    folder = store.main.path(FOLDER)
+    return [f"{folder}/{name}" for name in await retry(lambda: store.db.list_tables(folder), BRIEFLY)]
+
+
+def helpers_of(store: Store, view: View, among: Iterable[str]) -> list[str]:
+    """Those of these paths that are the view's, by whichever of its definitions and rebuilds."""
+    prefix = helper_prefix(store.db.path(view.shadow_of or view.name), view.destination)
+    return [path for path in among if path.startswith(f"{store.main.path(FOLDER)}/{prefix}")]
+
+
+def unused_helpers(store: Store, plans: Collection[ViewPlan], among: Collection[str]) -> list[str]:
+    """The helpers of these views that none of the plans uses. Those of a view with SKIP_DELETES may hold history."""
+    used = {helper.table.path for plan in plans for helper in plan.helper_tables}
+    views = [plan.view for plan in plans if not plan.view.skip_deletes and not plan.view.shadow_of]
+    return [path for view in views for path in helpers_of(store, view, among) if path not in used]
+
+
+async def drop_helper(store: Store, path: str) -> None:
+    await retry(functools.partial(store.db.write, *forgetting_fences(store.main, path)), BRIEFLY)
+    try:
+        await retry(lambda: store.db.ddl(f"DROP TABLE {quote(path)};"), BRIEFLY)
+    except DatabaseError:
+        if await retry(lambda: store.db.describe_table(path), BRIEFLY):
+            raise
