@@ -9,7 +9,7 @@ from materializer.localdb.values.types import Row
 from materializer.localdb.yql import comparison
 from materializer.localdb.yql import syntax as s
 from materializer.localdb.yql.aggregates import aggregate, is_aggregate
-from materializer.localdb.yql.code import column, mapper, pack
+from materializer.localdb.yql.code import column, evaluator, mapper, pack
 from materializer.localdb.yql.context import Context, Field, Scope
 from materializer.localdb.yql.execution import Execution, Producer
 from materializer.localdb.yql.expressions import compile_expression
@@ -51,6 +51,7 @@ def group(select: s.Select, context: Context, source: Producer) -> tuple[Scope, 
     ]
     keys_of = mapper(pack([key.code for key in keys]))
     arguments = [mapper(one.argument) for one in aggregates]
+    settings_of = evaluator(pack([pack(one.settings) for one in aggregates]))
 
     def rows(x: Execution) -> list[Row]:
         found = source(x)
@@ -59,10 +60,11 @@ def group(select: s.Select, context: Context, source: Producer) -> tuple[Scope, 
             for key, row in zip(keys_of(found, x), found, strict=True):
                 groups[key].append(row)
         results = []
+        settings = settings_of(x)
         for key, members in groups.items():
-            for one, values_of in zip(aggregates, arguments, strict=True):
+            for one, values_of, given in zip(aggregates, arguments, settings, strict=True):
                 values = [value for value in values_of(members, x) if value is not None]
-                key += (one.reduce(values) if values else one.empty,)
+                key += (one.reduce(values, *given) if values else one.empty,)
             results.append(key)
         return results
 

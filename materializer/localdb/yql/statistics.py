@@ -1,4 +1,4 @@
-"""The arithmetic of the statistical aggregates. It goes by YDB's formulas, so that it rounds and overflows alike."""
+"""The arithmetic of the statistical aggregates. It uses YDB's formulas, so it loses precision where they do."""
 
 import math
 from collections.abc import Sequence
@@ -23,3 +23,33 @@ def variance(values: Sequence[float], *, sample: bool) -> float:
 
 def deviation(values: Sequence[float], *, sample: bool) -> float:
     return _root(variance(values, sample=sample))
+
+
+def _products(left: Sequence[float], right: Sequence[float]) -> float:
+    return sum(a * b for a, b in zip(left, right, strict=True))
+
+
+def covariance(pairs: Sequence[tuple[float, float]], *, sample: bool) -> float:
+    xs, ys = zip(*pairs, strict=True)
+    return divide_floats(_products(xs, ys) - sum(xs) * sum(ys) / len(pairs), len(pairs) - sample)
+
+
+def correlation(pairs: Sequence[tuple[float, float]]) -> float:
+    def joint(left: Sequence[float], right: Sequence[float]) -> float:
+        return _products(left, right) * len(pairs) - sum(left) * sum(right)
+
+    xs, ys = zip(*pairs, strict=True)
+    return divide_floats(joint(xs, ys), _root(joint(xs, xs) * joint(ys, ys)))
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    """What a t-digest gives before it has merged any values: each one stands at the middle of its own rank."""
+    numbers = sorted(value for value in values if not math.isnan(value))
+    if not numbers or (share >= 1 and len(numbers) < len(values)):
+        return math.nan
+    rank = max(share * len(numbers) - 0.5, 0)
+    if not rank <= len(numbers) - 1:
+        return numbers[-1]
+    above = math.ceil(rank)
+    low = numbers[max(above - 1, 0)]
+    return low + (rank - above + 1) * (numbers[above] - low)

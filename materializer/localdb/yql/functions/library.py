@@ -19,8 +19,7 @@ _LACKING_PREFIXES = (
     "list dict set to from as struct tuple variant enum table type format parse evaluate current add remove tz pg "
     "test flip clear way visit try expand force choose rename spread gather combine flatten callable pickle unpickle "
     "stablepickle staticmap staticzip instanceof ensure assume untag weakfield udf version file secure system "
-    "median percentile histogram linearhistogram loghistogram top bottom mode hll hyperloglog "
-    "countdistinct correlation covar bit boolxor avgif aggregate multiaggregate session rownumber rank denserank lag "
+    "histogram linearhistogram loghistogram udaf bit aggregate multiaggregate session rownumber rank denserank lag "
     "lead firstvalue lastvalue nthvalue ntile grouping nullif concat optional void empty generic unit"
 )
 

@@ -15,6 +15,7 @@ from materializer.localdb.yql.functions.registry import Function, Module, item_v
 
 FUNCTIONS = Module()
 _NO_SEPARATOR = literal(b"", types.STRING)
+_ITSELF = Function("The identity", lambda item: item)
 
 
 def _item_type(items: Code) -> Type:
@@ -76,6 +77,12 @@ def _rearranged(rearrange: Callable[[Any], Any], items: Code, /) -> Code:
     return call(lambda found: tuple(rearrange(found)), items.type.required, items)
 
 
+def _sorted(descending: bool, items: Code, key: Function = _ITSELF, /) -> Code:
+    item = item_variable(_item_type(items))
+    rank = _closure(item, comparison.sort_key(key(item)))
+    return strict(f"tuple(sorted({{}}, key={{}}, reverse={descending}))", items.type.required, items, rank)
+
+
 def _sliced(bounds: Callable[[int], slice], items: Code, count: Code, /) -> Code:
     _item_type(items)
     return call(lambda found, n: found[bounds(n)], items.type.required, items, coercion.convert(count, UINT64))
@@ -85,8 +92,8 @@ FUNCTIONS.builtin("ListHead")(partial(_reduced, lambda found: found[0]))
 FUNCTIONS.builtin("ListLast")(partial(_reduced, lambda found: found[-1]))
 FUNCTIONS.builtin("ListReverse")(partial(_rearranged, reversed))
 FUNCTIONS.builtin("ListUniq", "ListUniqStable")(partial(_rearranged, dict.fromkeys))
-FUNCTIONS.builtin("ListSort", "ListSortAsc")(partial(_rearranged, partial(sorted, key=comparison.ordered)))
-FUNCTIONS.builtin("ListSortDesc")(partial(_rearranged, partial(sorted, key=comparison.ordered, reverse=True)))
+FUNCTIONS.builtin("ListSort", "ListSortAsc")(partial(_sorted, False))
+FUNCTIONS.builtin("ListSortDesc")(partial(_sorted, True))
 FUNCTIONS.builtin("ListTake")(partial(_sliced, lambda count: slice(count)))
 FUNCTIONS.builtin("ListSkip")(partial(_sliced, lambda count: slice(count, None)))
 
