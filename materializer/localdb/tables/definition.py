@@ -271,6 +271,10 @@ def _check_index(index: table_pb.TableIndexDescription, table: Description, colu
     _check_key(index.index_columns, columns, Status.BAD_REQUEST)
     if not index.index_columns or list(index.index_columns) == list(table.primary_key):
         raise _bad_request(f"Index '{index.name}' must have key columns, and not the same ones as the table")
+    if len({*index.index_columns, *table.primary_key}) > (limit := _LIMITS["primary_key"]):
+        raise _refusal(f"Too many keys indexed: with the table's key, index '{index.name}' exceeds {limit} columns")
+    if duplicate := types.first_duplicate(index.data_columns):
+        raise _bad_request(f"Index '{index.name}' covers '{duplicate}' more than once")
     for name in index.data_columns:
         if name not in columns or name in (*index.index_columns, *table.primary_key):
             raise _bad_request(f"Index '{index.name}' cannot cover '{name}': it is unknown or is a key column")

@@ -73,6 +73,15 @@ class TableRead:
         given = list(self._ordering.positions)
         return wanted[: len(given)] == given[: len(wanted)]
 
+    def filters_in_order(self, positions: Collection[int]) -> bool:
+        """Whether a filter on these columns leaves the rows sorted, so that ORDER BY with LIMIT can stop the read.
+
+        The look-ups that follow an index lose its order, and YDB moves a filter below them only if it needs nothing
+        but the index's key (`CanPushFlatMap`).
+        """
+        ordering = self._ordering
+        return self._held_by(ordering).issuperset(self._used) or set(positions).issubset(ordering.positions)
+
     def all_rows(self, reverse: bool = False) -> Planned:
         def rows(x: Execution) -> list[Row]:
             found = list(self._stream(x, reverse, stops_early=False))

@@ -44,7 +44,8 @@ def _plain(select: s.Select, context: Context, top_level: bool) -> Relation:
     if isinstance(source, TableRead) and not select.distinct:
         keys = _sort_keys(select, context, outputs)
         directions = {descending for _, descending in keys}
-        if len(directions) <= 1 and source.is_sorted_by([code.position for code, _ in keys]):
+        keeps_order = not keys or where is None or source.filters_in_order(where.positions)
+        if len(directions) <= 1 and keeps_order and source.is_sorted_by([code.position for code, _ in keys]):
             rows, plan = _read_in_order(source, where, select, context, reverse=True in directions)
             return _explained(_projected(select, context, outputs, rows), plan, attrs.evolve(select, order_by=()))
     rows, plan = _all_rows(source)
