@@ -72,7 +72,7 @@ def _key_range(view: ViewReader, options: VerifyOptions) -> KeyRange:
     if options.start is None and options.end is None:
         return EVERY_KEY
     name = view.plan.name
-    if view.helpers:
+    if not all(step.plan.traits.takes_ranges for step in view.steps):
         raise ConfigError(f"A total of {name} may come from any rows, so it cannot take a range: use a sample")
     [column, *others] = [source.cursor_columns[0] for _, source in view.unit_sources]
     if any(other.type.name != column.type.name for other in others):

@@ -13,6 +13,7 @@ from materializer.planning.access import Access, best_access, leading
 from materializer.planning.findings import listed
 from materializer.planning.groups.levels import is_totals
 from materializer.planning.groups.plan import GroupPlan
+from materializer.planning.groups.recomputed_plan import RecomputedPlan
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.join import Join, literal_yql
 from materializer.planning.joins.lowered import Nest, shape_of
@@ -80,12 +81,18 @@ def _parts(
     plan: JoinPlan, inputs: Mapping[str, Input], job: JobSettings, helper: str | None
 ) -> Iterator[ExplainedPart]:
     members = {member.part: (route, member) for route in plan.routes for member in route.members}
-    for part in plan.parts:
-        route, member = members[part]
+    for own, part in zip(plan.parts, plan.source_parts, strict=True):
+        route, member = members[own]
         alias = part.part.alias
         tables = tuple(_table(part, walk, inputs.get(walk.table.path)) for walk in plan.walks if walk.part == alias)
         facts = list(_facts(plan, route, member, job))
         title = f"part {alias}" if len(plan.parts) > 1 else "query"
+        if isinstance(plan, RecomputedPlan):
+            unit = listed(plan.unit_columns)
+            facts = [
+                f"recomputed at each change: all groups with the same {unit}",
+                f"lanes: {job.lanes}, chosen by {unit}",
+            ]
         if helper:
             title = f"{helper}, part {alias.partition('.')[2]}" if len(plan.parts) > 1 else helper
             facts[:0] = [f"stored in {plan.target.path}", *_member_values(part)]

@@ -16,6 +16,7 @@ ERRORS = (
     "bad-literal",
     "bad-migration",
     "bad-view-setting",
+    "cannot-recompute",
     "empty-handler",
     "feed-unusable",
     "foreign-table",
@@ -29,6 +30,7 @@ ERRORS = (
     "key-too-short",
     "missing-consumer",
     "missing-feed",
+    "missing-group-index",
     "missing-view-column",
     "missing-view-table",
     "no-view-key",
@@ -84,7 +86,14 @@ OTHER_WARNINGS = (
     "unused-view-setting",
 )
 """Warnings that `--strict` lets pass: costs, and settings or definitions that have no effect."""
-NOTES = ("batch-sweep", "batch-without-images", "feed-without-barriers", "partial-key", "parts-overlap")
+NOTES = (
+    "batch-sweep",
+    "batch-without-images",
+    "feed-without-barriers",
+    "partial-key",
+    "parts-overlap",
+    "recomputed-groups",
+)
 NOT_CHECKED = "not-checked"
 
 SEVERITIES: dict[str, Literal["error", "warning", "note"]] = {

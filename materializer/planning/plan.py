@@ -50,6 +50,8 @@ class Traits:
     """The indexes of the view's table that reconciling reads."""
     approximate_columns: frozenset[str] = frozenset()
     """The columns in which a float may differ in its last digits, since it depends on the order of the rows."""
+    takes_ranges: bool = True
+    """Whether `verify` can be limited to a range of the main table's keys."""
     units_cover_table: bool = False
     """Whether a pass over the units reaches every stored row too, so that none needs to be searched for."""
     range_columns: tuple[Column, ...] = ()
@@ -175,6 +177,7 @@ def check_shared(plan: ViewPlan) -> Iterator[Finding]:
     fix = "turn job.shared off for its handler, or give the view a key that holds the main key"
     if plan.helpers:
         reasons = ["it groups rows, and each group's totals need a single writer"]
+    if plan.helpers or (plan.view.sql and plan.view.sql.recomputes):
         fix = "give it a handler of its own, with job.shared off"
     messages = (f"{plan.name} cannot be kept in shared mode: {reason}" for reason in reasons)
     return of_view(plan.name, (finding("shared-mode-impossible", plan.view.position, each, fix) for each in messages))

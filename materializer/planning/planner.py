@@ -14,6 +14,8 @@ from materializer.planning.findings import NOT_CHECKED, Finding, finding, stops_
 from materializer.planning.groups import checks as group_checks
 from materializer.planning.groups.levels import with_levels
 from materializer.planning.groups.planner import LevelPlanner
+from materializer.planning.groups.recomputed_plan import RecomputedPlan
+from materializer.planning.groups.recomputing import RecomputedPart, recomputed_part
 from materializer.planning.joins import plan_checks, source_checks, table_checks
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.plan import JoinPlan
@@ -103,9 +105,8 @@ class Planner:
         parts, levels = await self._parts(view, sources, found)
         if stops_planning(found):
             return
-        helpers = levels.steps if levels else []
-        all_parts = [*(part for step in helpers if isinstance(step, JoinPlan) for part in step.parts), *parts]
-        found += [each for part in all_parts for each in source_checks.check_upstream(part, self._views)]
+        for part in _parts_over_sources(parts, levels):
+            found += source_checks.check_upstream(part, self._views)
         target = await self._target(view, parts, design, found)
         if not stops_planning(found):
             found += table_checks.check_target(parts, target)
@@ -115,26 +116,28 @@ class Planner:
             return
         # Over totals alone there is no delete to skip, and a group that leaves HAVING must leave the view.
         keeps_rows = view.skip_deletes and any(j.source.table in sources for p in parts for j in p.joins.values())
-        plan = JoinPlan(view, parts, target, self._limits, keeps_rows)
+        kind = RecomputedPlan if view.sql and view.sql.recomputes else JoinPlan
+        plan = kind(view, parts, target, self._limits, keeps_rows)
         if not target.identity:
-            plan = JoinPlan(view, parts, _with_needed_indexes(plan), self._limits, keeps_rows)
+            plan = kind(view, parts, _with_needed_indexes(plan), self._limits, keeps_rows)
             found.append(_missing_table(plan, settings_of(view, self._settings)))
         if view.destination is None:
             self.tables[target.path] = plan.target
         found += plan_checks.check_plan(plan)
         if levels:
             plan.add_helpers(levels.steps, levels.helpers)
-            found += await self._check_levels(plan, sources)
+        found += await self._check_groups(plan, sources)
         if not any(table.awaits_setup for table in (plan.target, *plan.dependencies.tables)):
             found += [each for step in plan.steps for each in await self._check_server_plans(step)]
         if not stops_planning(found):
             self.plans[view.name] = plan
 
-    async def _check_levels(self, plan: ViewPlan, sources: Mapping[str, Table]) -> list[Finding]:
+    async def _check_groups(self, plan: ViewPlan, sources: Mapping[str, Table]) -> list[Finding]:
         view = plan.view
-        grouped = {walk.table.path for step in plan.helpers for walk in step.walks}
-        found = [*group_checks.check_steps(plan), *group_checks.check_expiry(view, sources, grouped)]
-        if view.skip_deletes:
+        if isinstance(plan, RecomputedPlan):
+            return [*plan.check(), *group_checks.check_expiry(view, sources, [plan])]
+        found = [*group_checks.check_steps(plan), *group_checks.check_expiry(view, sources, plan.helpers)]
+        if plan.helpers and view.skip_deletes:
             recorded = await self._catalog.recorded_tables(view)
             found += group_checks.check_history_is_kept(view, plan.helper_tables, recorded)
         return found
@@ -163,6 +166,8 @@ class Planner:
         branches = checked_branches(view.sql, sources, found)
         if stops_planning(found):
             return [], None
+        if view.sql.recomputes:
+            return await recomputed_part(view, branches, sources, self._server, found), None
         levels, branches = with_levels(branches, sources, keeps_empty_groups=view.skip_deletes)
         if not levels:
             return await typed_parts(view, branches, sources, with_types, found), None
@@ -221,6 +226,11 @@ class Planner:
                 message = f"the server refuses the query that will {statement.purpose}: {refusal}"
                 return [finding("query-refused", plan.view.position, message)]
         return list(plan_checks.check_scans(plan, server_plans))
+
+
+def _parts_over_sources(parts: Sequence[BoundPart], levels: LevelPlanner | None) -> list[BoundPart]:
+    members = [part for step in (levels.steps if levels else ()) if isinstance(step, JoinPlan) for part in step.parts]
+    return [*members, *(part.members if isinstance(part, RecomputedPart) else part for part in parts)]
 
 
 def _with_missing_columns(table: Table, parts: Sequence[BoundPart]) -> Table:

@@ -3,9 +3,11 @@
 from materializer.database import Database
 from materializer.database.paging import reader
 from materializer.planning.groups.plan import GroupPlan
+from materializer.planning.groups.recomputed_plan import RecomputedPlan
 from materializer.planning.joins.plan import as_join_plan
 from materializer.planning.plan import ViewPlan
 from materializer.view_kinds.groups.routes import group_routes
+from materializer.view_kinds.joins.recomputed import RecomputedRoute
 from materializer.view_kinds.joins.route import JoinRoute
 from materializer.view_kinds.protocol import Route, ViewReader
 
@@ -13,6 +15,8 @@ from materializer.view_kinds.protocol import Route, ViewReader
 def routes_of(plan: ViewPlan) -> list[Route]:
     if isinstance(plan, GroupPlan):
         return group_routes(plan)
+    if isinstance(plan, RecomputedPlan):
+        return [RecomputedRoute(plan)]
     join_plan = as_join_plan(plan)
     return [JoinRoute(each, join_plan.partner_checks[each]) for each in join_plan.routes]
 

@@ -27,8 +27,9 @@ def missing_helpers(view: View, helpers: Sequence[HelperTable]) -> Iterator[Find
         yield finding("missing-helper-table", view.position, message, ddl=statements)
 
 
-def check_expiry(view: View, sources: Mapping[str, Table], grouped_paths: set[str]) -> Iterator[Finding]:
-    """`grouped_paths` are those of the tables whose rows are grouped."""
+def check_expiry(view: View, sources: Mapping[str, Table], steps: Sequence[ViewPlan]) -> Iterator[Finding]:
+    """`steps` are those whose rows are grouped."""
+    grouped_paths = {walk.table.path for step in steps for walk in step.walks}
     for source in () if view.skip_deletes else view.tables:
         table = sources[source.name]
         if table.has_ttl and table.path in grouped_paths:

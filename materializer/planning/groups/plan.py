@@ -104,8 +104,13 @@ class GroupPlan(ViewPlan):
         *,
         keeps_empty_groups: bool,
     ) -> None:
-        volatile = frozenset(name for name in recomputed if _is_unrepeatable(recomputed[name]))
-        traits = Traits(volatile_columns=volatile, approximate_columns=frozenset(recomputed), units_cover_table=True)
+        volatile = frozenset(name for name in recomputed if is_unrepeatable(recomputed[name]))
+        traits = Traits(
+            volatile_columns=volatile,
+            approximate_columns=frozenset(recomputed),
+            takes_ranges=False,
+            units_cover_table=True,
+        )
         natural = attrs.evolve(tables.totals, columns=design.columns)
         super().__init__(view, tables.totals, natural, Dependencies((), frozenset(), ()), (), traits)
         self.level = level
@@ -207,6 +212,6 @@ def _delete(table: Table, parameter: str) -> Query:
     return Query(body, {parameter: table.key_columns})
 
 
-def _is_unrepeatable(expression: Computed) -> bool:
+def is_unrepeatable(expression: Computed) -> bool:
     calls = [node for node in expression.tree.nodes() if isinstance(node, tree.Call) and functions.is_aggregate(node)]
     return any(part in functions.normal_name(call) for call in calls for part in _UNREPEATABLE)

@@ -46,6 +46,11 @@ class BoundPart:
     def main(self) -> Join:
         return self.joins[self.part.main.alias]
 
+    @property
+    def multiplies(self) -> bool:
+        """Whether one key of its main table may give several rows."""
+        return any(join.multiplies for join in self.joins.values())
+
     @functools.cached_property
     def outputs(self) -> dict[str, Expression]:
         return {output.name: output.expression for output in self.part.outputs}

@@ -18,7 +18,10 @@ from materializer.tuning import PlanLimits
 
 
 class JoinPlan(ViewPlan):
-    """A view's plan, with the routes and the queries that only a join has."""
+    """A view's plan, with the routes and the queries that only a join has.
+
+    `source_parts` are those that its walks go through. They are its `parts`, unless it recomputes groups.
+    """
 
     def __init__(
         self, view: View, parts: Sequence[BoundPart], target: Table, limits: PlanLimits, keeps_rows: bool | None = None
@@ -27,6 +30,7 @@ class JoinPlan(ViewPlan):
         natural_table = design_table(target.path, parts, ViewSettings())
         columns = written_columns(target, (column.name for column in natural_table.columns))
         self.parts = tuple(parts)
+        self.source_parts = self.parts
         self.routes = plan_routes(parts, target, columns, limits.most_rows)
         self.partner_checks = {
             route: plan_partner_checks(route, target, columns) if keeps_rows else () for route in self.routes
@@ -38,7 +42,7 @@ class JoinPlan(ViewPlan):
             for walk in plan_walks(route, member, limits.fan_out)
         ]
         traits = join_traits(parts, self.routes, target, itertools.chain(*self.partner_checks.values()))
-        super().__init__(view, target, natural_table, _dependencies(parts), walks, traits, keeps_rows)
+        super().__init__(view, target, natural_table, dependencies_of(parts), walks, traits, keeps_rows)
 
     def statements(self, part: BoundPart | None = None) -> Iterator[Statement]:
         """The queries for the whole view or for one part, in their forms for keys without NULL."""
@@ -55,6 +59,9 @@ class JoinPlan(ViewPlan):
                         yield Statement(purpose, step.pager.variant(None), hot=False)
         yield from super().statements()
 
+    def scan_pager(self, member: Member) -> Pager:
+        return Pager.of(member.part.main.table)
+
     def _route_statements(self, route: RoutePlan, members: Sequence[Member]) -> Iterator[Statement]:
         name = f"the part {route.name}" if len(self.parts) > 1 else self.name
         yield Statement(f"compute the rows of {name}", route.rows.plain)
@@ -66,12 +73,12 @@ class JoinPlan(ViewPlan):
             for member in members:
                 yield Statement(f"search the rows of {name} for view keys", route.keys_and_units[member].plain)
         for member in members:
-            pager = Pager.of(member.part.main.table)
+            pager = self.scan_pager(member)
             yield Statement("read the first page of a scan", pager.variant(None), hot=False)
             yield Statement("read the next page of a scan", pager.variant((False,) * len(pager.cursor)), hot=False)
 
 
-def _dependencies(parts: Sequence[BoundPart]) -> Dependencies:
+def dependencies_of(parts: Sequence[BoundPart]) -> Dependencies:
     columns = frozenset(
         (join.table.path, column)
         for part in parts

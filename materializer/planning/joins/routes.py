@@ -230,7 +230,7 @@ def _unit_columns(members: Sequence[Member]) -> tuple[Column, ...]:
 
 def _gives_one_row_at_most(member: Member) -> bool:
     is_one_main_row = set(member.claim.unit) == set(member.part.main.table.key)
-    return is_one_main_row and not any(join.multiplies for join in member.part.joins.values())
+    return is_one_main_row and not member.part.multiplies
 
 
 def _present_query(member: Member) -> KeyedQuery:

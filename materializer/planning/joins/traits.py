@@ -21,7 +21,7 @@ def join_traits(
     claims = [member.claim for route in routes for member in route.members]
     return Traits(
         volatile_columns=_volatile_columns(parts),
-        is_steady=_is_steady(parts),
+        is_steady=is_steady(parts),
         keys_give_units=all(route.inverts for route in routes),
         needs_search=any(route.needs_search for route in routes),
         leaves_extra_rows=any(route.ownership is Ownership.UNKNOWN for route in routes),
@@ -36,7 +36,7 @@ def join_traits(
     )
 
 
-def _is_steady(parts: Sequence[BoundPart]) -> bool:
+def is_steady(parts: Sequence[BoundPart]) -> bool:
     expressions = (expression for part in parts for expression in part.part.opaques())
     return not any(opaque.is_volatile(each) or opaque.has_subquery(each) for each in expressions)
 

@@ -75,7 +75,7 @@ def plan_walks(route: RoutePlan, member: Member, fan_out: int) -> Iterator[Walk]
         current = None
         if columns and not set(columns) <= set(join.table.key):
             key = [_Sought(column.name, column.name, column.type) for column in join.table.key_columns]
-            current = _step(join, key, columns, fan_out, keeps_nulls=False)
+            current = _step(join, key, columns, fan_out, keeps_nulls=alias == main)
         yield Walk(
             route=route.name,
             part=part.part.alias,

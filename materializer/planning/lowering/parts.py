@@ -180,7 +180,8 @@ def _failing_at_faults(branch: Branch, tables: Mapping[str, Table]) -> Rewrite:
         at = node.position
         fault = tree.Column(node.alias, fault_column(node.name), position=at)
         is_sound = tree.Operation("IS NULL", operands=(fault,), position=at)
-        reason = tree.Call("COALESCE", operands=(fault, tree.Text(b"", position=at)), position=at)
+        words = tree.Cast("String", operands=(fault,), position=at)
+        reason = tree.Call("COALESCE", operands=(words, tree.Text(b"", "s", position=at)), position=at)
         return tree.Call("Ensure", operands=(node, is_sound, reason), position=at)
 
     return lambda expression: expression.rewritten(guarded)

@@ -82,15 +82,13 @@ def sum_value(of: Sum, result: Type) -> int | float | None:
 
 
 def average_value(of: Sum, argument: Type) -> int | float | None:
-    """AVG. As in YQL, a Decimal is rounded half to even, and an interval towards zero."""
+    """AVG. As in YQL, a Decimal or an interval is rounded half to even."""
     if not of.values:
         return None
     if (special := of.special) is not None:
         return _in_type(special, argument)
-    if argument.family == "Decimal":
+    if argument.family in ("Decimal", *INTERVALS):
         return round(Fraction(of.total, of.values))
-    if argument.name in INTERVALS:
-        return math.trunc(Fraction(of.total, of.values))
     return of.total / (of.values << _FLOAT_BITS if argument.name in FLOATS else of.values)
 
 

@@ -16,7 +16,7 @@ from materializer.view_kinds.given_keys import GivenKeys
 from materializer.view_kinds.joins import diff as diffs
 from materializer.view_kinds.joins.main_keys import MainKeys
 from materializer.view_kinds.joins.server_writes import ServerWrites
-from materializer.view_kinds.protocol import KEY_IS_TAKEN, Diff, Route, ServerWrite, ViewReader, is_unit
+from materializer.view_kinds.protocol import KEY_IS_TAKEN, Diff, Route, ServerWrite, UnitSource, ViewReader, is_unit
 from materializer.view_kinds.view_keys import keys_given_by, rows_with_keys
 
 
@@ -27,7 +27,7 @@ class JoinRoute(Route):
         self.name = plan.name
         self.label = plan.main_table
         self.unit_columns = plan.unit
-        self.unit_sources = [MainKeys(plan, member) for member in plan.members]
+        self.unit_sources: Sequence[UnitSource] = [MainKeys(plan, member) for member in plan.members]
         self.one_lane = plan.one_lane
         self.keeps_values = bool(partner_checks)
         self.plan = plan
