@@ -73,7 +73,8 @@ class FoldRoute(GroupRoute):
     async def diff(self, view: ViewReader, units: Sequence[Key], *, to_write: bool = False) -> Diff:
         groups = self.groups
         standings = await groups.standings(view, units)
-        due = (group for group, each in standings.items() if each.deltas or each.row is None)
+        is_always_there = groups.plan.level.has_one_row
+        due = (group for group, each in standings.items() if each.deltas or (is_always_there and each.row is None))
         folded = {group: groups.folded(standings[group]) for group in due}
         summaries = await groups.with_lost_extremes(view, {group: each for group, each in folded.items() if each})
         damaged = [group for group, each in folded.items() if each is None]

@@ -99,7 +99,7 @@ class NoticeOutbox(Outbox[Notice]):
         seen = [
             RowChange(key, _cut(old, positions), _cut(new, positions))
             for key, old, new in changes
-            if _cut(old, self._watched) != _cut(new, self._watched)
+            if new is None or _cut(old, self._watched) != _cut(new, self._watched)
         ]
         if not seen:
             return [], []

@@ -56,7 +56,9 @@ class HelperWriter(Writer):
         self._unwritten.difference_update(row[:width] for row in given)
         changed = [at for at, row in enumerate(given) if stored.get(row[:width]) != row]
         upserts = [RowChange(given[at][:width], stored.get(given[at][:width]), given[at]) for at in changed]
-        deletes = [RowChange(key, stored[key], None) for key in dict.fromkeys(changes.extra) if key in stored]
+        # A group that deltas have come for had totals, even if somebody has deleted them.
+        gone = (key for key in dict.fromkeys(changes.extra) if key in stored or diff.along)
+        deletes = [RowChange(key, stored.get(key), None) for key in gone]
         send = self._sender(attempt.route, fence)
         for writes, row_changes in self._transactions(rows.take(changed), upserts, deletes, diff):
             for_next_step, marks = self._outbox.storing(row_changes)
