@@ -43,12 +43,14 @@ class _Computed(NamedTuple):
 class RowPair:
     """A view key's stored row, and the rows that the query gives for it. Any one of those would be right.
 
-    One that `is_certain` differs in a way that no change in flight explains.
+    One that `is_certain` differs in a way that no change in flight explains. `in_flight` names such changes where
+    they are known, so that a row which is busy does not pass for one that stays wrong.
     """
 
     stored: Key | None
     given: frozenset[Key]
     is_certain: bool = False
+    in_flight: frozenset[Key] = frozenset()
 
     @property
     def kind(self) -> DifferenceKind | None:

@@ -63,7 +63,7 @@ class TotalsComparer(Comparer):
         due = self._groups.row(group, summary, {}) if self._groups.has_row(standing, summary) else None
         if self._differ(due, given):
             return attrs.evolve(self._pair_of(due, given), is_certain=True)
-        return self._pair_of(stored, given)
+        return attrs.evolve(self._pair_of(stored, given), in_flight=frozenset(standing.deltas))
 
     def _differ(self, one: Key | None, other: Key | None) -> bool:
         """Whether two rows differ in what is folded. The rest comes from another moment."""

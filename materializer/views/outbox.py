@@ -1,7 +1,7 @@
 """`Outbox`: what one step has stored for the next, in the transactions that changed its helper table."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from materializer.database import Key
@@ -12,6 +12,8 @@ Mark = TypeVar("Mark")
 
 _MOST_UNFINISHED = 32
 """So many writes may wait for the next step. It bounds the deltas that one fold reads."""
+_INHERITED = 0
+"""The number that stands for all that earlier owners have left. Each later call of `hand_on` has its own."""
 
 
 class RowChange(NamedTuple):
@@ -29,10 +31,9 @@ class Outbox(abc.ABC, Generic[Mark]):
     """
 
     def __init__(self) -> None:
-        self._unfinished: set[int] = set()
-        self._begun = 0
+        self._unfinished = {_INHERITED}
+        self._begun = _INHERITED
         self._changed = Signal()
-        self._inherited = self._begin()
 
     @abc.abstractmethod
     def storing(self, changes: Sequence[RowChange]) -> tuple[list[Write], list[Mark]]:
@@ -48,38 +49,36 @@ class Outbox(abc.ABC, Generic[Mark]):
 
     async def run(self) -> None:
         await self._hand_on_stored()
-        self._inherited.release()
+        await self._finished(range(_INHERITED + 1, self._begun + 1))
+        self._finish(_INHERITED)
 
     async def hand_on(self, marks: Sequence[Mark]) -> None:
         """Queues the next step's work, waiting for room. No write with these marks may still be able to land."""
-        if marks:
-            await self._changed.until(lambda: len(self._unfinished) < _MOST_UNFINISHED)
-            completion = self._begin(self._when_done(marks))
-            await self._pass(marks, completion)
-            completion.release()
-
-    async def drain(self) -> None:
-        """Waits until the next step has written all that was handed on before this call."""
-        last = self._begun
-        await self._changed.until(lambda: min(self._unfinished, default=last + 1) > last)
-
-    def _when_done(self, marks: Sequence[Mark]) -> Callable[[], None]:
-        """What to do once the next step has written what these marks stand for."""
-        return _nothing
-
-    def _begin(self, when_done: Callable[[], None] | None = None) -> Completion:
-        self._begun += 1
-        number = self._begun
+        if not marks:
+            return
+        # At once, so that a drain counts it while it waits.
+        number = self._begun = self._begun + 1
         self._unfinished.add(number)
+        await self._changed.until(lambda: sum(each < number for each in self._unfinished) < _MOST_UNFINISHED)
 
         def finish() -> None:
-            self._unfinished.remove(number)
-            self._changed.notify()
-            if when_done:
-                when_done()
+            self._finish(number)
+            self._note_done(marks)
 
-        return Completion(finish)
+        completion = Completion(finish)
+        await self._pass(marks, completion)
+        completion.release()
 
+    async def drain(self) -> None:
+        """Waits until the next step has written all that earlier owners left, and all that was handed on until now."""
+        await self._finished(range(_INHERITED, self._begun + 1))
 
-def _nothing() -> None:
-    """Does nothing."""
+    def _note_done(self, marks: Sequence[Mark]) -> None:
+        """Is told once the next step has written what these marks stand for."""
+
+    def _finish(self, number: int) -> None:
+        self._unfinished.remove(number)
+        self._changed.notify()
+
+    async def _finished(self, numbers: range) -> None:
+        await self._changed.until(lambda: not any(each in numbers for each in self._unfinished))

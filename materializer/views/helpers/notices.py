@@ -114,11 +114,8 @@ class NoticeOutbox(Outbox[Notice]):
                 positions = [self._image_columns.index(name) for name in resolver.image_columns]
                 await resolver.resolve(_as_records(changes, positions), FeedMode.NEW_AND_OLD_IMAGES, completion)
 
-    def _when_done(self, marks: Sequence[Notice]) -> Callable[[], None]:
-        return functools.partial(self._note_handled, [(notice.identifier,) for notice in marks])
-
-    def _note_handled(self, keys: Sequence[Key]) -> None:
-        self._handled += keys
+    def _note_done(self, marks: Sequence[Notice]) -> None:
+        self._handled += [(notice.identifier,) for notice in marks]
         self._has_handled.notify()
 
     async def run(self) -> None:
