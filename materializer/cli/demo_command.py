@@ -1,4 +1,4 @@
-"""The command that shows a view being kept up to date on the local server: demo."""
+"""The command that shows two views being kept up to date on the local server: demo."""
 
 import collections
 import contextlib
@@ -27,9 +27,9 @@ _LINE_SECONDS = 0.9
 
 
 class _Display:
-    """The display of the shop's rate of changes, the view's newest rows, and its delay.
+    """The display of the shop's rate of changes, the newest orders, their delay, and the best-selling products.
 
-    Delay is the time from an order's commit until a reader finds it in the view.
+    Delay is the time from an order's commit until a reader finds it in `order_list`.
     """
 
     def __init__(self, shop: Shop) -> None:
@@ -46,7 +46,7 @@ class _Display:
 
     async def keep_reading(self) -> None:
         while True:
-            self._newest = await self._shop.view_rows("ORDER BY id DESC LIMIT 5")
+            self._newest = await self._shop.view_rows("order_list", "ORDER BY id DESC LIMIT 5")
             if self._newest:
                 self._record_delays(newest_order=self._newest[0][0])
             await anyio.sleep(_READ_SECONDS)
@@ -66,11 +66,14 @@ class _Display:
                 rate = (self._shop.changes - changes_before) / (time.monotonic() - started_at)
                 delay = f"{statistics.median(self._delays) * 1000:.0f} ms" if self._delays else "unknown"
                 line = f"{rate:.0f} changes/s, delay {delay}"
+                best = await self._shop.view_rows("product_sales", "ORDER BY revenue DESC LIMIT 5")
                 if live:
-                    table = plain_table(VIEW_COLUMNS, self._newest)
-                    live.update(Group(Text(line, style="bold"), table), refresh=True)
+                    orders = plain_table(VIEW_COLUMNS["order_list"], self._newest)
+                    sales = plain_table(VIEW_COLUMNS["product_sales"], best)
+                    live.update(Group(Text(line, style="bold"), orders, Text(), sales), refresh=True)
                 else:
-                    click.echo(f"{line}, newest row {self._newest[0] if self._newest else None}")
+                    newest, best_seller = (rows[0] if rows else None for rows in (self._newest, best))
+                    click.echo(f"{line}, newest row {newest}, best seller {best_seller}")
 
 
 async def _demo(seconds: float) -> int:
@@ -82,7 +85,7 @@ async def _demo(seconds: float) -> int:
             shop = Shop(db)
             engine = Materializer(config)
             await shop.create()
-            click.echo(f"A shop on a local server, {server.url}, with this view:\n{DEFINITIONS}")
+            click.echo(f"A shop on a local server, {server.url}, with these views:\n{DEFINITIONS}")
             await engine.setup()
             async with engine.running():
                 await engine.caught_up()
@@ -90,12 +93,20 @@ async def _demo(seconds: float) -> int:
                 async with background(display.keep_reading, display.keep_showing):
                     await display.write_until(time.monotonic() + seconds)
                 await engine.caught_up()
-                result = await engine.verify("order_list")
-                rows = await shop.view_rows()
-    if not result.ok or set(rows) != shop.expected_view():
-        click.echo(f"The view differs from its query in {len(set(rows) ^ shop.expected_view())} rows.")
-        return 1
-    click.echo(f"After {shop.changes:,} changes, the view equals its query: {len(rows):,} rows.")
+                return await _compare(engine, shop)
+
+
+async def _compare(engine: Materializer, shop: Shop) -> int:
+    """Says whether the views are right, by `verify` and by the shop's own rows, and returns the exit status."""
+    sizes = []
+    for view, expected in (("order_list", shop.expected_orders()), ("product_sales", shop.expected_sales())):
+        result = await engine.verify(view)
+        rows = set(await shop.view_rows(view))
+        if not result.ok or rows != expected:
+            click.echo(f"The view {view} differs from its query in {len(rows ^ expected)} rows.")
+            return 1
+        sizes.append(f"{len(rows):,} rows in {view}")
+    click.echo(f"After {shop.changes:,} changes, each view equals its query: {', '.join(sizes)}.")
     return 0
 
 
@@ -104,9 +115,10 @@ async def _demo(seconds: float) -> int:
     "--seconds", type=parse_seconds, metavar="N", default=10, show_default=True, help="How long to keep writing."
 )
 def demo(seconds: float) -> None:
-    """Watch a view follow a small shop, on a local server.
+    """Watch two views follow a small shop, on a local server.
 
-    The view joins three tables. The status is 1 if it differs from its query at the end.
+    One joins three tables, and the other adds up each product's sales. The status is 1 if either differs from its
+    query at the end.
     """
     start_logging(logging.WARNING)
     execute(lambda: _demo(seconds), daemon=True)

@@ -1,5 +1,6 @@
-"""The demo's shop: its tables, a stream of writes, and its own idea of what the view should hold."""
+"""The demo's shop: its tables, a stream of writes, and its own idea of what the views should hold."""
 
+import collections
 import random
 
 from materializer.database import Database, Key, retry
@@ -12,8 +13,16 @@ SELECT o.id, c.name AS customer, p.title AS product, o.quantity, o.quantity * p.
 FROM orders o
 JOIN customers c ON c.id = o.customer_id
 LEFT JOIN products p ON p.id = o.product_id;
+
+CREATE MATERIALIZED VIEW product_sales AS
+SELECT p.title AS product, COUNT(*) AS orders, SUM(o.quantity * p.price) AS revenue
+FROM orders o JOIN products p ON p.id = o.product_id
+GROUP BY p.title;
 """
-VIEW_COLUMNS = ("id", "customer", "product", "quantity", "total")
+VIEW_COLUMNS = {
+    "order_list": ("id", "customer", "product", "quantity", "total"),
+    "product_sales": ("product", "orders", "revenue"),
+}
 
 _ID = Column("id", Type("Int64"))
 _NUMBER = Type("Int64", optional=True)
@@ -46,7 +55,7 @@ class Shop:
         await self._add_orders(200)
 
     async def trade(self) -> None:
-        """Writes new orders, and now and then a change that many rows of the view depend on."""
+        """Writes new orders, and now and then a change that many rows of the views depend on."""
         match self._random.randrange(12):
             case 0:
                 number = self._random.randrange(len(_PRODUCTS))
@@ -79,7 +88,7 @@ class Shop:
         self._rows[table] |= {row[0]: row for row in rows}
         self.changes += len(rows)
 
-    def expected_view(self) -> set[Key]:
+    def expected_orders(self) -> set[Key]:
         customers = self._rows["customers"]
         products = self._rows["products"]
         return {
@@ -87,6 +96,13 @@ class Shop:
             for number, customer, product, quantity in self._rows["orders"].values()
         }
 
-    async def view_rows(self, tail: str = "") -> list[Key]:
-        [rows] = await retry(lambda: self._db.read(Query(f"SELECT {', '.join(VIEW_COLUMNS)} FROM order_list {tail};")))
+    def expected_sales(self) -> set[Key]:
+        totals = collections.defaultdict(list)
+        for _, _, product, _, total in self.expected_orders():
+            totals[product].append(total)
+        return {(product, len(each), sum(each)) for product, each in totals.items()}
+
+    async def view_rows(self, view: str, tail: str = "") -> list[Key]:
+        query = Query(f"SELECT {', '.join(VIEW_COLUMNS[view])} FROM {view} {tail};")
+        [rows] = await retry(lambda: self._db.read(query))
         return rows.tuples()

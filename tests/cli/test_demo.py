@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from materializer.cli import demo_command
 from materializer.cli.demo_shop import Shop
 from tests.world import command, spawned, until
@@ -15,8 +17,9 @@ async def test_plain_lines_off_a_terminal(tmp_path):
     status, out, err = await command(tmp_path, "demo", "--seconds", 1.5, env=PLAIN)
     assert (status, err) == (0, "")
     assert re.search(r"^\d+ changes/s, delay .*, newest row \(\d+, 'Customer", out, re.MULTILINE)
+    assert re.search(r", best seller \('\w+', \d+, \d+\)$", out, re.MULTILINE)
     assert "\x1b" not in out
-    assert "the view equals its query" in out.splitlines()[-1]
+    assert "each view equals its query" in out.splitlines()[-1]
 
 
 def test_a_live_display_on_a_terminal(tmp_path):
@@ -40,7 +43,8 @@ def test_a_live_display_on_a_terminal(tmp_path):
     assert "\x1b[2K" in text, "no line was redrawn"
     assert re.search(r"\d+ changes/s, delay", text)
     assert re.search(r"\d+ +Customer \d+", text)
-    assert "the view equals its query" in text
+    assert re.search(r"revenue.*\n *[a-z]+ +\d+ +\d+", text, re.IGNORECASE)
+    assert "each view equals its query" in text
 
 
 async def test_sigterm_stops_it(tmp_path):
@@ -50,8 +54,9 @@ async def test_sigterm_stops_it(tmp_path):
         assert (await process.wait(5), process.err) == (0, "")
 
 
-async def test_a_wrong_view_fails_it(monkeypatch, capsys):
-    expected = Shop.expected_view
-    monkeypatch.setattr(Shop, "expected_view", lambda shop: expected(shop) | {(0, "Nobody", "Nothing", 1, 1)})
+@pytest.mark.parametrize(("view", "method"), [("order_list", "expected_orders"), ("product_sales", "expected_sales")])
+async def test_a_wrong_view_fails_it(monkeypatch, capsys, view, method):
+    expected = getattr(Shop, method)
+    monkeypatch.setattr(Shop, method, lambda shop: expected(shop) | {(0, "Nobody", "Nothing", 1, 1)})
     assert await demo_command._demo(0) == 1
-    assert "differs from its query" in capsys.readouterr().out
+    assert f"{view} differs from its query" in capsys.readouterr().out
