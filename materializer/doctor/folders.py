@@ -12,6 +12,7 @@ from materializer.database import BRIEFLY, Database, RetryPolicy, TransientError
 from materializer.database.scheme import PathKind
 from materializer.doctor.limits import DoctorLimits
 from materializer.errors import DatabaseError
+from materializer.planning import helper_tables
 from materializer.planning.yql import quote
 from materializer.tasks import gather
 
@@ -65,10 +66,11 @@ async def is_abandoned(db: Database, other: str, ours: str, limits: DoctorLimits
 async def remove_scratch_folder(db: Database, folder: str, limits: DoctorLimits) -> str | None:
     """Removes a scratch folder with all that is in it. If some of it stays, this returns why."""
     obstacle = f"the server did not remove it within {limits.removal_seconds:g} s"
+    slots = anyio.Semaphore(limits.at_once)
     with anyio.move_on_after(limits.removal_seconds):
         while True:
             try:
-                await retry(lambda: _remove_once(db, folder, limits), RetryPolicy(seconds=limits.wait_seconds))
+                await retry(lambda: _remove_once(db, folder, slots), RetryPolicy(seconds=limits.wait_seconds))
                 return None
             except DatabaseError as error:
                 obstacle = str(error)
@@ -77,12 +79,12 @@ async def remove_scratch_folder(db: Database, folder: str, limits: DoctorLimits)
     return obstacle
 
 
-async def _remove_once(db: Database, folder: str, limits: DoctorLimits) -> None:
-    slots = anyio.Semaphore(limits.at_once)
-
+async def _remove_once(db: Database, folder: str, slots: anyio.Semaphore) -> None:
     async def drop(path: str, kind: PathKind) -> DatabaseError | None:
         """Drops one entry. An error is returned, so that the others are still dropped."""
         try:
+            if kind is PathKind.FOLDER and posixpath.basename(path) == helper_tables.FOLDER:
+                await _remove_once(db, path, slots)
             async with slots:
                 if kind is PathKind.TABLE:
                     await db.ddl(f"DROP TABLE {quote(path)};")

@@ -66,31 +66,47 @@ class Role(enum.Enum):
     VIEW = enum.auto()
     VIEW_FOLDER = enum.auto()
     CONTROL_TABLE = enum.auto()
+    HELPER_FOLDER = enum.auto()
     COORDINATION_NODE = enum.auto()
     JOB_TABLE = enum.auto()
     DEFINITIONS_TABLE = enum.auto()
 
 
-CREATED_BY_SETUP = (Role.VIEW, Role.CONTROL_TABLE, Role.COORDINATION_NODE, Role.JOB_TABLE)
+CREATED_BY_SETUP = (Role.VIEW, Role.CONTROL_TABLE, Role.HELPER_FOLDER, Role.COORDINATION_NODE, Role.JOB_TABLE)
 
 _LOOKING = {Role.SOURCE: _READ, Role.CONTROL_TABLE: _READ, Role.DEFINITIONS_TABLE: _READ}
 _CONTROLLING = {Role.CONTROL_TABLE: _WRITE, Role.COORDINATION_NODE: _READ}
-_RUNNING = {**_LOOKING, **_CONTROLLING, Role.VIEW: _WRITE, Role.COORDINATION_NODE: _READ | Right.UPDATE_ROW}
+_RUNNING = {
+    **_LOOKING,
+    **_CONTROLLING,
+    Role.VIEW: _WRITE,
+    Role.HELPER_FOLDER: _WRITE,
+    Role.COORDINATION_NODE: _READ | Right.UPDATE_ROW,
+}
+
+TENDING_HELPERS = Right.CREATE_TABLE | Right.REMOVE_SCHEMA
+"""What an owner takes, on their folder, to make the helper tables that a view lacks and to drop unused ones."""
 
 NEEDS: Mapping[str, Mapping[Role, Right]] = {
-    "check": {**_LOOKING, Role.SOURCE: Right.DESCRIBE_SCHEMA, Role.VIEW: Right.DESCRIBE_SCHEMA},
+    "check": {**_LOOKING, **dict.fromkeys((Role.SOURCE, Role.VIEW, Role.HELPER_FOLDER), Right.DESCRIBE_SCHEMA)},
     "setup": {
         **_RUNNING,
         Role.SOURCE: Right.DESCRIBE_SCHEMA | Right.ALTER_SCHEMA,
         Role.VIEW: _READ | Right.ALTER_SCHEMA,
+        Role.HELPER_FOLDER: _READ | Right.CREATE_TABLE | Right.ALTER_SCHEMA,
     },
     "run, scan": _RUNNING,
-    "verify": {**_LOOKING, **_CONTROLLING, Role.VIEW: _READ},
+    "verify": {**_LOOKING, **_CONTROLLING, Role.VIEW: _READ, Role.HELPER_FOLDER: _READ},
     "status, parked": {**_LOOKING, Role.COORDINATION_NODE: _READ},
     "pause, resume": _CONTROLLING,
     "jobs": {**_RUNNING, Role.JOB_TABLE: _WRITE},
     # The new table gets the old one's owner and permissions before it is finished, so those must suffice.
-    "rebuild": {**_RUNNING, Role.VIEW: ALL_RIGHTS & ~Right.CREATE_TABLE, Role.VIEW_FOLDER: Right.CREATE_TABLE},
+    "rebuild": {
+        **_RUNNING,
+        Role.VIEW: ALL_RIGHTS & ~Right.CREATE_TABLE,
+        Role.VIEW_FOLDER: Right.CREATE_TABLE,
+        Role.HELPER_FOLDER: _WRITE | TENDING_HELPERS,
+    },
     "replicas": {Role.VIEW: _READ},
 }
 """The rights of each command, as in `docs/requirements.md`. `setup` also needs to create whatever is missing."""

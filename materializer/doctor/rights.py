@@ -15,11 +15,24 @@ from materializer.database.scheme import PathEntry, User
 from materializer.definitions.source import DefinitionSource
 from materializer.doctor.folders import path_and_parents
 from materializer.doctor.limits import DoctorLimits
-from materializer.doctor.permissions import ALL_RIGHTS, CREATED_BY_SETUP, NEEDS, NO_RIGHTS, Right, Role, granted, held
+from materializer.doctor.permissions import (
+    ALL_RIGHTS,
+    CREATED_BY_SETUP,
+    NEEDS,
+    NO_RIGHTS,
+    TENDING_HELPERS,
+    Right,
+    Role,
+    granted,
+    held,
+)
 from materializer.doctor.report import Outcome, ProbeResult
 from materializer.doctor.running import failure
 from materializer.errors import DatabaseError, MaterializerError, counted
+from materializer.language import tree
+from materializer.language.sql.grouping import is_grouped
 from materializer.language.syntax import Definitions, View
+from materializer.planning import helper_tables
 from materializer.store.databases import Databases
 from materializer.store.schema import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
 from materializer.store.store import Store
@@ -83,7 +96,8 @@ async def _judge(
         accesses += await gather(_access(databases[p.destination], users[p.destination], p) for p in some)
     who = f"The user {user.name}" if (user := users[None]) else "A client without a token"
     note = "" if definitions else ". Sources and views are judged only if there are definitions"
-    return [_verdict(command, needs, accesses, who, note) for command, needs in NEEDS.items()]
+    verdicts = [_verdict(command, needs, accesses, who, note) for command, needs in NEEDS.items()]
+    return verdicts + [_tending_helpers(each, who) for each in accesses if each.role is Role.HELPER_FOLDER]
 
 
 def _used_paths(config: Config, definitions: Definitions | None) -> Iterator[_UsedPath]:
@@ -107,9 +121,26 @@ def _paths_of_view(view: View, control_dir: str) -> Iterator[_UsedPath]:
     yield _UsedPath(Role.VIEW, view.name, view.destination)
     yield _UsedPath(Role.VIEW_FOLDER, posixpath.dirname(view.name), view.destination)
     yield from (_UsedPath(Role.SOURCE, table.name) for table in view.tables)
+    if view.sql and not view.sql.recomputes and _groups(view.sql.query):
+        yield _UsedPath(Role.HELPER_FOLDER, f"{control_dir}/{helper_tables.FOLDER}")
     if view.destination:
         for name in CONTROL_TABLES_BESIDE_VIEWS:
             yield _UsedPath(Role.CONTROL_TABLE, f"{control_dir}/{name}", view.destination)
+
+
+def _groups(node: tree.NamedQuery | tree.Query | tree.Select | tree.TableName | tuple[tree.Join, ...]) -> bool:
+    """Whether a part of a query groups rows. The text tells, so this takes no right to the sources."""
+    match node:
+        case tree.NamedQuery():
+            return _groups(node.query)
+        case tree.Query():
+            is_union = any(term.operator == "UNION" for term in node.terms)
+            return is_union or any(map(_groups, node.named)) or any(_groups(term.body) for term in node.terms)
+        case tree.Select():
+            return bool(node.distinct) or is_grouped(node) or _groups(node.joins)
+        case tuple():
+            return any(_groups(join.source) for join in node)
+    return False
 
 
 async def _access(db: Database, user: User | None, used: _UsedPath) -> _Access:
@@ -160,6 +191,16 @@ def _verdict(
         reason = f"{who} can see {unlisted} with no listed right, as an administrator can, so the list tells nothing"
         return ProbeResult(name, Outcome.SKIPPED, reason)
     return ProbeResult(name, Outcome.PASSED, f"{who} has them{note}")
+
+
+def _tending_helpers(folder: _Access, who: str) -> ProbeResult:
+    """It never fails: a handler runs without these rights, on the tables that `setup` has made."""
+    verdict = _verdict("helper tables", {Role.HELPER_FOLDER: TENDING_HELPERS}, [folder], who, "")
+    if verdict.outcome is not Outcome.FAILED:
+        return verdict
+    lacking = _listed({folder.path: TENDING_HELPERS & ~(folder.rights or NO_RIGHTS)})
+    meaning = "So this user's handlers may wait for `setup` to make a helper table, or leave unused ones behind."
+    return ProbeResult(verdict.name, Outcome.WARNING, f"{who} lacks {lacking}. {meaning}")
 
 
 def _listed(lacking: Mapping[str, Right]) -> str:

@@ -9,6 +9,7 @@ class _Read(msgspec.Struct):
     type: str = ""
     lookup_by: list[object] = []
     scan_by: list[object] = []
+    limit: object = None
 
     @property
     def is_scan(self) -> bool:
@@ -37,12 +38,20 @@ def scanned_tables(server_plan: str) -> list[str]:
 
     A plan in a form that this does not know shows none; `doctor` tells whether that is so.
     """
+    scanned = [each.name for each in _tables(server_plan) if any(read.is_scan for read in each.reads)]
+    return list(dict.fromkeys(map(_table_of, scanned)))
+
+
+def reads_have_limits(server_plan: str) -> bool:
+    """Whether the plan stops each of its reads after some number of rows."""
+    return all(read.limit for each in _tables(server_plan) for read in each.reads)
+
+
+def _tables(server_plan: str) -> list[_TableAccess]:
     try:
-        tables = msgspec.json.decode(server_plan, type=_ServerPlan).tables
+        return msgspec.json.decode(server_plan, type=_ServerPlan).tables
     except msgspec.DecodeError:
         return []
-    scanned = [each.name for each in tables if any(read.is_scan for read in each.reads)]
-    return list(dict.fromkeys(map(_table_of, scanned)))
 
 
 def _table_of(path: str) -> str:

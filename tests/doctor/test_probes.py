@@ -136,6 +136,61 @@ def zones_are_unknown(server, monkeypatch):
     monkeypatch.setattr(zones, "names", frozenset)
 
 
+@breaks("groups: seek", r"missing \[NULL, -7, 5\]")
+def a_seek_stops_at_null(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"`t`.`value1` IS NOT NULL", "true")
+
+
+@breaks("groups: seek", r"members1 is scanned")
+def a_seek_ignores_its_index(server, monkeypatch):
+    rewrite_queries(monkeypatch, "VIEW `by_value1`", "VIEW PRIMARY KEY")
+
+
+@breaks("groups: recount", "showed a row that was written after its first read")
+def each_query_of_a_snapshot_reads_the_latest_rows(server, monkeypatch):
+    after(monkeypatch, transaction.Transaction, "stay_open", lambda self, text: setattr(self, "snapshot", None))
+
+
+@breaks("groups: recomputed aggregate", r"variance of the group \[NULL\] is 26")
+def a_variance_is_that_of_a_population(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"VARIANCE\(", "VARIANCE_POPULATION(")
+
+
+@breaks("groups: overflow", "reported without its reason")
+def ensure_takes_no_computed_message(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"CAST\(\S+_fault` AS String\)", "'no'")
+
+
+@breaks("groups: RECOMPUTE", "A sum that overflows gave a row")
+def a_wide_sum_wraps(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"_wide`\)", "`)")
+
+
+@breaks("groups: float keys", "Doubles -inf and .* have the keys")
+def a_bit_is_not_inverted(server, monkeypatch):
+    rewrite_queries(monkeypatch, "~FromBytes", "FromBytes")
+
+
+@breaks("groups: sort order", "sorts the Uuid .* before")
+def uuids_sort_as_their_text(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"(ORDER BY k0, k1, k2), k3", r"\1, CAST(k3 AS String)")
+
+
+@breaks("groups: averages", r"average of \(0, 1\) is 1, and the engine's is 0")
+def an_average_is_rounded_up(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"AVG\(x\)", "MAX(x)")
+
+
+@breaks("groups: sums of Decimals", "changed on its way")
+def a_wide_decimal_is_not_stored(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"SELECT \* FROM AS_TABLE", "SELECT id FROM AS_TABLE")
+
+
+@breaks("handler: groups", "Wrong rows in the view")
+def deltas_are_lost(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"AS_TABLE\(\$deltas\)", "AS_TABLE($deltas) WHERE false")
+
+
 @breaks("feed delivery", "Feeds deliver nothing", by_waiting=True)
 def feeds_deliver_nothing(server, monkeypatch):
     monkeypatch.setattr(Partition, "append", lambda *_: None)
@@ -322,6 +377,8 @@ async def test_a_shape_does_not_claim_look_ups_if_plans_cannot_be_read(world, mo
         ("types: wide times", "Date32", "skipped"),
         ("types: wide decimals", "Decimal(35,10)", "skipped"),
         ("types: times", "Datetime", "failed"),
+        ("groups: sums of Decimals", "Decimal(35,9)", "warning"),
+        ("groups: sort order", "Uuid", "passed"),
         ("unique index", "UNIQUE", "skipped"),
         ("feed auto-partitioning", "TOPIC_AUTO_PARTITIONING", "skipped"),
         ("swap", "GRANT", "warning"),
@@ -342,6 +399,12 @@ async def test_auto_partitioning_must_work_for_one_who_has_turned_it_on(world, k
 async def test_a_write_limit_that_is_not_told_is_a_warning(world):
     world.server.options.limits.feed_bytes_per_second = 0
     assert (await results(world.config(), "feed statistics"))["feed statistics"].outcome == "warning"
+
+
+async def test_a_seek_that_does_not_stop_early_is_a_warning(world, monkeypatch):
+    rewrite_queries(monkeypatch, r"\nLIMIT 1;", ";")
+    result = (await results(world.config(), "groups: seek"))["groups: seek"]
+    assert (result.outcome, "does not stop at its first row" in result.detail) == ("warning", True)
 
 
 async def test_the_marker_passes_on_a_server_whose_shards_lag(world):

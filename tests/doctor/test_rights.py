@@ -106,6 +106,29 @@ async def test_the_rights_that_pass_for_a_rebuild_suffice_for_one(server):
         assert (await engine.rebuild("v")).phase == "done"
 
 
+async def test_an_owner_of_a_grouped_view_runs_without_the_right_to_make_helper_tables(server):
+    grouped = "CREATE MATERIALIZED VIEW v AS SELECT n.note FROM (SELECT DISTINCT note FROM t) AS n;"
+    await Materializer(config(server, "root", grouped)).setup()
+    await as_root(server, "GRANT UPDATE ROW, ERASE ROW ON `/local/mv`, `/local/v` TO ann")
+    engine = Materializer(config(server, "ann", grouped))
+    found = await results(engine.config)
+    assert failed(found) == {"scratch folder", "setup", "rebuild"}
+    assert found["rights: helper tables"].outcome == "warning"
+    for name in ("rights: helper tables", "rights: rebuild"):
+        assert "ydb.granular.create_table, ydb.granular.remove_schema on /local/mv/helpers" in found[name].detail
+    assert "rights: helper tables" not in await results(config(server, "ann"))
+    async with engine.running():
+        await engine.caught_up()
+
+    await as_root(server, "GRANT CREATE TABLE, REMOVE SCHEMA ON `/local/mv/helpers` TO ann")
+    assert (await results(engine.config))["rights: helper tables"].outcome == "passed"
+    [totals] = [path for path in paths(server) if path.endswith("_totals1")]
+    await as_root(server, f"DROP TABLE `{totals}`", f"CREATE TABLE `{totals}2` (id Int64, PRIMARY KEY (id))")
+    async with engine.running():
+        await engine.caught_up()
+    assert [path for path in paths(server) if "_totals" in path] == [totals]
+
+
 async def test_a_path_that_cannot_be_seen_is_named(server):
     await as_root(server, "REVOKE DESCRIBE SCHEMA ON `/local` FROM ann")
     found = await results(config(server, "ann"))

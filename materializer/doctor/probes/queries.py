@@ -39,7 +39,7 @@ async def source_table(scratch: Scratch, name: str) -> Table:
     return await scratch.shared(("source", name), create)
 
 
-async def _misreading_of_plans(scratch: Scratch) -> str | None:
+async def misreading_of_plans(scratch: Scratch) -> str | None:
     """How the engine misreads this server's plans, if it does."""
 
     async def find_out() -> str | None:
@@ -55,7 +55,7 @@ async def _misreading_of_plans(scratch: Scratch) -> str | None:
 
 
 async def _plans(scratch: Scratch) -> str:
-    if misreading := await _misreading_of_plans(scratch):
+    if misreading := await misreading_of_plans(scratch):
         raise Failed(misreading)
     return "EXPLAIN tells a scan from a look-up"
 
@@ -79,9 +79,9 @@ async def _try_shape(shape: QueryShape, scratch: Scratch) -> str:
         if walk.alias in shape.changes:
             await _follow(view, walk, *shape.changes[walk.alias])
 
-    if await _misreading_of_plans(scratch):
+    if await misreading_of_plans(scratch):
         return "Right rows. Whether they were looked up is unknown, since the plans cannot be read"
-    await _expect_lookups(scratch, _hot_queries(view, shape))
+    await expect_lookups(scratch, _hot_queries(view, shape))
     return "Right rows, by look-ups"
 
 
@@ -148,7 +148,7 @@ def _hot_queries(view: ScratchView, shape: QueryShape) -> Iterable[Query]:
     return {query.text: query for query in queries}.values()
 
 
-async def _expect_lookups(scratch: Scratch, queries: Iterable[Query]) -> None:
+async def expect_lookups(scratch: Scratch, queries: Iterable[Query]) -> None:
     for query in queries:
         if scanned := scanned_tables(await scratch.db.explain(query)):
             seen = f"By the server's plan, {', '.join(scanned)} is scanned in: {query.body}"
