@@ -37,7 +37,7 @@ class Baseline:
             while True:
                 batch = await reader.receive_batch(max_messages=BATCH)
                 records = [json.loads(message.data) for message in batch.messages]
-                if keys := {record["key"][0] for record in records if "key" in record}:
+                if keys := self.workload.keys_to_select(records):
                     await self.copy(select, {"$keys": [*keys]})
                 reader.commit(batch)
 

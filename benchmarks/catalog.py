@@ -1,6 +1,6 @@
 """The workloads by name, in the order in which they run."""
 
-from benchmarks import flights, workloads
+from benchmarks import flights, group_workloads, workloads
 
 WORKLOADS: dict[str, workloads.Workload] = {
     "backlog": workloads.Backlog(),
@@ -12,3 +12,14 @@ WORKLOADS: dict[str, workloads.Workload] = {
     "flights": flights.Flights(),
     "idle": workloads.Idle(),
 }
+
+GROUP_WORKLOADS: dict[str, workloads.Workload] = {
+    "grouped": group_workloads.Grouped(),
+    "joined": group_workloads.Joined(),
+    "one-group": group_workloads.OneGroup(),
+    "many-groups": group_workloads.ManyGroups(),
+    "pgbench": group_workloads.Pgbench(),
+}
+"""Those that `benchmarks.groups` plays."""
+
+EVERY_WORKLOAD = WORKLOADS | GROUP_WORKLOADS

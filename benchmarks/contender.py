@@ -10,7 +10,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from benchmarks import baseline
-from benchmarks.catalog import WORKLOADS
+from benchmarks.catalog import EVERY_WORKLOAD
 from benchmarks.probes import Probe, commands
 from benchmarks.workloads import Workload
 from materializer import Config, Materializer
@@ -45,7 +45,7 @@ SIDES = {"engine": run_engine, "baseline": run_baseline}
 
 async def serve(probe: Probe, side: str, url: str, workload: str, settings: str, profile_path: str) -> None:
     profile = cProfile.Profile()
-    async with SIDES[side](url, WORKLOADS[workload], json.loads(settings)) as fill:
+    async with SIDES[side](url, EVERY_WORKLOAD[workload], json.loads(settings)) as fill:
         print("ready", flush=True)
         async for command in commands():
             if command == "start":

@@ -26,6 +26,9 @@ async def serve(cdc_delay: float) -> None:
                     await asyncio.sleep(0.0005)
             view_rows = earlier_rows + log.rows_written["v"]
             counters = {"queries": log.count, "rows_read": log.rows_read.total(), "view_rows": view_rows}
+            if command == "conflicts":
+                assert log.count == len(list(log)), "the log no longer has every query"
+                counters["conflicts"] = sum(query.status.name == "ABORTED" for query in log)
             print(json.dumps(counters | {"now": time.monotonic()}), flush=True)
 
 

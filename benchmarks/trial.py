@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import ydb
 
-from benchmarks.catalog import WORKLOADS
+from benchmarks.catalog import EVERY_WORKLOAD
 from benchmarks.rig import Rig, python, until
 from benchmarks.workloads import CONSUMER
 
@@ -71,26 +71,26 @@ class Trial:
     def __init__(self, rig: Rig, server: Peer, contender: Peer) -> None:
         self.rig = rig
         self.started_at = 0.0
-        self._server = server
-        self._contender = contender
+        self.server = server
+        self.contender = contender
 
     async def hold_feeds(self) -> None:
-        await self._server.ask("hold")
+        await self.server.ask("hold")
 
     async def start(self) -> None:
-        await self._contender.ask("start")
-        await self._server.ask("start")
+        await self.contender.ask("start")
+        await self.server.ask("start")
         self.started_at = time.monotonic()
 
     async def fill_view(self, rows: int) -> None:
-        await self._contender.ask("fill")
-        await self._server.ask(f"await {rows}")
+        await self.contender.ask("fill")
+        await self.server.ask(f"await {rows}")
 
     async def write_and_wait(self, statement: str, parameters: Any) -> float:
-        written = (await self._server.ask("read"))["view_rows"]
+        written = (await self.server.ask("read"))["view_rows"]
         start = time.monotonic()
         await self.rig.sql(statement, parameters=parameters)
-        return (await self._server.ask(f"await {written + 1}"))["now"] - start
+        return (await self.server.ask(f"await {written + 1}"))["now"] - start
 
     async def drain(self, table: str) -> None:
         """Waits until what the feed holds now is committed."""
@@ -108,8 +108,12 @@ class Trial:
         await until(committed)
 
 
-async def run_trial(name: str, side: str, size: int, settings: dict[str, object], profile: str = "") -> Result:
-    workload = WORKLOADS[name]
+@contextlib.asynccontextmanager
+async def open_trial(
+    name: str, side: str, size: int, settings: dict[str, object], profile: str = ""
+) -> AsyncIterator[Trial]:
+    """A contender that is ready. Its work is checked when the block ends."""
+    workload = EVERY_WORKLOAD[name]
     async with contextlib.AsyncExitStack() as stack:
         server = await stack.enter_async_context(peer("server", CDC_DELAY))
         url = await server.line()
@@ -123,11 +127,15 @@ async def run_trial(name: str, side: str, size: int, settings: dict[str, object]
         await workload.prefill(rig)
         async with peer("contender", side, url, name, json.dumps(settings), profile) as contender:
             await contender.line()
-            trial = Trial(rig, server, contender)
-            delays = await workload.play(trial, size)
-            seconds = time.monotonic() - trial.started_at
-            own, counters = await contender.ask("read"), await server.ask("read")
+            yield Trial(rig, server, contender)
         await workload.check(rig, size)
+
+
+async def run_trial(name: str, side: str, size: int, settings: dict[str, object], profile: str = "") -> Result:
+    async with open_trial(name, side, size, settings, profile) as trial:
+        delays = await EVERY_WORKLOAD[name].play(trial, size)
+        seconds = time.monotonic() - trial.started_at
+        own, counters = await trial.contender.ask("read"), await trial.server.ask("read")
     # The writes of a trickle are in the counters too: one query and one row each.
     queries, rows_read = (counters[name] - len(delays) for name in ("queries", "rows_read"))
     return Result(name, side, size, seconds, queries=queries, rows_read=rows_read, delays=delays, **own)

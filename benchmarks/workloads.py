@@ -41,6 +41,10 @@ class Workload:
     page = ""
     fills = False
 
+    def keys_to_select(self, records: list[dict[str, Any]]) -> set[object]:
+        """The baseline's `$keys` for these records of a feed."""
+        return {record["key"][0] for record in records if "key" in record}
+
     async def load(self, rig: Rig, size: int) -> None:
         """Creates the sources, with the rows that precede their feeds."""
 
