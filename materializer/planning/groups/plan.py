@@ -15,6 +15,7 @@ from materializer.planning.access import (
     KeyedQuery,
     Nulls,
     Pager,
+    best_access,
     column_of,
     index_orders,
     keyed_source,
@@ -89,7 +90,7 @@ class GroupPlan(ViewPlan):
         keeps_empty_groups: Whether a group's row stays once it has no members.
         members_of: The query from selectors to members, in the design's `member_columns`. It stops beyond `most_rows`.
         groups: Pages of the members' groups. One that has many members is listed many times, but in one page.
-        deltas_of: The query from groups, in JSON, to their deltas.
+        standings: The query from groups, each after its JSON, to their deltas and then their totals.
         recompute: The query from selectors to groups with their recomputed values, if there are such.
     """
 
@@ -128,7 +129,7 @@ class GroupPlan(ViewPlan):
         self.members_of = self._keyed(lambda rows: f"{rows(names)}\nLIMIT {self.most_rows + 1};")
         self.groups = Pager(self._group_access.source("t"), design.keys)
         self.recompute = self._keyed(self._recomputing) if recomputed else None
-        self.deltas_of = lookup(tables.deltas, ("group_key",), [column.name for column in DELTA_COLUMNS])
+        self.standings = KeyedQuery([each.type for each in (DELTA_COLUMNS[0], *design.keys)], self._standings)
         self.add_deltas = _upsert(tables.deltas, "deltas", DELTA_COLUMNS)
         self.delete_deltas = _delete(tables.deltas, "folded")
         self.add_notices = _upsert(tables.notices, "notices", NOTICE_COLUMNS)
@@ -153,6 +154,13 @@ class GroupPlan(ViewPlan):
             return body(lambda names: select(named("t", names), sources, conditions))
 
         return KeyedQuery([column.type for column in self.selector], variant)
+
+    def _standings(self, nulls: Nulls) -> str:
+        deltas = lookup(self.tables.deltas, ("group_key",), [column.name for column in DELTA_COLUMNS]).plain.body
+        keys = [column_of("t", column.name) for column in self.design.keys]
+        values = [f"sys_keys.sys_k{at + 1}" for at in range(len(keys))]
+        sources, conditions = keyed_source(best_access(self.target, self.target.key).source("t"), keys, nulls[1:], values)
+        return f"{deltas}\n{select(named('t', (column.name for column in self.columns)), sources, conditions)};"
 
     def _recomputing(self, rows: _Rows) -> str:
         read = (read.column for expression in self.recomputed.values() for read in expression.reads)
@@ -187,8 +195,7 @@ class GroupPlan(ViewPlan):
     def statements(self) -> Iterator[Statement]:
         no_nulls = (False,) * len(self.selector)
         yield Statement("write deltas", self.add_deltas)
-        yield Statement("read the deltas of groups", self.deltas_of.plain)
-        yield Statement("read the totals of groups", self.stored_rows.plain)
+        yield Statement("read the deltas and totals of groups", self.standings.plain)
         for extreme in self.design.extremes:
             which = (
                 f"{'highest' if extreme.is_highest else 'lowest'} {extreme.by.name}" if extreme.by else "first member"

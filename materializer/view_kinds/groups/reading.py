@@ -8,7 +8,17 @@ from typing import NamedTuple
 
 from materializer.batches import Bisection, chunks
 from materializer.database import BRIEFLY, Key, ResultTooLarge, TransientError, key_to_json, retry
-from materializer.database.paging import Pages, Read, fetch, fetch_or_check, nulls_of, numbered, page_rows
+from materializer.database.paging import (
+    Pages,
+    Read,
+    by_nulls,
+    fetch,
+    fetch_or_check,
+    nulls_of,
+    numbered,
+    page_rows,
+    without_nulls,
+)
 from materializer.database.row_faults import is_too_large, without_failing_keys
 from materializer.errors import DatabaseError
 from materializer.planning.groups.plan import GroupPlan
@@ -52,19 +62,21 @@ class GroupReader:
 
     async def check_queries(self, view: ViewReader) -> None:
         plan = self.plan
-        for query in filter(None, (plan.deltas_of, plan.stored_rows, plan.members_of, plan.recompute)):
+        for query in filter(None, (plan.standings, plan.members_of, plan.recompute)):
             await view.sources(query.plain, {"keys": []})
 
     async def standings(self, view: ViewReader, groups: Sequence[Key]) -> dict[Key, Standing]:
         """Each group has all the deltas that it had at one moment. For several groups it may raise ResultTooLarge."""
         by_text = {key_to_json(group): group for group in groups}
-        asked = ((self.plan.deltas_of, [(text,) for text in by_text]), (self.plan.stored_rows, list(groups)))
-        reads = (fetch(view.sources, query, keys, bounded=len(groups) > 1) for query, keys in asked)
-        deltas, totals = [await read for read in reads] if view.in_transaction else await gather(reads)
-        stored = {row[: self._width]: row for row in totals.tuples()}
+        stored: dict[Key, Key] = {}
         pending: dict[Key, dict[Key, Delta | None]] = {group: {} for group in groups}
-        for text, identifier, data in deltas.tuples():
-            pending[by_text[text]][text, identifier] = self.forms.delta(data)
+        for nulls, keys in by_nulls((text, *group) for text, group in by_text.items()).items():
+            query = self.plan.standings.variant(nulls)
+            values = {"keys": list(map(without_nulls, keys))}
+            deltas, totals = await view.sources(query.bounded if len(groups) > 1 else query, values)
+            stored |= {row[: self._width]: row for row in totals.tuples()}
+            for text, identifier, data in deltas.tuples():
+                pending[by_text[text]][text, identifier] = self.forms.delta(data)
         return {group: Standing(stored.get(group), pending[group]) for group in groups}
 
     def folded(self, standing: Standing) -> Folded | None:
