@@ -177,6 +177,10 @@ class Route(Protocol):
         """After TooManyRows, the diff of one unit's view keys beyond `cursor`, and the cursor of the next slice."""
         return await self.diff(view, [unit], to_write=to_write), None
 
+    def keys_owned_by(self, units: Sequence[Key]) -> Sequence[Key] | None:
+        """All the view keys that a diff of these units can name, if they are known with no query."""
+        return None
+
     async def units_of_rows(self, view: "ViewReader", rows: Rows, units: Sequence[Key]) -> dict[Key, Key] | None:
         """By view key, the one of several units that gave each row. None if only a smaller batch could tell."""
         return None

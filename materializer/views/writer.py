@@ -116,8 +116,7 @@ class Writer:
 
         async def reconcile(attempt: Attempt) -> None:
             await fence.exclude_late_writes()
-            diff = await route.diff(view, units, to_write=True)
-            await self._apply(view, attempt, diff, fence)
+            await self._apply(view, attempt, await self._diff(view, route, units), fence)
 
         with self._meters[route].step(len(units)):
             async with self._room_for(route, units):
@@ -191,6 +190,9 @@ class Writer:
                 await fence.write(statements, values)
 
         return send
+
+    async def _diff(self, view: ViewReader, route: Route, units: Sequence[Key]) -> Diff:
+        return await route.diff(view, units, to_write=True)
 
     async def _apply(self, view: ViewReader, attempt: Attempt, diff: Diff, fence: Fence) -> None:
         self._note_written(attempt, await self._write(view, attempt, diff, self._sender(attempt.route, fence)))

@@ -159,7 +159,9 @@ class GroupPlan(ViewPlan):
         deltas = lookup(self.tables.deltas, ("group_key",), [column.name for column in DELTA_COLUMNS]).plain.body
         keys = [column_of("t", column.name) for column in self.design.keys]
         values = [f"sys_keys.sys_k{at + 1}" for at in range(len(keys))]
-        sources, conditions = keyed_source(best_access(self.target, self.target.key).source("t"), keys, nulls[1:], values)
+        sources, conditions = keyed_source(
+            best_access(self.target, self.target.key).source("t"), keys, nulls[1:], values
+        )
         return f"{deltas}\n{select(named('t', (column.name for column in self.columns)), sources, conditions)};"
 
     def _recomputing(self, rows: _Rows) -> str:

@@ -130,6 +130,11 @@ class JoinRoute(Route):
             found += [(given.key, given.unit) for given in await given_keys.next_page() if given.key in keys]
         return found
 
+    def keys_owned_by(self, units: Sequence[Key]) -> Sequence[Key] | None:
+        plan = self.plan
+        is_known = plan.ownership is Ownership.COMPUTED and plan.locate is None and not plan.contested
+        return plan.locator_values(units) if is_known else None
+
     async def units_of_rows(self, view: ViewReader, rows: Rows, units: Sequence[Key]) -> dict[Key, Key] | None:
         plan = self.plan
         keys = view.keys_of(rows)
