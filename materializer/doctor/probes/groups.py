@@ -151,7 +151,7 @@ async def _recomputed(scratch: Scratch) -> str:
         expected = {None: 39.0, 1: 36.0, 2: None}[group[0]]
         is_right = value is expected or (value and expected and math.isclose(value, expected))
         expect(is_right, f"The variance of the group {key_text(group)} is {value}, and not {expected}")
-    return await _by_lookups(scratch, [plan.recompute.plain, plan.members_of.plain, plan.deltas_of.plain])
+    return await _by_lookups(scratch, [plan.recompute.plain, plan.members_of.plain, plan.standings.plain])
 
 
 async def _expect_one_overflow(view: ViewReader) -> None:
