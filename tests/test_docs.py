@@ -89,9 +89,31 @@ async def test_the_readme_quick_start(terminal, world):
     assert await terminal.run("python readme.py") == "2 rows, all right\n"
     await world.sql("DELETE FROM orders WHERE id = 10")
     printed = [await terminal.run(line) for line in blocks("README.md", "sh")[2].splitlines()]
-    assert printed[-1] == "order_list: 1 row checked, no differences\n"
-    assert list(oracle.queries(definitions)) == ["order_list"]
+    assert printed[-1] == "order_list: 1 row checked, no differences\nrevenue: 1 row checked, no differences\n"
+    assert list(oracle.queries(definitions)) == ["order_list", "revenue"]
     assert await world.differences(definitions) == {}
+
+
+def cells(rows):
+    return [[str(value) for value in row] for row in rows]
+
+
+async def test_the_roll_ups_hold_what_their_page_says(world):
+    schema, data, *others = blocks("docs/rollups.md", "sql")
+    views = [block for block in others if block.startswith("CREATE")]
+    shown = [[re.split("  +", line) for line in text.splitlines()] for text in blocks("docs/rollups.md", "text")]
+    await world.sql(schema, data)
+    results = []
+    async with world.running("".join(views)) as engine:
+        assert [problem.code for problem in (await engine.validate()).problems] == ["recomputed-groups"]
+        for statement in (block for block in others if block not in views):
+            if rows := await world.sql(statement):
+                results.append(cells([rows[0], *(row.values() for row in rows)]))
+            else:
+                await engine.caught_up()
+        assert results == shown
+        assert await world.rows("comment_counts", "post_id, comments, authors") == [(1, 3, 2)]
+        assert list((await world.describe("daily")).primary_key) == ["shop", "day"]
 
 
 def test_ci_runs_the_readme_test_command():

@@ -12,9 +12,11 @@ from tests.world import script
 PAGE = Path(__file__).parents[2] / "docs/explain.md"
 
 
-@pytest.mark.parametrize(("flags", "language"), [((), "text"), (("--mermaid",), "mermaid")])
-async def test_it_prints_what_the_manual_shows(cli, project, flags, language):
-    [view], [shown] = (re.findall(rf"```{each}\n(.*?)```", PAGE.read_text(), re.DOTALL) for each in ("sql", language))
+@pytest.mark.parametrize(
+    ("at", "flags", "language"), [(0, (), "text"), (0, ("--mermaid",), "mermaid"), (1, (), "text")]
+)
+async def test_it_prints_what_the_manual_shows(cli, project, at, flags, language):
+    view, shown = (re.findall(rf"```{each}\n(.*?)```", PAGE.read_text(), re.DOTALL)[at] for each in ("sql", language))
     (project / "views.sql").write_text(view)
     assert await cli("explain", "v", "--schema", "migrations", "--definitions", "views.sql", *flags) == (0, shown, "")
 
