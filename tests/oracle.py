@@ -10,12 +10,17 @@ import graphlib
 import re
 import sqlite3
 
-_VIEW = re.compile(r"MATERIALIZED VIEW (`[^`]+`|\w+)(?: DESTINATION \w+)? AS\s(.*?);", re.DOTALL)
-_TABLE = re.compile(r"(?:FROM|JOIN) (`[^`]+`|\w+)")
+_VIEW = re.compile(r"MATERIALIZED VIEW (`[^`]+`|\w+)\s*(\([^)]*\))?[^;]*?\bAS\b\s*(.*?);", re.DOTALL)
+_TABLE = re.compile(r"(?:FROM|JOIN) (?!_renamed)(`[^`]+`|\w+)")
 
 
 def queries(definitions):
-    return {name.strip("`"): query for name, query in _VIEW.findall(definitions)}
+    """By view, whatever clauses stand before AS. A list of columns renames those of the query."""
+    return {name.strip("`"): _renamed(query, columns) for name, columns, query in _VIEW.findall(definitions)}
+
+
+def _renamed(query, columns):
+    return f"WITH _renamed {columns} AS ({query}) SELECT * FROM _renamed" if columns else query
 
 
 def tables_of(query):
@@ -36,7 +41,8 @@ def evaluate(query, tables):
             db.execute(f"CREATE TABLE `{name}` ({', '.join(f'`{column}`' for column in columns)})")
             values = [[row[column] for column in columns] for row in rows]
             db.executemany(f"INSERT INTO `{name}` VALUES ({', '.join('?' * len(columns))})", values)
-        cursors = [db.execute(_in_sqlite(part)) for part in query.split("UNION ALL")]
+        texts = [query] if query.startswith("WITH _renamed") else query.split("UNION ALL")
+        cursors = [db.execute(_in_sqlite(text)) for text in texts]
         parts = [([column[0] for column in cursor.description], cursor.fetchall()) for cursor in cursors]
     blank = dict.fromkeys(name for names, _ in parts for name in names)
     return [blank | dict(zip(names, row, strict=True)) for names, rows in parts for row in rows]
