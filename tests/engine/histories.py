@@ -189,32 +189,18 @@ async def play(history):
                 case "let it work":
                     if others and step % 2:
                         await join_or_leave(step // 2 % 2)
-                    await _some_work(world)
+                    await some_work(world)
                 case "kill":
                     held.append(faults.hold_writes("UPSERT INTO `/local/v"))
-                    await _some_work(world)
+                    await some_work(world)
                     await running.aclose()
                     if not held[-1].hits:
                         held.pop().lift()
                     await running.enter_async_context(engine.running())
-                case "lose lock":
-                    faults.expire_coordination_sessions()
                 case "late write":
                     held.append(faults.hold_writes("UPSERT INTO `/local/v", status="TIMEOUT"))
-                case "restart":
-                    await world.server.restart()
-                case "drop streams":
-                    faults.drop_topic_streams()
-                case "revoke":
-                    faults.revoke_partitions()
-                case "expire":
-                    faults.expire_feed(feed)
-                case "split":
-                    with contextlib.suppress(ValueError):
-                        faults.split_partition(feed)
-                case "garbage":
-                    with contextlib.suppress(ValueError):
-                        faults.append_raw(feed, b'{"key": ', partition=1)
+                case _ if event in FAULTS:
+                    await disturb(world, event, feed)
                 case _:
                     await world.sql(event)
         for fault in (chaos, *mishaps):
@@ -232,6 +218,28 @@ async def play(history):
     return True
 
 
+async def disturb(world, fault, feed):
+    """The faults that need no write in flight."""
+    faults = world.faults
+    match fault:
+        case "lose lock":
+            faults.expire_coordination_sessions()
+        case "restart":
+            await world.server.restart()
+        case "drop streams":
+            faults.drop_topic_streams()
+        case "revoke":
+            faults.revoke_partitions()
+        case "expire":
+            faults.expire_feed(feed)
+        case "split":
+            with contextlib.suppress(ValueError):
+                faults.split_partition(feed)
+        case "garbage":
+            with contextlib.suppress(ValueError):
+                faults.append_raw(feed, b'{"key": ', partition=1)
+
+
 async def _assert_equal_to_duckdb(world, definitions, views):
     with Duck({table: dict.fromkeys((*key, *VALUES), "Int32") for table, key in TABLES.items()}, definitions) as duck:
         for table in TABLES:
@@ -241,9 +249,9 @@ async def _assert_equal_to_duckdb(world, definitions, views):
             assert not wrong, (query, wrong[:10])
 
 
-async def _some_work(world):
+async def some_work(world, queries=6):
     """Lets the engine get a few queries further, if it has any to run. Nothing depends on how far it gets."""
-    goal = world.server.queries.count + 6
+    goal = world.server.queries.count + queries
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(0.04):
             while world.server.queries.count < goal:

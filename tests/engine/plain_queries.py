@@ -90,7 +90,7 @@ class Expressions:
         return self._pick(("", "NOT "))
 
 
-def _cells(aliases):
+def cells_of(aliases):
     return [f"{alias}.{column}" for alias in aliases for column in COLUMNS]
 
 
@@ -113,7 +113,7 @@ class Queries:
         return self._random.random() < probability
 
     def _over(self, aliases):
-        return Expressions(self._random, _cells(aliases))
+        return Expressions(self._random, cells_of(aliases))
 
     def _select(self, kinds):
         text, aliases, _ = self._from(self._pick((0, 1, 1, 2, 2, 3)), depth=2, may_unite=True)

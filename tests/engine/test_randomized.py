@@ -9,10 +9,12 @@ import pytest
 from hypothesis import HealthCheck, Phase, assume, given, note, seed, settings
 
 from tests.engine.deploy_histories import play_deploys, skewed_time
+from tests.engine.group_histories import draw, play_groups, watch_recounts
 from tests.engine.histories import histories, play
 
 HISTORIES = int(os.environ.get("HISTORIES", 5))
 SEED = int(os.environ.get("SEED", 1))
+GROUP_HISTORIES = int(os.environ.get("HISTORIES", 8))
 
 
 @pytest.mark.timeout(120 + 10 * HISTORIES)
@@ -41,6 +43,15 @@ def test_the_view_equals_its_query_after_any_history(caplog, mode):
 
     check()
     assert len(played) >= HISTORIES
+
+
+@pytest.mark.parametrize("number", range(SEED, SEED + GROUP_HISTORIES))
+async def test_a_grouped_view_equals_its_query_after_any_history(caplog, monkeypatch, number):
+    caplog.set_level(logging.INFO, "materializer")
+    watch_recounts(monkeypatch)
+    history = draw(number)
+    print(f"Repeat with SEED={number} HISTORIES=1", history, sep="\n")
+    await play_groups(history, caplog)
 
 
 @pytest.mark.parametrize("number", range(SEED, SEED + HISTORIES))
