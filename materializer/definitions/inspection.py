@@ -15,6 +15,7 @@ from materializer.planning import feeds, handler_checks
 from materializer.planning.catalog import NotChecked
 from materializer.planning.dependencies import tables_read, view_levels
 from materializer.planning.findings import Finding, of_view
+from materializer.planning.groups.checks import with_wanted_indexes
 from materializer.planning.plan import ViewPlan, check_shared
 from materializer.planning.planner import Planner, TableDesign
 from materializer.planning.schema import Table
@@ -137,7 +138,10 @@ class _InspectionRun:
 
     def result(self, definitions: Definitions) -> Inspection:
         tables = {path: table for path, table in self.planner.tables.items() if table}
-        return Inspection(definitions, tuple(dict.fromkeys(self.findings)), self.planner.plans, tables, self.topics)
+        findings = self.findings
+        for plan in self.planner.plans.values():
+            plan.helper_tables, findings = with_wanted_indexes(plan.helper_tables, findings)
+        return Inspection(definitions, tuple(dict.fromkeys(findings)), self.planner.plans, tables, self.topics)
 
     async def inspect_handler(self, handler: Handler, among: Sequence[Handler]) -> Handler:
         """Returns the handler with its inputs on the feeds that it is to read."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import attrs
+
 from materializer.language import tree
 from materializer.language.sql import functions
 from materializer.language.syntax import View
@@ -12,6 +14,9 @@ from materializer.planning.index_checks import check_index
 from materializer.planning.opaque import Computed
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
+from materializer.planning.schema_objects import created_by
+
+_INDEX_CODES = ("missing-index", "missing-view-index")
 
 
 def aggregate_names(expression: Computed) -> str:
@@ -25,6 +30,26 @@ def missing_helpers(view: View, helpers: Sequence[HelperTable]) -> Iterator[Find
         roles = ", ".join(helper.role for helper in helpers if helper.ddl)
         message = f"helper tables of {view.name} are missing or incomplete: {roles}"
         yield finding("missing-helper-table", view.position, message, ddl=statements)
+
+
+def with_wanted_indexes(
+    helpers: Sequence[HelperTable], found: Sequence[Finding]
+) -> tuple[tuple[HelperTable, ...], list[Finding]]:
+    """The helpers and the findings, with the indexes that steps lack on a helper counted as missing parts of it.
+
+    So an owner makes them too. Nobody else could for a rebuild's shadow, or for a helper that has been dropped.
+    """
+    by_path = {helper.table.path: helper for helper in helpers}
+    findings = []
+    for each in found:
+        index = created_by(each.ddl[0]) if each.ddl and each.problem.code in _INDEX_CODES else None
+        if index and (helper := by_path.get(index.table)):
+            statements = tuple(dict.fromkeys([*helper.ddl, *each.ddl]))
+            by_path[index.table] = HelperTable(helper.role, attrs.evolve(helper.table, awaits_setup=True), statements)
+            findings.append(attrs.evolve(each, problem=attrs.evolve(each.problem, code="missing-helper-table")))
+        else:
+            findings.append(each)
+    return tuple(by_path.values()), findings
 
 
 def check_expiry(view: View, sources: Mapping[str, Table], steps: Sequence[ViewPlan]) -> Iterator[Finding]:

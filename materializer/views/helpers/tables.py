@@ -3,27 +3,37 @@
 import functools
 from collections.abc import Collection, Iterable
 
-from materializer.database import BRIEFLY, DDL_SECONDS, TransientError, retry
+from materializer.database import BRIEFLY, DDL_SECONDS, Database, TransientError, retry
 from materializer.errors import DatabaseError
 from materializer.language.syntax import View
-from materializer.planning.helper_tables import FOLDER, as_helper, helper_prefix
+from materializer.planning.helper_tables import FOLDER, helper_prefix
 from materializer.planning.plan import ViewPlan
+from materializer.planning.schema_objects import created_by
 from materializer.planning.yql import quote
 from materializer.store.fences import forgetting_fences
+from materializer.store.made import look_up
 from materializer.store.store import Store
 
 
 async def make_missing(store: Store, plan: ViewPlan) -> None:
     """One attempt. `setup` may be making the same tables just now."""
-    for helper in (each for each in plan.helper_tables if each.ddl):
+    steps = [(helper.table.path, statement) for helper in plan.helper_tables for statement in helper.ddl]
+    for done, (path, statement) in enumerate(steps):
         try:
-            for statement in helper.ddl:
-                await store.db.ddl(statement, timeout=DDL_SECONDS)
+            await store.db.ddl(statement, timeout=DDL_SECONDS)
         except DatabaseError as error:
             if isinstance(error, TransientError):
                 raise
-            if as_helper(helper.role, helper.table, await store.db.describe_table(helper.table.path)).ddl:
-                raise
+            if not await _has_been_run(store.db, path, statement):
+                rest = "\n".join(each for _, each in steps[done:])
+                advice = f"{plan.name} needs helper tables. Have a user who may create tables run `setup`, or this"
+                raise DatabaseError(f"{error}\n{advice}:\n{rest}", error.status) from None
+
+
+async def _has_been_run(db: Database, path: str, statement: str) -> bool:
+    if created := created_by(statement):
+        return await look_up(db, created) is not None
+    return await db.describe_table(path) is None
 
 
 async def all_helpers(store: Store) -> list[str]:
