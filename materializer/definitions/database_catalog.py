@@ -14,6 +14,7 @@ from materializer.planning.schema import Table
 from materializer.planning.yql import Query
 from materializer.store.control_tables import ControlTables
 from materializer.store.databases import Databases
+from materializer.store.scripts import parse_if_known
 from materializer.store.views import ViewRow, ViewStore
 
 T = TypeVar("T")
@@ -52,7 +53,10 @@ class DatabaseCatalog:
 
     async def recorded_tables(self, view: View) -> Mapping[str, str]:
         record = (await self._row_of(view)).record
-        return record.sources if record else {}
+        script = await parse_if_known(record.definition.text) if record else None
+        if record is None or (script and not any(each.skip_deletes for each in script.views.values())):
+            return {}
+        return record.sources
 
     async def _row_of(self, view: View) -> ViewRow:
         db = await self._databases.of(view.destination)

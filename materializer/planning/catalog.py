@@ -53,7 +53,7 @@ class Catalog(Protocol):
         """Whether a view's table has rows, though the engine knows nothing of it."""
 
     async def recorded_tables(self, view: View) -> Mapping[str, str]:
-        """By path, a mark of each table that the view last ran on. A helper's is its identity."""
+        """By path, a mark of each table that the view last ran on with SKIP_DELETES. A helper's is its identity."""
 
     async def evaluate(self, query: Query) -> Evaluation:
         """Runs a query on empty lists, in the main database. It may raise QueryRefused."""
