@@ -30,6 +30,13 @@ def view_sections(plan: ViewPlan) -> list[str]:
     ]
 
 
+def _helper_sections(plan: ViewPlan, *, queries: bool) -> list[tuple[str, str]]:
+    if queries:
+        return [(f"To {each.purpose}", each.query.text) for step in plan.helpers for each in step.statements()]
+    options = table_options(ViewSettings())
+    return [(f"Helper table DDL, {each.role}", ddl.create_table(each.table, options)) for each in plan.helper_tables]
+
+
 def in_java_form(plans: Iterable[ViewPlan], settings: Callable[[str], ViewSettings], *, queries: bool) -> str:
     """The headings and order of the Java tool's SQL and SQL_DEBUG modes, which users' scripts may look for."""
     lines = []
@@ -41,6 +48,8 @@ def in_java_form(plans: Iterable[ViewPlan], settings: Callable[[str], ViewSettin
             view = f"CREATE VIEW {quote(plan.name)} WITH (security_invoker = TRUE) AS\n{_query(part)};"
             table = ddl.create_table(plan.target, table_options(settings(plan.name)))
             sections = [("Equivalent view DDL", view), ("Destination table DDL", table)]
+        if part is plan.parts[0]:
+            sections += _helper_sections(plan, queries=queries)
         lines += [_RULE, f"*** Target: {plan.name} AS {part.part.alias}", _RULE]
         for title, text in sections:
             lines += [f"  ** {title}:", "", text, ""]
