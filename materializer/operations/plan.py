@@ -1,5 +1,6 @@
 """`plan`: what deploying the configured definitions would do. It writes nothing, and needs no owner."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -18,8 +19,9 @@ from materializer.errors import ConfigError, Problem
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions, View
 from materializer.operations import plan_changes
+from materializer.operations.plan_helpers import helper_sizes
 from materializer.operations.plan_indexes import unused_indexes
-from materializer.operations.plan_model import Action, Change, Plan
+from materializer.operations.plan_model import Action, Change, HelperSize, Plan
 from materializer.operations.plan_rebuilds import NeededRebuild, RebuildFinder
 from materializer.operations.plan_standing import Standing, read_standings, retired_definitions, retired_key
 from materializer.operations.setup import control_steps
@@ -135,11 +137,13 @@ class PlanSurvey:
         warnings = [each.problem for each in self.inspection.findings if _remains(each)]
         warnings += dict.fromkeys(problem for problems in self.blocked.values() for problem in problems)
         changes = {}
-        for name, verdict in self.verdicts().items():
+        verdicts = self.verdicts()
+        known = await self._known_rows(verdicts)
+        for name, verdict in verdicts.items():
             standing = situation.standings[name]
             statements = plan_changes.statements_of(findings.get(name, ()))
-            rows = plan_changes.rows_to_index(statements, self.inspection)
-            rows += plan_changes.rows_to_scan(name, self.inspection) if verdict.scans else 0
+            rows = plan_changes.rows_to_index(statements, self.inspection, known)
+            rows += plan_changes.rows_to_scan(name, self.inspection, known) if verdict.scans else 0
             if verdict.action is Action.REBUILD and name in self.inspection.plans:
                 rebuild = (await self.prepare(name, pre_split=False)).plan
                 statements += rebuild.statements
@@ -151,7 +155,10 @@ class PlanSurvey:
             remark = "it is blocked" if name in self.blocked else remark
             reason = f"{verdict.reason}; {remark}" if remark else verdict.reason
             dependents = plan_changes.dependents_of(standing.place, views, path)
-            changes[name] = Change(name, verdict.action, reason, statements, rows, dependents, verdict.under_way)
+            helpers = await self._helpers(name, known)
+            changes[name] = Change(
+                name, verdict.action, reason, statements, rows, dependents, verdict.under_way, helpers
+            )
 
         left = []
         for place in left_over:
@@ -170,6 +177,23 @@ class PlanSurvey:
             handlers=tuple(name for name in scripts if plan_changes.differs(state, scripts[name])),
             warnings=tuple(warnings),
         )
+
+    async def _known_rows(self, verdicts: Mapping[str, plan_changes.Verdict]) -> plan_changes.KnownRows:
+        """Only a view that groups is asked about, since it may have far fewer rows than its scan reads."""
+        db = self._resources.store.db
+        known = {}
+        for name, plan in self.inspection.plans.items():
+            is_settled = name in verdicts and verdicts[name].action is Action.NOTHING and not verdicts[name].under_way
+            if is_settled and plan.helpers and not plan.view.destination:
+                table = await retry(functools.partial(db.describe_table, name, stats=True), BRIEFLY)
+                known[name] = (table and table.estimated_rows) or 0
+        return known
+
+    async def _helpers(self, name: str, known: plan_changes.KnownRows) -> tuple[HelperSize, ...]:
+        if (plan := self.inspection.plans.get(name)) is None:
+            return ()
+        db = self._resources.store.db
+        return await helper_sizes(db, plan, self.inspection, known, is_rebuilt=name in self.needed)
 
     async def _kept_elsewhere(self) -> dict[str, View]:
         """The definitions of the deployed views that the file does not list, by name."""

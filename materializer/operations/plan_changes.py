@@ -21,10 +21,14 @@ from materializer.planning.yql import quote
 
 _NEEDS = {
     "missing-view-column": "a column",
+    "missing-helper-table": "helper tables",
     "missing-feed": "a feed",
     "missing-consumer": "a consumer",
     "feed-without-old-images": "a feed with old images",
 }
+
+KnownRows = Mapping[str, int]
+"""By name, the rows of the views whose tables are filled and stay as they are."""
 
 
 @attrs.frozen
@@ -188,21 +192,23 @@ def statements_of(findings: Iterable[Finding]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(SetupStep(each.destination, text)) for each in findings for text in each.ddl))
 
 
-def rows_to_scan(name: str, inspection: Inspection, seen: tuple[str, ...] = ()) -> int:
+def rows_to_scan(name: str, inspection: Inspection, known: KnownRows, seen: tuple[str, ...] = ()) -> int:
     if name in seen or (plan := inspection.plans.get(name)) is None:
         return 0
-    return sum(_rows_in(table, inspection, (*seen, name)) for table in plan.dependencies.unit_tables)
+    return sum(_rows_in(table, inspection, known, (*seen, name)) for table in plan.dependencies.unit_tables)
 
 
-def rows_to_index(statements: Iterable[str], inspection: Inspection) -> int:
-    tables = inspection.tables.values()
-    return sum(_rows_in(table, inspection) for each in statements for table in tables if adds_index(each, table.path))
+def rows_to_index(statements: Iterable[str], inspection: Inspection, known: KnownRows) -> int:
+    indexed = (table for each in statements for table in inspection.tables.values() if adds_index(each, table.path))
+    return sum(_rows_in(table, inspection, known) for table in indexed)
 
 
-def _rows_in(table: Table, inspection: Inspection, seen: tuple[str, ...] = ()) -> int:
+def _rows_in(table: Table, inspection: Inspection, known: KnownRows, seen: tuple[str, ...] = ()) -> int:
     """An estimate. A view's table may be yet to be filled, so it counts for as many rows as its own scan reads."""
     view = next((name for name, plan in inspection.plans.items() if plan.target is table), None)
-    return rows_to_scan(view, inspection, seen) if view else table.estimated_rows or 0
+    if view is None:
+        return table.estimated_rows or 0
+    return known[view] if view in known else rows_to_scan(view, inspection, known, seen)
 
 
 def adds_index(statement: str, table_path: str) -> bool:

@@ -19,6 +19,38 @@ class Action(enum.StrEnum):
 
 
 @attrs.frozen
+class HelperSize:
+    """One helper table of a view that groups.
+
+    Attributes:
+        role: What it holds and for which level, such as `members1`.
+        path: None if a rebuild is to make it, or the plan was made with no database.
+        exists: Whether `rows` and `bytes` are the server's statistics. If not, they are estimated from the sources',
+            as if each source row were a group of its own.
+    """
+
+    role: str
+    path: str | None
+    exists: bool
+    rows: int
+    bytes: int
+
+    def __str__(self) -> str:
+        size = f"{counted(self.rows, 'row')}, {_size_text(self.bytes)}"
+        if self.exists:
+            return f"helper {self.role}: " + (f"{size}, in {self.path}" if self.path else "exists")
+        bound = "up to" if self.role.startswith("totals") else "about"
+        return f"helper {self.role}: new" + (f", {bound} {size}" if self.rows else "")
+
+
+def _size_text(size: int) -> str:
+    for unit, factor in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if size >= factor:
+            return f"{size / factor:,.1f} {unit}"
+    return counted(size, "byte")
+
+
+@attrs.frozen
 class Change:
     """One view's part of a plan.
 
@@ -26,6 +58,7 @@ class Change:
         rows: An estimate of the rows to read, for its scan and for the indexes that are built.
         dependents: The views that read it, directly or through others.
         under_way: Whether a fill, a rebuild or a move that an earlier deploy began is still to end.
+        helpers: The helper tables that it has once the plan is carried out.
     """
 
     view: str
@@ -35,6 +68,7 @@ class Change:
     rows: int = 0
     dependents: tuple[str, ...] = ()
     under_way: bool = False
+    helpers: tuple[HelperSize, ...] = ()
 
     def __str__(self) -> str:
         lines = [f"{self.view}: {self.action}: {self.reason}"]
@@ -42,6 +76,7 @@ class Change:
             lines.append(f"  reads about {counted(self.rows, 'row')}")
         if self.dependents and self.action is not Action.NOTHING:
             lines.append(f"  read by {', '.join(self.dependents)}")
+        lines += [f"  {helper}" for helper in self.helpers]
         return "\n".join([*lines, *map(_indented, self.statements)])
 
 

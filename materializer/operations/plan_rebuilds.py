@@ -61,7 +61,7 @@ class RebuildFinder:
         findings = [
             each
             for each in inspection.findings
-            if each.view not in self.needed or each.problem.code != "missing-view-table"
+            if each.view not in self.needed or each.problem.code not in shadow_design.MADE_BY_REBUILD
         ]
         return attrs.evolve(inspection, findings=tuple(findings))
 
@@ -82,7 +82,7 @@ class RebuildFinder:
             new = (await self._inspect({**self._designs, name: _design(standing, old, settings)})).plans.get(name)
             if new is None or standing.earlier is None:
                 return False  # No table would fit it, or this one is not ours to replace.
-        keyed, reasons = _reasons(standing, old, new, settings, misfit)
+        keyed, reasons = _reasons(standing, old, new, settings, misfit, self._store.helper_folder)
         if not reasons:
             return False
 
@@ -135,7 +135,12 @@ class RebuildFinder:
 
 
 def _reasons(
-    standing: Standing, old: ViewPlan, new: ViewPlan | None, settings: ViewSettings, misfit: Problem | None
+    standing: Standing,
+    old: ViewPlan,
+    new: ViewPlan | None,
+    settings: ViewSettings,
+    misfit: Problem | None,
+    helper_folder: str,
 ) -> tuple[ViewSettings, list[Reason]]:
     """The settings for the view's new table, and the reasons to make one. `misfit` is its error with the old one."""
     natural = new.natural_table if new else None
@@ -144,6 +149,8 @@ def _reasons(
     if natural and not standing.is_redefined:
         natural = attrs.evolve(natural, key=old.natural_table.key)
     reasons = list(necessity.reasons_to_rebuild(old, standing.view, natural, settings, standing.row.record))
+    if new and standing.is_redefined and standing.row.record:
+        reasons += necessity.reasons_of_helpers(standing.row.record, new, helper_folder)
     if misfit and all(each.harm is Harm.NONE for each in reasons):
         reasons.append(Reason(f"it does not fit its table: {misfit.message}"))
     if standing.is_being_rebuilt and standing.is_redefined and not reasons:

@@ -1,6 +1,7 @@
 """Whether a view's table must be replaced for its new definition and settings, and why. Values in, values out."""
 
 import enum
+import posixpath
 from collections.abc import Iterator
 
 import attrs
@@ -9,6 +10,7 @@ from materializer.config import ViewSettings
 from materializer.language.syntax import View
 from materializer.planning.conversion import holds
 from materializer.planning.findings import listed
+from materializer.planning.helper_tables import HelperTable
 from materializer.planning.outputs import written_names
 from materializer.planning.plan import Dependencies, Traits, ViewPlan
 from materializer.planning.schema import Column, Table, Type
@@ -69,6 +71,19 @@ def reasons_to_rebuild(
         if before and (stored := live.column(column.name)):
             first = record.outputs.get(column.name) if record else None
             yield from _of_output(column, before.type, stored.type, first or before.type.name)
+
+
+def reasons_of_helpers(record: ViewRecord, new: ViewPlan, folder: str) -> Iterator[Reason]:
+    """In place, the view would stand still until its new helpers were filled. `folder` is where helpers are."""
+    paths = (path for path in record.sources if posixpath.dirname(path) == folder)
+    before = {HelperTable("", Table(path, (), ())).design for path in paths}
+    after = {helper.design for helper in new.helper_tables}
+    if before and not after:
+        yield Reason("it no longer groups its rows in helper tables", Harm.NONE)
+    elif after and not before:
+        yield Reason("it starts to group its rows in helper tables", Harm.NONE)
+    elif before != after:
+        yield Reason("its groups or aggregates change, so it needs new helper tables", Harm.NONE)
 
 
 def _of_output(column: Column, before: Type, stored: Type, first: str) -> Iterator[Reason]:

@@ -55,6 +55,8 @@ async def sampled_keys(store: Store, db: Database, old: ViewPlan, new: ViewPlan,
     # The live table is the cheaper one to sample, if it has the new key's columns.
     if all((stored := old.target.column(c.name)) and stored.type.name == c.type.name for c in columns):
         keys = await random_rows(db, old.target, [column.name for column in columns], share, wanted)
+    elif new.awaits_helpers:
+        return []
     else:
         view = await open_reader(store, new)
         samples = [await source.sample_keys(view, share, wanted) for _, source in view.unit_sources]

@@ -1,5 +1,6 @@
 """From a user's request to the spec of a rebuild. It refuses here whatever can be known before any work."""
 
+import functools
 import hashlib
 import secrets
 import time
@@ -32,11 +33,12 @@ from materializer.store.scripts import StoredDefinition, parse_stored, stored_fo
 from materializer.store.store import Store
 
 _NOT_PRE_SPLIT = "the table is not pre-split: that takes rows, and a key that starts with an integer or a string"
+_NO_GROUPS_TO_SAMPLE = "the table is not pre-split: its keys are not known until its groups have been counted"
 
 
 @attrs.frozen
 class RebuildPlan:
-    """What a rebuild would do. `extra_bytes` is the live table's size, by the server's estimate."""
+    """What a rebuild would do. `extra_bytes` is the size of the live table and its helpers, as the server has it."""
 
     view: str
     changes: tuple[str, ...]
@@ -106,6 +108,8 @@ class Replacement:
         final_options = self.options
         if self.ttl:
             final_options["TTL"] = self.ttl
+        if self.new.helper_tables:
+            changes.append(f"fill new helper tables: {', '.join(each.role for each in self.new.helper_tables)}")
         changes += table_changes.column_changes(self.live.table, self.new.target)
         changes += table_changes.index_changes(self.live.table, self.new.target)
         changes += table_changes.option_changes(self.live.layout.options, final_options)
@@ -136,7 +140,7 @@ class Replacement:
             fitted=self.fitted,
         )
 
-    def plan(self, statements: Iterable[str], warnings: Iterable[str]) -> RebuildPlan:
+    def plan(self, statements: Iterable[str], warnings: Iterable[str], helper_bytes: int) -> RebuildPlan:
         """The plan to show. Setting the TTL is added to the `statements`, since it comes last."""
         all_statements = list(statements)
         if self.ttl:
@@ -147,7 +151,7 @@ class Replacement:
             statements=tuple(all_statements),
             warnings=tuple(warnings),
             estimated_rows=self.live.table.estimated_rows or 0,
-            extra_bytes=self.live.layout.bytes,
+            extra_bytes=self.live.layout.bytes + helper_bytes,
         )
 
 
@@ -176,7 +180,8 @@ async def prepare_rebuild(
     design = TableDesign(settings, lambda designed: shadow_design.new_table(designed, view, old, settings, record))
     inspection = await inspect_beside(inspector, choice.plan, shadow, handler.inputs, design)
     # The shadow's own DDL is made below, with what is carried over.
-    findings = [each for each in inspection.findings if each.problem.code not in ("missing-view-table", "unused-input")]
+    left_out = (*shadow_design.MADE_BY_REBUILD, "unused-input")
+    findings = [each for each in inspection.findings if each.problem.code not in left_out]
     prerequisites = _prerequisites(choice, findings)
 
     new = inspection.plans[shadow.name]
@@ -219,12 +224,20 @@ async def prepare_replacement(
     if count > 1 and pre_split:
         split_points = await _split_points(store, db, replacement, bounds, count)
         if not split_points:
-            warnings.append(_NOT_PRE_SPLIT)
+            lacks_groups = replacement.new.awaits_helpers or (view.sql and view.sql.recomputes)
+            warnings.append(_NO_GROUPS_TO_SAMPLE if lacks_groups else _NOT_PRE_SPLIT)
 
     create = replacement.create_statement(split_points)
     spec = replacement.spec(stored_form(view, handler_of(definitions, view.name), store.db.path), create)
-    plan = replacement.plan([*prerequisites, create, *spec.indexes.values()], warnings)
+    helper_bytes = await _helper_bytes(store.db, replacement.old) if replacement.new.helpers else 0
+    plan = replacement.plan([*prerequisites, create, *spec.indexes.values()], warnings, helper_bytes)
     return PreparedRebuild(replacement.id, spec, prerequisites, plan)
+
+
+async def _helper_bytes(db: Database, plan: ViewPlan) -> int:
+    paths = [each.table.path for each in plan.helper_tables]
+    layouts = [await retry(functools.partial(db.describe_layout, path), BRIEFLY) for path in paths]
+    return sum(layout.bytes for layout in layouts if layout)
 
 
 async def prepare_rollback(

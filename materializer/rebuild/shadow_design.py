@@ -16,6 +16,8 @@ from materializer.store.views import ViewRecord
 
 MIN_PARTITIONS = "AUTO_PARTITIONING_MIN_PARTITIONS_COUNT"
 MAX_PARTITIONS = "AUTO_PARTITIONING_MAX_PARTITIONS_COUNT"
+MADE_BY_REBUILD = ("missing-view-table", "missing-helper-table")
+"""The codes of a shadow's problems whose DDL must not be run beforehand. Its owner makes those tables."""
 
 
 def foreign_columns(old: ViewPlan, designed: Table) -> list[Column]:

@@ -11,6 +11,7 @@ from materializer.config import JobSettings
 from materializer.database import BRIEFLY, Database, lock_name, retry
 from materializer.errors import DatabaseError
 from materializer.language.syntax import View
+from materializer.planning import helper_tables
 from materializer.store import schema
 from materializer.store.control_tables import ControlTables
 from materializer.store.databases import Databases
@@ -28,6 +29,7 @@ class Store:
         self.databases = databases
         self.db = databases.main
         self.main = ControlTables(self.db, settings.control_dir, settings.query_seconds)
+        self.helper_folder = self.main.path(helper_tables.FOLDER)
         self.scan_table = settings.scan_table
         self.history_table = settings.dict_hist_table
         self.coordination_node = settings.coordination_path

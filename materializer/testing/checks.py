@@ -18,6 +18,7 @@ from materializer.testing.offline_server import (
     migrations_of,
     offline_config,
     offline_server,
+    without_local_paths,
 )
 from materializer.testing.uses import Use, meet_unknowns
 
@@ -47,9 +48,10 @@ async def explain(config: ConfigOrFile, view: str, *, schema: Paths, style: Expl
     """What `Materializer.explain` would give once these migrations and `setup` have run."""
     async with _migrated_server(config, schema) as migrated:
         try:
-            return await explain_view(migrated.resources, await migrated.resources.source.read(), view, style)
+            text = await explain_view(migrated.resources, await migrated.resources.source.read(), view, style)
         except DefinitionError as error:
             raise DefinitionError(migrated.with_own(error.problems)) from None
+    return without_local_paths(text)
 
 
 @attrs.frozen

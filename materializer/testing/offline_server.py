@@ -27,6 +27,9 @@ from materializer.tuning import Tuning
 
 ConfigOrFile = Config | str | os.PathLike[str]
 
+_HELPER_TAGS = re.compile(r"(?<=_)[0-9a-f]{8}_0(?=_[0-9a-f]{8}_(?:members|deltas|totals|notices)\d)")
+"""The part of a helper table's name that follows from the database's name, and from past rebuilds."""
+
 
 def offline_config(given: ConfigOrFile) -> Config:
     config = given if isinstance(given, Config) else Config.load(given, secrets=False)
@@ -116,6 +119,7 @@ def _subject(statement: str) -> str:
 
 def without_local_paths(text: str) -> str:
     """The local server's own name would mean nothing to the reader, and would make the DDL wrong."""
+    text = _HELPER_TAGS.sub("*", text)
     return re.sub(r"(?<![\w/])/local/", "", text).replace(" in /local.", " in the migrations.")
 
 

@@ -17,10 +17,11 @@ from materializer.language import fingerprint
 from materializer.language.syntax import Definitions
 from materializer.operations.deploying import deploy
 from materializer.operations.plan import PlanSurvey, Situation
-from materializer.operations.plan_model import Action, Change, Plan
+from materializer.operations.plan_model import Action, Change, HelperSize, Plan
 from materializer.planning.catalog import NotChecked
 from materializer.planning.dependencies import without_views
 from materializer.planning.findings import NOT_CHECKED, finding
+from materializer.planning.yql import quote
 from materializer.store.schema import ensure_job_tables
 from materializer.store.views import ViewRow, view_store
 from materializer.testing.files import MigrationFiles, Paths
@@ -166,7 +167,10 @@ def _as_shown(plan: Plan, file: Definitions, earlier: Definitions, warnings: tup
     """The plan without the local server's paths, and with what the texts alone tell of the views in a DESTINATION."""
     changes = [
         attrs.evolve(
-            each, reason=without_local_paths(each.reason), statements=tuple(map(without_local_paths, each.statements))
+            each,
+            reason=without_local_paths(each.reason),
+            statements=tuple(without_local_paths(text) for text in each.statements if not _is_of_helper(text, each)),
+            helpers=tuple(map(_without_size, each.helpers)),
         )
         for each in plan.changes
     ]
@@ -177,6 +181,16 @@ def _as_shown(plan: Plan, file: Definitions, earlier: Definitions, warnings: tup
             warnings += (finding(NOT_CHECKED, view.position, message).problem,)
     statements = tuple(map(without_local_paths, plan.statements))
     return attrs.evolve(plan, changes=tuple(changes), statements=statements, warnings=warnings)
+
+
+def _is_of_helper(statement: str, change: Change) -> bool:
+    """Such a statement would make a table of the wrong name in the real database."""
+    return any(helper.path and quote(helper.path) in statement for helper in change.helpers)
+
+
+def _without_size(helper: HelperSize) -> HelperSize:
+    """The migrations tell nothing of rows, nor of the path: that depends on the database and on past rebuilds."""
+    return attrs.evolve(helper, path=None, rows=0, bytes=0)
 
 
 def _judged_by_text(name: str, file: Definitions, earlier: Definitions) -> Change:
