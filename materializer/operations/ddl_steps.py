@@ -1,6 +1,7 @@
 """Running DDL so that any number of processes may run the same at once."""
 
 import contextlib
+import posixpath
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 
@@ -60,6 +61,8 @@ async def run_step(store: Store, step: SetupStep, *, for_replicas: bool = False)
     db = await store.databases.of(step.destination)
     record = MadeRecord(store)
     created = created_by(step.statement, step.destination)
+    if created and posixpath.dirname(created.table) == store.helper_folder:
+        created = None  # A helper is known by its name, since owners make them too.
     before = None
     with _unless_record_is_closed():
         if created and await table_exists(store.db, store.main.path("meta")):

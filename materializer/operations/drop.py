@@ -30,6 +30,7 @@ from materializer.store.control_tables import read_if_present, table_exists
 from materializer.store.drops import Drop, UnfinishedDrops
 from materializer.store.made import MadeRecord, look_up, read_made
 from materializer.store.store import Store
+from materializer.views.helpers.tables import all_helpers
 
 
 @attrs.frozen
@@ -117,6 +118,7 @@ async def _stop(connection: Connection, survey: DropSurvey, keep_table: bool) ->
         await drop_state.have_handler_let_go(connection, handler, addresses)
     for drop in survey.drops:
         await drop_state.forget_view(store, drop, table_stays=True)
+        await drop_state.forget_helpers(store, drop)
     await drop_state.forget_positions(
         store, survey.drops, survey.needs, connection.resources.config.cluster.scans_table
     )
@@ -160,7 +162,13 @@ async def _decision(store: Store, survey: DropSurvey, keep_table: bool) -> Decis
         for place, table in tables.items()
         if made.has(table) or (recorded.has(table) and not await _exists(store, table))
     ]
-    return decide(drops, own, survey.needs, await _present(store, drops, own), made, made_views)
+    helpers = [each for drop in drops for each in await _helpers(store, drop)]
+    return decide(drops, own, survey.needs, await _present(store, drops, own), made, made_views, helpers)
+
+
+async def _helpers(store: Store, drop: Drop) -> list[SchemaObject]:
+    start = drop_state.start_of_helpers(store, drop)
+    return [SchemaObject(Kind.TABLE, path) for path in await all_helpers(store) if path.startswith(start)]
 
 
 async def _exists(store: Store, table: SchemaObject) -> bool:
@@ -209,6 +217,11 @@ async def _removal(resources: Resources, survey: DropSurvey, decision: Decision,
         table = await retry(functools.partial(db.describe_table, drop.name), BRIEFLY)
         if table and await _own_table(store, drop) not in decision.removed:
             notes.append(f"The table {drop.name} stays, and nobody keeps it up to date.")
+            if drop.skips_deletes and await _helpers(store, drop):
+                notes.append(
+                    f"The history of {drop.name} goes with its helper tables. The table keeps its last totals,"
+                    " but a view that takes it over counts only the rows that its sources then have."
+                )
         elif table and table.feeds:
             feeds = ", ".join(feed.name for feed in table.feeds)
             notes.append(f"The feeds of {drop.name} go with its table, whoever reads them: {feeds}.")

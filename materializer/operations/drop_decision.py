@@ -84,8 +84,12 @@ def decide(
     present: Present,
     made: Made,
     made_views: Collection[str],
+    helpers: Sequence[SchemaObject],
 ) -> Decision:
-    """`view_tables` are the views' own tables, unless they are to be kept. `made_views` are the places of ours."""
+    """`view_tables` are the views' own tables, unless they are to be kept. `made_views` are the places of ours.
+
+    The views' `helpers` always go: only the engine makes them, and nothing else reads them.
+    """
     old_tables = {table_of(drop, path): drop for drop in drops for path in drop.old_tables}
     unneeded = [*view_tables, *old_tables, *(each for each in _used(drops, made) if not needs.include(each))]
     gone = [each for each in unneeded if not present.has(each)]
@@ -98,7 +102,7 @@ def decide(
     # A feed would take with it a consumer that is not ours.
     removed = [each for each in free if is_ours(each) and all(map(is_ours, _consumers(each, present)))]
     left = [each for each in free if not any(map(each.goes_with, removed))]
-    return Decision(_outermost(removed), _outermost(left), tuple(gone))
+    return Decision((*_outermost(removed), *helpers), _outermost(left), tuple(gone))
 
 
 def _used(drops: Sequence[Drop], made: Made) -> list[SchemaObject]:

@@ -15,6 +15,7 @@ from materializer.language.syntax import Definitions
 from materializer.operations.connection import Connection
 from materializer.operations.drop_decision import Needs
 from materializer.planning.dependencies import Resolve, tables_read
+from materializer.planning.helper_tables import helper_prefix
 from materializer.planning.yql import Query, quote
 from materializer.restarts import Fenced
 from materializer.store.control_tables import TEXT, table_exists, together
@@ -90,6 +91,19 @@ async def forget_view(store: Store, drop: Drop, *, table_stays: bool) -> None:
     parameters = {name: kind for query in queries for name, kind in query.parameters.items()}
     query = Query("\n".join(each.body for each in queries), parameters)
     await retry(lambda: tables.db.write(query, values), BRIEFLY)
+
+
+def start_of_helpers(store: Store, drop: Drop) -> str:
+    """What the paths of the view's helper tables start with, by whichever of its definitions and rebuilds."""
+    return f"{store.helper_folder}/{helper_prefix(store.db.path(drop.name), drop.destination)}"
+
+
+async def forget_helpers(store: Store, drop: Drop) -> None:
+    """Deletes the fences of the view's helper tables, also of those that someone has dropped by hand."""
+    start = start_of_helpers(store, drop)
+    body = f"DELETE FROM {store.main.quoted('fences')} WHERE subject >= $start AND subject < $end;"
+    query = Query(body, {"start": TEXT, "end": TEXT})
+    await retry(lambda: store.db.write(query, {"start": start, "end": f"{start}~"}), BRIEFLY)
 
 
 async def forget_positions(store: Store, drops: Sequence[Drop], needs: Needs, job_scans: str) -> None:

@@ -158,6 +158,7 @@ class Surveyor:
             inputs=tuple(sorted(self._inputs_of(place, state, scripts))),
             indexes=tuple(sorted(indexes, key=repr)),
             old_tables=old_tables,
+            skips_deletes=any(each.skip_deletes for each in views),
         )
 
     async def _old_tables(self, address: ViewAddress, view: ViewState) -> tuple[str, ...]:

@@ -34,6 +34,7 @@ class Drop:
         sources: The paths of the tables that it reads.
         old_tables: The paths of the tables that its rebuilds have put aside.
         keeps_table: Whether the last attempt was to keep the table, so that no prune may finish it.
+        skips_deletes: Whether it has had SKIP_DELETES, so that its helper tables may hold history.
     """
 
     place: str
@@ -45,6 +46,7 @@ class Drop:
     indexes: tuple[SchemaObject, ...] = ()
     old_tables: tuple[str, ...] = ()
     keeps_table: bool = False
+    skips_deletes: bool = False
 
     def after(self, earlier: "Drop | None") -> "Drop":
         """With what an attempt that was cut short knew."""
@@ -54,7 +56,7 @@ class Drop:
         merged: dict[str, Any] = {
             name: tuple(dict.fromkeys([*getattr(earlier, name), *getattr(self, name)])) for name in fields
         }
-        return attrs.evolve(self, **merged)
+        return attrs.evolve(self, skips_deletes=self.skips_deletes or earlier.skips_deletes, **merged)
 
 
 class UnfinishedDrops:
