@@ -20,13 +20,15 @@ class Probe:
     """One thing to try. `run` returns what it saw, or raises. After a passing error of the server it is run again.
 
     `meaning` says what a failure means for the user, and what to do. If the probe that it `needs` fails, this one is
-    skipped, since it could only fail for the same reason and give the wrong advice.
+    skipped, since it could only fail for the same reason and give the wrong advice. One that `is_slow` is started
+    early, so that the run does not end with it alone.
     """
 
     name: str
     run: Callable[[Scratch], Awaitable[str]]
     meaning: str
     needs: "Probe | None" = None
+    is_slow: bool = False
 
 
 class Failed(Exception):

@@ -33,10 +33,10 @@ async def run_probes(scratch: Scratch, probes: Sequence[Probe]) -> list[ProbeRes
     ended = {probe: anyio.Event() for probe in probes}
     results: dict[Probe, ProbeResult] = {}
 
-    async def run(probe: Probe) -> ProbeResult:
-        results[probe] = await skipped(probe) or await tried(probe)
+    async def run(probe: Probe) -> None:
+        async with slots:
+            results[probe] = await skipped(probe) or await tried(probe)
         ended[probe].set()
-        return results[probe]
 
     async def skipped(probe: Probe) -> ProbeResult | None:
         if probe.needs and probe.needs in ended:
@@ -46,18 +46,20 @@ async def run_probes(scratch: Scratch, probes: Sequence[Probe]) -> list[ProbeRes
         return None
 
     async def tried(probe: Probe) -> ProbeResult:
-        async with slots:
-            seconds = min(limits.probe_seconds, deadline - anyio.current_time())
-            if seconds <= 0:
-                seen = f"Not tried, since the others took all of {limits.run_seconds:g} s"
-                return failure(probe.name, seen, "Run doctor again when the server is less busy.")
-            with anyio.move_on_after(seconds):
-                result = await _judged(scratch, probe)
-                log.debug("%s: %s", probe.name, result.outcome)
-                return result
-            return failure(probe.name, f"Timed out after {seconds:.3g} s", f"{_RUN_AGAIN} {probe.meaning}")
+        seconds = min(limits.probe_seconds, deadline - anyio.current_time())
+        if seconds <= 0:
+            seen = f"Not tried, since the others took all of {limits.run_seconds:g} s"
+            return failure(probe.name, seen, "Run doctor again when the server is less busy.")
+        with anyio.move_on_after(seconds):
+            result = await _judged(scratch, probe)
+            log.debug("%s: %s", probe.name, result.outcome)
+            return result
+        return failure(probe.name, f"Timed out after {seconds:.3g} s", f"{_RUN_AGAIN} {probe.meaning}")
 
-    return await gather(map(run, probes))
+    # Slots are given in turn, and a probe waits in its own for the one that it needs. So that one must come first.
+    needed = {probe.needs for probe in probes}
+    await gather(map(run, sorted(probes, key=lambda probe: (probe not in needed, not probe.is_slow))))
+    return [results[probe] for probe in probes]
 
 
 async def _judged(scratch: Scratch, probe: Probe) -> ProbeResult:

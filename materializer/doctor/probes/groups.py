@@ -192,6 +192,7 @@ PROBES = (
         _seeks,
         "A MIN or a MAX would be wrong once its row is gone."
         " Avoid them, and report this output to the materializer's maintainers.",
+        is_slow=True,  # It sets up the view that the others share.
     ),
     Probe("groups: recount", _recount, f"A scan could leave totals wrong. {NO_GROUPS}"),
     Probe(

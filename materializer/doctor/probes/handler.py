@@ -74,11 +74,13 @@ PROBES = (
         _handler,
         f"Views would not be kept up to date. See to any other failure first. {DO_NOT_RELY}",
         needs=DELIVERY,
+        is_slow=True,
     ),
     Probe(
         "handler: groups",
         _grouped_handler,
         f"Totals would not be kept up to date. See to any other failure first. {NO_GROUPS}",
         needs=DELIVERY,
+        is_slow=True,
     ),
 )
