@@ -45,7 +45,16 @@ def helper_prefix(view_path: str, destination: str | None) -> str:
 
 def helper_name(prefix: str, rebuild_id: str, design: object, role: str) -> str:
     """A rebuild's shadow has helpers of its own, and keeps them through the swap. Other contents get another name."""
-    return f"{prefix}{_digest(rebuild_id, 6) if rebuild_id else '0'}_{_digest(design, 8)}_{role}"
+    return f"{prefix}{_rebuild_tag(rebuild_id)}_{_digest(design, 8)}_{role}"
+
+
+def _rebuild_tag(rebuild_id: str) -> str:
+    return _digest(rebuild_id, 6) if rebuild_id else "0"
+
+
+def predates_rebuild(path: str, rebuild_id: str) -> bool:
+    """Whether a helper belongs to a table that this rebuild, which has made the view's present one, has replaced."""
+    return bool(rebuild_id) and path.rsplit("_", 3)[1] != _rebuild_tag(rebuild_id)
 
 
 def is_members(path: str) -> bool:

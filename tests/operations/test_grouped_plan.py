@@ -96,7 +96,8 @@ async def test_an_index_on_a_helper_waits_for_the_rebuild_that_makes_that(world)
 async def test_a_roll_up_may_begin_to_keep_history_but_not_lose_it(world):
     await stock(world)
     await applied(world, v=BY_STATUS)
-    await applied(world, KEEPS_HISTORY, v=BY_STATUS)
+    assert (await applied(world, KEEPS_HISTORY, v=BY_STATUS)).action == "rebuild"
+    assert len(await helpers(world)) == 4
     with pytest.raises(DefinitionError, match="history-lost"):
         await world.engine(plain(KEEPS_HISTORY, v=WITH_SUM)).plan()
     assert (await applied(world, v=f"{BY_STATUS} HAVING COUNT(*) > 1")).action == "change in place"

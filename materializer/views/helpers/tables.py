@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from materializer.database import BRIEFLY, DDL_SECONDS, Database, TransientError, retry
 from materializer.errors import DatabaseError
 from materializer.language.syntax import View
-from materializer.planning.helper_tables import FOLDER, helper_prefix
+from materializer.planning.helper_tables import FOLDER, helper_prefix, predates_rebuild
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema_objects import created_by
 from materializer.planning.yql import quote
@@ -49,10 +49,18 @@ def helpers_of(store: Store, view: View, among: Iterable[str]) -> list[str]:
 
 
 def unused_helpers(store: Store, plans: Collection[ViewPlan], among: Collection[str]) -> list[str]:
-    """The helpers of these views that none of the plans uses. Those of a view with SKIP_DELETES may hold history."""
+    """The helpers of these views that none of the plans uses.
+
+    Those of a view with SKIP_DELETES may hold history, unless they predate a rebuild: that refuses such a view.
+    """
     used = {helper.table.path for plan in plans for helper in plan.helper_tables}
-    views = [plan.view for plan in plans if not plan.view.skip_deletes and not plan.view.shadow_of]
-    return [path for view in views for path in helpers_of(store, view, among) if path not in used]
+    return [
+        path
+        for plan in plans
+        if not plan.view.shadow_of
+        for path in helpers_of(store, plan.view, among)
+        if path not in used and (not plan.view.skip_deletes or predates_rebuild(path, plan.target.rebuild_id))
+    ]
 
 
 async def drop_helper(store: Store, path: str) -> None:
