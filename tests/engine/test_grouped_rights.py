@@ -7,7 +7,7 @@ from materializer.database import open_database
 from materializer.planning.yql import Query
 from materializer.tasks import hosted
 from materializer.testing import LocalServer
-from tests.engine.test_rights import TO_RUN, Site
+from tests.engine.test_rights import TO_MAKE_HELPERS, TO_REBUILD, TO_RUN, Site
 from tests.operations.grouped import BY_NAME
 from tests.shop import TABLES, handler_status
 from tests.world import FAST_SERVER, script
@@ -39,3 +39,11 @@ async def test_the_documented_rights_are_enough_and_a_missing_helper_names_its_d
             await engine.caught_up()
         [rows] = await admin.read(Query("SELECT n FROM v;"))
         assert rows.tuples() == [(2,)]
+
+        await site.run(*TO_MAKE_HELPERS, f"DROP TABLE `mv/helpers/{(await admin.list_tables('mv/helpers'))[-1]}`")
+        async with engine.running():
+            await engine.caught_up(timeout=20)
+            await site.run(*TO_REBUILD)
+            assert (await engine.rebuild("v")).phase == "done"
+            assert (await engine.verify("v")).ok
+        assert len(await admin.list_tables("mv/helpers")) == 4
