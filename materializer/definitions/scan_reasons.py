@@ -64,7 +64,9 @@ def first_scans(
         is_whole = is_same and not empty[-1] and not _has_new_helpers(row, record, plan)
         return attrs.evolve(scans, running=None, filled=scans.filled and is_whole).asking(reason)
     if empty[-1] and not scans.will_fill_from(last_stage):
-        return attrs.evolve(scans, filled=False).asking("the view is empty", stage=last_stage)
+        # One that is past the step's start would end by calling the view filled.
+        running = scans.running if scans.running and scans.running.stage < last_stage else None
+        return attrs.evolve(scans, running=running, filled=False).asking("the view is empty", stage=last_stage)
     return scans
 
 

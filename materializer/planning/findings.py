@@ -69,6 +69,7 @@ OTHER_WARNINGS = (
     "feed-near-limit",
     "feed-rare-barriers",
     "feed-without-old-images",
+    "grouped-partners",
     "join-on-constants",
     "loose-conversion",
     "missing-helper-table",

@@ -114,8 +114,8 @@ class Planner:
             parts = [await self._server.with_constants(part, target, found) for part in parts]
         if stops_planning(found):
             return
-        # Over totals alone there is no delete to skip, and a group that leaves HAVING must leave the view.
-        keeps_rows = view.skip_deletes and any(j.source.table in sources for p in parts for j in p.joins.values())
+        # With levels the option is their members'. A group that empties or leaves HAVING must leave the view.
+        keeps_rows = view.skip_deletes and not levels
         kind = RecomputedPlan if view.sql and view.sql.recomputes else JoinPlan
         plan = kind(view, parts, target, self._limits, keeps_rows)
         if not target.identity:
@@ -127,7 +127,8 @@ class Planner:
         if levels:
             plan.add_helpers(levels.steps, levels.helpers)
         found += await self._check_groups(plan, sources)
-        if not any(table.awaits_setup for table in (plan.target, *plan.dependencies.tables)):
+        awaits_index = any(each.problem.code == "missing-group-index" for each in found)
+        if not awaits_index and not any(table.awaits_setup for table in (plan.target, *plan.dependencies.tables)):
             found += [each for step in plan.steps for each in await self._check_server_plans(step)]
         if not stops_planning(found):
             self.plans[view.name] = plan
@@ -168,9 +169,10 @@ class Planner:
             return [], None
         if view.sql.recomputes:
             return await recomputed_part(view, branches, sources, self._server, found), None
-        levels, branches = with_levels(branches, sources, keeps_empty_groups=view.skip_deletes)
+        levels, branches = with_levels(branches, sources, keeps_history=view.skip_deletes)
         if not levels:
             return await typed_parts(view, branches, sources, with_types, found), None
+        found += group_checks.check_all_parts_group(view, branches)
         _, stored = await self._catalog.view_table(view)
         rebuild_id = stored.rebuild_id if stored else ""
         planner = LevelPlanner(view, dict(sources), self.tables, rebuild_id, self._catalog, self._server, self._limits)

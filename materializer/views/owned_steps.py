@@ -1,7 +1,7 @@
 """A view's steps in its owner's process, and the stages that a scan of them has."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from materializer.database import Key
@@ -27,8 +27,9 @@ class OwnedStep(RunningStep):
         request_scan: RequestScan,
         remover: ExtraRowRemover | None,
         outbox: Outbox[Any] | None = None,
+        needs_no_hints: Callable[[], bool] = bool,
     ) -> None:
-        super().__init__(lanes, request_scan)
+        super().__init__(lanes, request_scan, needs_no_hints)
         self.remover = remover
         self.outbox = outbox
 

@@ -1,5 +1,6 @@
 """`RunningStep`: one step of a view while this process writes its table. Most views have only one."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from materializer.views.lanes import Lanes
@@ -13,9 +14,13 @@ class RequestScan(Protocol):
 
 
 class RunningStep:
-    """A step's lanes, which hints can be handed to. `name` is the view's."""
+    """A step's lanes, which hints can be handed to. `name` is the view's.
 
-    def __init__(self, lanes: Lanes, request_scan: RequestScan) -> None:
+    While it `needs_no_hints`, a scan is sure to come to it, and writing now would show totals that are not whole.
+    """
+
+    def __init__(self, lanes: Lanes, request_scan: RequestScan, needs_no_hints: Callable[[], bool] = bool) -> None:
+        self.needs_no_hints = needs_no_hints
         self.lanes = lanes
         self.request_scan = request_scan
         self.reader = lanes.writer.view

@@ -85,7 +85,12 @@ class Takeover:
         parking = parking_of(host, reader, shared=self.generation is not None)
         queue = ScanQueue(host, stored, fences[RECORDS], scans, parking, plan.name)
         lanes, remover = self._lanes_and_remover(reader, parking, fences, redefined)
-        last = OwnedStep(lanes, functools.partial(queue.request, stage=last_stage), remover)
+        last = OwnedStep(
+            lanes,
+            functools.partial(queue.request, stage=last_stage),
+            remover,
+            needs_no_hints=lambda: bool(plan.helpers) and queue.state.will_fill_from(last_stage),
+        )
         steps = [*HelperWiring(host, reader, helper_fences, parking, queue, self._room).steps_before(last), last]
         if row.scan_requests:
             await queue.take_requests()

@@ -60,6 +60,8 @@ class Walker:
 
         With SKIP_DELETES, following a partner that has been deleted since would cost the view that partner's values.
         """
+        if self.view.needs_no_hints():
+            return []
         walk = self.walk
         if walk.constants:
             keys = [key for key in keys if all(key[at] == value for at, value in walk.constants)]

@@ -18,6 +18,7 @@ _BY_NAME = {"count": Function.COUNT, "sum": Function.SUM, "avg": Function.AVG, "
 _EXTREMES_BY = {"minby": Function.MIN, "maxby": Function.MAX}
 _ANY_VALUE = ("some", "somevalue", "anyvalue")
 _LOGICAL = {"booland": "=", "every": "=", "boolor": ">"}
+_OF_SAMPLES = ("stddev", "stddevsample", "stddevsamp", "stddevs", "variance", "variancesample", "varsamp", "vars")
 _FOLDED_ARITIES = {
     **dict.fromkeys((*_BY_NAME, *_ANY_VALUE, *_LOGICAL, "countif"), 1),
     **dict.fromkeys((*_EXTREMES_BY, "sumif", "avgif"), 2),
@@ -63,6 +64,15 @@ def _presence(value: tree.Expression) -> tree.Expression:
     """True where the value is not NULL, and NULL elsewhere. A count stores no more of its argument."""
     is_null = tree.Operation("IS NULL", operands=(value,), position=value.position)
     return _only_if(tree.Operation("NOT", operands=(is_null,), position=value.position))
+
+
+def _null_for_one_value(node: tree.Expression) -> tree.Expression:
+    """A sample's variance or deviation as in standard SQL. YQL's own is NaN for a single value."""
+    if not (isinstance(node, tree.Call) and functions.normal_name(node) in _OF_SAMPLES and len(node.operands) == 1):
+        return node
+    at = node.position
+    count = attrs.evolve(node, function="COUNT")
+    return _only_if(tree.Operation(">", operands=(count, tree.Integer(1, position=at)), position=at), node)
 
 
 def _canonical(expression: tree.Expression) -> tree.Expression:
@@ -177,7 +187,7 @@ class Splitter:
         def over_members(node: tree.Expression) -> tree.Expression:
             if isinstance(node, _LEAVES):
                 return tree.Column(MEMBER, self._argument(node), position=node.position)
-            return attrs.evolve(node, operands=tuple(map(over_members, node.operands)))
+            return _null_for_one_value(attrs.evolve(node, operands=tuple(map(over_members, node.operands))))
 
         canonical = _canonical(node)
         if canonical not in self._recomputed:

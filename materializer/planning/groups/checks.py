@@ -6,11 +6,13 @@ import attrs
 
 from materializer.language import tree
 from materializer.language.sql import functions
+from materializer.language.sql.branches import Branch
 from materializer.language.syntax import View
 from materializer.planning.findings import Finding, finding
 from materializer.planning.groups.plan import GroupPlan
 from materializer.planning.helper_tables import HelperTable, is_members
 from materializer.planning.index_checks import check_index
+from materializer.planning.joins.plan import JoinPlan
 from materializer.planning.opaque import Computed
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
@@ -70,6 +72,12 @@ def check_steps(plan: ViewPlan) -> Iterator[Finding]:
             message = f"{aggregate_names(expression)} cannot be folded, so each change reads all the rows of its group"
             fix = "for large groups, write it with COUNT, SUM, AVG, MIN and MAX"
             yield finding("recomputed-aggregate", expression.position, message, fix)
+    for part in (part for step in plan.helpers if isinstance(step, JoinPlan) for part in step.parts):
+        for join in [join for join in part.joins.values() if join.multiplies][:1]:
+            main = part.main.source.table
+            message = f"a change in {join.source.table} reads all its rows that are joined to the same row of {main}"
+            fix = f"if those are many, group {join.source.table} by itself in a derived table, and join that"
+            yield finding("grouped-partners", join.source.position, message, fix)
     for walk in (walk for walk in plan.all_walks if walk.table.path in totals):
         if walk.columns is None:
             message = f"no column links these totals to the main table, so each change starts a scan of {plan.name}"
@@ -78,6 +86,13 @@ def check_steps(plan: ViewPlan) -> Iterator[Finding]:
             yield from check_index(
                 look_up.source, look_up.access, look_up.by, "finding the rows that a changed group affects"
             )
+
+
+def check_all_parts_group(view: View, branches: Sequence[Branch]) -> Iterator[Finding]:
+    for branch in branches if view.skip_deletes else ():
+        if not any(table.grouping for table in branch.block.tables()):
+            message = "in a view that groups, SKIP_DELETES keeps only rows that are grouped, and this SELECT has none"
+            yield finding("history-miscounted", branch.position, message, "make it a view of its own")
 
 
 def check_history_is_kept(view: View, helpers: Sequence[HelperTable], recorded: Mapping[str, str]) -> Iterator[Finding]:

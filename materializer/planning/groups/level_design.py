@@ -1,6 +1,6 @@
 """A level's members and totals with their types, which only the server can tell."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -8,16 +8,15 @@ import attrs
 from materializer.config import ViewSettings
 from materializer.language import tree
 from materializer.language.sql.branches import MEMBER
-from materializer.language.syntax import ColumnRef, JoinKind, Output, View
+from materializer.language.syntax import ColumnRef, Output, View
 from materializer.planning.catalog import QueryRefused
 from materializer.planning.conversion import FLOATS, STORABLE
-from materializer.planning.findings import Finding, finding, stops_planning
+from materializer.planning.findings import Finding, stops_planning
 from materializer.planning.groups import totals
+from materializer.planning.groups.history import check_history, with_marks
 from materializer.planning.groups.levels import Level
-from materializer.planning.groups.plan import (
-    recomputing,
-)
-from materializer.planning.groups.totals import COUNTED, TotalsDesign
+from materializer.planning.groups.plan import recomputing
+from materializer.planning.groups.totals import TotalsDesign
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.lowered import LoweredPart
 from materializer.planning.joins.table_design import design_columns, design_table
@@ -65,13 +64,15 @@ async def _member_parts(
 
     def adapted(part: LoweredPart) -> LoweredPart:
         name = f"members{level.number}" + (f".{part.alias}" if len(branches) > 1 else "")
-        return attrs.evolve(_with_conditions_as_output(part) if view.skip_deletes else part, alias=name)
+        part = attrs.evolve(part, alias=name)
+        if not view.skip_deletes:
+            return part
+        found.extend(check_history(BoundPart.of(part, tables)))
+        return with_marks(part, tables)
 
     parts = await typed_parts(view, branches, tables, server.with_types, found, adapted)
     if stops_planning(found):
         return []
-    if view.skip_deletes:
-        found += [each for part in parts for each in _check_history(part)]
     types = {column.name: column.type for column in design_columns(parts)}
     _check_types(level, types)
     if floats := [name for name in totals.ordered_outputs(level.grouping) if types[name].name in FLOATS]:
@@ -94,15 +95,6 @@ async def _recomputed_type(level: Level, expression: Computed, members: Table, s
         fix = "make one value of it, as with ListLength, String::JoinFromList or Yson::SerializeJson"
         raise CannotLower("type-mismatch", expression.position, message, fix)
     return kind
-
-
-def _with_conditions_as_output(part: LoweredPart) -> LoweredPart:
-    """With SKIP_DELETES no member is ever deleted. So one that no longer passes WHERE is marked instead."""
-    at = part.where.position if part.where else part.position
-    value: tree.Expression = tree.Constant("true", position=at)
-    if isinstance(part.where, Computed):
-        value = tree.Operation("IS TRUE", operands=(part.where.tree,), position=at)
-    return attrs.evolve(part, where=None, outputs=(*part.outputs, Output(computed(value), COUNTED, position=at)))
 
 
 def _with_orders(part: BoundPart, floats: Sequence[str]) -> BoundPart:
@@ -134,18 +126,3 @@ def _check_types(level: Level, types: Mapping[str, Type]) -> None:
         if output.name in ordered and not totals.is_orderable(kind):
             message = f"values of the type {kind.name} cannot be compared, so they cannot be grouped or ranked"
             raise CannotLower("type-mismatch", output.position, message, "take a value out of it, as with JSON_VALUE")
-
-
-def _check_history(part: BoundPart) -> Iterator[Finding]:
-    """A member that the joins no longer give stays counted. That is right only if a delete is the one way to it."""
-    for join in part.joins.values():
-        if join.is_main or set(join.table.key) <= set(join.columns):
-            continue
-        cells = [*((join.source.alias, name) for name in join.columns), *(cell for _, cell in join.all_links)]
-        if join.source.kind is JoinKind.LEFT or any(name not in part.joins[alias].table.key for alias, name in cells):
-            message = (
-                f"with SKIP_DELETES, a row that gains or changes its partners in {join.source.table} would be counted"
-                " with the old ones too"
-            )
-            fix = f"start the FROM with {join.source.table}, and join the others by their primary keys"
-            yield finding("history-miscounted", join.source.position, message, fix)

@@ -11,6 +11,7 @@ from materializer.language import tree
 from materializer.language.sql.branches import Aggregate, Block, Branch, Function, Grouping, Output, Table
 from materializer.language.sql.grouping import GROUP_PREFIX
 from materializer.planning import schema
+from materializer.planning.groups.main_tables import without_left_joins_to_several
 from materializer.planning.lowering.expressions import CannotLower
 
 ONLY_GROUP = f"{GROUP_PREFIX}0"
@@ -46,10 +47,10 @@ def is_totals(table_name: str) -> bool:
 
 
 def with_levels(
-    branches: Sequence[Branch], tables: Mapping[str, schema.Table], *, keeps_empty_groups: bool
+    branches: Sequence[Branch], tables: Mapping[str, schema.Table], *, keeps_history: bool
 ) -> tuple[list[Level], list[Branch]]:
     """The levels, and the branches with their totals in place of groupings. It raises CannotLower."""
-    leveller = _Leveller(tables, keeps_empty_groups)
+    leveller = _Leveller(tables, keeps_history)
     leveled = list(map(leveller.branch, branches))
     return list(leveller.levels.values()), leveled
 
@@ -57,10 +58,10 @@ def with_levels(
 class _Leveller:
     """The levels of one view while they are collected. Equal groupings, as of a WITH that is read twice, share one."""
 
-    def __init__(self, tables: Mapping[str, schema.Table], keeps_empty_groups: bool) -> None:
+    def __init__(self, tables: Mapping[str, schema.Table], keeps_history: bool) -> None:
         self.levels: dict[Grouping, Level] = {}
         self._tables = tables
-        self._keeps_empty_groups = keeps_empty_groups
+        self._keeps_history = keeps_history
 
     def branch(self, branch: Branch) -> Branch:
         is_alone = len(branch.block.members) == 1
@@ -89,13 +90,15 @@ class _Leveller:
 
         if level.has_one_row and not is_alone:  # It is what lets the row be looked up.
             yield compared_with_zero(ONLY_GROUP, "=")
-        if self._keeps_empty_groups and not level.has_one_row:
+        if self._keeps_history and not level.has_one_row:
             yield compared_with_zero(ROW_COUNT, ">")
 
     def _level(self, grouping: Grouping) -> Level:
-        grouping = with_least_keys(
-            attrs.evolve(grouping, members=tuple(map(self.branch, grouping.members))), self._tables
-        )
+        grouping = with_least_keys(grouping, self._tables)
+        if self._keeps_history:  # A deleted row keeps the values that it had, so a key no longer determines them.
+            grouping = attrs.evolve(grouping, keys=(*grouping.keys, *grouping.carried), carried=())
+        grouping = without_left_joins_to_several(grouping, self._tables)
+        grouping = attrs.evolve(grouping, members=tuple(map(self.branch, grouping.members)))
         has_one_row = not grouping.keys
         if has_one_row:
             grouping = with_only_group(grouping)
@@ -180,7 +183,8 @@ def with_least_keys(grouping: Grouping, tables: Mapping[str, schema.Table]) -> G
         key = table.grouping.keys if table.grouping else tables[table.name].key
         is_in_all = all(table in each.block.tables() for each in grouping.members)
         if (
-            is_in_all
+            key
+            and is_in_all
             and cells.keys() >= {(table.alias, name) for name in key}
             and _has_telling_key(table, first, tables)
         ):

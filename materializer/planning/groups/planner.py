@@ -1,15 +1,17 @@
 """`LevelPlanner`: from a view's levels to its helper tables, and the plans of the steps that write them."""
 
 import posixpath
-from collections.abc import Sequence
 
 import attrs
 
-from materializer.language.syntax import ColumnRef, View
+from materializer.language import tree
+from materializer.language.sql.branches import Branch
+from materializer.language.syntax import View
 from materializer.planning.catalog import Catalog
 from materializer.planning.findings import Finding, stops_planning
 from materializer.planning.groups.level_design import as_members_view, design_level
 from materializer.planning.groups.levels import Level
+from materializer.planning.groups.main_tables import with_best_main_table
 from materializer.planning.groups.plan import (
     DELTA_COLUMNS,
     NOTICE_COLUMNS,
@@ -17,10 +19,9 @@ from materializer.planning.groups.plan import (
     LevelTables,
     member_indexes,
 )
-from materializer.planning.groups.totals import COUNTED, TotalsDesign
+from materializer.planning.groups.totals import TotalsDesign
 from materializer.planning.helper_tables import HelperTable, as_helper, helper_name, helper_prefix
 from materializer.planning.joins import plan_checks, table_checks
-from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.plan import JoinPlan
 from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.plan import ViewPlan
@@ -54,6 +55,8 @@ class LevelPlanner:
     async def plan(self, level: Level, found: list[Finding]) -> None:
         """Adds the level's two steps, unless a problem stops the planning. It may raise CannotLower."""
         view = as_members_view(self.view)
+        branches = tuple(with_best_main_table(branch, self.tables) for branch in level.grouping.members)
+        level = attrs.evolve(level, grouping=attrs.evolve(level.grouping, members=branches))
         if (designed := await design_level(view, level, self.tables, self.server, found)) is None:
             return
         parts, members, design, expressions = designed
@@ -62,7 +65,7 @@ class LevelPlanner:
         members = attrs.evolve(members, indexes=member_indexes(design, members, list(dict.fromkeys(read))))
         _check_key_width(level, members, design)
 
-        tables = await self._helper_tables(level, members, design, _origins(parts))
+        tables = await self._helper_tables(level, members, design, list(map(_meaning, branches)))
         found += table_checks.check_target(parts, tables.members)
         if not stops_planning(found):
             parts = [await self.server.with_constants(part, tables.members, found) for part in parts]
@@ -78,7 +81,7 @@ class LevelPlanner:
         )
         self.steps += [members_plan, totals_plan]
 
-    async def _helper_tables(self, level: Level, members: Table, design: TotalsDesign, origins: object) -> LevelTables:
+    async def _helper_tables(self, level: Level, members: Table, design: TotalsDesign, meaning: object) -> LevelTables:
         designed = {
             "members": members,
             "deltas": Table("", DELTA_COLUMNS, ("group_key", "id")),
@@ -86,7 +89,7 @@ class LevelPlanner:
             "notices": Table("", NOTICE_COLUMNS, ("id",)),
         }
         aggregates = [[each.name, each.argument, each.by] for each in level.grouping.aggregates]
-        contents = [_outline(members), _outline(designed["totals"]), aggregates, origins]
+        contents = [_outline(members), _outline(designed["totals"]), aggregates, meaning]
         prefix = helper_prefix(self.catalog.path(self.view.shadow_of or self.view.name), self.view.destination)
         tables = {}
         for kind, table in designed.items():
@@ -102,15 +105,27 @@ def _outline(table: Table) -> object:
     return [[[column.name, str(column.type)] for column in table.columns], table.key]
 
 
-def _origins(parts: Sequence[BoundPart]) -> object:
-    """The source columns that each output reads. A member that is kept for good must not change its meaning."""
+def _meaning(branch: Branch) -> object:
+    """What a branch's outputs compute, whatever the aliases. A member that is kept for good must keep its meaning."""
+    tables = {table.alias: table.name for table in branch.block.tables()}
 
-    def origin(part: BoundPart, name: str) -> list[list[str]]:
-        output = part.outputs[name]
-        reads = [output] if isinstance(output, ColumnRef) else getattr(output, "reads", ())
-        return sorted([part.joins[read.alias].source.table, read.column] for read in reads)
+    def words(node: tree.Expression) -> list[object]:
+        match node:
+            case tree.Column(alias, name):
+                return [tables[alias], name]
+            case tree.Matched(alias):
+                return [tables[alias]]
+            case tree.Call(function):
+                return [function.lower().replace("_", "")]
+            case tree.Text(value):
+                return [value.hex()]
+            case (
+                tree.Integer(word) | tree.Constant(word) | tree.Operation(word) | tree.Cast(word) | tree.Verbatim(word)
+            ):
+                return [word]
+        return []
 
-    return [{name: origin(part, name) for name in part.outputs if name != COUNTED} for part in parts]
+    return [[[len(node.operands), *words(node)] for node in output.expression.nodes()] for output in branch.outputs]
 
 
 def _check_key_width(level: Level, members: Table, design: TotalsDesign) -> None:

@@ -165,7 +165,7 @@ def _values(result: Result, aggregate: Aggregate | None) -> dict[str, str]:
     """YQL for a result's column, and for its fault's if it has one. One with no `aggregate` is carried."""
     name = result.column.name
     if result.argument is None:
-        return {name: "COUNT(*)"}
+        return {name: "Unwrap(CAST(COUNT(*) AS Int64))"}
     value = column_of(MEMBER, result.argument.name)
     if aggregate is None:
         return {name: f"SOME({value})"}
@@ -175,6 +175,8 @@ def _values(result: Result, aggregate: Aggregate | None) -> dict[str, str]:
         rank = f"IF({ranked[0]} IS NOT NULL, AsTuple({', '.join(ranked)}), NULL)"
         return {name: f"{result.function.name}_BY(AsTuple({value}), {rank}).0"}
     distinct = "DISTINCT " if aggregate.is_distinct else ""
+    if result.function is Function.COUNT:
+        return {name: f"Unwrap(CAST(COUNT({distinct}{value}) AS Int64))"}
     if result.function is not Function.SUM:
         return {name: f"{result.function.name}({distinct}{value})"}
     kind = result.column.type

@@ -14,8 +14,11 @@ from materializer.planning.schema import Column, Table, Type
 STATE = "state"
 COUNTED = "is_counted"
 """With SKIP_DELETES, the members' column that says whether one passes the query's conditions."""
+JOINED = "is_joined"
+"""With SKIP_DELETES, the members' column that says whether one has its partners in the query's inner joins."""
 
-_COUNT = Type("Uint64")
+_COUNT = Type("Int64")
+"""YQL's own is unsigned, so that a difference of two counts would wrap."""
 _FAULT = Type("Utf8", optional=True)
 
 
@@ -150,7 +153,7 @@ def _arguments(results: Sequence[Result], *functions: Function) -> tuple[Column,
 
 
 def result_type(aggregate: Aggregate, argument: Type) -> Type:
-    """The type that YQL gives an aggregate of such an argument, but always optional unless it is a count."""
+    """The type that YQL gives the aggregate, but signed wherever that holds it, and optional unless it is a count."""
     if aggregate.function is Function.COUNT:
         return _COUNT
     if aggregate.function in (Function.MIN, Function.MAX) or argument.name in INTERVALS:
@@ -160,7 +163,7 @@ def result_type(aggregate: Aggregate, argument: Type) -> Type:
     if aggregate.function is Function.AVG and argument.name in (*INTEGERS, *FLOATS, "Bool"):
         return Type("Double", optional=True)
     if argument.name in INTEGERS:
-        return Type("Uint64" if argument.name.startswith("U") else "Int64", optional=True)
+        return Type("Uint64" if argument.name == "Uint64" else "Int64", optional=True)
     if argument.name in FLOATS:
         return argument.nullable()
     message = f"{aggregate.written} takes numbers or intervals, and this is {argument.name}"

@@ -31,9 +31,9 @@ def with_typed_literals(expression: tree.Expression, type_of: TypeOf) -> tree.Ex
         if isinstance(node, tree.Cast) and node.type in MOMENT_PRECISION:  # YQL's own cast takes few spellings.
             operands = [_in_type(operands[0], Type(node.type), node)]
         for group in _alike(node):
-            if kind := _first_type([operands[at] for at in group], type_of):
+            if kind := _widest_type([operands[at] for at in group], type_of):
                 for at in group:
-                    operands[at] = _in_type(operands[at], kind, node)
+                    operands[at] = _in_type(_widened(operands[at], kind, node, type_of), kind, node)
         return attrs.evolve(node, operands=tuple(operands)) if operands else node
 
     return expression.rewritten(adapted)
@@ -67,6 +67,26 @@ def _alike(node: tree.Expression) -> list[Sequence[int]]:
 
 def _first_type(nodes: Sequence[tree.Expression], type_of: TypeOf) -> Type | None:
     return next(filter(None, (_evident_type(node, type_of) for node in nodes)), None)
+
+
+def _widest_type(nodes: Sequence[tree.Expression], type_of: TypeOf) -> Type | None:
+    """The first evident type, or a Decimal among the others that has its scale and more digits."""
+    kinds = list(filter(None, (_evident_type(node, type_of) for node in nodes)))
+    if not kinds or kinds[0].family != "Decimal":
+        return next(iter(kinds), None)
+    return max((each for each in kinds if _has_scale_of(each, kinds[0])), key=digits)
+
+
+def _has_scale_of(kind: Type, other: Type) -> bool:
+    return kind.family == other.family == "Decimal" and digits(kind)[1] == digits(other)[1]
+
+
+def _widened(node: tree.Expression, kind: Type, parent: tree.Expression, type_of: TypeOf) -> tree.Expression:
+    """YQL computes only with equal Decimals, and a sum has more digits than the column that it is of."""
+    own = _evident_type(node, type_of)
+    if own and own.name != kind.name and _has_scale_of(own, kind) and not tree.is_operation(parent, *_COMPARING):
+        return tree.Cast(kind.name, operands=(node,), position=node.position)
+    return node
 
 
 def _evident_type(node: tree.Expression, type_of: TypeOf) -> Type | None:

@@ -10,6 +10,7 @@ from materializer.batches import chunks
 from materializer.database import Key, Rows
 from materializer.database.paging import fetch_in_parts
 from materializer.database.parameters import rows_of
+from materializer.planning.groups.totals import JOINED
 from materializer.store.control_tables import Write, together
 from materializer.store.fences import Fence
 from materializer.tasks import gather
@@ -39,6 +40,7 @@ class HelperWriter(Writer):
         self._outbox = outbox
         self._write_record = write_record
         self._marks: dict[Fence, list[Any]] = {}
+        self._joined_at = next((at for at, column in enumerate(view.plan.columns) if column.name == JOINED), None)
 
     def take_written(self, fence: Fence) -> HandOn:
         marks = self._marks.pop(fence, [])
@@ -63,9 +65,10 @@ class HelperWriter(Writer):
         return attrs.evolve(cast(Diff, diff), stored=stored)
 
     async def _apply(self, view: ViewReader, attempt: Attempt, diff: Diff, fence: Fence) -> None:
-        changes = await self._changes(view, attempt, diff)
+        has_unjoined = self._joined_at is not None and (False,) in diff.rows.tuples([self._joined_at])
+        changes = await self._changes(view, attrs.evolve(attempt, keeps_values=True) if has_unjoined else attempt, diff)
         stored = await self._stored(view, _keys_of(view, changes)) if diff.stored is None else diff.stored
-        rows = Rows.concat([changes.rows, *self._with_kept_values(changes, stored)])
+        rows = Rows.concat([changes.rows, *self._with_kept_values(attempt, changes, stored)])
         given = rows.tuples()
         width = len(self._plan.key_positions)
         self._unwritten.difference_update(row[:width] for row in given)
@@ -89,13 +92,19 @@ class HelperWriter(Writer):
         parts = fetch_in_parts(view.table, query, keys, view.batch_size(query))
         return {row[:width]: row async for part in parts for row in part.tuples()}
 
-    def _with_kept_values(self, changes: ViewChanges, stored: Mapping[Key, Key]) -> list[Rows]:
-        """The rows that keep a deleted partner's values, whole."""
+    def _with_kept_values(self, attempt: Attempt, changes: ViewChanges, stored: Mapping[Key, Key]) -> list[Rows]:
+        """The rows that may keep a deleted partner's values, whole.
+
+        As in any view, a change keeps none. But a member does not stop counting for the loss of an inner partner.
+        """
         columns = self._plan.columns
         width = len(self._plan.key_positions)
 
         def whole(row: Key, kept: frozenset[str]) -> Key:
             old = stored.get(row[:width], row)
+            at = self._joined_at
+            if not attempt.keeps_values and not (at is not None and old[at] and JOINED in kept):
+                return row
             return tuple((old if column.name in kept else row)[at] for at, column in enumerate(columns))
 
         return [rows_of(columns, (whole(row, kept) for row in rows.tuples())) for kept, rows in changes.updates.items()]

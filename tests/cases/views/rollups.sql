@@ -119,3 +119,15 @@ CREATE MATERIALIZED VIEW v AS
 SELECT status, COALESCE(VAR_POP(COALESCE(amount, 0)), 0) + COUNT(*) AS mixed, COUNT(DISTINCT customer_id) AS buyers
 FROM orders GROUP BY status;
 CREATE MATERIALIZED VIEW overall AS SELECT COALESCE(STDDEV_POP(amount) FILTER (WHERE status = 'paid'), -1) AS spread FROM orders;
+
+-- case: differences of counts, and of sums of small unsigned numbers
+CREATE MATERIALIZED VIEW v AS
+SELECT done, COUNT(n) - COUNT(*) AS unknown, COUNT(*) - 3 AS over, SUM(level) - 300 AS level FROM events
+GROUP BY done HAVING COUNT(seen) - COUNT(*) <= 0;
+
+-- case: a sum of decimals beside their maximum
+CREATE MATERIALIZED VIEW v AS SELECT status, SUM(total) - MAX(total) AS others FROM orders GROUP BY status;
+
+-- case: the deviation of one value
+-- warns: recomputed-aggregate
+CREATE MATERIALIZED VIEW v AS SELECT customer_id, STDDEV(amount) AS spread FROM orders GROUP BY customer_id;
