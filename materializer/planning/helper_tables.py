@@ -7,6 +7,7 @@ import hashlib
 import json
 import posixpath
 import re
+from collections.abc import Iterable
 
 import attrs
 
@@ -43,22 +44,30 @@ def helper_prefix(view_path: str, destination: str | None) -> str:
     return f"{readable}_{_digest([destination and destination.strip().lower(), view_path], 8)}_"
 
 
-def helper_name(prefix: str, rebuild_id: str, design: object, role: str) -> str:
+def helper_name(prefix: str, tag: str, design: object, role: str) -> str:
     """A rebuild's shadow has helpers of its own, and keeps them through the swap. Other contents get another name."""
-    return f"{prefix}{_rebuild_tag(rebuild_id)}_{_digest(design, 8)}_{role}"
+    return f"{prefix}{tag}_{_digest(design, 8)}_{role}"
 
 
-def _rebuild_tag(rebuild_id: str) -> str:
-    return _digest(rebuild_id, 6) if rebuild_id else "0"
+def rebuild_tag(rebuild_id: str, history: Iterable[str] = ()) -> str:
+    """The part of a name that tells the view's tables apart.
+
+    `history` has the paths that a view with SKIP_DELETES last ran on. It keeps its tag even if its table is lost.
+    """
+    return next(map(_tag_in, filter(is_members, history)), _digest(rebuild_id, 6) if rebuild_id else "0")
+
+
+def _tag_in(path: str) -> str:
+    return path.rsplit("_", 3)[1]
 
 
 def predates_rebuild(path: str, rebuild_id: str) -> bool:
     """Whether a helper belongs to a table that this rebuild, which has made the view's present one, has replaced."""
-    return bool(rebuild_id) and path.rsplit("_", 3)[1] != _rebuild_tag(rebuild_id)
+    return bool(rebuild_id) and _tag_in(path) != rebuild_tag(rebuild_id)
 
 
 def is_members(path: str) -> bool:
-    return re.search(r"_members\d+$", path) is not None
+    return re.search(r"_[0-9a-f]{8}_(0|[0-9a-f]{6})_[0-9a-f]{8}_members\d+$", path) is not None
 
 
 def as_helper(role: str, designed: Table, stored: Table | None) -> HelperTable:

@@ -16,6 +16,7 @@ from materializer.planning.groups.levels import with_levels
 from materializer.planning.groups.planner import LevelPlanner
 from materializer.planning.groups.recomputed_plan import RecomputedPlan
 from materializer.planning.groups.recomputing import RecomputedPart, recomputed_part
+from materializer.planning.helper_tables import rebuild_tag
 from materializer.planning.joins import plan_checks, source_checks, table_checks
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.plan import JoinPlan
@@ -174,8 +175,9 @@ class Planner:
             return await typed_parts(view, branches, sources, with_types, found), None
         found += group_checks.check_all_parts_group(view, branches)
         _, stored = await self._catalog.view_table(view)
-        rebuild_id = stored.rebuild_id if stored else ""
-        planner = LevelPlanner(view, dict(sources), self.tables, rebuild_id, self._catalog, self._server, self._limits)
+        history = await self._catalog.recorded_tables(view) if view.skip_deletes else {}
+        tag = rebuild_tag(stored.rebuild_id if stored else "", history)
+        planner = LevelPlanner(view, dict(sources), self.tables, tag, self._catalog, self._server, self._limits)
         for level in levels:
             await planner.plan(level, found)
             if stops_planning(found):

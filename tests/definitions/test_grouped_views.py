@@ -25,7 +25,8 @@ REFUSED = [
     (view("SELECT STDDEV(shop) AS spread FROM sales"), "bad-expression", "STDDEV"),
     (view("SELECT STRING_AGG(shop, ',') FROM sales"), "unsupported-sql", "STRING_AGG"),
     (view(f"SELECT DISTINCT {WIDE} FROM sales"), "too-complex", "DISTINCT"),
-    (view(f"SELECT h.city, COUNT(*) {JOINED} GROUP BY 1", KEEPING), "history-miscounted", "sales"),
+    (view("SELECT COUNT(*) FROM shops h JOIN sales s ON s.shop = h.city", KEEPING), "history-miscounted", "sales"),
+    (view("SELECT MAX(id) AS id FROM sales UNION ALL SELECT id FROM sales", KEEPING), "history-miscounted", "SELECT i"),
     (view("SELECT COUNT(*) FROM sales", RECOMPUTE), "cannot-recompute", "SELECT"),
     (view("SELECT id FROM sales", RECOMPUTE), "cannot-recompute", "CREATE"),
     (view("SELECT shop FROM sales GROUP BY shop", f"{RECOMPUTE} {KEEPING}"), "cannot-recompute", "CREATE"),
@@ -64,6 +65,6 @@ async def test_the_names_of_helpers_never_change(world):
         return re.findall(r"CREATE TABLE `/local/mv/helpers/(\w+)`", "\n".join(statements))
 
     first = await names("SELECT shop, SUM(amount) AS total, MAX(weight) AS most FROM sales GROUP BY shop")
-    assert first == [f"v_75ef918d_0_fd76e4b1_{role}1" for role in ("members", "deltas", "totals", "notices")]
+    assert first == [f"v_75ef918d_0_036d4b2f_{role}1" for role in ("members", "deltas", "totals", "notices")]
     assert first == await names("SELECT s.shop, sum(s.amount) + 1, max(weight) FROM sales s WHERE id > 0 GROUP BY 1")
     assert first != await names("SELECT status, SUM(amount) AS total, MAX(weight) AS most FROM sales GROUP BY status")

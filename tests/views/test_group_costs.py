@@ -1,5 +1,7 @@
 """A change costs the same in a group of any size. `benchmarks/groups.py` measures the time and the memory."""
 
+import pytest
+
 from materializer.localdb.status import Status
 from tests.world import script, until
 
@@ -73,6 +75,17 @@ async def test_a_carried_column_costs_as_much_in_a_large_group_as_in_a_small_one
         assert max(costs[1]) <= MOST_ROWS
         await engine.caught_up()
         assert await world.rows("v", "shop, name, n") == [(1, "old", SMALL - 2), (2, "old", LARGE - 2)]
+
+
+@pytest.mark.parametrize(("join", "count"), [("JOIN", "*"), ("LEFT JOIN", "s.id"), ("LEFT JOIN", "*")])
+async def test_a_change_does_not_read_its_siblings_though_the_query_starts_from_their_parent(world, join, count):
+    ids = await stock(world, {1: SMALL, 2: LARGE})
+    query = f"SELECT h.id, h.name, COUNT({count}) AS n FROM shops h {join} sales s ON s.shop = h.id GROUP BY h.id"
+    async with world.running(f"CREATE MATERIALIZED VIEW v AS {query};", FAST_FILL) as engine:
+        for own in ids.values():
+            assert await rows_read_for(world, f"DELETE FROM sales WHERE id = {own[5]}") <= MOST_ROWS
+            await engine.caught_up()
+        assert {(1, SMALL - 1), (2, LARGE - 1)} <= set(await world.rows("v", "id, n"))
 
 
 async def test_lanes_that_all_change_one_group_never_conflict(world):

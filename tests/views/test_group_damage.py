@@ -138,3 +138,24 @@ async def test_totals_that_are_not_whole_never_show(world):
         # One of each is the check of the statement at the start.
         assert len(writes) == 2 < len(folds)
         assert await world.rows("v", COLUMNS) == [("a", 300, 300, 1)]
+
+
+async def test_a_change_to_a_joined_table_shows_no_totals_that_are_not_whole(world):
+    await world.sql(SALES, "CREATE TABLE shops (code Utf8 NOT NULL, city Utf8, PRIMARY KEY (code))")
+    await world.fill("sales", 200, id="n", shop="'a'u")
+    totals = "SELECT shop, COUNT(*) AS n FROM sales GROUP BY shop"
+    engine = world.engine(
+        view(f"SELECT h.code, t.n FROM shops h JOIN ({totals}) t ON t.shop = h.code"), {"job.scan.rate": 5}
+    )
+    await engine.setup()
+    async with engine.running():
+        table = await helper(world, "totals1")
+        await until(lambda: world.rows(table))
+        await world.sql("UPSERT INTO shops (code) VALUES ('a')")
+        waiting = asyncio.create_task(engine.sync_rows("shops", ["a"]))
+        seen = await world.rows(table, "count1")
+        await until(lambda: world.sql(f"SELECT count1 FROM `{table}` WHERE count1 > {seen[0][0] + 1}"))
+        assert await world.rows("v") == [] and not waiting.done()
+        await engine.set_scan_rate("v", 10**6)
+        await waiting
+        assert await world.rows("v", "code, n") == [("a", 200)]

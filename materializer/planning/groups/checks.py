@@ -23,7 +23,8 @@ _INDEX_CODES = ("missing-index", "missing-view-index")
 
 def aggregate_names(expression: Computed) -> str:
     calls = (node for node in expression.tree.nodes() if isinstance(node, tree.Call) and functions.is_aggregate(node))
-    return " and ".join(dict.fromkeys(call.function.upper() for call in calls))
+    names = dict.fromkeys(call.function.upper() for call in calls)
+    return " and ".join([name for name in names if name != "COUNT"] or names)  # A sample's deviation is given one.
 
 
 def missing_helpers(view: View, helpers: Sequence[HelperTable]) -> Iterator[Finding]:

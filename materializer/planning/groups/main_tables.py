@@ -115,8 +115,7 @@ def _absent_with(right: Block, block: Block) -> set[str]:
     absent = _aliases(right)
     for member in block.members:
         own = member if isinstance(member, Block) else Block((member,), block.conditions)
-        is_later = block.members.index(member) > block.members.index(right)
-        if is_later and any(_is_null(value, absent) for _, value, _ in _links(own)):
+        if any(_is_null(value, absent) for _, value, _ in _links(own)):
             absent |= _aliases(own)
     return absent
 

@@ -39,13 +39,13 @@ class LevelPlanner:
     Attributes:
         tables: What branches may read, by name. Each level adds its totals.
         known: The planner's tables by path, to which each helper is added.
-        rebuild_id: That of the rebuild which has made the view's table, if one has.
+        rebuild_tag: What tells the helpers of this table of the view from those of its others.
     """
 
     view: View
     tables: dict[str, Table]
     known: dict[str, Table | None]
-    rebuild_id: str
+    rebuild_tag: str
     catalog: Catalog
     server: ServerQuestions
     limits: PlanLimits
@@ -94,7 +94,7 @@ class LevelPlanner:
         tables = {}
         for kind, table in designed.items():
             role = f"{kind}{level.number}"
-            path = posixpath.join(self.catalog.helper_folder, helper_name(prefix, self.rebuild_id, contents, role))
+            path = posixpath.join(self.catalog.helper_folder, helper_name(prefix, self.rebuild_tag, contents, role))
             helper = as_helper(role, attrs.evolve(table, path=path), await self.catalog.source_table(path))
             self.helpers.append(helper)
             tables[kind] = self.known[path] = helper.table

@@ -95,7 +95,7 @@ class _KeyDesign:
     def part_column(self) -> str:
         """A column with another constant in each part."""
         for name in self._parts[0].outputs:
-            outputs = [part.outputs[name] for part in self._parts]
+            outputs = [part.outputs.get(name) for part in self._parts]
             literals = [each for each in outputs if isinstance(each, Number | String)]
             if len({each.value for each in literals}) == len(outputs) and len(set(map(literal_type, literals))) == 1:
                 return name
@@ -106,7 +106,7 @@ class _KeyDesign:
         held = []
         types = set()
         for part, cells in zip(self._parts, left, strict=True):
-            output = part.outputs[name]
+            output = part.outputs.get(name)
             if not isinstance(output, ColumnRef):
                 return None
             source = (output.alias, output.column)
