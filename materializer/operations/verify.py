@@ -236,16 +236,24 @@ class _Run:
         owners = self._connection.owners
         waits = Waits(self._connection)
         name = self._handler
+        present = [OwnerState.SILENT, OwnerState.WORKING]
+        # The Java tool keeps no helpers, so a silent owner of those is just starting.
+        ours = present if self._plan.helpers else [OwnerState.WORKING]
+
+        async def ask_owner() -> bool:
+            return await owners.while_in(name, ours, lambda: waits.for_view_alone(self._view))
+
         async with time_limit(self._connection, self._options.timeout, f"{self._view} did not catch up", waits.awaited):
-            if await owners.while_in(name, [OwnerState.WORKING], lambda: waits.for_view_alone(self._view)):
+            if await ask_owner():
                 return
-            # The Java tool takes no requests, but it commits its offsets.
+            # The Java tool takes no requests, but it commits its offsets. An owner of ours that has started meanwhile
+            # may still owe later steps and scans.
             if await owners.while_in(
-                name,
-                [OwnerState.SILENT, OwnerState.WORKING],
-                lambda: waits.for_feeds(self._choice.plan.handler, self._plan.view),
+                name, present, lambda: waits.for_feeds(self._choice.plan.handler, self._plan.view)
             ):
-                return
+                is_java = not self._plan.helpers and await owners.state(name) is OwnerState.SILENT
+                if is_java or await ask_owner():
+                    return
             self._notes.append(
                 f"the handler {name} is not running, so changes that wait in its feeds count as differences"
             )

@@ -6,6 +6,8 @@ import re
 
 import pytest
 
+from materializer.jobs.owners import Owners, OwnerState
+from materializer.operations.wait import Waits
 from materializer.view_kinds.groups.reading import GroupReader
 from tests.world import until
 
@@ -188,3 +190,25 @@ async def test_shared_mode_has_no_such_fences_and_is_refused(world):
     assert [(each.view, each.severity) for each in problems if each.code == "shared-mode-impossible"] == [
         ("v", "error")
     ]
+
+
+async def test_verify_waits_for_the_totals_of_an_owner_that_has_not_yet_reported(world, sales, monkeypatch):
+    """An offset is committed once the members are written, so it is not enough to wait for the feeds."""
+    is_waiting, for_view_alone = asyncio.Event(), Waits.for_view_alone
+
+    async def silent(*_):
+        return OwnerState.SILENT
+
+    async def noted(*arguments):
+        is_waiting.set()
+        await for_view_alone(*arguments)
+
+    fold = world.faults.hold_writes(TOTALS)
+    await sales.change()
+    await fold.wait()
+    monkeypatch.setattr(Owners, "state", silent)
+    monkeypatch.setattr(Waits, "for_view_alone", noted)
+    verifying = asyncio.create_task(sales.engine.verify("v"))
+    await until(lambda: is_waiting.is_set() or verifying.done())
+    await fold.release()
+    assert (await verifying).examples == ()
