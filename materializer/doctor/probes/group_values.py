@@ -39,7 +39,7 @@ _UNSORTED: Mapping[str, Sequence[str]] = {
 }
 
 _AVERAGED = ((0, 1), (1, 2), (0, -1), (-1, -2), (0, 0, 1), (0, 1, 1), (0, -1, -1))
-"""Groups of Decimals, in units of the last digit. No average of theirs is whole."""
+"""Groups of values, in the least units of their type. No average of theirs is whole."""
 
 
 async def _float_keys(scratch: Scratch) -> str:
@@ -104,16 +104,18 @@ async def _sort_order(scratch: Scratch) -> str:
 
 
 async def _averages(scratch: Scratch) -> str:
-    kind = Type("Decimal(22,9)")
-    query = Query("SELECT n, AVG(x) AS mean FROM AS_TABLE($rows) GROUP BY n;", {"rows": (_NUMBER, Column("x", kind))})
-    rows = [(at, value) for at, values in enumerate(_AVERAGED) for value in values]
-    [result] = await scratch.db.read(query, {"rows": rows})
-    averages = {row[0]: row[1] for row in result.tuples()}
-    for at, values in enumerate(_AVERAGED):
-        ours = average_value(summed(kind, values), kind)
-        seen = f"In units of the last digit, the average of {values} is {averages[at]}, and the engine's is {ours}"
-        expect(averages[at] == ours, seen)
-    return "An average of Decimals is rounded half to even"
+    for kind in (Type("Decimal(22,9)"), Type("Interval")):
+        query = Query(
+            "SELECT n, AVG(x) AS mean FROM AS_TABLE($rows) GROUP BY n;", {"rows": (_NUMBER, Column("x", kind))}
+        )
+        rows = [(at, value) for at, values in enumerate(_AVERAGED) for value in values]
+        [result] = await scratch.db.read(query, {"rows": rows})
+        averages = {row[0]: row[1] for row in result.tuples()}
+        for at, values in enumerate(_AVERAGED):
+            ours = average_value(summed(kind, values), kind)
+            seen = f"the average of {values} is {averages[at]}, and the engine's is {ours}"
+            expect(averages[at] == ours, f"In the least units of {kind.name}, {seen}")
+    return "An average of Decimals or intervals is rounded half to even"
 
 
 async def _wide_sums(scratch: Scratch) -> str:
