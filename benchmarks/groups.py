@@ -140,7 +140,7 @@ async def measure_memory(options: Options) -> None:
 
 
 async def measure_pgbench(options: Options) -> None:
-    size = options.scaled(100_000)
+    size = options.scaled(1_000_000)
     update = "UPDATE pgbench_accounts SET abalance = abalance + 1000 WHERE aid = $key"
     async with side_by_side(size, engine=("pgbench", "engine"), loop=("pgbench", "baseline")) as trials:
         delays: dict[str, list[float]] = {"engine": [], "loop": [], "full recomputation": []}
