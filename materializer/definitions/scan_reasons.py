@@ -9,6 +9,7 @@ from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, View
 from materializer.planning.access import Pager
 from materializer.planning.findings import Finding
+from materializer.planning.helper_tables import is_helper
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
 from materializer.store.scans import Scans
@@ -36,6 +37,8 @@ def reason_to_scan(row: ViewRow, record: ViewRecord, view: View, *, was_left_out
     if old.table != record.table:
         return "its table was created anew"
     if changed := [path for path, mark in record.sources.items() if old.sources.get(path) != mark]:
+        if is_helper(changed[0]):
+            return f"the helper table {changed[0]} is new"
         return f"the table {changed[0]}, its feed or its consumer is new"
     if path := lost_ledger(old, record.ledgers):
         return f"the table {path} was created anew"

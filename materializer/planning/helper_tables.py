@@ -18,6 +18,7 @@ from materializer.planning.yql import quote
 
 FOLDER = "helpers"
 """Within that of the control tables."""
+_NAME_END = re.compile(r"_[0-9a-f]{8}_(?:0|[0-9a-f]{6})_[0-9a-f]{8}_(?P<kind>[a-z]+)\d+$")
 
 
 @attrs.frozen
@@ -66,8 +67,12 @@ def predates_rebuild(path: str, rebuild_id: str) -> bool:
     return bool(rebuild_id) and _tag_in(path) != rebuild_tag(rebuild_id)
 
 
+def is_helper(path: str) -> bool:
+    return _NAME_END.search(path) is not None
+
+
 def is_members(path: str) -> bool:
-    return re.search(r"_[0-9a-f]{8}_(0|[0-9a-f]{6})_[0-9a-f]{8}_members\d+$", path) is not None
+    return (match := _NAME_END.search(path)) is not None and match["kind"] == "members"
 
 
 def as_helper(role: str, designed: Table, stored: Table | None) -> HelperTable:

@@ -83,7 +83,7 @@ def reasons_of_helpers(record: ViewRecord, new: ViewPlan, folder: str) -> Iterat
     elif after and not before:
         yield Reason("it starts to group its rows in helper tables", Harm.NONE)
     elif before != after:
-        yield Reason("its groups or aggregates change, so it needs new helper tables", Harm.NONE)
+        yield Reason("it needs other helper tables, for its groups, aggregates or options", Harm.NONE)
 
 
 def _of_output(column: Column, before: Type, stored: Type, first: str) -> Iterator[Reason]:

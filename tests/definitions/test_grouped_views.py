@@ -8,6 +8,7 @@ SHOPS = "CREATE TABLE shops (code Utf8 NOT NULL, city Utf8, notes Json, PRIMARY 
 JOINED = "FROM shops h LEFT JOIN sales s ON s.shop = h.code"
 RECOMPUTE = "OPTIONS RECOMPUTE 'true'"
 KEEPING = "OPTIONS SKIP_DELETES 'true'"
+EXTREMES = ", ".join(f"MAX(amount + {number})" for number in range(21))
 WIDE = ", ".join(f"amount + {number}" for number in range(20))
 
 # The definition, the error's code, and the text that its caret points at.
@@ -24,6 +25,7 @@ REFUSED = [
     (view("SELECT AGGREGATE_LIST(amount) AS all_amounts FROM sales"), "type-mismatch", "AGGREGATE_LIST"),
     (view("SELECT STDDEV(shop) AS spread FROM sales"), "bad-expression", "STDDEV"),
     (view("SELECT STRING_AGG(shop, ',') FROM sales"), "unsupported-sql", "STRING_AGG"),
+    (view(f"SELECT {EXTREMES} FROM sales GROUP BY shop"), "too-complex", "GROUP"),
     (view(f"SELECT DISTINCT {WIDE} FROM sales"), "too-complex", "DISTINCT"),
     (view("SELECT COUNT(*) FROM shops h JOIN sales s ON s.shop = h.city", KEEPING), "history-miscounted", "sales"),
     (view("SELECT MAX(id) AS id FROM sales UNION ALL SELECT id FROM sales", KEEPING), "history-miscounted", "SELECT i"),

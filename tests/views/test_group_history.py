@@ -94,9 +94,9 @@ async def test_history_is_never_lost_in_silence(world):
     assert "history-lost" not in await codes(world.engine(view(PAID.replace("'paid'", "'sent'"), KEEPING)))
     await world.sql(f"DROP TABLE `{await helper(world, 'members2')}`")
     engine = world.engine(view(PAID, KEEPING))
-    with pytest.raises(DefinitionError, match="alone held the deleted rows"):
+    with pytest.raises(DefinitionError, match="the only copy of the deleted rows"):
         await engine.setup()
-    with pytest.raises(DefinitionError, match="alone held the deleted rows"):
+    with pytest.raises(DefinitionError, match="the only copy of the deleted rows"):
         async with engine.running():
             pass
     assert await world.rows("v", "shop, n") == [("a", 2), ("b", 1)]

@@ -101,7 +101,11 @@ def check_history_is_kept(view: View, helpers: Sequence[HelperTable], recorded: 
     present = {helper.table.path: helper.table.identity for helper in helpers}
     for path, identity in recorded.items():
         if is_members(path) and present.get(path) != identity:
-            what = "has been dropped or damaged" if path in present else "does not fit this definition"
-            message = f"the table {path} alone held the deleted rows that {view.name} counts, and it {what}"
-            fix = f"make a new view beside it, or give up that history with `materializer drop {view.name}`"
+            message = f"the table {path}, the only copy of the deleted rows that {view.name} counts, "
+            fix = f"give up that history with `materializer drop {view.name}`"
+            if path in present:
+                message += "has been dropped or damaged"
+            else:
+                message += "does not fit this definition"
+                fix = f"undo the edit, and make a new view beside it; or {fix}"
             yield finding("history-lost", view.position, message, fix)

@@ -30,6 +30,7 @@ from materializer.planning.server_questions import ServerQuestions
 from materializer.tuning import PlanLimits
 
 _MOST_KEY_COLUMNS = 20
+_MOST_INDEXES = 20
 
 
 @attrs.define
@@ -63,7 +64,7 @@ class LevelPlanner:
         read = [read.column for expression in expressions.values() for read in expression.reads]
         read += [level.source_row] if read and level.source_row else []
         members = attrs.evolve(members, indexes=member_indexes(design, members, list(dict.fromkeys(read))))
-        _check_key_width(level, members, design)
+        _check_limits(level, members, design)
 
         tables = await self._helper_tables(level, members, design, list(map(_meaning, branches)))
         found += table_checks.check_target(parts, tables.members)
@@ -128,7 +129,10 @@ def _meaning(branch: Branch) -> object:
     return [[[len(node.operands), *words(node)] for node in output.expression.nodes()] for output in branch.outputs]
 
 
-def _check_key_width(level: Level, members: Table, design: TotalsDesign) -> None:
+def _check_limits(level: Level, members: Table, design: TotalsDesign) -> None:
+    if len(members.indexes) > _MOST_INDEXES:
+        message = f"its minimums and maximums need {len(members.indexes)} indexes, and YDB allows {_MOST_INDEXES}"
+        raise CannotLower("too-complex", level.grouping.position, message, "move some of them to another view")
     width = max(len({*index.columns, *members.key}) for index in members.indexes) if members.indexes else 0
     if max(width, len(design.keys)) > _MOST_KEY_COLUMNS:
         message = (
