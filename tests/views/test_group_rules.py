@@ -55,9 +55,9 @@ class Sales:
             await self.stop()
         await self.start()
 
-    async def until_deltas(self, count):
+    async def until_rows(self, helper, count):
         folder = await self._world.driver.scheme_client.list_directory("/local/mv/helpers")
-        [table] = [entry.name for entry in folder.children if entry.name.endswith("_deltas1")]
+        [table] = [entry.name for entry in folder.children if entry.name.endswith(f"_{helper}1")]
 
         async def are_so_many():
             return len(await self._world.rows(f"mv/helpers/{table}")) == count
@@ -96,7 +96,8 @@ async def test_a_row_leaves_its_stored_group_when_its_partner_changes_too(world,
 
 
 async def test_a_crash_parts_no_write_from_what_the_next_step_must_know(sales):
-    for statement in (MEMBERS, DELTAS, FOLDED, NOTICES):
+    await sales.until_rows("notices", 0)  # An old one would have the next owner look at the group anyway.
+    for statement in (NOTICES, MEMBERS, DELTAS, FOLDED):
         await sales.crash_before(statement)
         await sales.assert_converges()
 
@@ -149,7 +150,7 @@ async def test_a_delta_that_comes_during_a_fold_is_folded_once(world, sales):
     await sales.change()
     await fold.wait()
     await sales.change()
-    await sales.until_deltas(2)
+    await sales.until_rows("deltas", 2)
     await fold.release()
     await sales.assert_stays_right()
 
@@ -160,7 +161,7 @@ async def test_the_next_minimum_goes_while_the_first_is_being_replaced(world, sa
         await world.sql(f"DELETE FROM orders WHERE id = {least}")
         await begun.wait()
         await world.sql(f"DELETE FROM orders WHERE id = {least + 3}")
-        await sales.until_deltas(2)
+        await sales.until_rows("deltas", 2)
         may_go_on.set()
         await sales.assert_converges()
 
