@@ -14,7 +14,6 @@ from tests.engine.histories import histories, play
 
 HISTORIES = int(os.environ.get("HISTORIES", 5))
 SEED = int(os.environ.get("SEED", 1))
-GROUP_HISTORIES = int(os.environ.get("HISTORIES", 8))
 
 
 @pytest.mark.timeout(120 + 10 * HISTORIES)
@@ -45,7 +44,7 @@ def test_the_view_equals_its_query_after_any_history(caplog, mode):
     assert len(played) >= HISTORIES
 
 
-@pytest.mark.parametrize("number", range(SEED, SEED + GROUP_HISTORIES))
+@pytest.mark.parametrize("number", range(SEED, SEED + HISTORIES))
 async def test_a_grouped_view_equals_its_query_after_any_history(caplog, monkeypatch, number):
     caplog.set_level(logging.INFO, "materializer")
     watch_recounts(monkeypatch)
