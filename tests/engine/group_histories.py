@@ -6,6 +6,7 @@ start a scan, no other scan may start, and each recount must find what folding w
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import random
 import re
@@ -161,6 +162,7 @@ class _Play:
         types = {table: dict.fromkeys((*TABLES[table], *VALUES), "Int32") for table in history.modes}
         self.duck = stack.enter_context(Duck(types, history.definitions))
         self.aimed, self.awaited = [], []
+        self.seeds = itertools.count(100 * history.number)
         self.verifying = None
         self.may_scan = not history.has_exact_hints
 
@@ -170,18 +172,22 @@ class _Play:
         await self.running.enter_async_context(self.engine.running())
         if self.history.starts_filled:
             await self.engine.caught_up()
-        rates = dict.fromkeys(("aborted", "undetermined", "late"), 0.02)
-        with self.faults.randomize(lambda text: "/local/" in text, **rates):
-            for event in self.history.events:
-                await self.take(*event)
+        self.begin_chaos()
+        for event in self.history.events:
+            await self.take(*event)
         await self.judge()
         verification = await self.engine.verify("v", restart=True)
         assert verification.ok, verification
+
+    def begin_chaos(self):
+        rates = dict.fromkeys(("aborted", "undetermined", "late"), 0.02)
+        self.chaos = self.faults.randomize(lambda text: "/local/" in text, seed=next(self.seeds), **rates)
 
     async def take(self, name, step, transactions):
         world, faults, is_aimed_at = self.world, self.faults, re.compile(WRITES[step]).search
         if name in START_SCANS:
             await self.judge()
+            self.begin_chaos()
             self.may_scan = True
         _log.info(f"Next: {name}, {step}")
         fault = None
@@ -244,6 +250,7 @@ class _Play:
 
     async def judge(self):
         """Writes that nobody waits for land only once the engine has caught up, when they would do most harm."""
+        self.chaos.active = False  # A start of many steps would seldom get through. `lift` would land late writes.
         for fault in self.aimed:
             if not fault.hits or fault in self.awaited:
                 await fault.release()
