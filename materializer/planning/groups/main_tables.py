@@ -115,7 +115,9 @@ def _absent_with(right: Block, block: Block) -> set[str]:
     absent = _aliases(right)
     for member in block.members:
         own = member if isinstance(member, Block) else Block((member,), block.conditions)
-        if any(_is_null(value, absent) for _, value, _ in _links(own)):
+        equalities = (term.operands for term in own.conditions if tree.is_operation(term, "="))
+        sides = (pair for operands in equalities for pair in (operands, operands[::-1]))
+        if any(aliases_read(side) & _aliases(own) and _is_null(value, absent) for side, value in sides):
             absent |= _aliases(own)
     return absent
 

@@ -54,3 +54,9 @@ FROM products p LEFT JOIN reviews r ON r.product_id = p.id LEFT JOIN items i ON 
 -- warns: grouped-partners
 CREATE MATERIALIZED VIEW v AS
 SELECT p.id, COUNT(*) AS n FROM products p LEFT JOIN reviews r ON r.product_id = p.id AND r.stars > p.price GROUP BY p.id;
+
+-- case: a join by a sum, through a left join to several
+-- warns: grouped-partners
+CREATE MATERIALIZED VIEW v AS
+SELECT p.category, COUNT(*) AS n
+FROM orders o LEFT JOIN items i ON i.order_id = o.id JOIN products p ON i.product_id = p.id + 1 GROUP BY p.category;
