@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from materializer.database import BRIEFLY, retry
 from materializer.definitions.choice import ViewChoice
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.scan_reasons import first_scans, is_empty, reason_to_scan
@@ -71,7 +72,9 @@ class Takeover:
             plan, self.handler, choice, await ledgers(host.store, self.handler, plan.view), host.settings
         )
         reason = reason_to_scan(row, record, plan.view, was_left_out=was_left_out)
-        empty = [await is_empty(step.table_db, step.plan.target) for step in reader.steps]
+        # A helper's queries ride out passing faults, or a start that has several levels would seldom get through.
+        empty = [await retry(functools.partial(is_empty, host.store.db, h.target), BRIEFLY) for h in plan.helpers]
+        empty.append(await is_empty(reader.table_db, plan.target))
         last_stage = first_stages(reader)[reader]
         scans = first_scans(row, record, plan, reason, empty=empty, last_stage=last_stage)
         if positions := self._positions_for(plan):
@@ -94,8 +97,9 @@ class Takeover:
         steps = [*HelperWiring(host, reader, helper_fences, parking, queue, self._room).steps_before(last), last]
         if row.scan_requests:
             await queue.take_requests()
-        for step in steps:
-            await step.lanes.check_queries()
+        for step in steps[:-1]:
+            await retry(step.lanes.check_queries, BRIEFLY)
+        await lanes.check_queries()
         await parking.load()
         return OwnedView(host, steps, queue, Scanner(host, queue, steps, positions, rate_source), choice.row.wanted)
 

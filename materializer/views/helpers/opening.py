@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from materializer.database import BRIEFLY, retry
 from materializer.planning.groups.plan import GroupPlan
 from materializer.store.fences import EXTRA_ROWS, Fence, take_over
 from materializer.view_kinds.protocol import ViewReader
@@ -24,9 +25,12 @@ Fences = Mapping[int, Fence]
 
 
 async def take_over_helpers(host: ViewHost, view: ViewReader) -> dict[ViewReader, Fences]:
-    """One attempt to fence out the earlier writers of each helper. Helpers are in the main database."""
+    """Fences out the earlier writers of each helper. Helpers are in the main database."""
     lanes = [EXTRA_ROWS, *range(host.settings.lanes)]
-    return {step: await take_over(host.store.main, step.plan.target.path, lanes) for step in view.helpers}
+    attempts = {
+        step: functools.partial(take_over, host.store.main, step.plan.target.path, lanes) for step in view.helpers
+    }
+    return {step: await retry(attempt, BRIEFLY) for step, attempt in attempts.items()}
 
 
 @attrs.frozen
