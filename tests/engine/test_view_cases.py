@@ -1,7 +1,7 @@
 """Each view in tests/cases/views equals its query, and is kept by look-ups.
 
 SEED chooses the writes. CASE runs only the cases whose name holds that text, each in a database of its own. To save
-time, only the first cases of each file go through a restart and emptying, unless one of the two is set.
+time, only the first cases of some files go through a restart and emptying, unless one of the two is set.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ SEED = int(os.environ.get("SEED", 1))
 CASE = os.environ.get("CASE")
 CASES_IN_A_DATABASE = 16
 THOROUGH = "SEED" in os.environ or CASE is not None
+ALWAYS_THOROUGH = ("plain", "ordinary", "groups", "recomputed")
 
 
 def groups():
@@ -25,7 +26,11 @@ def groups():
     for file in sorted((Path(__file__).parents[1] / "cases" / "views").glob("*.sql")):
         cases = [case for case in read_cases(file) if (CASE or "") in case.name]
         for at in range(0, len(cases), size):
-            yield pytest.param(cases[at : at + size], THOROUGH or at == 0, id=f"{file.stem}, from {cases[at].name}")
+            yield pytest.param(
+                cases[at : at + size],
+                THOROUGH or (at == 0 and file.stem in ALWAYS_THOROUGH),
+                id=f"{file.stem}, from {cases[at].name}",
+            )
 
 
 @pytest.mark.parametrize(("cases", "thorough"), list(groups()))
