@@ -62,7 +62,7 @@ async def open_browser(folder):
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     flags += ["--no-sandbox"] if os.geteuid() == 0 else []  # As root it starts in no other way.
     async with process_group(log, DRIVER, "--port=0"):
-        port = (await until(lambda: re.search(r"successfully on port (\d+)", log.read_text())))[1]
+        port = (await until(lambda: re.search(r"successfully on port (\d+)", log.read_text()), 120))[1]
         async with client(f"http://127.0.0.1:{port}") as http:
             browser, options = Browser(http), {"goog:chromeOptions": {"binary": CHROMIUM, "args": flags}}
             session = await browser.call("session", capabilities={"alwaysMatch": options})
