@@ -70,7 +70,7 @@ async def test_new_helpers_make_a_change_a_rebuild(world):
     assert await helpers(world) == first
 
     change = await applied(world, v=WITH_SUM)
-    assert (change.action, change.rows) == ("rebuild", 10) and "needs new helper tables" in change.reason
+    assert (change.action, change.rows) == ("rebuild", 10) and "needs other helper tables" in change.reason
     assert not any("helpers" in each for each in change.statements)
     assert {(each.path, each.exists) for each in change.helpers} == {(None, False)}
     assert len(second := await helpers(world)) == 4 and set(second).isdisjoint(first)
