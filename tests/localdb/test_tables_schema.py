@@ -101,6 +101,19 @@ async def test_alterations_keep_the_rows_and_outlive_a_restart(tmp_path):
         assert await db.rows("SELECT * FROM u VIEW by_n WHERE n = 5") == [(1, 5), (2, 5)]
 
 
+async def test_a_repeated_query_follows_each_change_to_its_table(db):
+    query = "SELECT t.* FROM (SELECT 1 AS id) AS k JOIN a AS t ON t.id = k.id WHERE t.id IN (SELECT id FROM c)"
+    await make(db, "a", "b", "c")
+    assert await db.rows(query) == [(1, "a")]
+    await db.run("ALTER TABLE a DROP COLUMN name")
+    assert await db.rows(query) == [(1,)]
+    await rename(db, ("b", "a", True))
+    assert await db.rows(query) == [(1, "b")]
+    await db.run("DROP TABLE c")
+    with refused("SCHEME_ERROR", "Cannot find table"):
+        await db.rows(query)
+
+
 async def test_renames_apply_in_order_and_a_table_keeps_its_identity(db):
     await make(db, "live", "new")
     identity = (await db.describe("new")).self.created_at

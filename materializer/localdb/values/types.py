@@ -14,6 +14,7 @@
 So within one type Python orders values as YDB does. NULL is `None`, which leaves no room for nested Optionals.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -37,14 +38,14 @@ class Type:
 
     @property
     def required(self) -> "Type":
-        return attrs.evolve(self, nullable=False) if self.nullable and self.kind != "Null" else self
+        return _with_nullable(self, False) if self.nullable and self.kind != "Null" else self
 
     @property
     def optional(self) -> "Type":
         return self.optional_if(True)
 
     def optional_if(self, condition: bool) -> "Type":
-        return attrs.evolve(self, nullable=True) if condition and not self.nullable else self
+        return _with_nullable(self, True) if condition and not self.nullable else self
 
     @property
     def members(self) -> dict[str, "Type"]:
@@ -60,6 +61,11 @@ class Type:
         else:
             text = self.kind
         return f"Optional<{text}>" if self.nullable and self.kind != "Null" else text
+
+
+@functools.lru_cache(maxsize=4096)
+def _with_nullable(of: Type, nullable: bool) -> Type:
+    return attrs.evolve(of, nullable=nullable)
 
 
 BOOL, INT32, INT64, FLOAT, DOUBLE = map(Type, ("Bool", "Int32", "Int64", "Float", "Double"))

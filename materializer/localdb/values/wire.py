@@ -220,12 +220,22 @@ def _writer(of: Type) -> Writer:
     return write
 
 
-def write_rows(result: value_pb.ResultSet, names: Sequence[str], columns: Sequence[Type], rows: Sequence[Row]) -> None:
+@functools.lru_cache(maxsize=1024)
+def _layout(
+    names: tuple[str, ...], columns: tuple[Type, ...]
+) -> tuple[value_pb.ResultSet, Sequence[str | None], Sequence[Writer]]:
+    """A result of these columns with no rows, and how to write each column's cells."""
+    header = value_pb.ResultSet()
     for name, of in zip(names, columns, strict=True):
-        result.columns.add(name=name, type=write_type(of))
+        header.columns.add(name=name, type=write_type(of))
     # Most cells need only one field set, which is worth a path without a call.
     fields = [None if of.kind in ("Uuid", "Decimal", "DyNumber") else _FIELDS.get(of.kind) for of in columns]
-    writers = [_writer(of) for of in columns]
+    return header, fields, [_writer(of) for of in columns]
+
+
+def write_rows(result: value_pb.ResultSet, names: Sequence[str], columns: Sequence[Type], rows: Sequence[Row]) -> None:
+    header, fields, writers = _layout(tuple(names), tuple(columns))
+    result.MergeFrom(header)
     add_row = result.rows.add
     for row in rows:
         add_cell = add_row().items.add

@@ -4,9 +4,11 @@ In a fragment `r` is the current row and `x` the running query. Nothing from a q
 source: values and helper functions travel beside it, under generated names.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import attrs
@@ -19,6 +21,7 @@ ROW = frozenset({"r"})
 
 _serial = itertools.count()
 _CHEAP = re.compile(r"\w+(\[\d+\])*")
+_GENERATED_NAME = re.compile(r"\b([kv]\d+)\b")
 _COLUMN = re.compile(r"\br\[(\d+)\]")
 _PARAMETER = re.compile(r"\(x\.parameters\[(\w+)\]\)")
 
@@ -42,7 +45,7 @@ class Code:
         return bool(self.variables)
 
     def typed(self, new: Type) -> "Code":
-        return attrs.evolve(self, type=new)
+        return Code(self.source, new, self.constants, self.variables, self.is_literal, self.value)
 
     @property
     def position(self) -> int | None:
@@ -125,10 +128,19 @@ def element(container: Code, index: int) -> Code:
     return strict(f"{{}}[{index}]", container.type.items[index], container)
 
 
+@functools.lru_cache(maxsize=4096)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<yql>", "eval")
+
+
 def _build(source: str, codes: Iterable[Code]) -> Any:
-    namespace = {name: value for code in codes for name, value in code.constants.items()}
+    # With their names numbered anew, most sources are the same as an earlier one.
+    pieces = _GENERATED_NAME.split(source)
+    names = {name: f"n{number}" for number, name in enumerate(dict.fromkeys(pieces[1::2]))}
+    pieces[1::2] = [names[name] for name in pieces[1::2]]
+    namespace = {names[name]: value for code in codes for name, value in code.constants.items() if name in names}
     try:
-        return eval(compile(source, "<yql>", "eval"), namespace)
+        return eval(_compiled("".join(pieces)), namespace)
     except (SyntaxError, MemoryError):
         raise unsupported("expressions nested this deeply") from None
 

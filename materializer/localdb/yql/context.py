@@ -67,6 +67,7 @@ class Compilation:
     undeclared: dict[str, Type] = attrs.Factory(dict)
     path_prefix: str = ""
     ansi_in: bool = False
+    tables: set[Table] = attrs.Factory(set)  # all that the query names
     reads: list[tuple[Table, str, str]] = attrs.Factory(list)  # with the index's name and the kind of access
     reads_async_index: bool = False
     subqueries: dict[object, tuple[Relation, object]] = attrs.Factory(dict)  # of the current statement
@@ -79,6 +80,7 @@ class Compilation:
         if table is None:
             message = f"Cannot find table 'db.[{self.path(name)}]' because it does not exist"
             raise YdbError(Status.SCHEME_ERROR, message, issue_code=_CANNOT_FIND_TABLE)
+        self.tables.add(table)
         return table
 
     def parameter(self, name: str) -> Code:

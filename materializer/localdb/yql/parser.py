@@ -41,7 +41,7 @@ def warm_up() -> None:
     _grammar()
 
 
-@functools.lru_cache(maxsize=512)
+@functools.lru_cache(maxsize=4096)
 def parse(text: str) -> Sequence[Statement]:
     if text.startswith(("--!ansi_lexer", "--!syntax_pg")):
         raise unsupported(text.split()[0])

@@ -32,6 +32,10 @@ class Program:
     write_verbs: Sequence[str]
     plan_nodes: Sequence[explain.PlanNode]
 
+    def is_current(self) -> bool:
+        """Whether compiling the text now would give the same, for a user who may see every table."""
+        return not self.scheme_changes and not any(table.retired for table in self.compilation.tables)
+
     def plan(self) -> str:
         """What EXPLAIN answers."""
         return explain.document(self.plan_nodes)

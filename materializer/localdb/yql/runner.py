@@ -79,7 +79,8 @@ class Runner:
         schema_version = (self._catalog.version, self._catalog.namespace.version)
         if self._schema_version != schema_version:
             self._schema_version = schema_version
-            self._programs.clear()
+            # The change may have taken a restricted user's rights away, so none of their programs is kept.
+            self._programs = {key: old for key, old in self._programs.items() if key[0] is None and old.is_current()}
         key = (restricted_user.get(), text, ansi_in)
         program = self._programs.pop(key, None)
         if program is None or any(
