@@ -7,6 +7,7 @@ import collections
 import contextlib
 import datetime as dt
 import graphlib
+import json
 import re
 import sqlite3
 
@@ -71,7 +72,25 @@ _DUCKDB_SPELLINGS = {
     r"\bCOUNT_IF\(": "count_true(",
     r"OPTIONS \w+ 'true'": "",
     r"`": '"',
+    r"('[^']*'): ": r"\1, ",
 }
+
+
+def _with_json_lists(text):
+    """DuckDB has no JSON_ARRAYAGG that takes an order, and its `list` keeps NULL as ours does."""
+    while call := re.search(r"JSON_ARRAYAGG\(", text):
+        end = _end_of_brackets(text, call.end())
+        if text.startswith(" FILTER (", end):
+            end = _end_of_brackets(text, end + len(" FILTER ("))
+        text = f"{text[: call.start()]}to_json(list({text[call.end() : end]}){text[end:]}"
+    return text
+
+
+def _end_of_brackets(text, inside):
+    end = inside
+    while text.count("(", inside - 1, end) > text.count(")", inside - 1, end):
+        end += 1
+    return end
 
 
 class Duck(contextlib.AbstractContextManager):
@@ -83,6 +102,7 @@ class Duck(contextlib.AbstractContextManager):
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         self._db = duckdb.connect(config={"threads": 1, **offline})
         self._db.execute("SET integer_division = true; SET error_on_division_by_zero = false")
+        self._db.execute("SET default_null_order = 'nulls_first_on_asc_last_on_desc'")
         self._db.execute("CREATE MACRO count_true(x) AS count(*) FILTER (WHERE x)")
         self._tables = tables
         for table, types in tables.items():
@@ -90,6 +110,7 @@ class Duck(contextlib.AbstractContextManager):
             self._db.execute(f"CREATE TABLE {table} ({columns})")
         for ours, theirs in _DUCKDB_SPELLINGS.items():
             definitions = re.sub(ours, theirs, definitions)
+        definitions = _with_json_lists(definitions)
         statements = {re.search(r"VIEW (\w+)", text)[1]: text for text in definitions.split(";\n") if "VIEW" in text}
         reads = {view: set(re.findall(r"\w+", text)) & statements.keys() - {view} for view, text in statements.items()}
         for view in graphlib.TopologicalSorter(reads).static_order():
@@ -112,14 +133,23 @@ class Duck(contextlib.AbstractContextManager):
         names = [column[0] for column in result.description]
         if stored and (own := {name for name in stored[0] if not name.startswith("_mv_")}) != set(names):
             return [f"has the columns {sorted(own)}, not {names}"]
-        expected = _multiset(result.fetchall())
-        actual = _multiset([row[name] for name in names] for row in stored)
+        documents = [str(column[1]) == "JSON" for column in result.description]
+        expected = _multiset(result.fetchall(), documents)
+        actual = _multiset(([row[name] for name in names] for row in stored), documents)
         wrong = {"missing": expected - actual, "extra": actual - expected}
         return [f"{how} {dict(zip(names, row, strict=True))}" for how, rows in wrong.items() for row in rows.elements()]
 
 
-def _multiset(rows):
-    return collections.Counter(tuple(map(_comparable, row)) for row in rows)
+def _multiset(rows, documents):
+    """`documents` says of each column whether it is JSON."""
+    readers = [_document if is_document else _comparable for is_document in documents]
+    return collections.Counter(tuple(read(value) for read, value in zip(readers, row, strict=True)) for row in rows)
+
+
+def _document(value):
+    """The two spell a whole float differently."""
+    text = value if value is None or isinstance(value, str) else json.dumps(value)
+    return text and json.dumps(json.loads(text, parse_int=float))
 
 
 def _comparable(value):

@@ -71,6 +71,7 @@ class JobSettings:
     default_handler: str = _setting("job.default.handler", "default", text)
     control_dir: str = _setting("job.control.dir", "mv", _folder)
     grace_seconds: float = _setting("job.grace.seconds", 2.0, seconds(0))
+    clock_lag: float = _setting("job.clock.lag.seconds", 5.0, seconds(0.1))
     sampler_rate: int = _setting("job.sampler.rate", 0, integer(0))
     shared: bool = _setting("job.shared", False, boolean)
     rebuild_concurrency: int = _setting("job.rebuild.concurrency", 1, integer(1))

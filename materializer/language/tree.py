@@ -4,7 +4,7 @@ The grammar knows more than the engine can keep, so that the rest is refused by 
 """
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -114,21 +114,54 @@ class Cast(Expression):
 
 
 @attrs.frozen
-class SortKey:
-    """One item of an ORDER BY."""
+class Sorted(Expression):
+    """One item of an ORDER BY, whose operand is the value."""
 
-    expression: Expression
-    is_descending: bool = False
-    nulls_first: bool | None = None
+    is_descending: bool
+    nulls_first: bool
 
 
 @attrs.frozen
-class Window:
-    """What follows OVER. The frame is kept as its words."""
+class Frame:
+    """The rows that a window function sees, as distances from the current one. None is no bound.
 
-    partition_by: tuple[Expression, ...]
-    order_by: tuple[SortKey, ...]
-    frame: tuple[str, ...] = ()
+    It counts `by_peers` if rows that tie in the order are one step, as with RANGE and GROUPS.
+    """
+
+    start: int | None = None
+    end: int | None = 0
+    by_peers: bool = True
+
+
+@attrs.frozen
+class Over(Expression):
+    """A window function. Its operands are its `arguments`, then those of PARTITION BY, then those of ORDER BY."""
+
+    function: str
+    arity: int
+    frame: Frame
+
+    @property
+    def arguments(self) -> tuple[Expression, ...]:
+        return self.operands[: self.arity]
+
+    @property
+    def window(self) -> tuple[Expression, ...]:
+        return self.operands[self.arity :]
+
+
+@attrs.frozen
+class JsonText(Expression):
+    """The text of its operand's JSON form, which is never NULL. Only the planner learns the operand's `type`."""
+
+    type: str | None = None
+
+
+@attrs.frozen
+class Document(Expression):
+    """A JSON_OBJECT or a JSON_ARRAY: its fixed `pieces` of text, with a `JsonText` between each two."""
+
+    pieces: tuple[str, ...]
 
 
 @attrs.frozen
@@ -138,15 +171,15 @@ class Call(Expression):
     Attributes:
         labels: For each operand, its name if it is given as `value AS name`. Empty if none has one.
         returning: The type after RETURNING, which JSON_VALUE takes.
+
+    An ORDER BY among its arguments is its last operands.
     """
 
     function: str
     labels: tuple[str | None, ...] = ()
     returning: str | None = None
     is_distinct: bool = False
-    order_by: tuple[SortKey, ...] = ()
     filter: Expression | None = None
-    window: Window | None = None
 
 
 @attrs.frozen
@@ -167,6 +200,8 @@ class SubqueryUse(enum.Enum):
     VALUE = enum.auto()
     EXISTS = enum.auto()
     IN = enum.auto()
+    IN_AS_FILTER = enum.auto()
+    """IN, where NULL does the same as false. Only folding tells it apart."""
 
 
 @attrs.frozen
@@ -175,6 +210,13 @@ class Subquery(Expression):
 
     query: "Query"
     use: SubqueryUse
+
+
+@attrs.frozen
+class Outer(Expression):
+    """Within a subquery, a `value` of the query around it. Only folding makes one."""
+
+    value: Expression
 
 
 @attrs.frozen
@@ -200,6 +242,40 @@ def conjuncts(condition: Expression | None) -> list[Expression]:
 
 def is_operation(node: Expression, *operators: str) -> bool:
     return isinstance(node, Operation) and node.operator in operators
+
+
+def has_node(expression: Expression, *kinds: type[Expression]) -> bool:
+    return any(isinstance(node, kinds) for node in expression.nodes())
+
+
+def operation(operator: str, first: Expression, *others: Expression | int) -> Operation:
+    """At the place of its first operand."""
+    at = first.position
+    rest = (Integer(each, position=at) if isinstance(each, int) else each for each in others)
+    return Operation(operator, operands=(first, *rest), position=at)
+
+
+def call(function: str, first: Expression, *others: Expression) -> Call:
+    return Call(function, operands=(first, *others), position=first.position)
+
+
+def constant(value: bool | None, position: Position) -> Constant:
+    return Constant("NULL" if value is None else str(value).lower(), position=position)
+
+
+def is_not_null(value: Expression) -> Operation:
+    return operation("NOT", operation("IS NULL", value))
+
+
+def all_of(terms: Sequence[Expression]) -> Expression:
+    """There must be at least one."""
+    return operation("AND", *terms) if terms[1:] else terms[0]
+
+
+def only_if(condition: Expression, value: Expression | None = None) -> Case:
+    """The value, or else true, where the condition holds, and NULL elsewhere."""
+    at = (value or condition).position
+    return Case(operands=(condition, value or constant(True, at), constant(None, at)), position=at)
 
 
 # Queries
@@ -289,7 +365,7 @@ class Query:
     terms: tuple[Term, ...]
     named: tuple[NamedQuery, ...] = ()
     recursive: Position | None = attrs.field(default=None, eq=False)
-    order_by: tuple[SortKey, ...] = ()
+    order_by: tuple[Sorted, ...] = ()
     limit: Clause | None = None
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import datetime
 import math
 import random
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self, TypeVar
 
@@ -17,6 +19,7 @@ Match = str | Callable[[str], object]  # a substring of a query's text, or a pre
 
 _EXECUTE = "ExecuteQuery"
 _COMMIT = "CommitTransaction"
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _BEFORE_COMMIT = "between a query's reads and its commit"
 
 
@@ -104,6 +107,7 @@ class CallFaults:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._in_force: list[Fault] = []
+        self._set_times: list[tuple[Match, int, Fault]] = []
         self._late_calls: set[asyncio.Task[Any]] = set()
 
     def fail_queries(
@@ -188,6 +192,26 @@ class CallFaults:
             return None if status is None else Effect(status, runs=False)
 
         return self._add(choose, None)
+
+    def set_time(self, moment: datetime.datetime, match: Match = "") -> Fault:
+        """Have `CurrentUtc*` give this moment in matching queries, until lifted. The latest one that matches counts.
+
+        Without a zone it is in UTC. Nothing else goes by it: neither feeds, nor TTL.
+        """
+        since_epoch = moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH
+        fault = Fault(lambda: self._set_times.remove(entry))
+        entry = (match, since_epoch // datetime.timedelta(microseconds=1), fault)
+        self._set_times.append(entry)
+        self._in_force.append(fault)
+        return fault
+
+    def time_of(self, text: str) -> int:
+        """The present time for a query, in microseconds. For the server's own use."""
+        for match, microseconds, fault in reversed(self._set_times):
+            if _matches(match, text):
+                fault.record_hits()
+                return microseconds
+        return time.time_ns() // 1000
 
     def lift_all(self) -> None:
         while self._in_force:

@@ -6,10 +6,12 @@ from materializer.database import BRIEFLY, Database, retry
 from materializer.definitions.inspection import Inspection
 from materializer.operations.plan_changes import KnownRows, rows_to_scan
 from materializer.operations.plan_model import HelperSize
+from materializer.planning.clock.plan import clock_of
 from materializer.planning.groups.plan import GroupPlan
 from materializer.planning.helper_tables import HelperTable
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Column, Table
+from materializer.planning.windows.plan import WindowPlan
 
 _WIDTHS = {
     **dict.fromkeys(("Bool", "Int8", "Uint8"), 1),
@@ -41,10 +43,17 @@ async def helper_sizes(
 
 def _expected_rows(plan: ViewPlan, source_rows: int) -> dict[str, int]:
     """By path. At worst each row is a group of its own. Deltas and notices hold only work that is under way."""
-    return {
-        step.target.path: 1 if isinstance(step, GroupPlan) and step.level.has_one_row else source_rows
-        for step in plan.helpers
-    }
+    rows = {step.target.path: _most_rows(step) or source_rows for step in plan.helpers}
+    clock = clock_of(plan)
+    return rows | ({clock.table.path: 1} if clock else {})
+
+
+def _most_rows(step: ViewPlan) -> int | None:
+    if isinstance(step, GroupPlan | WindowPlan) and step.level.has_one_row:
+        return 1
+    if isinstance(step, WindowPlan) and (top := step.level.windowing.top) and not step.design.partition:
+        return top.count
+    return None
 
 
 def _estimate(helper: HelperTable, rows: int, path: str | None) -> HelperSize:

@@ -15,6 +15,7 @@ from materializer.language.syntax import Definitions, View
 from materializer.operations.connection import Connection
 from materializer.operations.time_limit import time_limit
 from materializer.operations.wait import Waits
+from materializer.planning.clock.plan import clock_of
 from materializer.planning.plan import ViewPlan
 from materializer.store.control_tables import ControlTables
 from materializer.store.requests import Action, Request
@@ -22,6 +23,7 @@ from materializer.store.store import Store
 from materializer.store.verifications import FAILED_SCOPE, FailedVerify, VerificationStore
 from materializer.store.views import Verified, ViewStore
 from materializer.verify.checkpoint import Checkpoint
+from materializer.verify.clock import verify_clock
 from materializer.verify.differences import Difference, difference
 from materializer.verify.verifier import VerifyHooks, VerifyProgress, VerifyScope, estimate_keys_to_read, verify_steps
 from materializer.view_kinds.protocol import EVERY_KEY, KeyRange, ViewReader
@@ -222,6 +224,8 @@ class _Run:
         hooks = VerifyHooks(
             self._let_changes_land, self._repair if self._options.repair else None, checkpoint.save, show
         )
+        if (clock := clock_of(self._plan)) and not progress.read:
+            progress = await verify_clock(self._reader, clock, hooks, progress)
         progress = await verify_steps(self._reader, scope, hooks, progress)
         has_repaired_all = 0 < progress.repaired == sum(progress.found.values())
         if has_repaired_all and self._plan.traits.assumes_one_to_one:
@@ -238,7 +242,7 @@ class _Run:
         name = self._handler
         present = [OwnerState.SILENT, OwnerState.WORKING]
         # The Java tool keeps no helpers, so a silent owner of those is just starting.
-        ours = present if self._plan.helpers else [OwnerState.WORKING]
+        ours = present if self._plan.helper_tables else [OwnerState.WORKING]
 
         async def ask_owner() -> bool:
             return await owners.while_in(name, ours, lambda: waits.for_view_alone(self._view))
@@ -251,7 +255,7 @@ class _Run:
             if await owners.while_in(
                 name, present, lambda: waits.for_feeds(self._choice.plan.handler, self._plan.view)
             ):
-                is_java = not self._plan.helpers and await owners.state(name) is OwnerState.SILENT
+                is_java = not self._plan.helper_tables and await owners.state(name) is OwnerState.SILENT
                 if is_java or await ask_owner():
                     return
             self._notes.append(

@@ -180,7 +180,7 @@ class Pager:
         self.cursor = tuple(cursor)
         self.columns = tuple(dict.fromkeys([*(column.name for column in cursor), *outputs, *order]))
         self._order = order or [column.name for column in cursor]
-        self._source = source
+        self.source = source
         self._filters = filters
         own = {each.parameter: each.type.nullable(False) for each in filters if each.has_parameter}
         self._parameters = {**(parameters or {}), **own}
@@ -213,6 +213,6 @@ class Pager:
                     types = [column.type.nullable(False) for column in self.cursor]
                     parameters |= {f"{name}{at}": kind for at, kind in enumerate(types) if not nulls[at]}
             tail = f"ORDER BY {', '.join(map(quote, self._order))}\nLIMIT $limit;"
-            body = select(named("t", self.columns), [self._source], conditions, tail)
+            body = select(named("t", self.columns), [self.source], conditions, tail)
             self._variants[after, until] = Query(body, parameters)
         return self._variants[after, until]

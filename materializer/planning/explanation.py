@@ -6,23 +6,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import attrs
 
 from materializer.config import JobSettings
-from materializer.language.sql.branches import Function
-from materializer.language.sql.grouping import GROUP_PREFIX
+from materializer.language.sql.branches import Function, Order, Windowed, WindowFunction
 from materializer.language.syntax import Handler, Input, JoinKind, Opaque
 from materializer.planning.access import Access, best_access, leading
+from materializer.planning.clock.comparisons import CLOCK_NAME
+from materializer.planning.clock.crossings import crossings_of
 from materializer.planning.findings import listed
-from materializer.planning.groups.levels import is_totals
+from materializer.planning.groups.levels import is_a_result
+from materializer.planning.groups.ordered_members import MembersPlan
 from materializer.planning.groups.plan import GroupPlan
 from materializer.planning.groups.recomputed_plan import RecomputedPlan
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.join import Join, literal_yql
-from materializer.planning.joins.lowered import Nest, shape_of
+from materializer.planning.joins.lowered import LoweredPart, Nest, shape_of
 from materializer.planning.joins.ownership import Ownership
 from materializer.planning.joins.plan import JoinPlan, as_join_plan
 from materializer.planning.joins.routes import Member, RoutePlan
-from materializer.planning.outputs import ADDED_PREFIX, output_names
+from materializer.planning.outputs import output_names
 from materializer.planning.plan import ViewPlan
 from materializer.planning.walks import Step, Walk
+from materializer.planning.windows.plan import WindowPlan
 
 
 @attrs.frozen
@@ -64,10 +67,13 @@ def explain_plan(
     plan = as_join_plan(view_plan)
     inputs = {path(item.table): item for item in handler.inputs} if handler else {}
     parts: list[ExplainedPart] = []
-    for members, totals in zip(plan.helpers[::2], plan.helpers[1::2], strict=True):
-        assert isinstance(totals, GroupPlan)
-        name = f"members {totals.level.number}"
-        parts += [*_parts(as_join_plan(members), inputs, job, name), _totals(totals, name, job)]
+    for number, (members, result) in enumerate(plan.levels, 1):
+        name = f"members {number}"
+        parts += _parts(as_join_plan(members), inputs, job, name)
+        if isinstance(result, WindowPlan):
+            parts.append(_windows(result, name, job))
+        elif isinstance(result, GroupPlan):
+            parts.append(_totals(result, name, job))
     parts += _parts(plan, inputs, job, None)
     details = [f"key {listed(plan.target.key)}", f"handler {handler.name}" if handler else "in no handler"]
     if plan.view.destination:
@@ -85,7 +91,7 @@ def _parts(
         route, member = members[own]
         alias = part.part.alias
         tables = tuple(_table(part, walk, inputs.get(walk.table.path)) for walk in plan.walks if walk.part == alias)
-        facts = list(_facts(plan, route, member, job))
+        facts = [*_facts(plan, route, member, job), *_clock_facts(part, job)]
         title = f"part {alias}" if len(plan.parts) > 1 else "query"
         if isinstance(plan, RecomputedPlan):
             unit = listed(plan.unit_columns)
@@ -95,14 +101,60 @@ def _parts(
             ]
         if helper:
             title = f"{helper}, part {alias.partition('.')[2]}" if len(plan.parts) > 1 else helper
-            facts[:0] = [f"stored in {plan.target.path}", *_member_values(part)]
+            facts[:0] = [f"stored in {plan.target.path}", *_member_values(plan, part)]
         yield ExplainedPart(title, tuple(facts), tables, helper)
 
 
-def _member_values(part: BoundPart) -> Iterator[str]:
+def _clock_facts(part: BoundPart, job: JobSettings) -> Iterator[str]:
+    for each in dict.fromkeys(crossings_of(part)):
+        table = part.joins[each.alias].table
+        way = _way(best_access(table, [each.column.name]), [each.column.name])
+        column = f"{each.alias}.{each.column.name}"
+        yield f"clock: within {job.clock_lag:g} s, the rows whose {column} has crossed are read {way}"
+
+
+def _member_values(plan: JoinPlan, part: BoundPart) -> Iterator[str]:
+    sorts = {name: order for order, name in plan.sorts.items()} if isinstance(plan, MembersPlan) else {}
     for name in part.outputs:
-        if not name.startswith(ADDED_PREFIX) or name.startswith(GROUP_PREFIX):
+        if name in sorts:
+            yield f"{name} = bytes that sort by {_order(sorts[name])}"
+        elif not isinstance(part.part, LoweredPart) or name not in part.part.added:
             yield f"{name} = {_shown(part.raw_yql(name))}"
+
+
+def _order(order: Order) -> str:
+    return ", ".join(
+        each.name
+        + (" DESC" if each.is_descending else "")
+        + ("" if each.nulls_first != each.is_descending else f" NULLS {'FIRST' if each.nulls_first else 'LAST'}")
+        for each in order
+    )
+
+
+def _windows(plan: WindowPlan, members: str, job: JobSettings) -> ExplainedPart:
+    windowing = plan.level.windowing
+    partition = listed(column.name for column in plan.design.partition)
+    facts = [f"stored in {plan.target.path}", *map(_window_function, windowing.functions)]
+    scope = "its partition" if windowing.partition else "all members"
+    if top := windowing.top:
+        ties = "" if top.rank is Windowed.ROW_NUMBER else f" by {top.rank.name}, with their ties"
+        cost = f"only the first {top.count:,} of {scope}{ties}, in the order of an index"
+    else:
+        cost = f"the whole of {scope}" if windowing.partition else scope
+    facts.append(
+        f"lanes: {job.lanes}, chosen by {partition}"
+        if windowing.partition
+        else "lanes: one, since there is one partition"
+    )
+    clauses = [f"FROM {members}"]
+    clauses += [f"PARTITION BY {partition}"] if windowing.partition else []
+    clauses += [f"ORDER BY {_order(windowing.order)}"] if windowing.order else []
+    source = JoinedTable("members", members, " ".join(clauses), (), (f"reads {cost}",))
+    return ExplainedPart(plan.level.table_name, tuple(facts), (source,), plan.level.table_name)
+
+
+def _window_function(function: WindowFunction) -> str:
+    return f"{function.name} = {function.written}({', '.join(filter(None, (function.argument, function.by)))})"
 
 
 def _totals(plan: GroupPlan, members: str, job: JobSettings) -> ExplainedPart:
@@ -117,6 +169,10 @@ def _totals(plan: GroupPlan, members: str, job: JobSettings) -> ExplainedPart:
         facts.append(f"folded: {each.name} = {call}{', sought by index when it is taken away' if seeks else ''}")
     for name, expression in plan.recomputed.items():
         facts.append(f"recomputed from the whole group at each change: {name} = {_shown(expression.text)}")
+    for collected in grouping.collected:
+        order = f" ORDER BY {_order(collected.order)}" if collected.order else ""
+        call = f"{collected.written}({'DISTINCT ' if collected.is_distinct else ''}{collected.argument}{order})"
+        facts.append(f"collected from the whole group at each change: {collected.name} = {call}")
     facts.append(
         "lanes: one, since there is one group" if plan.level.has_one_row else f"lanes: {job.lanes}, chosen by {keys}"
     )
@@ -204,7 +260,10 @@ def _clause(join: Join, conditions: Sequence[Opaque]) -> str:
 
 
 def _on_change(walk: Walk, item: Input | None) -> Iterator[str]:
-    if item is None and not is_totals(walk.source.table):
+    if walk.source.table == CLOCK_NAME:
+        yield "the rows that cross"
+        return
+    if item is None and not is_a_result(walk.source.table):
         yield "never seen: the table has no INPUT"
         return
     is_batch = item is not None and item.batch

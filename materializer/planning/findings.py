@@ -15,6 +15,7 @@ ERRORS = (
     "bad-grouping",
     "bad-literal",
     "bad-migration",
+    "bad-subquery",
     "bad-view-setting",
     "cannot-recompute",
     "empty-handler",
@@ -94,6 +95,7 @@ NOTES = (
     "partial-key",
     "parts-overlap",
     "recomputed-groups",
+    "whole-partition",
 )
 NOT_CHECKED = "not-checked"
 

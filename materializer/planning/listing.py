@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 
 from materializer.config import ViewSettings
 from materializer.planning import ddl
+from materializer.planning.clock.plan import clock_of
 from materializer.planning.ddl import table_options
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.plan import as_join_plan
-from materializer.planning.plan import ViewPlan
+from materializer.planning.plan import Statement, ViewPlan
 from materializer.planning.yql import quote
 
 _RULE = "-" * 55
@@ -25,14 +26,18 @@ def view_sections(plan: ViewPlan) -> list[str]:
     sections = [_comment(f"View {plan.name}")]
     if not plan.target.awaits_setup:
         sections.append(_comment(f"Its table exists:\n{ddl.create_table(plan.target, {})}"))
-    return sections + [
-        f"{_comment(f'To {each.purpose}:')}\n{each.query.text}" for step in plan.steps for each in step.statements()
-    ]
+    statements = [*_helper_statements(plan), *plan.statements()]
+    return sections + [f"{_comment(f'To {each.purpose}:')}\n{each.query.text}" for each in statements]
+
+
+def _helper_statements(plan: ViewPlan) -> list[Statement]:
+    clock = clock_of(plan)
+    return [*(clock.statements() if clock else ()), *(each for step in plan.helpers for each in step.statements())]
 
 
 def _helper_sections(plan: ViewPlan, *, queries: bool) -> list[tuple[str, str]]:
     if queries:
-        return [(f"To {each.purpose}", each.query.text) for step in plan.helpers for each in step.statements()]
+        return [(f"To {each.purpose}", each.query.text) for each in _helper_statements(plan)]
     options = table_options(ViewSettings())
     return [(f"Helper table DDL, {each.role}", ddl.create_table(each.table, options)) for each in plan.helper_tables]
 

@@ -58,6 +58,8 @@ class Traits:
     """The view's columns that hold the value by which a range of `verify` chooses units."""
     link_columns: frozenset[str] = frozenset()
     """With SKIP_DELETES, the view's columns that name partners whose values may be kept."""
+    writes_only_differences: bool = False
+    """Whether a row is compared with the stored one before it is written, since many hints will change nothing."""
     obstacles_to_sharing: tuple[str, ...] = ()
     """The reasons, besides those of any view, why shared mode cannot keep it right."""
 
@@ -148,6 +150,11 @@ class ViewPlan:
         return (*self.helpers, self)
 
     @property
+    def levels(self) -> list[tuple["ViewPlan", "ViewPlan"]]:
+        """The earlier steps in pairs: some members, and what is computed from them."""
+        return list(zip(self.helpers[::2], self.helpers[1::2], strict=True))
+
+    @property
     def all_walks(self) -> list[Walk]:
         return [walk for step in self.steps for walk in step.walks]
 
@@ -177,7 +184,9 @@ def check_shared(plan: ViewPlan) -> Iterator[Finding]:
     fix = "turn job.shared off for its handler, or give the view a key that holds the main key"
     if plan.helpers:
         reasons = ["it groups rows, and each group's totals need a single writer"]
-    if plan.helpers or (plan.view.sql and plan.view.sql.recomputes):
+    elif plan.helper_tables:
+        reasons = ["it goes by the present time, and its clock needs a single writer"]
+    if plan.helper_tables or (plan.view.sql and plan.view.sql.recomputes):
         fix = "give it a handler of its own, with job.shared off"
     messages = (f"{plan.name} cannot be kept in shared mode: {reason}" for reason in reasons)
     return of_view(plan.name, (finding("shared-mode-impossible", plan.view.position, each, fix) for each in messages))

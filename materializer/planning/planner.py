@@ -7,13 +7,14 @@ import attrs
 
 from materializer.config import ViewSettings
 from materializer.errors import Position
+from materializer.language.sql.branches import Branch
 from materializer.language.syntax import View
 from materializer.planning import ddl
 from materializer.planning.catalog import Catalog, NotChecked, QueryRefused
+from materializer.planning.clock.plan import clock_of
 from materializer.planning.findings import NOT_CHECKED, Finding, finding, stops_planning, suggestion
 from materializer.planning.groups import checks as group_checks
 from materializer.planning.groups.levels import with_levels
-from materializer.planning.groups.planner import LevelPlanner
 from materializer.planning.groups.recomputed_plan import RecomputedPlan
 from materializer.planning.groups.recomputing import RecomputedPart, recomputed_part
 from materializer.planning.helper_tables import rebuild_tag
@@ -21,12 +22,15 @@ from materializer.planning.joins import plan_checks, source_checks, table_checks
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.plan import JoinPlan
 from materializer.planning.joins.table_design import design_columns, design_table
+from materializer.planning.level_planner import LevelPlanner
 from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.lowering.view import bound_parts, checked_branches, typed_parts
+from materializer.planning.nested_forms import NestedForm, check_options, nested_forms
 from materializer.planning.outputs import output_names, settings_of
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
 from materializer.planning.server_questions import ServerAnswers, ServerQuestions, not_checked
+from materializer.planning.windows.plan import WindowPlan
 from materializer.planning.yql import Query, quote
 from materializer.tuning import PlanLimits
 
@@ -103,7 +107,12 @@ class Planner:
         sources = await self._sources(view, found)
         if any(each.is_error for each in found):
             return
-        parts, levels = await self._parts(view, sources, found)
+        branches = checked_branches(view.sql, sources, found) if view.sql else ()
+        forms = list(nested_forms(view, branches))
+        found += check_options(view, forms)
+        if view.sql and stops_planning(found):
+            return
+        parts, levels = await self._parts(view, branches, sources, found)
         if stops_planning(found):
             return
         for part in _parts_over_sources(parts, levels):
@@ -125,20 +134,29 @@ class Planner:
         if view.destination is None:
             self.tables[target.path] = plan.target
         found += plan_checks.check_plan(plan)
+        if forms:
+            plan.traits = attrs.evolve(plan.traits, writes_only_differences=True)
         if levels:
             plan.add_helpers(levels.steps, levels.helpers)
-        found += await self._check_groups(plan, sources)
+        if clock := clock_of(plan):
+            found += clock.check()
+        found += await self._check_groups(plan, sources, forms)
         awaits_index = any(each.problem.code == "missing-group-index" for each in found)
         if not awaits_index and not any(table.awaits_setup for table in (plan.target, *plan.dependencies.tables)):
             found += [each for step in plan.steps for each in await self._check_server_plans(step)]
         if not stops_planning(found):
             self.plans[view.name] = plan
 
-    async def _check_groups(self, plan: ViewPlan, sources: Mapping[str, Table]) -> list[Finding]:
+    async def _check_groups(
+        self, plan: ViewPlan, sources: Mapping[str, Table], forms: Sequence[NestedForm]
+    ) -> list[Finding]:
         view = plan.view
         if isinstance(plan, RecomputedPlan):
             return [*plan.check(), *group_checks.check_expiry(view, sources, [plan])]
-        found = [*group_checks.check_steps(plan), *group_checks.check_expiry(view, sources, plan.helpers)]
+        found = list(group_checks.check_steps(plan))
+        found += [each for step in plan.helpers if isinstance(step, WindowPlan) for each in step.check()]
+        if not any(form.needs_the_present for form in forms):
+            found += group_checks.check_expiry(view, sources, plan.helpers)
         if plan.helpers and view.skip_deletes:
             recorded = await self._catalog.recorded_tables(view)
             found += group_checks.check_history_is_kept(view, plan.helper_tables, recorded)
@@ -159,25 +177,24 @@ class Planner:
         return tables
 
     async def _parts(
-        self, view: View, sources: Mapping[str, Table], found: list[Finding]
+        self, view: View, branches: Sequence[Branch], sources: Mapping[str, Table], found: list[Finding]
     ) -> tuple[list[BoundPart], LevelPlanner | None]:
-        """The parts of the view's last step, and its levels if it groups. A problem may stop the planning."""
+        """The parts of the view's last step, and its helpers if it has any. A problem may stop the planning."""
         with_types = self._server.with_types
         if view.sql is None:
             return await bound_parts(view.parts, sources, with_types, found), None
-        branches = checked_branches(view.sql, sources, found)
-        if stops_planning(found):
-            return [], None
         if view.sql.recomputes:
             return await recomputed_part(view, branches, sources, self._server, found), None
-        levels, branches = with_levels(branches, sources, keeps_history=view.skip_deletes)
-        if not levels:
+        levels, branches, has_clock = with_levels(view, branches, sources)
+        if not levels and not has_clock:
             return await typed_parts(view, branches, sources, with_types, found), None
         found += group_checks.check_all_parts_group(view, branches)
         _, stored = await self._catalog.view_table(view)
         history = await self._catalog.recorded_tables(view) if view.skip_deletes else {}
         tag = rebuild_tag(stored.rebuild_id if stored else "", history)
         planner = LevelPlanner(view, dict(sources), self.tables, tag, self._catalog, self._server, self._limits)
+        if has_clock:
+            await planner.add_clock()
         for level in levels:
             await planner.plan(level, found)
             if stops_planning(found):

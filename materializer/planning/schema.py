@@ -86,7 +86,8 @@ class Table:
     """The description of a table.
 
     `identity` changes when a table is dropped and created again. One that `awaits_setup` is not yet as described.
-    `rebuild_id` is that of the rebuild that has made it, if one has.
+    `rebuild_id` is that of the rebuild that has made it, if one has. `settled_keys` are columns that tell a helper's
+    rows apart once the writes have stopped, though nothing enforces it.
     """
 
     path: str
@@ -101,6 +102,7 @@ class Table:
     shards: int | None = attrs.field(default=None, eq=False)
     has_ttl: bool = attrs.field(default=False, eq=False)
     rebuild_id: str = attrs.field(default="", eq=False)
+    settled_keys: tuple[tuple[str, ...], ...] = attrs.field(default=(), eq=False)
 
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)

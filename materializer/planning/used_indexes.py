@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from materializer.planning.clock.plan import clock_of
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Table
 from materializer.planning.schema_objects import Kind, SchemaObject
@@ -17,6 +18,8 @@ def used_indexes(plan: ViewPlan) -> set[SchemaObject]:
         path = step.target.path
         used |= {SchemaObject(Kind.INDEX, path, name, destination=destination) for name in step.traits.needed_indexes}
         used |= _named_in(queries, [step.target], destination) | _named_in(queries, plan.dependencies.tables, None)
+    if clock := clock_of(plan):
+        used |= _named_in("\n".join(each.query.body for each in clock.statements()), plan.dependencies.tables, None)
     return used
 
 

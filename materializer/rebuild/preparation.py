@@ -229,7 +229,7 @@ async def prepare_replacement(
 
     create = replacement.create_statement(split_points)
     spec = replacement.spec(stored_form(view, handler_of(definitions, view.name), store.db.path), create)
-    helper_bytes = await _helper_bytes(store.db, replacement.old) if replacement.new.helpers else 0
+    helper_bytes = await _helper_bytes(store.db, replacement.old) if replacement.new.helper_tables else 0
     plan = replacement.plan([*prerequisites, create, *spec.indexes.values()], warnings, helper_bytes)
     return PreparedRebuild(replacement.id, spec, prerequisites, plan)
 

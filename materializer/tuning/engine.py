@@ -13,6 +13,9 @@ class PlanLimits:
     """A look-up for a hint that finds more rows is paged, out of the way of other changes."""
     most_members_in_a_snapshot: int = 2_000_000
     """A larger group is recounted while its members are held still, since a snapshot lasts only some minutes."""
+    most_rows_in_a_partition: int = 200_000
+    """A window that must read a larger partition is parked, since all of that is held in memory."""
+    most_bytes_in_a_partition: int = 128 << 20
 
 
 @attrs.frozen(kw_only=True)

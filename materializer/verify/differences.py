@@ -5,9 +5,12 @@ from typing import Any
 import attrs
 
 from materializer.database import key_from_json, key_text, python_values, value_text
+from materializer.planning.clock.plan import clock_of
 from materializer.verify.comparison import Comparer
 from materializer.view_kinds.protocol import ViewReader
 
+CLOCK_ROUTE = "clock"
+"""The route of a difference that is the view's clock."""
 _LONGEST_DETAIL = 400
 
 
@@ -51,6 +54,8 @@ class Difference:
 
 
 def difference(view: ViewReader, example: StoredDifference) -> Difference:
+    if example.route == CLOCK_ROUTE and (clock := clock_of(view.plan)):
+        return Difference(example.kind, (), error=example.error, helper=clock.table.path)
     step = view.steps[example.step]
     helper = None if step is view else step.plan.target.path
     columns = Comparer(step).columns

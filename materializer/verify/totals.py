@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Sequence
 
 import attrs
 
-from materializer.batches import chunks
+from materializer.batches import Bisection, chunks
 from materializer.database import BRIEFLY, Key, retry
 from materializer.verify.comparison import Comparer, RowPair, comparable
 from materializer.view_kinds.groups.reading import Recount
 from materializer.view_kinds.groups.routes import RecountRoute
 from materializer.view_kinds.groups.summaries import with_extremes
-from materializer.view_kinds.protocol import Route, ViewReader
+from materializer.view_kinds.protocol import Route, TooManyRows, ViewReader
 
 _GROUPS_AT_ONCE = 1000
 
@@ -32,7 +32,7 @@ class TotalsComparer(Comparer):
         super().__init__(view)
         self.can_watch_keys = False
         self._groups = route.groups
-        self._folded_width = len(view.plan.columns) - 2 * len(route.groups.plan.recomputed)
+        self._folded_width = len(view.plan.columns) - 2 * len(route.groups.plan.design.recomputed)
 
     async def of_units(
         self, route: Route, units: Sequence[Key], failed: dict[Key, str]
@@ -41,6 +41,16 @@ class TotalsComparer(Comparer):
             yield await retry(functools.partial(self.of_keys, some), BRIEFLY)
 
     async def of_keys(self, keys: Sequence[Key]) -> dict[Key, RowPair]:
+        pairs: dict[Key, RowPair] = {}
+        batches = Bisection([keys])
+        for some in batches:
+            try:
+                pairs |= await self._of_groups(some)
+            except TooManyRows:
+                batches.split(some)
+        return pairs
+
+    async def _of_groups(self, keys: Sequence[Key]) -> dict[Key, RowPair]:
         groups = self._groups
         recounts = await groups.recounts(self.view, keys, may_give_up=False)
         present = {

@@ -36,7 +36,7 @@ class Diff:
         extra: The view keys that they own and do not give. These need not be in the view.
         keys: The keys of `rows`. It may be None if no two are equal.
         displaced: The units, of the batch or not, that lose a row to one of `rows`, each with the reason.
-        stored: For a helper, the rows that its table has under all those keys, if the route has read them.
+        stored: The rows that the table has under all those keys, if they have been read.
         along: For a helper, statements that must go in one transaction with all the rows.
     """
 

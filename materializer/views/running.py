@@ -20,6 +20,7 @@ from materializer.store.parked import ParkedTable
 from materializer.store.views import SCAN_LATER, SCAN_NOW, ScanRequest, ViewRow, ViewStore, WantedDefinition
 from materializer.tasks import gather, task_group
 from materializer.view_kinds.protocol import ViewReader
+from materializer.views.clock import Clock
 from materializer.views.host import ViewHost
 from materializer.views.lanes import Lanes
 from materializer.views.owned_steps import OwnedStep, drain
@@ -100,6 +101,7 @@ class OwnedView(RunningView):
         steps: Sequence[OwnedStep],
         scans: ScanQueue,
         scanner: Scanner,
+        clock: Clock | None,
         proposal: WantedDefinition | None,
     ) -> None:
         super().__init__(host, steps)
@@ -107,10 +109,11 @@ class OwnedView(RunningView):
         self.retries = ParkedRetries(steps, scans, host.health, shared=host.settings.shared)
         self._steps = steps
         self._scanner = scanner
+        self._clock = clock
         self._proposal = proposal
 
     async def _write(self) -> None:
-        await gather(step.run() for step in self._steps)
+        await gather(each.run() for each in (*self._steps, self._clock) if each)
 
     async def drain(self) -> bool:
         await drain(self._steps)
@@ -129,14 +132,19 @@ class OwnedView(RunningView):
         """Does now what committed offsets have left for later: the later steps, scans and retries."""
         if self._host.settings.shared:
             await self.scans.take_requests()
+        await self._catch_up_with_the_clock()
         await self.drain()
         await self.retries.retry_for_a_wait()
         await self.finish_scans()
         await self.retries.unblock()
 
+    async def _catch_up_with_the_clock(self) -> None:
+        if self._clock:
+            await self._clock.catch_up()
+
     async def finish_scans(self) -> None:
         """Waits for the scans, and for those that they cause: what one writes to totals may call for a later step's."""
-        for _ in range(1 + len(self.plan.helpers) // 2):
+        for _ in range(1 + len(self.plan.levels)):
             await self.drain()
             await self.scans.finish_waiting()
 
@@ -146,6 +154,7 @@ class OwnedView(RunningView):
 
     async def repair(self, step: int, keys: Sequence[Key]) -> None:
         """Makes these keys of one step's table right, and all that follows from them."""
+        await self._catch_up_with_the_clock()
         await self._steps[step].repair(keys, self._health)
         await self.drain()
 

@@ -42,6 +42,10 @@ class ScanQueue:
         await self.update(lambda state: state.asking(reason, lazy=lazy, stage=stage))
         self._futile_until_mended = None
 
+    async def request_fill(self, reason: str) -> None:
+        """The same for a whole scan. A first fill that has yet to begin stays as cheap as it is."""
+        await self.update(lambda state: state.asking(reason, extra_rows=state.filled or state.running is not None))
+
     async def request_after_failed_search(self, times_mended: int) -> None:
         """Stores a lazy scan, which no wait hurries until a parked unit is mended: it would only fail again."""
 

@@ -92,7 +92,7 @@ class Scanner:
         """Whether the scan goes through this stage."""
         plan = stage.step.plan
         if stage.units:  # Totals that began empty have come from deltas alone, and need no recount.
-            return scan.leftovers or not plan.traits.units_cover_table
+            return scan.leftovers or bool(plan.walks)
         # While a view is filled, the steps that read totals are not told which groups are gone.
         totals = {step.plan.target.path for step in self._steps[:-1]}
         may_have_extra_rows = scan.leftovers or any(walk.table.path in totals for walk in plan.walks)

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -11,6 +11,7 @@ from materializer.definitions.choice import ViewChoice
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.scan_reasons import first_scans, is_empty, reason_to_scan
 from materializer.definitions.view_records import ledgers, new_record, redefined_columns
+from materializer.planning.clock.plan import clock_of
 from materializer.planning.plan import ViewPlan
 from materializer.restarts import Replan, Restart
 from materializer.store.control_tables import Write
@@ -20,6 +21,8 @@ from materializer.store.java_positions import Positions
 from materializer.store.scans import Scans
 from materializer.store.views import ViewRecord, ViewRow, ViewStore
 from materializer.view_kinds.protocol import ViewReader
+from materializer.views.clock import Clock
+from materializer.views.comparing_writers import SparingWriter
 from materializer.views.extra_row_removal import ExclusiveRemover, ExtraRowRemover, SharedRemover
 from materializer.views.helpers.opening import HelperWiring, take_over_helpers
 from materializer.views.helpers.tables import make_missing
@@ -101,7 +104,17 @@ class Takeover:
             await retry(step.lanes.check_queries, BRIEFLY)
         await lanes.check_queries()
         await parking.load()
-        return OwnedView(host, steps, queue, Scanner(host, queue, steps, positions, rate_source), choice.row.wanted)
+        scanner = Scanner(host, queue, steps, positions, rate_source)
+        return OwnedView(host, steps, queue, scanner, await self._clock(steps, queue), choice.row.wanted)
+
+    async def _clock(self, steps: Sequence[OwnedStep], queue: ScanQueue) -> Clock | None:
+        """The view's clock, with its earlier movers fenced out."""
+        if (plan := clock_of(steps[-1].plan)) is None:
+            return None
+        fences = await retry(functools.partial(take_over, self.host.store.main, plan.table.path, [RECORDS]), BRIEFLY)
+        clock = Clock(self.host, plan, steps, fences[RECORDS], queue.request_fill)
+        await retry(clock.wind, BRIEFLY)
+        return clock
 
     @property
     def _room(self) -> int:
@@ -110,7 +123,7 @@ class Takeover:
     def _positions_for(self, plan: ViewPlan) -> Positions | None:
         """None for a view that the Java tool could not run, or that is a dictionary too, since that takes its row."""
         is_dictionary = any(item.batch and item.table == plan.name for item in self.handler.handler.inputs)
-        return None if is_dictionary or plan.helpers else self.positions
+        return None if is_dictionary or plan.helper_tables else self.positions
 
     def _lanes_and_remover(
         self, reader: ViewReader, parking: Parking, fences: Mapping[int, Fence], redefined: frozenset[str]
@@ -119,7 +132,8 @@ class Takeover:
         if self.generation:
             lanes = shared_lanes(host, reader, parking, self.generation, self._room, redefined)
             return lanes, SharedRemover(reader, self.generation, host.health)
-        writer = Writer(host, reader, parking, redefined)
+        kind = SparingWriter if reader.plan.traits.writes_only_differences else Writer
+        writer = kind(host, reader, parking, redefined)
         lanes = Lanes(host, writer, [fences[lane] for lane in range(host.settings.lanes)], self._room)
         return lanes, ExclusiveRemover(reader, lanes, fences[EXTRA_ROWS], host.health)
 

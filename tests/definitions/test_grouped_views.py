@@ -24,7 +24,7 @@ REFUSED = [
     (view("SELECT DISTINCT notes FROM shops"), "type-mismatch", "notes"),
     (view("SELECT AGGREGATE_LIST(amount) AS all_amounts FROM sales"), "type-mismatch", "AGGREGATE_LIST"),
     (view("SELECT STDDEV(shop) AS spread FROM sales"), "bad-expression", "STDDEV"),
-    (view("SELECT STRING_AGG(shop, ',') FROM sales"), "unsupported-sql", "STRING_AGG"),
+    (view("SELECT ARRAY_AGG(shop) FROM sales"), "unsupported-sql", "ARRAY_AGG"),
     (view(f"SELECT {EXTREMES} FROM sales GROUP BY shop"), "too-complex", "GROUP"),
     (view(f"SELECT DISTINCT {WIDE} FROM sales"), "too-complex", "DISTINCT"),
     (view("SELECT COUNT(*) FROM shops h JOIN sales s ON s.shop = h.city", KEEPING), "history-miscounted", "sales"),

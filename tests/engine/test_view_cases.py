@@ -91,7 +91,8 @@ async def test_the_views_equal_their_queries(world, caplog, cases, thorough):
             assert not _scanning(world.server.queries), f"during {step}"
             await compare(step)
     rescanned = re.findall(r"view (\w+): scanning, because (?!the view is empty)", caplog.text)
-    assert {case_of[view] for view in rescanned} == {case.name for case in cases if "join-on-constants" in case.warns}
+    scanned = {case_of[view] for view in rescanned} - {case.name for case in cases if case.may_scan}
+    assert scanned == {case.name for case in cases if "join-on-constants" in case.warns}
     assert not [case_of[view] for view in always_empty], "with this seed, these cases show nothing"
 
 

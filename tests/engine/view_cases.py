@@ -1,7 +1,7 @@
 """Files of views in plain SQL, and a shop under seeded writes in which DuckDB runs the same text.
 
 A case starts at a line `-- case: NAME`, and has one or more views. If `validate` must warn of them, a line
-`-- warns: CODE ...` follows.
+`-- warns: CODE ...` follows. A line `-- may scan` says that the first or the last row of a subquery starts a scan.
 """
 
 import datetime as dt
@@ -55,6 +55,7 @@ class Case:
     definitions: str
     views: tuple
     warns: frozenset
+    may_scan: bool
 
 
 def read_cases(file):
@@ -67,7 +68,7 @@ def _case(number, name, text):
     text = re.sub(rf"\b({'|'.join(names)})\b", rf"\1_{number}", text)
     warns = frozenset(" ".join(re.findall(r"^-- warns: (.*)", text, flags=re.MULTILINE)).split())
     definitions = re.sub(r"^--.*\n", "", text, flags=re.MULTILINE)
-    return Case(name, definitions, tuple(f"{view}_{number}" for view in names), warns)
+    return Case(name, definitions, tuple(f"{view}_{number}" for view in names), warns, "\n-- may scan" in f"\n{text}")
 
 
 def _literal(value, kind):

@@ -10,6 +10,8 @@ from materializer.errors import DefinitionError
 from materializer.language import fingerprint, parse, render_view
 from materializer.language.sql import keywords
 from materializer.language.sql.folding import fold
+from materializer.planning.clock.comparisons import CLOCK, CLOCK_NAME
+from materializer.planning.groups.levels import Level, with_levels
 from materializer.planning.lowering import parts
 from materializer.planning.lowering.expressions import CannotLower
 from tests.planning.support import CUSTOMERS, LINES, ORDERS
@@ -25,12 +27,22 @@ QUERIES = [
     "SELECT DATE_TRUNC('day', DATE '2024-01-01' + INTERVAL '1' DAY, 'UTC'), Math::Abs(id)[0] FROM orders",
     "SELECT o.id, d.one FROM orders o LEFT JOIN (SELECT 1 one, order_id FROM lines) d ON 'a' || o.code = d.order_id",
     "SELECT id, SUM(id) FILTER (WHERE TRUE) OVER (PARTITION BY id ROWS 1 PRECEDING) FROM orders GROUP BY id LIMIT 1",
+    "SELECT (SELECT JSON_ARRAYAGG(JSON_OBJECT('n': n) ORDER BY n) FROM lines WHERE order_id = o.id) FROM orders o",
+    "SELECT id FROM orders o WHERE id NOT IN (SELECT n FROM lines WHERE title = code ORDER BY 1 LIMIT 2) OR id < NOW()",
+    "SELECT LAG(id, 1, 0) OVER (ORDER BY code) FROM orders WHERE EXISTS (SELECT * FROM customers c WHERE c.id = code)",
 ]
 PIECES = [
     *sorted(word for kind in keywords.TOKEN_TYPES for word in keywords.spellings(kind)),
-    *";,.=()-+*/%[]<>'`\"\\?$я\0",
+    *";:,.=()-+*/%[]<>'`\"\\?$я\0",
     *("#[", "]#", "/*", "--", "::", "||", "1", "1e", "0x", "''", "id", "o", "orders", "lines", "DAY", "9" * 30, ""),
 ]
+
+
+def lowered(view, branches):
+    """The parts over real tables alone. Only a server can tell the columns of a level."""
+    levels, last, _ = with_levels(view, branches, TABLES)
+    first = (levels[0].grouping if isinstance(levels[0], Level) else levels[0].windowing).members if levels else last
+    return parts.lowered(view, first, TABLES | {CLOCK_NAME: CLOCK}, [{}] * len(first))
 
 
 def check(text):
@@ -47,7 +59,7 @@ def check(text):
         is_known = all(table.name in TABLES for table in view.tables)
         if branches and is_known and not list(parts.check_columns(branches, TABLES)):
             with contextlib.suppress(CannotLower):
-                assert parts.lowered(view, branches, TABLES, [{}] * len(branches))
+                assert lowered(view, branches)
     return True
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from materializer.errors import Position
+from materializer.errors import Position, Problem
 from materializer.language import tree
 
 Rewrite = Callable[[tree.Expression], tree.Expression]
@@ -16,12 +16,12 @@ MEMBER = "member"
 
 @attrs.frozen
 class Table:
-    """A table in a branch. It is a real one, unless it holds the result of a `grouping`."""
+    """A table in a branch. It is a real one, unless it holds the result of a `grouping` or a windowing."""
 
     name: str
     alias: str
     position: Position = attrs.field(eq=False)
-    grouping: "Grouping | None" = None
+    grouping: "Grouping | Windowing | None" = None
 
 
 @attrs.frozen
@@ -69,6 +69,11 @@ class Branch:
     def output(self, name: str) -> Output:
         return next(each for each in self.outputs if each.name == name)
 
+    def rewritten(self, rewrite: Rewrite) -> "Branch":
+        """With `rewrite` applied to each node of its outputs and its conditions."""
+        outputs = tuple(attrs.evolve(each, expression=each.expression.rewritten(rewrite)) for each in self.outputs)
+        return Branch(self.block.rewritten(lambda condition: condition.rewritten(rewrite)), outputs, self.position)
+
     def nodes(self) -> Iterator[tree.Expression]:
         """Every node of its outputs and its conditions."""
         for expression in (*(output.expression for output in self.outputs), *self.block.all_conditions()):
@@ -115,6 +120,37 @@ class Recomputed:
 
 
 @attrs.frozen
+class SortColumn:
+    """An output of members, as one item of an order."""
+
+    name: str
+    is_descending: bool
+    nulls_first: bool
+
+
+Order = tuple[SortColumn, ...]
+
+
+@attrs.frozen
+class Collected:
+    """A JSON_ARRAYAGG or a STRING_AGG, which gives the column `name`. Only the latter has a `separator`.
+
+    It puts together the texts in the members' output `argument` that are not NULL.
+    """
+
+    name: str
+    argument: str
+    separator: bytes | None
+    order: Order
+    is_distinct: bool
+    position: Position = attrs.field(eq=False, kw_only=True)
+
+    @property
+    def written(self) -> str:
+        return "JSON_ARRAYAGG" if self.separator is None else "STRING_AGG"
+
+
+@attrs.frozen(cache_hash=True)
 class Grouping:
     """A GROUP BY, a DISTINCT or a UNION. Its result has a row for each value of the `keys` among its members.
 
@@ -129,12 +165,116 @@ class Grouping:
     carried: tuple[str, ...] = ()
     aggregates: tuple[Aggregate, ...] = ()
     recomputed: tuple[Recomputed, ...] = ()
+    collected: tuple[Collected, ...] = ()
     position: Position = attrs.field(eq=False, kw_only=True)
 
 
+class Windowed(enum.Enum):
+    """A window function that is no `Function`. Others are written in terms of these and those."""
+
+    ROW_NUMBER = enum.auto()
+    RANK = enum.auto()
+    DENSE_RANK = enum.auto()
+    PERCENT_RANK = enum.auto()
+    CUME_DIST = enum.auto()
+    NTILE = enum.auto()
+    NTH_VALUE = enum.auto()
+    LAST_VALUE = enum.auto()
+    VAR_SAMP = enum.auto()
+    VAR_POP = enum.auto()
+
+
+RANKS = (Windowed.ROW_NUMBER, Windowed.RANK, Windowed.DENSE_RANK)
+
+
+@attrs.frozen
+class WindowFunction:
+    """A window function, which gives the column `name`. `number` is that of NTILE or NTH_VALUE.
+
+    The other fields are as in `Aggregate`.
+    """
+
+    name: str
+    function: Windowed | Function
+    frame: tree.Frame
+    argument: str | None = None
+    by: str | None = None
+    number: int = 1
+    cast: str | None = None
+    written: str = attrs.field(default="", eq=False, kw_only=True)
+    position: Position = attrs.field(eq=False, kw_only=True)
+
+
+@attrs.frozen
+class Top:
+    """The first rows of a partition: those in which this one of the `RANKS` is `count` at most."""
+
+    rank: Windowed
+    count: int
+
+
+@attrs.frozen(cache_hash=True)
+class Windowing:
+    """Window functions that share their PARTITION BY and their ORDER BY. Its result has a row for each member.
+
+    Attributes:
+        partition: The outputs of the members that are partitioned by.
+        carried: Those that the result has too.
+        top: The only rows that the result needs, if its reader takes no others.
+    """
+
+    members: tuple[Branch, ...]
+    partition: tuple[str, ...]
+    order: Order
+    carried: tuple[str, ...]
+    functions: tuple[WindowFunction, ...]
+    top: Top | None = None
+    position: Position = attrs.field(eq=False, kw_only=True)
+
+    @property
+    def takes_one_row(self) -> bool:
+        """Whether a partition gives one row at most."""
+        return self.top == Top(Windowed.ROW_NUMBER, 1)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The outputs that tell the rows of its result apart. None if that takes the keys of the members' tables."""
+        return self.partition if self.takes_one_row else ()
+
+
+@attrs.frozen
+class Fetched(tree.Expression):
+    """What a subquery is folded to: a `column` of the one row of `source` whose columns `by` equal the operands.
+
+    It is NULL if there is no such row. Planning makes a LEFT JOIN of it.
+    """
+
+    source: Grouping | Windowing = attrs.field(repr=False)
+    by: tuple[str, ...]
+    column: str
+
+
 def with_members(branches: Sequence[Branch]) -> Iterator[Branch]:
-    """The branches, and the members of every grouping that they read, however deep."""
+    """The branches, and the members of every grouping and windowing that they read, however deep."""
     for branch in branches:
         yield branch
-        for table in branch.block.tables():
-            yield from with_members(table.grouping.members) if table.grouping else ()
+        joined = (table.grouping for table in branch.block.tables() if table.grouping)
+        fetched = (node.source for node in branch.nodes() if isinstance(node, Fetched))
+        for source in dict.fromkeys([*joined, *fetched]):
+            yield from with_members(source.members)
+
+
+def fresh_name(name: str, taken: set[str]) -> str:
+    """Takes a name that is not among those yet: this one, if it is free."""
+    fresh = name if name not in taken else f"{name}_{len(taken)}"
+    while fresh in taken:
+        fresh += "_"
+    taken.add(fresh)
+    return fresh
+
+
+class CannotFold(Exception):
+    """A problem after which there is no going on."""
+
+    def __init__(self, code: str, position: Position, message: str, fix: str | None = None) -> None:
+        self.problem = Problem(code, "error", position, message, fix)

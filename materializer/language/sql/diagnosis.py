@@ -14,7 +14,7 @@ _OPERATORS = {
     *("AND", "OR", "NOT", "IS", "IN", "BETWEEN", "MATCH", "NULL_TEST", "ESCAPE", "COMPARISON", "OPERATOR", "MODULE"),
     *("FILTER", "OVER", "UNIT", *"+-*/%.(["),
 }
-_UNSUPPORTED = {"JOIN_WORD", "SET_OPERATOR", "GROUP", "HAVING", "LIMIT", "RECURSIVE", "ORDER", "RETURNING"}
+_UNSUPPORTED = {"JOIN_WORD", "SET_OPERATOR", "GROUP", "HAVING", "LIMIT", "RECURSIVE", "ORDER", "RETURNING", "VALUE"}
 """They are not offered, since most would be refused."""
 _DESCRIPTIONS = {"NAME": "a name", "NUMBER": "a number", "STRING": "a 'string'", "EXPRESSION": "#[ an expression ]#"}
 _VERBATIM = "any other YQL goes between #[ and ]#"
@@ -22,7 +22,8 @@ _STATEMENT = "a view is CREATE MATERIALIZED VIEW name AS SELECT ..."
 _ADVICE_BY_TEXT = {
     "CREATE": "end the statement before this one with `;`",
     "FLATTEN": "FLATTEN is not supported: keep the items in a table of their own",
-    "OFFSET": "a view has no OFFSET: page through it when reading it",
+    "OFFSET": "OFFSET comes after LIMIT",
+    "FETCH": "write LIMIT n",
     "REPLACE": "a definition replaces the deployed one by itself: remove OR REPLACE",
     "::": "write CAST(value AS type)",
     "~": "write REGEXP",
@@ -33,6 +34,8 @@ _ADVICE_BY_NEARBY_WORD = {
     "VALUES": "VALUES is not supported: keep the rows in a table, or write a CASE",
     "AT": "for a time zone, write DATE_TRUNC(unit, time, zone) or AddTimezone(time, zone)",
     "SUBSTRING": "write Unicode::Substring(text, start, length), which counts from 0",
+    "QUALIFY": "put the window function in a derived table, and filter that with WHERE",
+    "WINDOW": "write the window out after each OVER",
     "POSITION": "write Unicode::Find(text, sought), which counts from 0",
 }
 
@@ -106,7 +109,7 @@ def _advice_on_other_sql(word: str, before: list[str], following: str) -> str | 
     if before[-1:] == ["-"] and word in (">", ">>"):
         return f"read JSON with JSON_VALUE(column, '$.name'); {_VERBATIM}"
     if before[-1:] == ["DISTINCT"] and word == "ON":
-        return "DISTINCT ON is not supported"
+        return "DISTINCT ON is not supported: keep the rows whose ROW_NUMBER() OVER (PARTITION BY ...) is 1"
     return _ADVICE_BY_TEXT.get("REPLACE" if (word, following) == ("OR", "REPLACE") else word)
 
 

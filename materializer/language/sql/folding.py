@@ -2,8 +2,11 @@
 
 A derived table only joins, filters and computes, so its tables join its reader's, and its outputs stand in for their
 names. One with UNION ALL makes a branch of its reader for each of its own. A SELECT that groups becomes a branch over
-one table, which stands for its `Grouping`. All this is pure, and needs of a table only the names of its columns, and
-those only for a star, an unqualified name in a join, or an output's name in GROUP BY.
+one table, which stands for its `Grouping`, and one with windows or a LIMIT likewise for its `Windowing`. A subquery
+becomes an expression over values that are `Fetched` from such tables.
+
+All this is pure, and needs of a table only the names of its columns, and those only for a star, an unqualified name in
+a join or a subquery, or an output's name in GROUP BY.
 """
 
 import collections
@@ -16,11 +19,13 @@ from materializer.errors import Position, Problem
 from materializer.language import tree
 from materializer.language.limits import MAX_FOLDED_SIZE, MAX_JOINS, MAX_NESTING, MAX_PARTS, MAX_PROBLEMS
 from materializer.language.script import back_quoted
-from materializer.language.sql import grouping
-from materializer.language.sql.branches import Block, Branch, Output, Table
+from materializer.language.sql import aggregates, conditions, grouping, subqueries, windowing
+from materializer.language.sql.branches import Block, Branch, CannotFold, Output, Table, fresh_name
+from materializer.language.sql.correlation import Correlation
 from materializer.language.sql.scope import Relation, Scope, TableColumns, UnknownColumns
 
 _GROUPS = "groups"
+_WINDOWS = "windows"
 _NULL_FOR_NULL = ("+", "-", "*", "/", "%", "||")
 
 
@@ -52,6 +57,8 @@ def fold(statement: tree.Statement, columns: Mapping[str, Sequence[str]] | None 
         branches = folder.named_branches(statement.query, _Surroundings({}, None, 0))
     except UnknownColumns as unknown:
         needs = unknown.table
+    except CannotFold as refusal:
+        folder.problems[refusal.problem] = None
     except _GivingUp:
         pass
     used = {table: tuple(name for name in columns[table] if name in names) for table, names in folder.used.items()}
@@ -70,11 +77,15 @@ class _Surroundings:
         named: The WITH queries in sight, each with those that are in its own sight.
         aliases: Those that are taken in the branches that it will be part of. None at the top, where each SELECT has
             its own.
+        outer: In a subquery, the names of the query around it.
+        correlation: For the SELECTs at the top of a subquery, what links them to that query.
     """
 
     named: Mapping[str, tuple[tree.NamedQuery, "_Surroundings"]]
     aliases: set[str] | None
     depth: int
+    outer: Scope | None = None
+    correlation: Correlation | None = None
 
 
 @attrs.frozen
@@ -99,10 +110,13 @@ class _Folder:
 
     def named_branches(self, named: tree.NamedQuery, around: _Surroundings) -> list[Branch]:
         """The branches of a view, a derived table or a WITH query, with a name of its own for each output."""
-        if around.depth > MAX_NESTING:
-            raise self._too_complex(named.position, f"queries read each other more than {MAX_NESTING} deep")
-        branches = self._query(named.query, attrs.evolve(around, depth=around.depth + 1))
+        branches = self._query(named.query, self._deeper(around, named.position, correlation=None))
         return [self._with_names(branch, named) for branch in branches]
+
+    def _deeper(self, around: _Surroundings, position: Position, correlation: Correlation | None) -> _Surroundings:
+        if around.depth > MAX_NESTING:
+            raise self._too_complex(position, f"queries read each other more than {MAX_NESTING} deep")
+        return attrs.evolve(around, depth=around.depth + 1, correlation=correlation)
 
     def _report(self, code: str, position: Position, message: str, fix: str | None) -> None:
         self.problems[Problem(code, "error", position, message, fix)] = None
@@ -119,17 +133,27 @@ class _Folder:
             why = f"with its derived tables written out, this view has more than {MAX_FOLDED_SIZE:,} terms"
             raise self._too_complex(position, why)
 
-    def _resolved(self, scope: Scope, expression: tree.Expression) -> tree.Expression:
-        unfiltered = expression.rewritten(lambda n: grouping.without_filter(n) if isinstance(n, tree.Call) else n)
-        resolved = scope.resolved(unfiltered)
+    def _resolved(self, scope: Scope, expression: tree.Expression, around: _Surroundings) -> tree.Expression:
+        resolved = scope.resolved(aggregates.without_filters(expression))
+        if tree.has_node(resolved, tree.Subquery):
+            within = attrs.evolve(around, aliases=set(), outer=scope)
+            resolved = resolved.rewritten(lambda n: self._subquery(n, within) if isinstance(n, tree.Subquery) else n)
         self._spend(resolved.size, expression.position)
         if resolved.depth > MAX_NESTING:
             why = f"with its derived tables written out, this expression is nested more than {MAX_NESTING} deep"
             raise self._too_complex(expression.position, why)
         return resolved
 
-    def _scope(self, sources: _Sources) -> Scope:
-        return Scope(sources.relations, self._tables, self._report, sources.leading)
+    def _terms(self, scope: Scope, condition: tree.Expression | None, around: _Surroundings) -> list[tree.Expression]:
+        return conditions.terms(self._resolved(scope, conditions.as_filter(condition), around)) if condition else []
+
+    def _scope(self, sources: _Sources, around: _Surroundings) -> Scope:
+        return Scope(sources.relations, self._tables, self._report, sources.leading, around.outer)
+
+    def _subquery(self, subquery: tree.Subquery, around: _Surroundings) -> tree.Expression:
+        query, correlation = subqueries.simplified(subquery)
+        branches = self._query(query, self._deeper(around, subquery.position, correlation))
+        return subqueries.as_expression(subquery, branches, correlation)
 
     # Queries and their outputs
 
@@ -141,6 +165,11 @@ class _Folder:
             own.add(named.name)
             self._spend(len(around.named), named.position)
             around = attrs.evolve(around, named={**around.named, named.name or "": (named, around)})
+        if query.limit:
+            return [self._limited(query, query.limit, around)]
+        return self._united(query, around)
+
+    def _united(self, query: tree.Query, around: _Surroundings) -> list[Branch]:
         # A UNION removes the duplicates of all that stands before it.
         last_union = max((at for at, term in enumerate(query.terms) if term.operator == "UNION"), default=-1)
         branches: list[Branch] = []
@@ -152,6 +181,13 @@ class _Folder:
             if at == last_union:
                 branches = [_distinct(self._aligned(branches), term.position, around)]
         return branches if self._matches_by_name and around.aliases is None else self._aligned(branches)
+
+    def _limited(self, query: tree.Query, limit: tree.Clause, around: _Surroundings) -> Branch:
+        """A query's first rows. Its SELECT gives what they are sorted by as further outputs, where it can."""
+        widened, added = windowing.with_sort_items(query)
+        branches = self._as_one_union(self._united(widened, attrs.evolve(around, aliases=set())))
+        links = len(around.correlation.values) if around.correlation else 0
+        return windowing.limited(branches, widened.order_by, limit, added, links, _alias(_WINDOWS, around))
 
     def _check_count(self, branches: int, position: Position) -> None:
         if branches > MAX_PARTS:
@@ -205,54 +241,74 @@ class _Folder:
         if select.distinct:
             rows = self._select(attrs.evolve(select, distinct=None), attrs.evolve(around, aliases=set()))
             return [_distinct(rows, select.distinct.position, around)]
+        has_windows = windowing.has_windows(select)
+        within = attrs.evolve(around, aliases=set()) if has_windows else around
         if grouping.is_grouped(select):
-            return [self._grouped(select, around)]
-        return [branch for branch, _ in self._ungrouped(select, around)]
+            branches = [self._grouped(select, within)]
+        else:
+            branches = [branch for branch, _ in self._ungrouped(select, within)]
+        if has_windows:
+            links = len(around.correlation.values) if around.correlation else 0
+            return [windowing.windowed(branches, links, _alias(_WINDOWS, around))]
+        return branches
 
     def _ungrouped(self, select: tree.Select, around: _Surroundings) -> Iterator[tuple[Branch, Scope]]:
-        """The branches of a SELECT as if it did not group, each with the names that it sees."""
+        """The branches of a SELECT as if it did not group, each with the names that it sees.
+
+        At the top of a subquery, their last outputs are those that the query around it links to.
+        """
         if around.aliases is None:
             around = attrs.evolve(around, aliases=set())
         for sources in self._joined(select.joins, around):
-            scope = self._scope(sources)
-            where = tree.conjuncts(select.where and self._resolved(scope, select.where))
-            outputs = tuple(output for item in select.items for output in self._outputs(item, scope))
-            block = Block(sources.block.members, (*sources.block.conditions, *where))
-            yield Branch(block, outputs, select.position), scope
+            scope = self._scope(sources, around)
+            where = self._terms(scope, select.where, around)
+            outputs = tuple(output for item in select.items for output in self._outputs(item, scope, around))
+            block = windowing.with_tops(Block(sources.block.members, (*sources.block.conditions, *where)))
+            branch = Branch(block, outputs, select.position)
+            yield around.correlation.taken_from(branch) if around.correlation else branch, scope
 
     def _grouped(self, select: tree.Select, around: _Surroundings) -> Branch:
-        alias = _groups_alias(around)
+        alias = _alias(_GROUPS, around)
         clause = select.group_by or select
+        correlation = around.correlation or Correlation()
         written_keys = select.group_by.expressions if select.group_by else ()
         members = []
         for rows, scope in self._ungrouped(select, attrs.evolve(around, aliases=set())):
-            splitter = grouping.Splitter([self._group_key(key, rows, scope) for key in written_keys], alias)
+            own, links = correlation.parted(rows.outputs)
+            keys = [
+                *(each.expression for each in links),
+                *(self._group_key(k, own, scope, around) for k in written_keys),
+            ]
+            is_total = not written_keys and correlation.check_total(select.position)
+            splitter = grouping.Splitter(keys, alias, stands_in_for_empty_groups=is_total)
             outputs = tuple(attrs.evolve(each, expression=splitter.lifted(each.expression)) for each in rows.outputs)
-            having = tuple(map(splitter.lifted, self._having(select, scope)))
+            having = tuple(map(splitter.lifted, self._having(select, scope, around)))
             members.append(attrs.evolve(rows, outputs=splitter.member_outputs()))
         table = Table(_GROUPS, alias, clause.position, splitter.grouping(members, clause.position))
         return Branch(Block((table,), having), outputs, select.position)
 
-    def _group_key(self, key: tree.Expression, rows: Branch, scope: Scope) -> tree.Expression:
+    def _group_key(
+        self, key: tree.Expression, outputs: Sequence[Output], scope: Scope, around: _Surroundings
+    ) -> tree.Expression:
         """An item of GROUP BY. A number is an output's position, and a name is an output's unless a source has it."""
         output = None
         if isinstance(key, tree.Integer):
-            if not 1 <= key.value <= len(rows.outputs):
-                message = f"there is no output number {key.value}: the SELECT has {len(rows.outputs)}"
+            if not 1 <= key.value <= len(outputs):
+                message = f"there is no output number {key.value}: the SELECT has {len(outputs)}"
                 self._report("bad-grouping", key.position, message, None)
                 raise _GivingUp
-            output = rows.outputs[key.value - 1]
+            output = outputs[key.value - 1]
         elif isinstance(key, tree.Name) and key.qualifier is None:
-            output = next((each for each in rows.outputs if each.name == key.name), None)
+            output = next((each for each in outputs if each.name == key.name), None)
             is_copy = output and isinstance(output.expression, tree.Column) and output.expression.name == key.name
             if output and not is_copy and scope.has_column(key.name):
                 output = None
-        if output and grouping.has_aggregate(output.expression):
+        if output and (grouping.has_aggregate(output.expression) or tree.has_node(output.expression, tree.Over)):
             self._report("bad-grouping", key.position, "this output is an aggregate, so it cannot be grouped by", None)
             raise _GivingUp
-        return output.expression if output else self._resolved(scope, key)
+        return output.expression if output else self._resolved(scope, key, around)
 
-    def _having(self, select: tree.Select, scope: Scope) -> list[tree.Expression]:
+    def _having(self, select: tree.Select, scope: Scope, around: _Surroundings) -> list[tree.Expression]:
         if select.having is None:
             return []
         aliases = {item.name: item.expression for item in select.items if isinstance(item, tree.Item) and item.name}
@@ -265,15 +321,19 @@ class _Folder:
             return scope.has_column(name)
 
         [having] = select.having.expressions
-        return tree.conjuncts(self._resolved(scope, grouping.with_aliases_replaced(having, aliases, is_a_sources)))
+        having = grouping.with_aliases_replaced(having, aliases, is_a_sources)
+        if tree.has_node(having, tree.Over):
+            message = "a window function cannot stand in HAVING"
+            raise CannotFold("bad-grouping", select.having.position, message, "compute it in a derived table")
+        return self._terms(scope, having, around)
 
-    def _outputs(self, item: tree.Item | tree.Star, scope: Scope) -> list[Output]:
+    def _outputs(self, item: tree.Item | tree.Star, scope: Scope, around: _Surroundings) -> list[Output]:
         if isinstance(item, tree.Star):
             outputs = [Output(name, value, item.position) for name, value in scope.expanded(item)]
             self._spend(sum(each.expression.size for each in outputs), item.position)
             return outputs
         own_name = item.expression.name if isinstance(item.expression, tree.Name) else None
-        return [Output(item.name or own_name, self._resolved(scope, item.expression), item.position)]
+        return [Output(item.name or own_name, self._resolved(scope, item.expression, around), item.position)]
 
     # Sources
 
@@ -286,10 +346,10 @@ class _Folder:
                 self._report("unsupported-sql", join.position, message, "make it a view of its own, and join that")
                 raise _GivingUp
             self._check_count(len(ways) * len(rights), join.position)
-            ways = [self._join(left, join, right) for left in ways for right in rights]
+            ways = [self._join(left, join, right, around) for left in ways for right in rights]
         return ways
 
-    def _join(self, left: _Sources, join: tree.Join, right: _Sources) -> _Sources:
+    def _join(self, left: _Sources, join: tree.Join, right: _Sources, around: _Surroundings) -> _Sources:
         if (count := len([*left.block.tables(), *right.block.tables()])) - 1 > MAX_JOINS:
             message = f"this SELECT has more than {MAX_JOINS} joins"
             self._report("too-many-joins", join.position, message, "split it into several views")
@@ -299,9 +359,11 @@ class _Folder:
             message = f"two tables go by the name {back_quoted(name)}"
             self._report("duplicate-alias", join.position, message, "give each an alias of its own")
         both = attrs.evolve(left, relations=left.relations + right.relations)
-        on = tree.conjuncts(join.on and self._resolved(self._scope(both), join.on))
+        on = self._terms(self._scope(both, around), join.on, around)
         for column in join.using:
-            sides = (self._resolved(self._scope(right), column), self._resolved(self._scope(left), column))
+            sides = tuple(
+                self._resolved(attrs.evolve(self._scope(s, around), outer=None), column, around) for s in (right, left)
+            )
             on.append(tree.Operation("=", operands=sides, position=column.position))
         using = tuple(name.name for name in join.using)
         relations = [attrs.evolve(each, merged=each.merged.union(using)) for each in right.relations]
@@ -323,50 +385,52 @@ class _Folder:
         self._spend(1, source.position)
         if source.name in around.named:
             named, its_own = around.named[source.name]
+            outer = around.outer if around.outer is its_own.outer else None  # It sees no query that is within its own.
             return self._derived(
-                self.named_branches(named, attrs.evolve(around, named=its_own.named)), source.alias or source.name
+                self.named_branches(named, attrs.evolve(around, named=its_own.named, outer=outer)),
+                source.alias or source.name,
             )
         assert around.aliases is not None
         name = source.alias or source.name.rstrip("/").rpartition("/")[2] or source.name
-        table = Table(source.name, _fresh(name, around.aliases), source.position)
+        table = Table(source.name, fresh_name(name, around.aliases), source.position)
         return [_Sources(Block((table,), ()), (Relation(name, table.name, table.alias),))]
 
     def _derived(self, branches: Sequence[Branch], name: str | None) -> list[_Sources]:
-        numbers: dict[str | None, int] = collections.defaultdict(lambda: next(self._union_columns))
+        return [
+            _Sources(
+                branch.block, (Relation(name, outputs={each.name or "": each.expression for each in branch.outputs}),)
+            )
+            for branch in self._as_one_union(branches)
+        ]
 
-        def value(output: Output) -> tree.Expression:
-            if len(branches) == 1:
-                return output.expression
-            return tree.Alternative(numbers[output.name], operands=(output.expression,), position=output.position)
+    def _as_one_union(self, branches: Sequence[Branch]) -> Sequence[Branch]:
+        """The branches with each output marked as an `Alternative`, if there are several."""
+        if len(branches) == 1:
+            return branches
+        numbers: dict[object, int] = collections.defaultdict(lambda: next(self._union_columns))
+
+        def marked(at: int, output: Output) -> Output:
+            value = tree.Alternative(numbers[at], operands=(output.expression,), position=output.position)
+            return attrs.evolve(output, expression=value)
 
         return [
-            _Sources(branch.block, (Relation(name, outputs={each.name or "": value(each) for each in branch.outputs}),))
-            for branch in branches
+            attrs.evolve(each, outputs=tuple(itertools.starmap(marked, enumerate(each.outputs)))) for each in branches
         ]
 
 
-def _groups_alias(around: _Surroundings) -> str:
-    return _GROUPS if around.aliases is None else _fresh(_GROUPS, around.aliases)
+def _alias(name: str, around: _Surroundings) -> str:
+    return name if around.aliases is None else fresh_name(name, around.aliases)
 
 
 def _distinct(branches: Sequence[Branch], position: Position, around: _Surroundings) -> Branch:
     """The branch that gives each row of these once."""
     rows = grouping.distinct_rows(branches, position)
-    table = Table(_GROUPS, _groups_alias(around), position, rows)
+    table = Table(_GROUPS, _alias(_GROUPS, around), position, rows)
     outputs = (
         attrs.evolve(output, expression=tree.Column(table.alias, key, position=output.position))
         for output, key in zip(branches[0].outputs, rows.keys, strict=True)
     )
     return Branch(Block((table,), ()), tuple(outputs), branches[0].position)
-
-
-def _fresh(name: str, taken: set[str]) -> str:
-    """Takes an alias: the name itself, if that is free."""
-    alias = name if name not in taken else f"{name}_{len(taken)}"
-    while alias in taken:
-        alias += "_"
-    taken.add(alias)
-    return alias
 
 
 def _null_unless_matched(relation: Relation, table: Table) -> Relation:
@@ -375,9 +439,7 @@ def _null_unless_matched(relation: Relation, table: Table) -> Relation:
     def guarded(value: tree.Expression) -> tree.Expression:
         if _is_null_with_its_columns(value):
             return value
-        matched = tree.Matched(table.alias, position=value.position)
-        null = tree.Constant("NULL", position=value.position)
-        return tree.Case(operands=(matched, value, null), position=value.position)
+        return tree.only_if(tree.Matched(table.alias, position=value.position), value)
 
     return attrs.evolve(relation, outputs={name: guarded(value) for name, value in relation.outputs.items()})
 

@@ -18,6 +18,8 @@ EXTRACTED_FIELDS = {
 }
 """The fields of EXTRACT, each with its function in YQL's DateTime module."""
 
+CLOCK_TYPES = {"currentutcdate": "Date", "currentutcdatetime": "Datetime", "currentutctimestamp": "Timestamp"}
+
 # YQL ignores case and underscores in a built-in's name. The last line has those of other dialects.
 _AGGREGATES = frozenset(
     """
@@ -39,7 +41,16 @@ def normal_name(call: tree.Call) -> str:
 def is_aggregate(call: tree.Call) -> bool:
     name = normal_name(call)
     is_known = name in _AGGREGATES or ("::" not in name and name.endswith(("histogram", "histogramcdf")))
-    return is_known or bool(call.is_distinct or call.order_by or call.filter)
+    return is_known or bool(call.is_distinct or call.filter or order_of(call))
+
+
+def order_of(call: tree.Call) -> list[tree.Sorted]:
+    return [each for each in call.operands if isinstance(each, tree.Sorted)]
+
+
+def is_clock(node: tree.Expression) -> bool:
+    """Whether it gives the present time in UTC."""
+    return isinstance(node, tree.Call) and normal_name(node) in CLOCK_TYPES
 
 
 def word_in(argument: tree.Expression) -> str | None:

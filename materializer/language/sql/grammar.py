@@ -10,7 +10,7 @@ from materializer.language import leaves, tree
 from materializer.language.lalr import UnexpectedToken, appended
 from materializer.language.limits import MAX_NESTING
 from materializer.language.script import Script
-from materializer.language.sql import keywords, literals
+from materializer.language.sql import calls, keywords, literals
 
 _OTHER_SPELLINGS = {"==": "=", "<>": "!=", "RLIKE": "REGEXP"}
 
@@ -277,7 +277,8 @@ class SqlParser(Parser):
     def sort_key(self, p):
         if len(p) > 2 and p.NAME.upper() not in ("FIRST", "LAST"):
             raise UnexpectedToken(p._slice[3].index)
-        return tree.SortKey(p.expression, p.direction, p.NAME.upper() == "FIRST" if len(p) > 2 else None)
+        nulls_first = p.NAME.upper() == "FIRST" if len(p) > 2 else not p.direction
+        return self.node(tree.Sorted, p, p.direction, nulls_first, operands=[p.expression])
 
     @_("ASC", "DESC", "")
     def direction(self, p):
@@ -575,14 +576,14 @@ class SqlParser(Parser):
 
     @_('function "(" ")" filter over', 'function "(" "*" ")" filter over')
     def call(self, p):
-        return self.node(tree.Call, p, p.function, filter=p.filter, window=p.over)
+        return calls.meant(self.script, self.node(tree.Call, p, p.function, filter=p.filter), p.over)
 
     @_('function "(" distinct arguments order_by returning ")" filter over')
     def call(self, p):
-        operands, labels = zip(*p.arguments, strict=True)
-        aggregation = {"is_distinct": bool(p.distinct), "order_by": p.order_by, "filter": p.filter, "window": p.over}
-        labels = labels if any(labels) else ()
-        return self.node(tree.Call, p, p.function, labels, p.returning, operands=operands, **aggregation)
+        arguments, labels = zip(*p.arguments, strict=True)
+        aggregation = {"operands": (*arguments, *p.order_by), "is_distinct": bool(p.distinct), "filter": p.filter}
+        call = self.node(tree.Call, p, p.function, labels if any(labels) else (), p.returning, **aggregation)
+        return calls.meant(self.script, call, p.over)
 
     @_('call "(" expressions ")"')
     def call(self, p):
@@ -600,6 +601,10 @@ class SqlParser(Parser):
     def argument(self, p):
         return p.expression, p.name if len(p) > 1 else None
 
+    @_('string ":" expression', "string VALUE expression")
+    def argument(self, p):
+        return self.operation(p, calls.PAIR, p.string, p.expression), None
+
     @_("RETURNING type", "")
     def returning(self, p):
         return p[1] if len(p) else None
@@ -610,7 +615,7 @@ class SqlParser(Parser):
 
     @_('OVER "(" partition_by order_by frame ")"', "")
     def over(self, p):
-        return tree.Window(p.partition_by, p.order_by, tuple(p.frame)) if len(p) else None
+        return calls.Window(p.partition_by, p.order_by, tuple(p.frame)) if len(p) else None
 
     @_("PARTITION BY expressions", "")
     def partition_by(self, p):
@@ -620,6 +625,6 @@ class SqlParser(Parser):
     def frame(self, p):
         return [word.upper() for word in p[0]] if len(p) else []
 
-    @_("FRAME", "frame_words NAME", "frame_words NUMBER", "frame_words AND")
+    @_("FRAME", "frame_words NAME", "frame_words NUMBER", "frame_words STRING", "frame_words AND")
     def frame_words(self, p):
         return appended(p)

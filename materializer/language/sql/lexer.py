@@ -33,7 +33,7 @@ class SqlLexer(Lexer):
     COMPARISON = r"<>|[<>!=]=|[<>=]"
     MODULE = r"::"
 
-    @_(r"[;,.()\[\]+*/%~?-]")
+    @_(r"[;:,.()\[\]+*/%~?-]")
     def PUNCTUATION(self, token: Token) -> Token:
         token.type = token.value
         return token

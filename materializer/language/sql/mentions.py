@@ -19,11 +19,29 @@ def _of_query(query: tree.Query, outer: _Named) -> _Mentions:
     for each in query.named:
         named[each.name] = _of_query(each.query, named)
     bodies = (term.body for term in query.terms)
-    return _merged(_of_query(b, named) if isinstance(b, tree.Query) else _of_joins(b.joins, named) for b in bodies)
+    of_terms = [_of_query(b, named) if isinstance(b, tree.Query) else _of_select(b, named) for b in bodies]
+    return _merged([*of_terms, _of_expressions(query.order_by, named)])
+
+
+def _of_select(select: tree.Select, named: _Named) -> _Mentions:
+    items = (item.expression for item in select.items if isinstance(item, tree.Item))
+    clauses = (each for clause in (select.group_by, select.having) if clause for each in clause.expressions)
+    return _merged([_of_joins(select.joins, named), _of_expressions([*items, select.where, *clauses], named)])
+
+
+def _of_expressions(expressions: Iterable[tree.Expression | None], named: _Named) -> _Mentions:
+    def of_node(node: tree.Expression) -> _Mentions:
+        if isinstance(node, tree.Subquery):
+            return _of_query(node.query, named)
+        return _of_expressions([node.filter], named) if isinstance(node, tree.Call) and node.filter else {}
+
+    return _merged(of_node(node) for each in expressions if each for node in each.nodes())
 
 
 def _of_joins(joins: Iterable[tree.Join], named: _Named) -> _Mentions:
-    return _merged(_of_source(join.source, named) for join in joins)
+    return _merged(
+        each for join in joins for each in (_of_source(join.source, named), _of_expressions([join.on], named))
+    )
 
 
 def _of_source(source: tree.TableName | tree.NamedQuery | tuple[tree.Join, ...], named: _Named) -> _Mentions:

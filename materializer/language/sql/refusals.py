@@ -6,19 +6,16 @@ from typing import NamedTuple
 from materializer.errors import Position
 from materializer.language import tree
 from materializer.language.limits import MAX_NAMED_QUERIES
-from materializer.language.sql import functions, grouping
+from materializer.language.sql import aggregates, calls, functions, grouping, windowing
 
-_WHEN_READING = "keep the rows in the view, and do this when reading it"
 _NO_EQUALITY = "a join needs an equality between a column of each side, so that a change can be looked up"
 _ONE_VIEW_EACH = "write a GROUP BY for each level, and join them with UNION ALL"
+_IN_A_DERIVED_TABLE = "compute it in a derived table"
 _AGGREGATE_REWRITES = {
     "grouping": _ONE_VIEW_EACH,
     **dict.fromkeys(("first", "last"), "write MIN_BY(value, key) or MAX_BY(value, key)"),
-    **dict.fromkeys(("stringagg", "groupconcat"), "write String::JoinFromList(ListSort(AGGREGATE_LIST(value)), ', ')"),
-    **dict.fromkeys(
-        ("arrayagg", "jsonarrayagg", "jsonagg"),
-        "write Yson::SerializeJson(Yson::From(ListSort(AGGREGATE_LIST(value))))",
-    ),
+    "groupconcat": "write STRING_AGG(value, ', ' ORDER BY ...)",
+    "arrayagg": "write JSON_ARRAYAGG(value ORDER BY ...)",
 }
 _JOIN_REWRITES = {
     "RIGHT": "swap the tables, and write LEFT JOIN",
@@ -54,8 +51,11 @@ def refusals(query: tree.Query) -> Iterator[Refusal]:
         if term.operator not in ("UNION", "UNION ALL"):
             yield _unsupported(term.position, term.operator, "join the two queries instead")
         yield from refusals(term.body) if isinstance(term.body, tree.Query) else _of_select(term.body)
-    if query.limit:
-        yield _unsupported(query.limit.position, "LIMIT", _WHEN_READING)
+    for count in query.limit.expressions if query.limit else ():
+        if not isinstance(count, tree.Integer) or count.value < 0:
+            yield _unsupported(count.position, "a LIMIT or an OFFSET that is no plain number", None)
+    for key in query.order_by if query.limit else ():
+        yield from _of_expression(key, None)
 
 
 def _of_select(select: tree.Select) -> Iterator[Refusal]:
@@ -67,7 +67,7 @@ def _of_select(select: tree.Select) -> Iterator[Refusal]:
         else:
             yield from _of_expression(key, "GROUP BY")
     for having in select.having.expressions if select.having else ():
-        yield from _of_expression(having, None)
+        yield from _of_expression(having, "HAVING")
     for item in select.items:
         if isinstance(item, tree.Item):
             yield from _of_expression(item.expression, None)
@@ -106,33 +106,50 @@ def _without_equality(join: tree.Join) -> Refusal:
 
 
 def _of_expression(expression: tree.Expression, place: str | None) -> Iterator[Refusal]:
-    """`place` is where the expression stands, if that takes no aggregate."""
+    """`place` is the clause in which the expression stands, unless it is an output."""
     for node in expression.nodes():
         if isinstance(node, tree.Subquery):
-            yield _unsupported(node.position, "a subquery in an expression", "join its table instead")
+            yield from refusals(node.query)
+        elif isinstance(node, tree.Over):
+            yield from _of_window(node, place)
+        elif tree.is_operation(node, calls.PAIR):
+            yield Refusal("syntax-error", node.position, "only JSON_OBJECT takes a name before a value")
         elif isinstance(node, tree.Call) and functions.normal_name(node) == "any":
             yield _unsupported(node.position, "ANY", "write IN (...)")
-        elif isinstance(node, tree.Call) and node.window:
-            yield _unsupported(node.position, f"the window function {node.function}", _WHEN_READING)
         elif isinstance(node, tree.Call) and functions.is_aggregate(node):
             yield from _of_aggregate(node, place)
         elif isinstance(node, tree.Call) and (fault := functions.fault_of(node)):
             yield Refusal("bad-call", node.position, fault)
 
 
+def _of_window(over: tree.Over, place: str | None) -> Iterator[Refusal]:
+    if place or any(tree.has_node(each, tree.Over) for each in over.operands):
+        message = f"a window function cannot stand in {place or 'another'}"
+        yield Refusal("bad-grouping", over.position, message, _IN_A_DERIVED_TABLE)
+    elif not windowing.is_supported(over):
+        fix = "compute it with GROUP BY in a derived table, and join that"
+        yield _unsupported(over.position, f"the window function {over.function}", fix)
+    elif fault := windowing.fault_of(over):
+        yield Refusal("bad-call", over.position, fault)
+
+
 def _of_aggregate(call: tree.Call, place: str | None) -> Iterator[Refusal]:
     name = functions.normal_name(call)
-    if place:
-        fix = "put the condition in HAVING" if place == "WHERE" else "compute it in a derived table"
+    if place not in (None, "HAVING"):
+        fix = "put the condition in HAVING" if place == "WHERE" else _IN_A_DERIVED_TABLE
         yield Refusal("bad-grouping", call.position, f"an aggregate cannot stand in {place}", fix)
     elif any(map(grouping.has_aggregate, call.operands)):
         fix = "compute the inner one in a derived table, and group that"
         yield Refusal("bad-grouping", call.position, "an aggregate cannot stand in another", fix)
+    elif tree.has_node(call, tree.Over):
+        yield Refusal(
+            "bad-grouping", call.position, "a window function cannot stand in an aggregate", _IN_A_DERIVED_TABLE
+        )
     elif name in _AGGREGATE_REWRITES:
         yield _unsupported(call.position, f"the aggregate {call.function}", _AGGREGATE_REWRITES[name])
-    elif call.order_by:
-        yield _unsupported(call.position, "ORDER BY in an aggregate", "sort its result, as with ListSort")
-    elif fault := grouping.fault_of_aggregate(call):
+    elif functions.order_of(call) and not aggregates.is_collected(call):
+        yield _unsupported(call.position, f"ORDER BY in {call.function}", "write JSON_ARRAYAGG or STRING_AGG")
+    elif fault := aggregates.fault_of(call):
         yield Refusal("bad-call", call.position, fault)
     if call.filter:
         yield from _of_expression(call.filter, "FILTER")

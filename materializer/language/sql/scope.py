@@ -57,12 +57,16 @@ class Relation:
 
 @attrs.frozen
 class Scope:
-    """The sources of a SELECT so far. `leading` are the columns of USING, which a star lists first."""
+    """The sources of a SELECT so far. `leading` are the columns of USING, which a star lists first.
+
+    In a subquery, a name that they lack is sought in the `outer` scope.
+    """
 
     relations: tuple[Relation, ...]
     tables: TableColumns
     report: Report
     leading: tuple[str, ...] = ()
+    outer: "Scope | None" = None
 
     def resolved(self, expression: tree.Expression) -> tree.Expression:
         """The expression over columns of real tables. A name that means nothing is reported, and becomes NULL."""
@@ -95,8 +99,18 @@ class Scope:
             return self._with_columns_cut_out(node)
         if not isinstance(node, tree.Name):
             return node
+        if self.outer and not self._has(node) and self.outer._sees(node):
+            return tree.Outer(self.outer._resolved_node(node), position=node.position)
         value = self._qualified(node, node.qualifier) if node.qualifier else self._unqualified(node)
         return value or tree.Constant("NULL", position=node.position)
+
+    def _has(self, name: tree.Name) -> bool:
+        if name.qualifier:
+            return any(each.name and each.name.lower() == name.qualifier.lower() for each in self.relations)
+        return name.name.lower() in _CLOCKS or self.has_column(name.name)
+
+    def _sees(self, name: tree.Name) -> bool:
+        return self._has(name) or (self.outer is not None and self.outer._sees(name))
 
     def _qualified(self, name: tree.Name, qualifier: str) -> tree.Expression | None:
         relation = self._relation_named(qualifier, name.position)
@@ -168,11 +182,14 @@ class Scope:
             done = end
         return tree.Verbatim((*pieces, text[done:]), operands=tuple(operands), position=verbatim.position)
 
+    def _qualifiers(self) -> set[str | None]:
+        return {relation.name for relation in self.relations} | (self.outer._qualifiers() if self.outer else set())
+
     def _mentions(self, text: str) -> Iterator[tuple[int, int, str | None, str]]:
         """Each `source.column` in YQL, and each bare name of a derived table's column, after its place."""
         matches = list(token_matches(text))
         words = [match[0].strip("`") for match in matches]
-        qualifiers = {relation.name for relation in self.relations}
+        qualifiers = self._qualifiers()
         derived = {name for relation in self.relations for name in relation.outputs}
         for at, (before, word) in enumerate(itertools.pairwise(["", *words])):
             after = words[at + 1 : at + 3]

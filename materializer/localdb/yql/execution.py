@@ -1,7 +1,6 @@
 """The state of one running query: the `x` of generated code."""
 
 import random
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -35,6 +34,7 @@ class Execution:
         parameters: Mapping[str, Any],
         rng: random.Random,
         usage: Usage,
+        now: int,
         join_limit_bytes: int | None = None,
     ) -> None:
         self.transaction = transaction
@@ -42,7 +42,7 @@ class Execution:
         self.rng = rng
         self.usage = usage
         self.join_limit_bytes = join_limit_bytes
-        self.now = time.time_ns() // 1000
+        self.now = now
         self._computed: dict[object, Any] = {}
 
     def once(self, compute: Callable[["Execution"], Value]) -> Value:

@@ -111,7 +111,7 @@ class Runner:
             program = self.prepare(text, parameters, ansi_in=ansi_in)
             for change in program.scheme_changes:
                 change(user)
-            self._execute(program, parameters, current, outcome)
+            self._execute(program, parameters, current, outcome, self._faults.time_of(text))
             if current.id:
                 current.transaction.stay_open(text)
             else:
@@ -129,10 +129,12 @@ class Runner:
             return forced
         return _PAUSE_SECONDS if self._pause_rng.random() < _PAUSED_SHARE else 0
 
-    def _execute(self, program: Program, parameters: Parameters, current: QueryTransaction, outcome: Outcome) -> None:
+    def _execute(
+        self, program: Program, parameters: Parameters, current: QueryTransaction, outcome: Outcome, now: int
+    ) -> None:
         _check_mode(program, current.transaction.mode)
         values = _bind(program.compilation.parameters, parameters)
-        x = Execution(current.transaction, values, self._rng, outcome.usage, self._join_limit_bytes)
+        x = Execution(current.transaction, values, self._rng, outcome.usage, now, self._join_limit_bytes)
         for step in program.steps:
             rows = step.rows(x)
             if step.names:

@@ -80,7 +80,7 @@ def check_steps(plan: ViewPlan) -> Iterator[Finding]:
             fix = f"if those are many, group {join.source.table} by itself in a derived table, and join that"
             yield finding("grouped-partners", join.source.position, message, fix)
     for walk in (walk for walk in plan.all_walks if walk.table.path in totals):
-        if walk.columns is None:
+        if walk.columns is None and not walk.used_columns <= set(walk.table.key):  # Else only its first row counts.
             message = f"no column links these totals to the main table, so each change starts a scan of {plan.name}"
             yield finding("join-on-constants", walk.source.position, message)
         for look_up in walk.steps:

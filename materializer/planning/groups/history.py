@@ -56,15 +56,10 @@ def with_marks(part: LoweredPart, tables: Mapping[str, Table]) -> LoweredPart:
     at = part.position
 
     def is_matched(join: Join) -> tree.Expression:
-        column = tree.Column(join.source.alias, join.columns[0], position=at)
-        return tree.Operation(
-            "NOT", operands=(tree.Operation("IS NULL", operands=(column,), position=at),), position=at
-        )
+        return tree.is_not_null(tree.Column(join.source.alias, join.columns[0], position=at))
 
     def all_of(terms: list[tree.Expression]) -> Computed:
-        terms = terms or [tree.Constant("true", position=at)]
-        whole = tree.Operation("AND", operands=tuple(terms), position=at) if terms[1:] else terms[0]
-        return computed(tree.Operation("IS TRUE", operands=(whole,), position=at))
+        return computed(tree.operation("IS TRUE", tree.all_of(terms or [tree.constant(True, at)])))
 
     matches = list(map(is_matched, inner.values()))
     where = [part.where.tree] if isinstance(part.where, Computed) else []

@@ -1,16 +1,31 @@
-"""From the groupings of a folded query to *levels*, each of which is kept as members and totals.
+"""From the groupings and windowings of a folded query to *levels*, each of which is kept as members and their result.
 
-A level has keys that nothing else determines, and no DISTINCT aggregate: such a one gets a level of its own below.
+A level of groups has keys that nothing else determines, and no DISTINCT aggregate: such a one gets a level of its own
+below.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import attrs
 
 from materializer.language import tree
-from materializer.language.sql.branches import Aggregate, Block, Branch, Function, Grouping, Output, Table
+from materializer.language.sql.branches import (
+    Aggregate,
+    Block,
+    Branch,
+    Function,
+    Grouping,
+    Output,
+    Table,
+    Windowing,
+    with_members,
+)
 from materializer.language.sql.grouping import GROUP_PREFIX
+from materializer.language.syntax import View
 from materializer.planning import schema
+from materializer.planning.clock.comparisons import CLOCK_NAME, with_stored_clock
+from materializer.planning.groups.fetching import with_fetches_joined
 from materializer.planning.groups.main_tables import without_left_joins_to_several
 from materializer.planning.lowering.expressions import CannotLower
 
@@ -19,6 +34,7 @@ ONLY_GROUP = f"{GROUP_PREFIX}0"
 ROW_COUNT = "row_count"
 _SOURCE_ROW = "is_source_row"
 _TOTALS = "totals "
+_WINDOWS = "windows "
 """No real table has a space in its name."""
 
 
@@ -42,30 +58,55 @@ class Level:
         return f"{_TOTALS}{self.number}"
 
 
-def is_totals(table_name: str) -> bool:
-    return table_name.startswith(_TOTALS)
+@attrs.frozen
+class WindowLevel:
+    """One windowing as it is kept. One that `has_one_row` has no PARTITION BY, and takes only the first row."""
+
+    number: int
+    windowing: Windowing
+    has_one_row: bool = False
+
+    @property
+    def table_name(self) -> str:
+        """The name by which branches read its result."""
+        return f"{_WINDOWS}{self.number}"
 
 
-def with_levels(
-    branches: Sequence[Branch], tables: Mapping[str, schema.Table], *, keeps_history: bool
-) -> tuple[list[Level], list[Branch]]:
-    """The levels, and the branches with their totals in place of groupings. It raises CannotLower."""
-    leveller = _Leveller(tables, keeps_history)
+class Leveled(NamedTuple):
+    """A query's levels, and its branches with their results in place of groupings, windowings and subqueries."""
+
+    levels: list[Level | WindowLevel]
+    branches: list[Branch]
+    has_clock: bool
+
+
+def is_a_result(table_name: str) -> bool:
+    """Whether it is the name of a level's totals or windows."""
+    return table_name.startswith((_TOTALS, _WINDOWS))
+
+
+def with_levels(view: View, branches: Sequence[Branch], tables: Mapping[str, schema.Table]) -> Leveled:
+    """It raises CannotLower."""
+    leveller = _Leveller(tables, keeps_history=view.skip_deletes, stores_clock=view.is_plain)
     leveled = list(map(leveller.branch, branches))
-    return list(leveller.levels.values()), leveled
+    has_clock = any(table.name == CLOCK_NAME for branch in with_members(leveled) for table in branch.block.tables())
+    return Leveled(list(leveller.levels.values()), leveled, has_clock)
 
 
 class _Leveller:
     """The levels of one view while they are collected. Equal groupings, as of a WITH that is read twice, share one."""
 
-    def __init__(self, tables: Mapping[str, schema.Table], keeps_history: bool) -> None:
-        self.levels: dict[Grouping, Level] = {}
+    def __init__(self, tables: Mapping[str, schema.Table], *, keeps_history: bool, stores_clock: bool) -> None:
+        self.levels: dict[Grouping | Windowing, Level | WindowLevel] = {}
         self._tables = tables
         self._keeps_history = keeps_history
+        self._stores_clock = stores_clock
 
     def branch(self, branch: Branch) -> Branch:
+        branch = with_fetches_joined(branch, self._tables)
         is_alone = len(branch.block.members) == 1
-        return attrs.evolve(branch, block=self._block(branch.block, is_alone=is_alone))
+        branch = attrs.evolve(branch, block=self._block(branch.block, is_alone=is_alone))
+        return with_stored_clock(branch) if self._stores_clock else branch
 
     def _block(self, block: Block, *, is_alone: bool = False) -> Block:
         members: list[Table | Block] = []
@@ -73,41 +114,46 @@ class _Leveller:
         for member in block.members:
             if isinstance(member, Block):
                 members.append(self._block(member))
-            elif member.grouping:
-                level = self._level(member.grouping)
-                members.append(attrs.evolve(member, name=level.table_name, grouping=level.grouping))
+            elif source := member.grouping:
+                level = self._level(source) if isinstance(source, Grouping) else self._window_level(source)
+                source = level.grouping if isinstance(level, Level) else level.windowing
+                members.append(attrs.evolve(member, name=level.table_name, grouping=source))
                 conditions += self._conditions(level, member, is_alone=is_alone)
             else:
                 members.append(member)
         return Block(tuple(members), tuple(conditions))
 
-    def _conditions(self, level: Level, table: Table, *, is_alone: bool) -> Iterator[tree.Expression]:
-        at = table.position
-
-        def compared_with_zero(column: str, operator: str) -> tree.Expression:
-            operands = (tree.Column(table.alias, column, position=at), tree.Integer(0, position=at))
-            return tree.Operation(operator, operands=operands, position=at)
-
+    def _conditions(self, level: Level | WindowLevel, table: Table, *, is_alone: bool) -> Iterator[tree.Expression]:
         if level.has_one_row and not is_alone:  # It is what lets the row be looked up.
-            yield compared_with_zero(ONLY_GROUP, "=")
+            yield tree.operation("=", tree.Column(table.alias, ONLY_GROUP, position=table.position), 0)
         if self._keeps_history and not level.has_one_row:
-            yield compared_with_zero(ROW_COUNT, ">")
+            yield tree.operation(">", tree.Column(table.alias, ROW_COUNT, position=table.position), 0)
 
-    def _level(self, grouping: Grouping) -> Level:
+    def _window_level(self, windowing: Windowing) -> Level | WindowLevel:
+        windowing = attrs.evolve(windowing, members=tuple(map(self.branch, windowing.members)))
+        has_one_row = windowing.takes_one_row and not windowing.partition
+        if has_one_row:
+            windowing = attrs.evolve(windowing, members=_in_only_group(windowing), partition=(ONLY_GROUP,))
+        return self.levels.setdefault(windowing, WindowLevel(len(self.levels) + 1, windowing, has_one_row))
+
+    def _level(self, grouping: Grouping) -> Level | WindowLevel:
         grouping = with_least_keys(grouping, self._tables)
         if self._keeps_history:  # A deleted row keeps the values that it had, so a key no longer determines them.
             grouping = attrs.evolve(grouping, keys=(*grouping.keys, *grouping.carried), carried=())
-        grouping = without_left_joins_to_several(grouping, self._tables)
+        joined = tuple(with_fetches_joined(branch, self._tables) for branch in grouping.members)
+        grouping = without_left_joins_to_several(attrs.evolve(grouping, members=joined), self._tables)
         grouping = attrs.evolve(grouping, members=tuple(map(self.branch, grouping.members)))
         has_one_row = not grouping.keys
         if has_one_row:
-            grouping = with_only_group(grouping)
+            grouping = attrs.evolve(grouping, members=_in_only_group(grouping), keys=(ONLY_GROUP,))
         source_row = None
         if any(each.is_distinct for each in grouping.aggregates):
             grouping, source_row = self._without_distinct(grouping)
         return self._numbered(grouping, has_one_row=has_one_row, source_row=source_row)
 
-    def _numbered(self, grouping: Grouping, *, has_one_row: bool = False, source_row: str | None = None) -> Level:
+    def _numbered(
+        self, grouping: Grouping, *, has_one_row: bool = False, source_row: str | None = None
+    ) -> Level | WindowLevel:
         return self.levels.setdefault(grouping, Level(len(self.levels) + 1, grouping, has_one_row, source_row))
 
     def _without_distinct(self, grouping: Grouping) -> tuple[Grouping, str | None]:
@@ -118,7 +164,7 @@ class _Leveller:
             each.argument or "": f"distinct_{each.argument}" for each in grouping.aggregates if each.is_distinct
         }
         others = [each for each in grouping.aggregates if not each.is_distinct]
-        has_source_rows = bool(others or grouping.recomputed)
+        has_source_rows = bool(others or grouping.recomputed or grouping.collected)
         arguments = [name for name in _arguments(others, grouping) if name] + ([_SOURCE_ROW] if has_source_rows else [])
         names = (*grouped, *dict.fromkeys(arguments), *distinct.values())
 
@@ -134,8 +180,9 @@ class _Leveller:
             members.append(giving(branch.block, {**values, _SOURCE_ROW: tree.Constant("true", position=at)}))
         for argument, name in distinct.items():
             pairs = tuple(_narrowed(branch, (*grouped, argument)) for branch in grouping.members)
-            below = self._numbered(Grouping(pairs, (*grouping.keys, argument), grouping.carried, position=at))
-            table = Table(below.table_name, "pairs", at, below.grouping)
+            values_of_groups = Grouping(pairs, (*grouping.keys, argument), grouping.carried, position=at)
+            below = self._numbered(values_of_groups)
+            table = Table(below.table_name, "pairs", at, values_of_groups)
             block = Block((table,), tuple(self._conditions(below, table, is_alone=True)))
             columns = {**{each: each for each in grouped}, name: argument}
             members.append(giving(block, {n: tree.Column(table.alias, c, position=at) for n, c in columns.items()}))
@@ -157,16 +204,17 @@ def _arguments(aggregates: Sequence[Aggregate], grouping: Grouping) -> Iterator[
         yield from (aggregate.argument, aggregate.by)
     for recomputed in grouping.recomputed:
         yield from (node.name for node in recomputed.expression.nodes() if isinstance(node, tree.Column))
+    for collected in grouping.collected:
+        yield from (collected.argument, *(each.name for each in collected.order))
 
 
 def _narrowed(branch: Branch, names: Sequence[str]) -> Branch:
     return attrs.evolve(branch, outputs=tuple(map(branch.output, names)))
 
 
-def with_only_group(grouping: Grouping) -> Grouping:
-    zero = Output(ONLY_GROUP, tree.Integer(0, position=grouping.position), grouping.position)
-    members = tuple(attrs.evolve(branch, outputs=(zero, *branch.outputs)) for branch in grouping.members)
-    return attrs.evolve(grouping, members=members, keys=(ONLY_GROUP,))
+def _in_only_group(source: Grouping | Windowing) -> tuple[Branch, ...]:
+    zero = Output(ONLY_GROUP, tree.Integer(0, position=source.position), source.position)
+    return tuple(attrs.evolve(branch, outputs=(zero, *branch.outputs)) for branch in source.members)
 
 
 def with_least_keys(grouping: Grouping, tables: Mapping[str, schema.Table]) -> Grouping:

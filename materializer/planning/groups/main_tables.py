@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 import attrs
 
 from materializer.language import tree
-from materializer.language.sql.branches import Block, Branch, Grouping, Output, Rewrite, Table
+from materializer.language.sql.branches import Block, Branch, Grouping, Output, Table
 from materializer.language.sql.grouping import GROUP_PREFIX
 from materializer.planning import schema
 from materializer.planning.conversion import UNKEYABLE
@@ -122,11 +122,6 @@ def _absent_with(right: Block, block: Block) -> set[str]:
     return absent
 
 
-def _rewritten(branch: Branch, block: Block, rewrite: Rewrite) -> Branch:
-    outputs = tuple(attrs.evolve(each, expression=each.expression.rewritten(rewrite)) for each in branch.outputs)
-    return Branch(block.rewritten(lambda condition: condition.rewritten(rewrite)), outputs, branch.position)
-
-
 def _as_inner_join(branch: Branch, right: Block) -> Branch:
     inner = {each.alias for each in right.members if isinstance(each, Table)}
 
@@ -135,7 +130,9 @@ def _as_inner_join(branch: Branch, right: Block) -> Branch:
         return tree.Constant("true", position=node.position) if is_sure else node
 
     members = (each for member in branch.block.members for each in (right.members if member is right else [member]))
-    return _rewritten(branch, Block(tuple(members), (*branch.block.conditions, *right.conditions)), matched)
+    return attrs.evolve(branch, block=Block(tuple(members), (*branch.block.conditions, *right.conditions))).rewritten(
+        matched
+    )
 
 
 def _without(branch: Branch, absent: Set[str], tables: Mapping[str, schema.Table]) -> Branch:
@@ -149,7 +146,7 @@ def _without(branch: Branch, absent: Set[str], tables: Mapping[str, schema.Table
         return tree.Constant("false", position=at) if isinstance(node, tree.Matched) and node.alias in absent else node
 
     members = (each for each in branch.block.members if isinstance(each, Table) or absent.isdisjoint(_aliases(each)))
-    return _rewritten(branch, Block(tuple(members), branch.block.conditions), nulled)
+    return attrs.evolve(branch, block=Block(tuple(members), branch.block.conditions)).rewritten(nulled)
 
 
 def _adds_nothing(branch: Branch, grouping: Grouping, absent: Set[str]) -> bool:
@@ -159,7 +156,8 @@ def _adds_nothing(branch: Branch, grouping: Grouping, absent: Set[str]) -> bool:
     deciding = [*grouped, *branch.block.conditions, *(term for each in others for term in each.all_conditions())]
     if grouping.recomputed or not all(absent.isdisjoint(aliases_read(each)) for each in deciding):
         return False
-    arguments = (each.by or each.argument for each in grouping.aggregates)
+    arguments = [each.by or each.argument for each in grouping.aggregates]
+    arguments += [each.argument for each in grouping.collected]
     return all(name and _is_null(branch.output(name).expression, absent) for name in arguments)
 
 

@@ -11,7 +11,6 @@ from materializer.language.sql.branches import MEMBER
 from materializer.language.syntax import View
 from materializer.planning.access import (
     Access,
-    Filter,
     KeyedQuery,
     Nulls,
     Pager,
@@ -24,7 +23,9 @@ from materializer.planning.access import (
     select,
 )
 from materializer.planning.groups.levels import Level
+from materializer.planning.groups.ordered_members import OrderedMembers, index_in_order, selector_filters, sort_columns
 from materializer.planning.groups.totals import COUNTED, Extreme, TotalsDesign
+from materializer.planning.notices import Notices, delete_of, upsert_of
 from materializer.planning.opaque import Computed, pasted
 from materializer.planning.plan import Dependencies, Statement, Traits, ViewPlan
 from materializer.planning.schema import Column, Index, Table, Type
@@ -32,7 +33,6 @@ from materializer.planning.yql import Query, quote
 from materializer.tuning import PlanLimits
 
 DELTA_COLUMNS = (Column("group_key", Type("Utf8")), Column("id", Type("Utf8")), Column("delta", Type("String")))
-NOTICE_COLUMNS = (Column("id", Type("Utf8")), Column("changes", Type("String")))
 
 _UNREPEATABLE = ("list", "median", "percentile", "mode", "top", "bottom", "histogram", "random", "udaf", "by")
 """Parts of the names of aggregates whose result may depend on the order in which the rows are read."""
@@ -60,13 +60,18 @@ def member_indexes(design: TotalsDesign, members: Table, recomputed_from: Sequen
     """An index for each order in which a group's members are read, unless the table's own key has that order."""
     selector = tuple(column.name for column in selector_columns(design, members))
     orders = {f"by_{each.by.name}": (*selector, each.by.name) for each in design.extremes if each.by}
+    covers = {"by_group": list(recomputed_from)}
+    sorts = sort_columns([each.order for each in design.collected])
+    for each in design.collected:
+        name = f"by_{sorts.get(each.order, 'group')}"
+        orders[name] = (*selector, sorts[each.order]) if each.order else selector
+        covers.setdefault(name, []).append(each.argument)
     if recomputed_from or not orders or any(each.by is None for each in design.extremes):
         orders["by_group"] = selector
-    covers = tuple(name for name in recomputed_from if name not in members.key)
     return tuple(
-        Index(name, columns, covers if name == "by_group" else ())
+        index
         for name, columns in orders.items()
-        if members.key[: len(columns)] != columns
+        for index in index_in_order(members, name, columns, covers.get(name, ()))
     )
 
 
@@ -92,6 +97,7 @@ class GroupPlan(ViewPlan):
         groups: Pages of the members' groups. One that has many members is listed many times, but in one page.
         standings: The query from groups, each after its JSON, to their deltas and then their totals.
         recompute: The query from selectors to groups with their recomputed values, if there are such.
+        collecting: For each aggregate that is collected, the queries for its members.
     """
 
     def __init__(
@@ -130,10 +136,14 @@ class GroupPlan(ViewPlan):
         self.groups = Pager(self._group_access.source("t"), design.keys)
         self.recompute = self._keyed(self._recomputing) if recomputed else None
         self.standings = KeyedQuery([each.type for each in (DELTA_COLUMNS[0], *design.keys)], self._standings)
-        self.add_deltas = _upsert(tables.deltas, "deltas", DELTA_COLUMNS)
-        self.delete_deltas = _delete(tables.deltas, "folded")
-        self.add_notices = _upsert(tables.notices, "notices", NOTICE_COLUMNS)
-        self.delete_notices = _delete(tables.notices, "handled")
+        self.add_deltas = upsert_of(tables.deltas, "deltas", DELTA_COLUMNS)
+        self.delete_deltas = delete_of(tables.deltas, "folded")
+        self.notices = Notices(tables.notices, level.table_name)
+        sorts = sort_columns([each.order for each in design.collected])
+        self.collecting = {
+            each: OrderedMembers(tables.members, self.selector, sorts.get(each.order), [each.argument], self.most_rows)
+            for each in design.collected
+        }
         self.member_pages = functools.cache(self._member_pages)
         self.seek = functools.cache(self._seek)
 
@@ -172,19 +182,14 @@ class GroupPlan(ViewPlan):
         members = f"(\n{rows(list(names))}\n) AS {quote(MEMBER)}"
         return recomputing(self.level, self.design.keys, self.recomputed, members) + ";"
 
-    def _filters(self, nulls: Nulls) -> list[Filter]:
-        """The conditions for one group's members. Its selector is in `$value0, $value1, ...`."""
-        pairs = enumerate(zip(self.selector, nulls, strict=True))
-        return [Filter(c.name, "IS NULL" if is_null else "=", f"value{at}", c.type) for at, (c, is_null) in pairs]
-
     def _member_pages(self, nulls: Nulls) -> Pager:
         names = [column.name for column in self.design.member_columns]
-        return Pager.of(self.tables.members, names, self._filters(nulls), self._group_access)
+        return Pager.of(self.tables.members, names, selector_filters(self.selector, nulls), self._group_access)
 
     def _seek(self, extreme: Extreme, nulls: Nulls) -> Query:
         """The query for one group's extreme. YDB stops at a LIMIT only if ORDER BY has the index's columns."""
         access = self._access(extreme)
-        filters = self._filters(nulls)
+        filters = selector_filters(self.selector, nulls)
         conditions = [each.condition for each in filters]
         if extreme.by and extreme.by.type.optional:
             conditions.append(f"{column_of('t', extreme.by.name)} IS NOT NULL")
@@ -205,20 +210,13 @@ class GroupPlan(ViewPlan):
             yield Statement(f"seek a group's {which}", self.seek(extreme, no_nulls))
         if self.recompute:
             yield Statement("recompute groups", self.recompute.plain)
+        for collected, members in self.collecting.items():
+            yield Statement(f"read the values of {collected.written}", members.of_several.plain)
         yield Statement("recount groups", self.members_of.plain)
         yield Statement("write totals", self.upsert)
         yield Statement("delete totals", self.delete)
         yield Statement("delete the folded deltas", self.delete_deltas)
-        yield Statement("write a notice of the changed totals", self.add_notices)
-
-
-def _upsert(table: Table, parameter: str, columns: tuple[Column, ...]) -> Query:
-    return Query(f"UPSERT INTO {quote(table.path)} SELECT * FROM AS_TABLE(${parameter});", {parameter: columns})
-
-
-def _delete(table: Table, parameter: str) -> Query:
-    body = f"DELETE FROM {quote(table.path)} ON SELECT * FROM AS_TABLE(${parameter});"
-    return Query(body, {parameter: table.key_columns})
+        yield Statement("write a notice of the changed totals", self.notices.add)
 
 
 def is_unrepeatable(expression: Computed) -> bool:

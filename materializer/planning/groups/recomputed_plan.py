@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from materializer.language.syntax import ColumnRef, View
+from materializer.language.syntax import View
 from materializer.planning import ddl
 from materializer.planning.access import Access, Pager, best_access, index_orders
 from materializer.planning.findings import Finding, finding, listed
@@ -96,7 +96,6 @@ def _check_key(view: View, part: RecomputedPart, target: Table) -> None:
 
 def _unrepeatable_outputs(part: RecomputedPart) -> Iterator[str]:
     unrepeatable = {name for name, expression in part.design.recomputed.items() if is_unrepeatable(expression)}
-    for name, output in part.outputs.items():
-        reads = [output] if isinstance(output, ColumnRef) else getattr(output, "reads", ())
-        if any(read.column in unrepeatable for read in reads):
+    for name in part.outputs:
+        if any(read.column in unrepeatable for read in part.columns_read(name)):
             yield name

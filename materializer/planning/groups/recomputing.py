@@ -46,7 +46,7 @@ class RecomputedPart(BoundPart):
 
     @property
     def members(self) -> BoundPart:
-        return self.design.parts[0]
+        return self.design.members.parts[0]
 
     @property
     def multiplies(self) -> bool:
@@ -71,11 +71,11 @@ async def recomputed_part(
 ) -> list[BoundPart]:
     """The view's one part, unless a problem stops the planning. It may raise CannotLower."""
     source = _only_grouping(view, branches)
-    assert source.grouping
+    assert isinstance(source.grouping, folded.Grouping)
     level = Level(1, _with_main_table_first(with_least_keys(source.grouping, tables), tables))
     if (design := await design_level(as_members_view(view), level, tables, server, found)) is None:
         return []
-    unit = _unit(level, design.parts[0])
+    unit = _unit(level, design.members.parts[0])
     others = [column.name for column in design.totals.keys if column.name not in unit]
     columns = tuple(column for column in design.totals.columns if column.name not in (STATE, ROW_COUNT))
     totals = Table(level.table_name, columns, (*unit, *others))
@@ -140,7 +140,7 @@ def _unit(level: Level, members: BoundPart) -> dict[str, str]:
 
 def _totals(level: Level, design: LevelDesign, by: Sequence[str], nulls: Nulls) -> str:
     """The SELECT of the totals of the groups whose main rows have the values of `$keys` in the columns `by`."""
-    [members] = design.parts
+    [members] = design.members.parts
     outputs = [f"{members.raw_yql(name)} AS {quote(name)}" for name in members.outputs]
     integers = (column.name for column in design.totals.summed if column.type.name in INTEGERS)
     outputs += [f"CAST({members.raw_yql(name)} AS Decimal(35,0)) AS {quote(_widened(name))}" for name in integers]

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from materializer.language.sql.branches import Aggregate, Function, Grouping
-from materializer.planning.conversion import FLOATS, INTEGERS, INTERVALS, UNKEYABLE, digits
+from materializer.language.sql.branches import Aggregate, Collected, Function, Grouping, Windowing
+from materializer.planning.conversion import FLOATS, INTEGERS, INTERVALS, TEXTS, UNKEYABLE, digits
 from materializer.planning.groups.levels import ROW_COUNT
 from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.lowering.parts import fault_column
@@ -19,7 +19,7 @@ JOINED = "is_joined"
 
 _COUNT = Type("Int64")
 """YQL's own is unsigned, so that a difference of two counts would wrap."""
-_FAULT = Type("Utf8", optional=True)
+FAULT = Type("Utf8", optional=True)
 
 
 @attrs.frozen
@@ -62,6 +62,7 @@ class TotalsDesign:
     """A level's totals, given the columns of its members.
 
     `summed` are those that are added up, and `counted` those of which only the values that are not NULL are counted.
+    `recomputed` has the columns that come from reading all of a group's members, those of the `collected` last.
     """
 
     keys: tuple[Column, ...]
@@ -70,6 +71,7 @@ class TotalsDesign:
     extremes: tuple[Extreme, ...]
     results: tuple[Result, ...]
     recomputed: tuple[Column, ...]
+    collected: tuple[Collected, ...] = ()
 
     @property
     def member_columns(self) -> tuple[Column, ...]:
@@ -84,9 +86,9 @@ class TotalsDesign:
         for result in self.results:
             columns.append(result.column)
             if result.function is Function.SUM:
-                columns.append(Column(fault_column(result.column.name), _FAULT))
+                columns.append(Column(fault_column(result.column.name), FAULT))
         for column in self.recomputed:
-            columns += [column, Column(fault_column(column.name), _FAULT)]
+            columns += [column, Column(fault_column(column.name), FAULT)]
         return tuple(columns)
 
 
@@ -106,8 +108,10 @@ def float_order(value: str) -> str:
     )
 
 
-def ordered_outputs(grouping: Grouping) -> list[str]:
+def ordered_outputs(grouping: Grouping | Windowing) -> list[str]:
     """The members' outputs that are keyed or indexed."""
+    if isinstance(grouping, Windowing):
+        return list(grouping.partition)
     extremes = (each for each in grouping.aggregates if each.function in (Function.MIN, Function.MAX))
     return list(dict.fromkeys([*grouping.keys, *(each.by or each.argument or "" for each in extremes)]))
 
@@ -140,8 +144,24 @@ def design_totals(grouping: Grouping, members: Table, recomputed: Mapping[str, T
         counted=tuple(each for each in _arguments(results, Function.COUNT) if each not in summed),
         extremes=tuple(dict.fromkeys(each.extreme for each in results if each.extreme)),
         results=tuple(results),
-        recomputed=tuple(Column(name, kind.nullable()) for name, kind in recomputed.items()),
+        recomputed=(
+            *(Column(name, kind.nullable()) for name, kind in recomputed.items()),
+            *(Column(each.name, _collected_type(each, column(each.argument).type)) for each in grouping.collected),
+        ),
+        collected=grouping.collected,
     )
+
+
+def _collected_type(collected: Collected, argument: Type) -> Type:
+    if collected.separator is None:
+        return Type("Json", optional=True)
+    if argument.name not in TEXTS:
+        message = f"STRING_AGG takes text, and this is {argument.name}"
+        raise CannotLower("type-mismatch", collected.position, message, "write CAST(value AS Utf8)")
+    if argument.name == "Utf8" and collected.separator.decode(errors="replace").encode() != collected.separator:
+        message = "the separator of STRING_AGG is no text, and its values are"
+        raise CannotLower("type-mismatch", collected.position, message, "write CAST(value AS String)")
+    return argument.nullable()
 
 
 def _nullable(column: Column) -> Column:

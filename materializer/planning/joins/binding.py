@@ -78,6 +78,13 @@ class BoundPart:
     def reads(self, expression: Opaque, alias: str) -> set[str]:
         return opaque.columns_read(expression, alias, self.joins[alias].table, set(self.joins))
 
+    def columns_read(self, name: str) -> tuple[ColumnRef, ...]:
+        """Those that an output of plain SQL reads."""
+        output = self.outputs[name]
+        if isinstance(output, ColumnRef):
+            return (output,)
+        return output.reads if isinstance(output, Opaque) else ()
+
     def key_columns_read(self, expression: Opaque) -> tuple[str, ...]:
         read = self.reads(expression, self.main.source.alias)
         return tuple(name for name in self.main.table.key if name in read)

@@ -63,11 +63,13 @@ class LoweredPart(Part):
     Attributes:
         links: The computed links, by the alias of the joined table.
         key: The view's derived key, or nothing if it is left to the outputs as in the Java form.
+        added: The outputs that were added for that key.
     """
 
     shape: Nest
     links: Mapping[str, tuple[ComputedLink, ...]] = attrs.field(eq=False)
     key: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
 
     def opaques(self) -> Iterator[Opaque]:
         yield from super().opaques()

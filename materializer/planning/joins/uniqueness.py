@@ -59,7 +59,7 @@ def _has_one_row(join: Join, matched: Set[str], pinned: Set[Cell], not_null: Set
     """Whether the table's matched and pinned columns hold its primary key or a unique index."""
     alias = join.source.alias
     known = {*matched, *(column for owner, column in pinned if owner == alias)}
-    if known.issuperset(join.table.key):
+    if any(map(known.issuperset, (join.table.key, *join.table.settled_keys))):
         return True
     # A unique index lets in any number of NULLs; the primary key and a join do not.
     never_null = {

@@ -15,6 +15,7 @@ from materializer.planning import time_buckets
 from materializer.planning.access import column_of
 from materializer.planning.findings import Finding, finding
 from materializer.planning.joins.join import literal_yql
+from materializer.planning.lowering import documents
 from materializer.planning.opaque import Computed
 from materializer.planning.yql import bytes_literal, quote
 
@@ -88,10 +89,21 @@ def _written(node: tree.Expression) -> str:
             return _call(node)
         case tree.Application():
             return f"{yql(node.operands[0])}({', '.join(map(_bare, node.operands[1:]))})"
+        case tree.Document():
+            return documents.as_document(_document_text(node))
+        case tree.JsonText(kind, operands=(value,)):
+            if isinstance(value, tree.Document):
+                return _document_text(value)
+            # While the operands' types are being asked for, any text will do.
+            return documents.json_text(yql(value), kind) if kind else "''u"
         case tree.Verbatim(pieces):
             text = "".join(piece + value for piece, value in zip(pieces, [*map(yql, node.operands), ""], strict=True))
             return f"{text}\n" if "--" in text else text
     raise AssertionError(f"{type(node).__name__} should have been refused or replaced")
+
+
+def _document_text(document: tree.Document) -> str:
+    return documents.document_text(document.pieces, list(map(yql, document.operands)))
 
 
 def _bare(node: tree.Expression) -> str:
@@ -159,4 +171,4 @@ def _call(call: tree.Call) -> str:
         labelled = zip(arguments, call.labels, strict=True)
         arguments = [f"{value} AS {quote(label)}" if label else value for value, label in labelled]
     returning = f" RETURNING {call.returning}" if call.returning else ""
-    return f"{call.function}({', '.join(arguments)}{returning})"
+    return f"{call.function}({'DISTINCT ' if call.is_distinct else ''}{', '.join(arguments)}{returning})"

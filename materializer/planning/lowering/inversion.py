@@ -4,6 +4,7 @@ A change on either side of a join must find its partners by a look-up. YDB has n
 the inverse. The inverse may give too much, which only costs a look-up, but never too little.
 """
 
+import decimal
 import re
 from collections.abc import Callable, Sequence
 
@@ -19,7 +20,7 @@ from materializer.planning.lowering.literals import TypeOf
 from materializer.planning.schema import Type
 
 _MICROSECONDS = {"Date": 86_400_000_000, "Datetime": 1_000_000, "Timestamp": 1}
-_DURATION = re.compile(r"-?P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)S)?)?")
+_DURATION = re.compile(r"-?P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d{1,6})?)S)?)?")
 _SECONDS_IN = (7 * 86_400, 86_400, 3600, 60, 1)
 
 
@@ -152,8 +153,8 @@ def _shift(operation: tree.Expression, inner: Invertible) -> Invertible | None:
     """A moment and an interval. YQL rounds their sum to the moment's unit, so only whole units can be undone."""
     left, interval = operation.operands
     unit = _MICROSECONDS.get(inner.type.name)
-    seconds = _seconds(interval)
-    if left is not inner.expression or unit is None or seconds is None or seconds * 1_000_000 % unit:
+    length = interval_microseconds(interval)
+    if left is not inner.expression or unit is None or length is None or length % unit:
         return None
     back = "-" if tree.is_operation(operation, "+") else "+"
 
@@ -163,9 +164,12 @@ def _shift(operation: tree.Expression, inner: Invertible) -> Invertible | None:
     return Invertible(operation, inner.column, inner.type, undo)
 
 
-def _seconds(node: tree.Expression) -> int | None:
-    """The length of a literal interval, if that is whole."""
+def interval_microseconds(node: tree.Expression) -> int | None:
+    """The length of a literal interval."""
     if not isinstance(node, tree.Call) or functions.normal_name(node) != "interval" or len(node.operands) != 1:
         return None
-    match = _DURATION.fullmatch((functions.word_in(node.operands[0]) or "").upper()[:100])
-    return match and sum(int(count or 0) * each for count, each in zip(match.groups(), _SECONDS_IN, strict=True))
+    text = (functions.word_in(node.operands[0]) or "").upper()[:100]
+    if (match := _DURATION.fullmatch(text)) is None:
+        return None
+    seconds = sum(decimal.Decimal(count or 0) * each for count, each in zip(match.groups(), _SECONDS_IN, strict=True))
+    return int(seconds * 1_000_000) * (-1 if text.startswith("-") else 1)

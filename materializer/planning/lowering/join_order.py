@@ -14,7 +14,7 @@ from materializer.language.syntax import ColumnRef, Equality, Expression, Number
 from materializer.planning import schema
 from materializer.planning.conversion import UNKEYABLE
 from materializer.planning.joins.lowered import ComputedLink
-from materializer.planning.lowering.expressions import CannotLower, computed
+from materializer.planning.lowering.expressions import CannotLower, computed, suffix_of
 from materializer.planning.lowering.inversion import computed_link, invertible
 from materializer.planning.opaque import is_volatile
 
@@ -170,8 +170,9 @@ def _plain_side(node: tree.Expression) -> Expression | None:
         case tree.Integer(value):
             return Number(value, position=node.position)
         case tree.Text(value, suffix):
-            is_text = value.decode(errors="replace").encode() == value
-            return String(value, suffix if is_text else "s", position=node.position)
+            return String(
+                value, suffix if suffix_of(attrs.evolve(node, suffix="")) == "u" else "s", position=node.position
+            )
     if aliases_read(node) or any(isinstance(each, tree.Verbatim) for each in node.nodes()):
         return None
     constant = computed(node)
@@ -182,7 +183,8 @@ def _refusal(table: Table, pool: Sequence[tree.Expression], earlier: set[str]) -
     for term in pool:
         read = aliases_read(term)
         if tree.is_operation(term, "=") and table.alias in read and read & earlier:
-            message = f"{table.name} is joined by an expression that cannot be looked up from both sides"
+            joined = "this subquery is linked" if table.alias.startswith("subquery") else f"{table.name} is joined"
+            message = f"{joined} by an expression that cannot be looked up from both sides"
             return CannotLower("join-on-expression", term.position, message, _INVERTIBLE)
     message = f"no equality joins {table.name} to the other tables, so each change would affect every row"
     fix = f"compare a column of {table.alias} with a column of another table, or its whole key with constants"

@@ -36,7 +36,12 @@ def with_key(parts: Sequence[BoundPart], *, is_declared: bool) -> list[Part]:
         key += [design.part_column()] if len(parts) > 1 else []
         key += design.columns_for([_partner_cells(part) for part in parts], _equal_cells)
     return [
-        attrs.evolve(part.part, outputs=(*part.part.outputs, *added), key=tuple(dict.fromkeys(key)))
+        attrs.evolve(
+            part.part,
+            outputs=(*part.part.outputs, *added),
+            key=tuple(dict.fromkeys(key)),
+            added=tuple(each.name for each in added),
+        )
         for part, added in zip(parts, design.added, strict=True)
         if isinstance(part.part, LoweredPart)
     ]

@@ -143,7 +143,7 @@ def lowered_part(
         name,
         tuple(outputs),
         tuple(_source(each, order) for each in placed),
-        computed(finished(_all_of(order.conditions))) if order.conditions else None,
+        computed(finished(tree.all_of(order.conditions))) if order.conditions else None,
         shape=Nest(_nest(order, finished).members),
         links={p.table.alias: tuple(e.way for e in p.lookups if isinstance(e.way, ComputedLink)) for p in placed},
         position=branch.position,
@@ -177,12 +177,10 @@ def _failing_at_faults(branch: Branch, tables: Mapping[str, Table]) -> Rewrite:
             and totals[node.alias].column(fault_column(node.name))
         ):
             return node
-        at = node.position
-        fault = tree.Column(node.alias, fault_column(node.name), position=at)
-        is_sound = tree.Operation("IS NULL", operands=(fault,), position=at)
-        words = tree.Cast("String", operands=(fault,), position=at)
-        reason = tree.Call("COALESCE", operands=(words, tree.Text(b"", "s", position=at)), position=at)
-        return tree.Call("Ensure", operands=(node, is_sound, reason), position=at)
+        fault = tree.Column(node.alias, fault_column(node.name), position=node.position)
+        words = tree.Cast("String", operands=(fault,), position=node.position)
+        reason = tree.call("COALESCE", words, tree.Text(b"", "s", position=node.position))
+        return tree.call("Ensure", node, tree.operation("IS NULL", fault), reason)
 
     return lambda expression: expression.rewritten(guarded)
 
@@ -194,17 +192,9 @@ def _replacing_matches(placed: Sequence[Placed]) -> Rewrite:
     def replaced(node: tree.Expression) -> tree.Expression:
         if not isinstance(node, tree.Matched):
             return node
-        at = node.position
-        is_null = tree.Operation(
-            "IS NULL", operands=(tree.Column(node.alias, columns[node.alias], position=at),), position=at
-        )
-        return tree.Operation("NOT", operands=(is_null,), position=at)
+        return tree.is_not_null(tree.Column(node.alias, columns[node.alias], position=node.position))
 
     return lambda expression: expression.rewritten(replaced)
-
-
-def _all_of(terms: Sequence[tree.Expression]) -> tree.Expression:
-    return tree.Operation("AND", operands=tuple(terms), position=terms[0].position) if terms[1:] else terms[0]
 
 
 def _source(placed: Placed, order: Arranged) -> Source:
@@ -224,8 +214,11 @@ def _nest(order: Arranged, finished: Rewrite) -> Nest:
 def _check_conditions(part: LoweredPart, view: View) -> None:
     for condition in (*part.shape.all_conditions(), *filter(None, [part.where])):
         if view.is_plain and opaque.is_volatile(condition):
-            message = "this condition changes by itself, so rows would have to come and go with no write"
-            fix = "keep the column in the view, and filter by it when reading"
+            message = "this condition changes by itself, and no index can tell for which rows"
+            fix = (
+                "compare a column of a time type with the present time, as in"
+                " placed > CurrentUtcTimestamp() - INTERVAL '1' DAY; or filter when reading the view"
+            )
             raise CannotLower("volatile-condition", condition.position, message, fix)
 
 

@@ -1,10 +1,11 @@
-"""Lowering one view, with the one question that takes the server: the types of a UNION ALL that is read from."""
+"""Lowering one view, with the questions that take the server: the types in a UNION ALL and in a document."""
 
 import collections
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import attrs
 
+from materializer.language import tree
 from materializer.language.sql.branches import Branch
 from materializer.language.sql.folding import fold
 from materializer.language.syntax import Part, View
@@ -14,7 +15,8 @@ from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.lowered import LoweredPart
 from materializer.planning.joins.source_checks import check_sources
 from materializer.planning.joins.table_design import common_type
-from materializer.planning.lowering import parts
+from materializer.planning.lowering import documents, parts
+from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.outputs import selectable
 from materializer.planning.schema import Table, Type
 
@@ -45,6 +47,10 @@ async def typed_parts(
     casts = await _union_casts(view, branches, tables, with_types, found)
     if stops_planning(found):
         return []
+    pairs = zip(branches, casts, strict=True)
+    branches = [await _with_json_types(view, branch, tables, own, with_types, found) for branch, own in pairs]
+    if stops_planning(found):
+        return []
     return await bound_parts(parts.lowered(view, branches, tables, casts, adapt), tables, with_types, found)
 
 
@@ -68,6 +74,53 @@ def _mended_by_a_deploy(found: Finding) -> Finding:
     return Finding(attrs.evolve(found.problem, fix=fix))
 
 
+async def _types_of(
+    view: View,
+    branch: Branch,
+    values: Sequence[tree.Expression],
+    tables: Mapping[str, Table],
+    casts: Mapping[int, Type],
+    with_types: WithTypes,
+    found: list[Finding],
+) -> list[Type]:
+    """The types of some values of a branch, unless a problem stops the planning."""
+    if not values:
+        return []
+    bare = parts.lowered_part(view, parts.with_outputs(branch, values), "", tables, casts)
+    part = await with_types(BoundPart.of(parts.unfiltered(bare), tables), found)
+    return [] if stops_planning(found) else list(map(part.output_type, part.outputs))
+
+
+async def _with_json_types(
+    view: View,
+    branch: Branch,
+    tables: Mapping[str, Table],
+    casts: Mapping[int, Type],
+    with_types: WithTypes,
+    found: list[Finding],
+) -> Branch:
+    """The branch, with the type of each value in its documents. No type depends on those within a document."""
+    texts = [node for node in branch.nodes() if isinstance(node, tree.JsonText)]
+    values = list(dict.fromkeys(node.operands[0] for node in texts))
+    kinds = await _types_of(view, branch, values, tables, casts, with_types, found)
+    if not kinds:
+        return branch
+    types = dict(zip(values, kinds, strict=True))
+
+    def typed(node: tree.Expression) -> tree.Expression:
+        with_operands = attrs.evolve(node, operands=tuple(map(typed, node.operands)))
+        if not isinstance(with_operands, tree.JsonText):
+            return with_operands
+        kind = types[node.operands[0]]
+        if not documents.has_json_form(kind.name):
+            fix = "CAST it to a type that a column can have, or make JSON of it with Yson::SerializeJson"
+            raise CannotLower("type-mismatch", node.position, f"a {kind.name} has no JSON form", fix)
+        return attrs.evolve(with_operands, type=kind.name)
+
+    outputs = tuple(attrs.evolve(each, expression=typed(each.expression)) for each in branch.outputs)
+    return Branch(branch.block.rewritten(typed), outputs, branch.position)
+
+
 async def _union_casts(
     view: View, branches: Sequence[Branch], tables: Mapping[str, Table], with_types: WithTypes, found: list[Finding]
 ) -> list[dict[int, Type]]:
@@ -78,14 +131,10 @@ async def _union_casts(
     types: list[dict[int, Type]] = []
     for branch in branches:
         values = parts.union_values(branch)
-        own = {}
-        if values:
-            bare = parts.lowered_part(view, parts.with_outputs(branch, values), "", tables, {})
-            part = await with_types(BoundPart.of(parts.unfiltered(bare), tables), found)
-            if stops_planning(found):
-                return []
-            own = {value.column: part.output_type(name) for value, name in zip(values, part.outputs, strict=True)}
-        types.append(own)
+        kinds = await _types_of(view, branch, values, tables, {}, with_types, found)
+        if stops_planning(found):
+            return []
+        types.append({value.column: kind for value, kind in zip(values, kinds, strict=True)})
     by_column = collections.defaultdict(list)
     for column, kind in (item for own in types for item in own.items() if item[1].name != "Null"):
         by_column[column].append(kind)

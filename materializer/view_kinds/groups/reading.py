@@ -23,6 +23,7 @@ from materializer.database.row_faults import is_too_large, without_failing_keys
 from materializer.errors import DatabaseError
 from materializer.planning.groups.plan import GroupPlan
 from materializer.tasks import gather
+from materializer.view_kinds.groups.collecting import collect
 from materializer.view_kinds.groups.stored_forms import StoredForms
 from materializer.view_kinds.groups.summaries import Arithmetic, Delta, Folded, Outcome, Summary, with_extremes
 from materializer.view_kinds.protocol import TooManyRows, ViewReader
@@ -62,7 +63,8 @@ class GroupReader:
 
     async def check_queries(self, view: ViewReader) -> None:
         plan = self.plan
-        for query in filter(None, (plan.standings, plan.members_of, plan.recompute)):
+        collecting = (each.of_several for each in plan.collecting.values())
+        for query in filter(None, (plan.standings, plan.members_of, plan.recompute, *collecting)):
             await view.sources(query.plain, {"keys": []})
 
     async def standings(self, view: ViewReader, groups: Sequence[Key]) -> dict[Key, Standing]:
@@ -183,8 +185,15 @@ class GroupReader:
         return summary
 
     async def rows(self, view: ViewReader, summaries: Mapping[Key, Summary]) -> dict[Key, Key]:
-        """The rows of totals for these summaries, with what is recomputed from the members as they are now."""
+        """The rows of totals for these summaries, with what is recomputed from the members as they are now.
+
+        It raises TooManyRows if the documents of several groups are too large together.
+        """
         recomputed = await self._recomputed(view, list(summaries))
+        sizes = {group + self._counted: each.rows for group, each in summaries.items() if each.rows}
+        for collected, members in self.plan.collecting.items():
+            for selector, outcome in (await collect(view, collected, members, sizes)).items():
+                recomputed.setdefault(selector[: self._width], {})[collected.name] = outcome
         return {group: self.row(group, each, recomputed.get(group, {})) for group, each in summaries.items()}
 
     def row(self, group: Key, summary: Summary, recomputed: Mapping[str, Outcome]) -> Key:

@@ -4,20 +4,16 @@ import abc
 from collections.abc import Mapping, Sequence
 
 from materializer.database import Key, Rows
-from materializer.database.paging import page
 from materializer.database.parameters import rows_of
 from materializer.planning.access import Pager
 from materializer.planning.groups.plan import GroupPlan
 from materializer.planning.schema import Column
 from materializer.view_kinds.groups.reading import GroupReader, Standing
 from materializer.view_kinds.groups.summaries import Summary
+from materializer.view_kinds.member_groups import MemberGroups
 from materializer.view_kinds.protocol import (
-    EVERY_KEY,
     Diff,
-    GivenPage,
-    KeyRange,
     Route,
-    UnitPage,
     UnitSource,
     ViewReader,
 )
@@ -35,7 +31,10 @@ class GroupRoute(Route):
 
     @abc.abstractmethod
     async def diff(self, view: ViewReader, units: Sequence[Key], *, to_write: bool = False) -> Diff:
-        """It raises TooManyRows for a group that is too large to be recounted in one snapshot."""
+        """It raises TooManyRows for a group that is too large to be recounted in one snapshot.
+
+        It does so too for several whose documents are too large together.
+        """
 
     async def diff_slice(
         self, view: ViewReader, unit: Key, cursor: Key | None, *, to_write: bool = False
@@ -94,7 +93,9 @@ class RecountRoute(GroupRoute):
 
     def __init__(self, groups: GroupReader, name: str) -> None:
         super().__init__(groups, name)
-        self.unit_sources = [GroupKeys(groups.plan, name)]
+        plan = groups.plan
+        only = (0,) if plan.level.has_one_row else None
+        self.unit_sources = [MemberGroups(name, plan.tables.members, plan.groups, Pager.of(plan.target), only)]
 
     async def diff(self, view: ViewReader, units: Sequence[Key], *, to_write: bool = False) -> Diff:
         recounts = await self.groups.recounts(view, units, may_give_up=to_write)
@@ -105,30 +106,6 @@ class RecountRoute(GroupRoute):
         self, view: ViewReader, keys: Sequence[Key], *, trust_stored: bool = False
     ) -> dict[Key, list[Key]]:
         return {key: [key] for key in keys}
-
-
-class GroupKeys(UnitSource):
-    """The groups that have members or totals, in their order."""
-
-    def __init__(self, plan: GroupPlan, name: str) -> None:
-        self.name = name
-        self.cursor_columns = plan.design.keys
-        self._plan = plan
-        self._totals = Pager.of(plan.target)
-
-    async def estimate(self, view: ViewReader) -> int:
-        return await view.sources_db.estimate_rows(self._plan.tables.members.path)
-
-    async def units(self, view: ViewReader, cursor: Key | None, most: int, within: KeyRange = EVERY_KEY) -> UnitPage:
-        if self._plan.level.has_one_row:
-            return UnitPage([(0,)], 1, None)
-        of_members, end = await page(view.sources, self._plan.groups, cursor, most)
-        of_totals, earlier_end = await page(view.sources, self._totals, cursor, most + 1, until=end)
-        return UnitPage(list(dict.fromkeys([*of_members, *of_totals])), len(of_members), earlier_end or end)
-
-    async def given_keys(self, view: ViewReader, cursor: Key | None, most: int) -> GivenPage:
-        of_members, end = await page(view.sources, self._plan.groups, cursor, most)
-        return GivenPage([(group, group) for group in dict.fromkeys(of_members)], len(of_members), end)
 
 
 def group_routes(plan: GroupPlan) -> list[Route]:

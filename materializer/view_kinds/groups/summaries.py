@@ -190,14 +190,14 @@ class Arithmetic:
             return lambda summary: [summary.sums[at].values]
         if result.function is Function.AVG:
             return lambda summary: [average_value(summary.sums[at], argument.type)]
-        return lambda summary: _sum_outcome(summary.sums[at], result)
+        return lambda summary: sum_outcome(summary.sums[at], result.column.type)
 
 
-def _sum_outcome(of: Sum, result: Result) -> Outcome:
+def sum_outcome(of: Sum, result: Type) -> Outcome:
     try:
-        return Outcome(sum_value(of, result.column.type))
+        return Outcome(sum_value(of, result))
     except DoesNotFit:
-        return Outcome(None, f"a SUM overflows {result.column.type.name}")
+        return Outcome(None, f"a SUM overflows {result.name}")
 
 
 def with_extremes(summary: Summary, found: Mapping[int, Key | None]) -> Summary:

@@ -1,4 +1,4 @@
-"""`NoticeOutbox`: the way from a level's totals to the steps that join them."""
+"""`NoticeOutbox`: the way from a helper table to the steps that walk from it."""
 
 import functools
 import itertools
@@ -12,7 +12,7 @@ from materializer.batches import chunks
 from materializer.database import ChangeRecords, Key
 from materializer.database.paging import Pages, page
 from materializer.planning.access import Pager
-from materializer.planning.groups.plan import GroupPlan
+from materializer.planning.notices import Notices
 from materializer.planning.schema import FeedMode
 from materializer.store.control_tables import Write
 from materializer.store.fences import Fence
@@ -32,7 +32,7 @@ _LINGER_SECONDS = 0.5
 
 
 class Notice(NamedTuple):
-    """The groups that one write has changed. Their rows have only the columns that a walk may start from."""
+    """The rows that one write has changed. They have only the columns that a walk may start from."""
 
     identifier: str
     changes: Sequence[RowChange]
@@ -70,15 +70,16 @@ class NoticeOutbox(Outbox[Notice]):
     def __init__(
         self,
         host: ViewHost,
-        totals: ViewReader,
+        helper: ViewReader,
+        notices: Notices,
         readers: Sequence[RunningStep],
         fence: Fence,
         is_owed_a_fill: Callable[[RunningStep], bool],
     ) -> None:
         super().__init__()
-        assert isinstance(totals.plan, GroupPlan)
-        self._plan = plan = totals.plan
-        self._totals = totals
+        self._plan = plan = helper.plan
+        self._helper = helper
+        self._notices = notices
         self._health = host.health
         self._fence = fence
         self._is_owed_a_fill = is_owed_a_fill
@@ -86,7 +87,7 @@ class NoticeOutbox(Outbox[Notice]):
         self._has_handled = Signal()
         # A worker of its own: one that served an earlier step too could be waiting for this one.
         self._fan_outs = LongTasks()
-        name = plan.level.table_name
+        name = notices.subject
         self._resolvers = {step: Resolver(host, plan.target, name, [step], self._fan_outs) for step in readers}
         walks = [walker.walk for each in self._resolvers.values() for walker in each.walkers]
         names = [column.name for column in plan.columns]
@@ -105,7 +106,7 @@ class NoticeOutbox(Outbox[Notice]):
             return [], []
         notice = Notice(secrets.token_hex(8), seen)
         row = (notice.identifier, notice_bytes(self._image_columns, seen))
-        return [(self._plan.add_notices, {"notices": [row]})], [notice]
+        return [(self._notices.add, {"notices": [row]})], [notice]
 
     async def _pass(self, marks: Sequence[Notice], completion: Completion) -> None:
         changes = [change for notice in marks for change in notice.changes]
@@ -130,14 +131,14 @@ class NoticeOutbox(Outbox[Notice]):
             await anyio.sleep(_LINGER_SECONDS)
             handled, self._handled = self._handled, []
             for some in chunks(handled, _DELETED_AT_ONCE):
-                delete = functools.partial(self._fence.write, [self._plan.delete_notices], {"handled": some})
+                delete = functools.partial(self._fence.write, [self._notices.delete], {"handled": some})
                 await self._health.retry(delete, self._plan.name)
 
     async def _hand_on_stored(self) -> None:
-        pager = Pager.of(self._plan.tables.notices, ["changes"])
+        pager = Pager.of(self._notices.table, ["changes"])
 
         async def next_page(cursor: Key | None) -> tuple[list[Key], Key | None]:
-            return await self._health.retry(lambda: page(self._totals.table, pager, cursor, _PAGE), self._plan.name)
+            return await self._health.retry(lambda: page(self._helper.table, pager, cursor, _PAGE), self._plan.name)
 
         async for rows in Pages(next_page):
             for identifier, data in rows:

@@ -8,7 +8,9 @@ import attrs
 
 from materializer.database import BRIEFLY, retry
 from materializer.planning.groups.plan import GroupPlan
-from materializer.store.fences import EXTRA_ROWS, Fence, take_over
+from materializer.planning.notices import Notices
+from materializer.planning.windows.plan import WindowPlan
+from materializer.store.fences import EXTRA_ROWS, RECORDS, Fence, take_over
 from materializer.view_kinds.protocol import ViewReader
 from materializer.views.extra_row_removal import ExclusiveRemover
 from materializer.views.helpers.deltas import DeltaOutbox
@@ -26,7 +28,7 @@ Fences = Mapping[int, Fence]
 
 async def take_over_helpers(host: ViewHost, view: ViewReader) -> dict[ViewReader, Fences]:
     """Fences out the earlier writers of each helper. Helpers are in the main database."""
-    lanes = [EXTRA_ROWS, *range(host.settings.lanes)]
+    lanes = [RECORDS, EXTRA_ROWS, *range(host.settings.lanes)]
     attempts = {
         step: functools.partial(take_over, host.store.main, step.plan.target.path, lanes) for step in view.helpers
     }
@@ -47,29 +49,41 @@ class HelperWiring:
     def steps_before(self, last: OwnedStep) -> list[OwnedStep]:
         """They are made from the last to the first, since each needs those that read its table."""
         later = [last]
-        for members, totals in reversed(list(zip(self.view.helpers[::2], self.view.helpers[1::2], strict=True))):
-            later[:0] = self._level(members, totals, later)
+        readers = {step.plan: step for step in self.view.helpers}
+        for members, result in reversed(self.view.plan.levels):
+            later[:0] = self._level(readers[members], readers[result], later)
         return later[:-1]
 
-    def _level(self, members: ViewReader, totals: ViewReader, later: Sequence[OwnedStep]) -> list[OwnedStep]:
-        assert isinstance(totals.plan, GroupPlan)
+    def _level(self, members: ViewReader, result: ViewReader, later: Sequence[OwnedStep]) -> list[OwnedStep]:
         host = self.host
-        path = totals.plan.target.path
-        readers = [step for step in later if any(walk.table.path == path for walk in step.plan.walks)]
-        stages = first_stages(self.view)
-        notices = NoticeOutbox(
-            host,
-            totals,
-            readers,
-            self.fences[totals][EXTRA_ROWS],
-            is_owed_a_fill=lambda step: self.scans.state.will_fill_from(stages[step.reader]),
-        )
-        totals_writer = TotalsWriter(host, totals, self.parking, notices, self.scans.write)
+        if isinstance(result.plan, WindowPlan):
+            windows_step = self._noticed_step(result, result.plan.notices, later)
+            return [self._noticed_step(members, result.plan.moves, [windows_step]), windows_step]
+        assert isinstance(result.plan, GroupPlan)
+        notices = self._notice_outbox(result, result.plan.notices, later)
+        totals_writer = TotalsWriter(host, result, self.parking, notices, self.scans.write)
         totals_step = self._step(totals_writer, notices)
         deltas = DeltaOutbox(members.plan, totals_step, host.health)
         members_step = self._step(HelperWriter(host, members, self.parking, deltas, self.scans.write), deltas)
         totals_writer.hold_members = members_step.lanes.held
         return [members_step, totals_step]
+
+    def _noticed_step(self, helper: ViewReader, notices: Notices, later: Sequence[OwnedStep]) -> OwnedStep:
+        outbox = self._notice_outbox(helper, notices, later)
+        return self._step(HelperWriter(self.host, helper, self.parking, outbox, self.scans.write), outbox)
+
+    def _notice_outbox(self, helper: ViewReader, notices: Notices, later: Sequence[OwnedStep]) -> NoticeOutbox:
+        path = helper.plan.target.path
+        readers = [step for step in later if any(walk.table.path == path for walk in step.plan.walks)]
+        stages = first_stages(self.view)
+        return NoticeOutbox(
+            self.host,
+            helper,
+            notices,
+            readers,
+            self.fences[helper][RECORDS],
+            is_owed_a_fill=lambda step: self.scans.state.will_fill_from(stages[step.reader]),
+        )
 
     def _step(self, writer: HelperWriter, outbox: Outbox[Any]) -> OwnedStep:
         reader = writer.view

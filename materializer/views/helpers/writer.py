@@ -2,32 +2,28 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, cast
+from typing import Any
 
 import attrs
 
 from materializer.batches import chunks
 from materializer.database import Key, Rows
-from materializer.database.paging import fetch_in_parts
 from materializer.database.parameters import rows_of
 from materializer.planning.groups.totals import JOINED
 from materializer.store.control_tables import Write, together
 from materializer.store.fences import Fence
-from materializer.tasks import gather
 from materializer.view_kinds.protocol import Diff, Route, ViewReader
+from materializer.views.comparing_writers import ComparingWriter
 from materializer.views.host import ViewHost
 from materializer.views.outbox import Outbox, RowChange
 from materializer.views.parking import Parking
-from materializer.views.writer import WRITE_BYTES, Attempt, HandOn, ViewChanges, Writer
+from materializer.views.writer import WRITE_BYTES, Attempt, HandOn, ViewChanges
 
 WriteRecord = Callable[[Write], Awaitable[None]]
 """Runs a statement behind the fence of the view's records."""
 
-_FEW_UNITS = 32
-"""A larger batch is part of a backlog. Other lanes then fill its waits, and it is likelier to fail and be split."""
 
-
-class HelperWriter(Writer):
+class HelperWriter(ComparingWriter):
     """The writer of one helper table.
 
     Parked units are stored beside the view, which may be in another database. So they go through `write_record`.
@@ -55,19 +51,10 @@ class HelperWriter(Writer):
         attempt = Attempt(self.view.routes[0], (), (), keeps_values=False)
         await self._apply(self.view, attempt, Diff(Rows((), []), keys), fence)
 
-    async def _diff(self, view: ViewReader, route: Route, units: Sequence[Key]) -> Diff:
-        """Reads the stored rows beside the sources if their keys are known, which saves a change one round trip."""
-        keys = route.keys_owned_by(units) if len(units) <= _FEW_UNITS else None
-        if keys is None:
-            return await super()._diff(view, route, units)
-        reads: list[Awaitable[Any]] = [super()._diff(view, route, units), self._stored(view, keys)]
-        diff, stored = await gather(reads)
-        return attrs.evolve(cast(Diff, diff), stored=stored)
-
     async def _apply(self, view: ViewReader, attempt: Attempt, diff: Diff, fence: Fence) -> None:
         has_unjoined = self._joined_at is not None and (False,) in diff.rows.tuples([self._joined_at])
         changes = await self._changes(view, attrs.evolve(attempt, keeps_values=True) if has_unjoined else attempt, diff)
-        stored = await self._stored(view, _keys_of(view, changes)) if diff.stored is None else diff.stored
+        stored = await self._stored(view, diff, changes)
         rows = Rows.concat([changes.rows, *self._with_kept_values(attempt, changes, stored)])
         given = rows.tuples()
         width = len(self._plan.key_positions)
@@ -85,12 +72,6 @@ class HelperWriter(Writer):
         if changes.mended:
             await self._write_record(self.parking.unparking(attempt.route, changes.mended))
         self._note_written(attempt, changes)
-
-    async def _stored(self, view: ViewReader, keys: Sequence[Key]) -> dict[Key, Key]:
-        query = self._plan.stored_rows
-        width = len(self._plan.key_positions)
-        parts = fetch_in_parts(view.table, query, keys, view.batch_size(query))
-        return {row[:width]: row async for part in parts for row in part.tuples()}
 
     def _with_kept_values(self, attempt: Attempt, changes: ViewChanges, stored: Mapping[Key, Key]) -> list[Rows]:
         """The rows that may keep a deleted partner's values, whole.
@@ -138,8 +119,3 @@ class TotalsWriter(HelperWriter):
     ) -> Key | None:
         async with self.hold_members():
             return await super().reconcile_slice(route, unit, cursor, fence, unpark=unpark, keeps_values=keeps_values)
-
-
-def _keys_of(view: ViewReader, changes: ViewChanges) -> list[Key]:
-    given = (key for rows in (changes.rows, *changes.updates.values()) for key in view.keys_of(rows))
-    return list(dict.fromkeys([*given, *changes.extra]))

@@ -1,0 +1,1 @@
+"""Planning the comparisons with the present time."""

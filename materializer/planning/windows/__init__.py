@@ -1,0 +1,1 @@
+"""Planning the step that keeps window functions and the first rows of partitions."""
