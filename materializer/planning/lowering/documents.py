@@ -50,8 +50,9 @@ def json_text(value: str, kind: str) -> str:
         form = _quoted(f"String::Base64Encode({_VALUE if kind == 'String' else f'ToBytes({_VALUE})'})")
     else:
         form = _quoted(_VALUE)
-    whole = f"Unwrap({form}, {bytes_literal(f'a value of the type {kind} has no JSON form'.encode())})"
-    return _with_value(value, f"IF({_VALUE} IS NULL, {_text('null')}, {whole})")
+    # Unwrap stands outside, so that nothing depends on whether the server evaluates the branch that IF does not take.
+    message = bytes_literal(f"a value of the type {kind} has no JSON form".encode())
+    return _with_value(value, f"Unwrap(IF({_VALUE} IS NULL, {_text('null')}, {form}), {message})")
 
 
 def document_text(pieces: Sequence[str], texts: Sequence[str]) -> str:
