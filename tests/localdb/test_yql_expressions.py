@@ -47,6 +47,10 @@ A_CAST_THAT_CAN_FAIL_IS_OPTIONAL_AND_GIVES_NULL = r"""
     CAST(Timestamp('2020-01-31T10:00:00.5Z') AS Date) => Date => 2020-01-31
     CAST(Decimal('1.25', 5, 2) AS Decimal(22, 9)) => Decimal(22,9) => 1.25
     CAST('{"b": 1, "a": 2}' AS JsonDocument) => JsonDocument? => {"a":2,"b":1}
+    CAST('[0.30000000000000004, 1e16, 0.00001]' AS JsonDocument) => JsonDocument? => [0.3,1e+16,1e-05]
+    CAST(1e-10 AS Utf8) => Utf8 => 0.0000000001
+    CAST(1.5e-11 AS Utf8) => Utf8 => 1.5e-11
+    Yson::SerializeJson(Yson::From('\x1f\\u001f\n\u2028я/<'u)) => Json? => "\u001F\\u001f\n\u2028я/<"
 """
 ARITHMETIC_TAKES_THE_WIDER_TYPE = """
     1 + 2l => Int64 => 3

@@ -77,7 +77,10 @@ async def test_serial_and_default_fill_only_new_rows(db):
     assert await db.rows("SELECT id, state, n FROM d") == [(1, "done", 8), (2, "new", 7)]
 
 
-async def test_a_key_is_at_most_a_megabyte(db):
-    await db.run("CREATE TABLE k (id String, PRIMARY KEY (id))")
-    with refused("PRECONDITION_FAILED", "threshold"):
-        await db.run("UPSERT INTO k (id) VALUES ($id)", id=b"x" * (2**20 + 1))
+async def test_a_key_is_at_most_a_megabyte_also_in_an_index(db):
+    await db.run("CREATE TABLE k (id String, a String, b String, PRIMARY KEY (id), INDEX ix GLOBAL ON (a))")
+    half = b"x" * 524_801
+    await db.run("UPSERT INTO k (id, b) VALUES ($half, $half)", half=half)
+    for write in ("(id) VALUES ($half || $half)", "(id, a) VALUES ($half, $half)"):
+        with refused("BAD_REQUEST", "Row key size of 1049602 bytes"):
+            await db.run(f"UPSERT INTO k {write}", half=half)

@@ -63,6 +63,15 @@ async def test_the_sources_key_breaks_ties_whatever_the_order_of_writes(world):
         assert rows == [("135246", b"1-2-3-4-5-6")]
 
 
+async def test_a_row_whose_sort_key_is_too_large_for_an_index_is_parked(world):
+    await world.sql(NOTES, "UPSERT INTO notes (id, book, text) VALUES (1, 1, 'a'u), (2, 1, 'b'u)")
+    async with world.running(view("SELECT book, JSON_AGG(id ORDER BY text) AS doc FROM notes GROUP BY book")) as engine:
+        write = "UPSERT INTO notes (id, book, text) VALUES (3, 2, CAST(String::RightPad('', 1100000, 'x') AS Utf8))"
+        assert await after(world, engine, write, columns="book") == [(1,)]
+        [parked] = await engine.parked("v")
+        assert (parked.key, "Row key size" in parked.error) == ((3,), True)
+
+
 async def test_a_document_that_is_too_large_is_parked_and_its_neighbours_go_on(world):
     await world.sql(NOTES)
     megabytes = (

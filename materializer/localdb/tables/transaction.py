@@ -17,7 +17,7 @@ from materializer.localdb.tables.view import TableView
 from materializer.localdb.values import types
 from materializer.localdb.values.keys import LEAST, Range
 
-_MAX_KEY_BYTES = 2**20
+_MAX_KEY_BYTES = 2**20 + 2**10
 _MAX_CELL_BYTES = 16 * 2**20
 _LOCKS_INVALIDATED = 2001
 _OVERLOADED = 2006
@@ -187,15 +187,27 @@ def _scheme_changed(table: Table) -> YdbError:
     return YdbError(Status.ABORTED, f"Table '{table.entry.path}' scheme changed.")
 
 
+def _size(value: str | bytes | None) -> int:
+    return len(value.encode() if isinstance(value, str) else value or b"")
+
+
 def _check_sizes(table: Table, batch: Batch) -> None:
-    for at in batch.written:
-        column = table.columns[at]
-        if column.type.kind in types.STRINGS | types.DOCUMENTS:
-            limit = _MAX_KEY_BYTES if at in table.key else _MAX_CELL_BYTES
-            longest = max(filter(None, map(operator.itemgetter(at), batch.rows)), key=len, default=b"")
-            if len(longest if isinstance(longest, bytes) else longest.encode()) > limit:
-                message = f"A value of column {column.name} is larger than the allowed threshold {limit}"
-                raise YdbError(Status.PRECONDITION_FAILED, message)
+    """An index is a table too, whose key is its columns and then the primary key. Only strings count here."""
+    longest = {
+        at: _size(max(filter(None, map(operator.itemgetter(at), batch.rows)), key=len, default=b""))
+        for at in batch.written
+        if table.columns[at].type.kind in types.STRINGS | types.DOCUMENTS
+    }
+    if sum(longest.values()) <= _MAX_KEY_BYTES:
+        return
+    sizes = [("cell", max(longest.values()), _MAX_CELL_BYTES)]
+    for ordering in (table.primary, *(index for index in table.indexes.values() if not index.asynchronous)):
+        strings = longest.keys() & ordering.positions
+        sizes.append(("key", max(sum(_size(row[at]) for at in strings) for row in batch.rows), _MAX_KEY_BYTES))
+    for what, size, limit in sizes:
+        if size > limit:
+            message = f"Row {what} size of {size} bytes is larger than the allowed threshold {limit}"
+            raise YdbError(Status.BAD_REQUEST, message)
 
 
 def _check_unique_indexes(view: TableView, batch: Batch) -> None:

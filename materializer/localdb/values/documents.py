@@ -2,9 +2,11 @@
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 from materializer.localdb.values import numbers, yson
+from materializer.localdb.values.escapes import json_string
 
 
 def _refuse_constant(name: str) -> None:
@@ -20,19 +22,18 @@ def valid_json(text: str) -> str | None:
 
 
 def to_json_document(text: str) -> str | None:
-    """JSON as a JsonDocument, which keeps neither formatting nor member order, and has every number as a Double."""
-    return None if valid_json(text) is None else write_json(json.loads(text, parse_int=float))
+    """JSON as a JsonDocument, which keeps neither formatting nor member order, and shows 16 digits of a number."""
+    return None if valid_json(text) is None else write_json(json.loads(text, parse_int=float), "{:.16g}".format)
 
 
-def write_json(value: Any) -> str:
+def write_json(value: Any, number: Callable[[float], str] = numbers.format_double) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{write_json(name)}:{write_json(value[name])}" for name in sorted(value)) + "}"
+        return "{" + ",".join(f"{json_string(name)}:{write_json(value[name], number)}" for name in sorted(value)) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(write_json, value)) + "]"
+        return "[" + ",".join(write_json(item, number) for item in value) + "]"
     if isinstance(value, float):
-        return numbers.format_double(value) if math.isfinite(value) else f'"{value}"'
-    text = json.dumps(value, ensure_ascii=False)
-    return text if text.isprintable() else json.dumps(value)
+        return number(value) if math.isfinite(value) else f'"{value}"'
+    return json_string(value) if isinstance(value, str) else json.dumps(value)
 
 
 def read_yson(data: bytes) -> Any:

@@ -1,11 +1,13 @@
 """Backslash escapes, as YQL and YSON write them in strings."""
 
+import json
 import re
 
 from materializer.localdb.status import invalid
 
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-3][0-7]{2}|.)", re.DOTALL)
 _SIMPLE_ESCAPES = dict(zip(b"abfnrtv0", b"\a\b\f\n\r\t\v\0", strict=True))
+_SPELT_OTHERWISE = re.compile(r"\\(?:u[0-9a-f]{4}|.)|[\u2028\u2029\ud800-\udfff]")
 
 
 def _unescape_one(match: re.Match[bytes]) -> bytes:
@@ -26,3 +28,14 @@ def _unescape_one(match: re.Match[bytes]) -> bytes:
 
 def unescape(data: bytes) -> bytes:
     return _ESCAPE.sub(_unescape_one, data)
+
+
+def json_string(text: str) -> str:
+    """The text as YDB's JSON writer quotes it: with capitals in escapes, and no line separator left bare."""
+    quoted = json.dumps(text, ensure_ascii=False)
+    return quoted if text.isprintable() else _SPELT_OTHERWISE.sub(_respelt, quoted)
+
+
+def _respelt(match: re.Match[str]) -> str:
+    found = match.group()
+    return f"\\u{ord(found):04X}" if len(found) == 1 else found[:2] + found[2:].upper()

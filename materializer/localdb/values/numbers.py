@@ -39,7 +39,7 @@ def format_double(value: float) -> str:
     if not math.isfinite(value):
         return str(value)
     digits = Decimal(repr(value)).normalize(_EXACT)
-    return format(digits, "f" if -7 < digits.adjusted() < 21 else "e")
+    return format(digits, "f" if -10 <= digits.adjusted() < 21 else "e")
 
 
 def format_float(value: float) -> str:

@@ -19,7 +19,7 @@ from typing import Any
 import attrs
 
 from materializer.localdb.values import numbers, types
-from materializer.localdb.values.escapes import unescape
+from materializer.localdb.values.escapes import json_string, unescape
 
 YsonNode = Any
 ENTITY = object()
@@ -168,7 +168,7 @@ def write_json(node: YsonNode, *, skip_entities: bool = False, latin: bool = Fal
     def write(node: YsonNode) -> str:
         match node:
             case bytes():
-                return json.dumps(node.decode("latin-1" if latin else "utf-8"), ensure_ascii=False)
+                return json_string(node.decode("latin-1" if latin else "utf-8"))
             case float() if math.isfinite(node):
                 return numbers.format_double(node)
             case float() if quote_nan:
