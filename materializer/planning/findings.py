@@ -15,7 +15,6 @@ ERRORS = (
     "bad-grouping",
     "bad-literal",
     "bad-migration",
-    "bad-subquery",
     "bad-view-setting",
     "cannot-recompute",
     "empty-handler",

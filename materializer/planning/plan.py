@@ -183,7 +183,7 @@ def check_shared(plan: ViewPlan) -> Iterator[Finding]:
     reasons += plan.traits.obstacles_to_sharing
     fix = "turn job.shared off for its handler, or give the view a key that holds the main key"
     if plan.helpers:
-        reasons = ["it groups rows, and each group's totals need a single writer"]
+        reasons = ["it groups rows or ranks them, and each helper table needs a single writer"]
     elif plan.helper_tables:
         reasons = ["it goes by the present time, and its clock needs a single writer"]
     if plan.helper_tables or (plan.view.sql and plan.view.sql.recomputes):

@@ -44,7 +44,6 @@ _YQL_SPELLINGS = {
     "sqrt": "Math::Sqrt",
     "mod": "%",
     "left": "Unicode::Substring(text, 0, n)",
-    "now": "CurrentUtcTimestamp(), though no condition may depend on the present time",
     "date": "CAST(value AS Date)",
     "year": "EXTRACT(YEAR FROM value)",
     "md5": "Digest::Md5Hex",

@@ -79,11 +79,11 @@ def reasons_of_helpers(record: ViewRecord, new: ViewPlan, folder: str) -> Iterat
     before = {HelperTable("", Table(path, (), ())).design for path in paths}
     after = {helper.design for helper in new.helper_tables}
     if before and not after:
-        yield Reason("it no longer groups its rows in helper tables", Harm.NONE)
+        yield Reason("it no longer needs helper tables", Harm.NONE)
     elif after and not before:
-        yield Reason("it starts to group its rows in helper tables", Harm.NONE)
+        yield Reason("it starts to need helper tables", Harm.NONE)
     elif before != after:
-        yield Reason("it needs other helper tables, for its groups, aggregates or options", Harm.NONE)
+        yield Reason("it needs other helper tables, for its groups, aggregates, windows or options", Harm.NONE)
 
 
 def _of_output(column: Column, before: Type, stored: Type, first: str) -> Iterator[Reason]:

@@ -57,7 +57,10 @@ class RunningView(abc.ABC):
         """Runs all that writes."""
 
     async def drain(self) -> bool:
-        """Waits until what its first steps have written has reached the view. False if some is left to a scan."""
+        """Waits until what its first steps have written, and the present time, have reached the view.
+
+        False if some of that is left to a scan.
+        """
         return True
 
     async def run(self) -> None:
@@ -116,8 +119,10 @@ class OwnedView(RunningView):
         await gather(each.run() for each in (*self._steps, self._clock) if each)
 
     async def drain(self) -> bool:
+        if self._clock:
+            await self._clock.catch_up()
         await drain(self._steps)
-        return not (self.plan.helpers and any(scan.needed for scan in self.scans.state.waiting))
+        return not (self.plan.helper_tables and any(scan.needed for scan in self.scans.state.waiting))
 
     async def run_scans_and_retries(self) -> None:
         """Does the work that no change brings, until it is cancelled."""
@@ -132,20 +137,15 @@ class OwnedView(RunningView):
         """Does now what committed offsets have left for later: the later steps, scans and retries."""
         if self._host.settings.shared:
             await self.scans.take_requests()
-        await self._catch_up_with_the_clock()
         await self.drain()
         await self.retries.retry_for_a_wait()
         await self.finish_scans()
         await self.retries.unblock()
 
-    async def _catch_up_with_the_clock(self) -> None:
-        if self._clock:
-            await self._clock.catch_up()
-
     async def finish_scans(self) -> None:
         """Waits for the scans, and for those that they cause: what one writes to totals may call for a later step's."""
         for _ in range(1 + len(self.plan.levels)):
-            await self.drain()
+            await drain(self._steps)
             await self.scans.finish_waiting()
 
     async def retry_parked(self) -> None:
@@ -154,7 +154,6 @@ class OwnedView(RunningView):
 
     async def repair(self, step: int, keys: Sequence[Key]) -> None:
         """Makes these keys of one step's table right, and all that follows from them."""
-        await self._catch_up_with_the_clock()
         await self._steps[step].repair(keys, self._health)
         await self.drain()
 

@@ -80,9 +80,9 @@ async def test_starting_or_ceasing_to_group_is_a_rebuild(world):
     await stock(world)
     await applied(world, v="SELECT id, customer_id AS top FROM orders")
     change = await applied(world, v="SELECT order_id AS id, MAX(id) AS top FROM items GROUP BY order_id")
-    assert change.action == "rebuild" and "starts to group" in change.reason
+    assert change.action == "rebuild" and "starts to need helper tables" in change.reason
     change = await applied(world, v="SELECT id, customer_id AS top FROM orders WHERE id > 1")
-    assert change.action == "rebuild" and "no longer groups" in change.reason
+    assert change.action == "rebuild" and "no longer needs helper tables" in change.reason
     assert not await helpers(world)
 
 

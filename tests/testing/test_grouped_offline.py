@@ -18,6 +18,17 @@ async def test_check_and_explain(project, checked, cli):
     assert set(found) == {("unknown-column", "views.sql:1"), ("unknown-column", "views.sql:2")}
 
 
+async def test_subqueries_windows_and_the_clock(project, checked, cli):
+    migration = "ALTER TABLE orders ADD COLUMN placed Timestamp;"
+    latest = "SELECT status FROM orders WHERE customer_id = c.id AND placed < NOW() ORDER BY placed DESC LIMIT 1"
+    definitions = plain(v=f"SELECT id, JSON_OBJECT('name': name, 'status': ({latest})) AS doc FROM customers c")
+    assert not (await checked(migration, definitions, strict=True)).problems
+    arguments = ("explain", "--mermaid", "v", "--definitions", "views.sql", "--schema", "migrations")
+    status, drawing, _ = await cli(*arguments)
+    assert status == 0 and "reads only the first 1" in drawing
+    assert set(places(await checked(migration + DROP_NAME, definitions))) == {("unknown-column", "views.sql:1")}
+
+
 async def test_plan_shows_helpers_but_not_their_names(project, cli):
     (project / "previous.sql").write_text(plain(same=BY_NAME, changed=BY_NAME))
     (project / "views.sql").write_text(plain(same=BY_NAME, changed=BY_NAME.replace("(*)", "(status)"), fresh=NAMED))

@@ -88,7 +88,7 @@ SELECT o.id FROM orders o WHERE o.id IN (SELECT id FROM orders p WHERE p.custome
 CREATE MATERIALIZED VIEW v AS
 SELECT id, EXISTS (SELECT 1 FROM reviews WHERE stars = 5) AS has_top_review FROM products;
 
--- case: an equality that every side of an OR has
+-- case: linked by more than equalities, through the outer table joined once more
 CREATE MATERIALIZED VIEW v AS
-SELECT i.order_id, i.line FROM items i, products p
-WHERE (p.id = i.product_id AND p.price > 1) OR (p.id = i.product_id AND i.qty > 1);
+SELECT c.id, (SELECT COUNT(*) FROM orders o JOIN customers own ON own.id = o.customer_id WHERE own.id = c.id AND o.amount < own.region_id) AS n
+FROM customers c;

@@ -86,3 +86,8 @@ FROM products p;
 CREATE MATERIALIZED VIEW v AS
 SELECT customer_id, VAR_POP(DISTINCT amount) AS spread FROM orders GROUP BY customer_id;
 -- warns: recomputed-aggregate
+
+-- case: an equality that every side of an OR has
+CREATE MATERIALIZED VIEW v AS
+SELECT i.order_id, i.line FROM items i, products p
+WHERE (p.id = i.product_id AND p.price > 1) OR (p.id = i.product_id AND i.qty > 1);
