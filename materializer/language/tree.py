@@ -121,16 +121,23 @@ class Sorted(Expression):
     nulls_first: bool
 
 
+class FrameUnit(enum.Enum):
+    """What a frame's distances count. A *run* is all the rows that tie in the order."""
+
+    ROWS = enum.auto()
+    RUNS = enum.auto()
+    NUMBERS = enum.auto()
+    """The difference in the one number that is sorted by."""
+    MICROSECONDS = enum.auto()
+
+
 @attrs.frozen
 class Frame:
-    """The rows that a window function sees, as distances from the current one. None is no bound.
-
-    It counts `by_peers` if rows that tie in the order are one step, as with RANGE and GROUPS.
-    """
+    """The rows that a window function sees, as distances from the current one. None is no bound."""
 
     start: int | None = None
     end: int | None = 0
-    by_peers: bool = True
+    unit: FrameUnit = FrameUnit.RUNS
 
 
 @attrs.frozen

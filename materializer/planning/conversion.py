@@ -74,6 +74,11 @@ def digits(kind: Type) -> tuple[int, int]:
     return precision - scale, scale
 
 
+def microseconds_in(moment: Type) -> int:
+    """Those in one step of this type."""
+    return (86_400_000_000, 1_000_000, 1)[MOMENT_PRECISION[moment.name]]
+
+
 def comparable(a: Type, b: Type) -> bool:
     groups = (NUMBERS, TEXTS, INTERVALS, MOMENT_PRECISION)
     if any(a.family in group and b.family in group for group in groups):

@@ -150,7 +150,7 @@ def _results(source: Grouping | Windowing) -> Sequence[object]:
                 each.number,
                 each.frame.start,
                 each.frame.end,
-                each.frame.by_peers,
+                each.frame.unit.name,
             ]
             for each in source.functions
         ]

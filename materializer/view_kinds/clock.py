@@ -5,8 +5,8 @@ from typing import NamedTuple
 from materializer.database import Key
 from materializer.database.paging import Read, page, project
 from materializer.database.values import RANGES
-from materializer.planning.clock.crossings import microseconds_in
 from materializer.planning.clock.plan import ClockPlan, WatchedColumn
+from materializer.planning.conversion import microseconds_in
 
 
 class Reading(NamedTuple):

@@ -29,6 +29,8 @@ REFUSED = [
     (view("SELECT JSON_ARRAY(AsList(id)) FROM sales"), "type-mismatch", "AsList"),
     (view("SELECT code FROM shops ORDER BY notes LIMIT 1"), "type-mismatch", "notes"),
     (view("SELECT id FROM sales WHERE amount * 2 IN (SELECT id FROM sales)"), "join-on-expression", "* 2"),
+    (view("SELECT COUNT(*) OVER (ORDER BY at RANGE 1 PRECEDING) FROM sales"), "type-mismatch", "COUNT"),
+    (view("SELECT (SELECT COUNT(*) FROM shops WHERE city < shop) FROM sales"), "join-without-equality", "sales"),
     (view("SELECT id FROM sales LIMIT 1", KEEPING), "history-miscounted", "LIMIT"),
     (view("SELECT shop, JSON_AGG(id) FROM sales GROUP BY shop", RECOMPUTE), "cannot-recompute", "JSON_AGG"),
     (view(f"SELECT {EXTREMES} FROM sales GROUP BY shop"), "too-complex", "GROUP"),

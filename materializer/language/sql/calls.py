@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -10,24 +10,59 @@ import attrs
 from materializer.errors import Position
 from materializer.language import tree
 from materializer.language.script import Script, back_quoted
-from materializer.language.sql import aggregates, functions
+from materializer.language.sql import aggregates, functions, literals
 
 PAIR = ":"
 """The operator of `'name': value`. None is left in a call that may have one."""
 
-_BOUND = r"(UNBOUNDED PRECEDING|UNBOUNDED FOLLOWING|CURRENT ROW|[0-9]{1,18} PRECEDING|[0-9]{1,18} FOLLOWING)"
+_BOUND = r"(CURRENT ROW|(?:UNBOUNDED|[0-9]{1,18}|INTERVAL [^']*?(?:'[^']*')?[^']*?) (?:PRECEDING|FOLLOWING))"
 _FRAME = re.compile(rf"(ROWS|RANGE|GROUPS) (?:{_BOUND}|BETWEEN {_BOUND} AND {_BOUND})")
 
 
 class Window(NamedTuple):
-    """What follows OVER. The frame is its words, in upper case."""
+    """What follows OVER. The frame is its words, in upper case. `base` names a window that it builds on."""
 
     partition_by: tuple[tree.Expression, ...]
     order_by: tuple[tree.Sorted, ...]
     frame: tuple[str, ...]
+    base: tree.Name | None = None
+
+
+@attrs.frozen
+class OverNamed(tree.Expression):
+    """A window function whose window builds on a named one. None is left once its SELECT has been read."""
+
+    call: tree.Call
+    window: Window
+
+
+def with_named_windows(script: Script, expression: tree.Expression, named: Mapping[str, Window]) -> tree.Expression:
+    def resolved(node: tree.Expression) -> tree.Expression:
+        if not isinstance(node, OverNamed):
+            return node
+        return _over(script, node.call, whole_window(script, node.window, named))
+
+    return expression.rewritten(resolved)
+
+
+def whole_window(script: Script, window: Window, named: Mapping[str, Window]) -> Window:
+    """The window with the clauses of the one that it builds on."""
+    if window.base is None:
+        return window
+    base = named.get(window.base.name)
+    if base is None:
+        message = f"this SELECT has no window {back_quoted(window.base.name)}"
+        script.report("unknown-alias", window.base.position, message, "define it: WINDOW name AS (PARTITION BY ...)")
+        return window._replace(base=None)
+    if window.partition_by or (window.order_by and base.order_by) or (window.frame and base.frame):
+        message = f"a window can only add an ORDER BY or a frame that {back_quoted(window.base.name)} lacks"
+        script.report("syntax-error", window.base.position, message, None)
+    return Window(base.partition_by, window.order_by or base.order_by, window.frame or base.frame)
 
 
 def meant(script: Script, call: tree.Call, window: Window | None) -> tree.Expression:
+    if window and window.base:
+        return OverNamed(call, window, position=call.position)
     if window:
         return _over(script, call, window)
     name = functions.normal_name(call)
@@ -81,6 +116,8 @@ def _over(script: Script, call: tree.Call, window: Window) -> tree.Over:
     arguments = aggregates.without_filters(call).operands if call.filter else call.operands
     operands = (*arguments, *window.partition_by, *window.order_by)
     frame = _frame(script, window.frame, call.position) if window.frame else tree.Frame()
+    if frame.unit in (tree.FrameUnit.NUMBERS, tree.FrameUnit.MICROSECONDS) and len(window.order_by) != 1:
+        script.report("bad-call", call.position, "RANGE with a distance takes one value after ORDER BY", None)
     return tree.Over(call.function, len(arguments), frame, operands=operands, position=call.position)
 
 
@@ -93,15 +130,22 @@ def _frame(script: Script, words: Sequence[str], position: Position) -> tree.Fra
             "unsupported-sql", position, message, "write one such as ROWS BETWEEN 6 PRECEDING AND CURRENT ROW"
         )
         return tree.Frame()
-    frame = tree.Frame(_distance(first), _distance(last), by_peers=match[1] != "ROWS")
-    if match[1] == "RANGE" and (frame.start or frame.end):
-        fix = "count rows with ROWS, or distinct values of the order with GROUPS"
-        script.report("unsupported-sql", position, "RANGE with a distance is not supported", fix)
-    return frame
+    start, end = (_distance(script, bound, position) for bound in (first, last))
+    has_intervals = {bound.startswith("INTERVAL") for bound, distance in ((first, start), (last, end)) if distance}
+    if True in has_intervals and (match[1] != "RANGE" or False in has_intervals):
+        script.report("bad-call", position, "a frame with an interval is a RANGE, and has no plain numbers", None)
+    unit = tree.FrameUnit.ROWS if match[1] == "ROWS" else tree.FrameUnit.RUNS
+    if match[1] == "RANGE" and has_intervals:
+        unit = tree.FrameUnit.MICROSECONDS if True in has_intervals else tree.FrameUnit.NUMBERS
+    return tree.Frame(start, end, unit)
 
 
-def _distance(bound: str) -> int | None:
-    amount, direction = bound.split()
-    if amount == "UNBOUNDED":
-        return None
-    return 0 if amount == "CURRENT" else int(amount) * (-1 if direction == "PRECEDING" else 1)
+def _distance(script: Script, bound: str, position: Position) -> int | None:
+    amount, direction = bound.rsplit(" ", 1)
+    if amount in ("UNBOUNDED", "CURRENT"):
+        return None if amount == "UNBOUNDED" else 0
+    if amount.isdigit():
+        size = int(amount)
+    else:
+        size = int(literals.seconds_in(script, position, amount.removeprefix("INTERVAL").replace("'", "")) * 1_000_000)
+    return -size if direction == "PRECEDING" else size

@@ -9,22 +9,27 @@ from materializer.language import tree
 from materializer.language.sql import functions
 from materializer.language.sql.branches import Block, Branch, CannotFold, Fetched, Output
 from materializer.language.sql.grouping import reads_row
+from materializer.language.sql.outer_copies import Copies, copies_for
+from materializer.language.sql.scope import Scope
 
 _LINK_PREFIX = "_mv_link"
 _COMPARING = ("=", "!=", "<", "<=", ">", ">=", "BETWEEN", "IN", "IS DISTINCT FROM")
 
 
-def as_seen_outside(expression: tree.Expression) -> tree.Expression:
+def _as_seen_outside(expression: tree.Expression) -> tree.Expression:
     return expression.rewritten(lambda node: node.value if isinstance(node, tree.Outer) else node)
 
 
-def not_by_equalities(position: Position) -> CannotFold:
-    message = "a subquery that reads the outer query in this way is not supported"
-    fix = (
-        "link it by equalities in its own WHERE, each with one side from either query."
-        " For any other use, join the outer table inside the subquery, by its primary key"
-    )
-    return CannotFold("unsupported-sql", position, message, fix)
+class NotByEqualities(CannotFold):
+    """An outer value that is left in the rows which a subquery groups."""
+
+    def __init__(self, position: Position) -> None:
+        message = "here a subquery can read this value of the outer query only in an equality of its own WHERE"
+        fix = (
+            "for any other use, it must be a column of a table whose primary key is NOT NULL, and that is not on the"
+            " right of a LEFT JOIN. Otherwise join its table once more inside the subquery"
+        )
+        super().__init__("unsupported-sql", position, message, fix)
 
 
 @attrs.define
@@ -33,46 +38,74 @@ class Correlation:
 
     Attributes:
         is_total: Whether the subquery is one SELECT with aggregates and no GROUP BY.
+        copied_from: The outer query, if the subquery is to read copies of its tables.
         values: For each equality, its side in the outer query.
         gate: The conditions that read only the outer query. Where one fails, the subquery has no rows to go by.
     """
 
     is_total: bool = False
+    copied_from: Scope | None = None
     values: tuple[tree.Expression, ...] = ()
     gate: tuple[tree.Expression, ...] = ()
     _is_known: bool = False
+    _copies: Copies | None = None
+    _own_sides: Mapping[tree.Expression, tree.Expression] = attrs.field(factory=dict)
 
     def taken_from(self, branch: Branch) -> Branch:
-        """The branch for all outer rows at once, with its own side of each equality as a further output."""
+        """The branch for all outer rows at once, with its own side of each link as a further output."""
+        gate = [term for term in branch.block.conditions if tree.has_node(term, tree.Outer) and not reads_row(term)]
+        block = Block(branch.block.members, tuple(term for term in branch.block.conditions if term not in gate))
         links: dict[tuple[tree.Expression, tree.Expression], None] = {}
-        gate = []
-        others = []
-        for term in branch.block.conditions:
-            if link := _as_link(term):
-                links[link] = None
-            elif tree.has_node(term, tree.Outer) and not reads_row(term):
-                gate.append(as_seen_outside(term))
-            else:
-                others.append(term)
-        found = (tuple(as_seen_outside(outer) for _, outer in links), tuple(gate))
+        if self.copied_from:
+            self._copies = copies = _copies_in(attrs.evolve(branch, block=block), self.copied_from)
+            block = block.rewritten(self.with_copies)
+            block = Block(block.members + copies.block.members, block.conditions + copies.block.conditions)
+            links = {(own, tree.Outer(key, position=key.position)): None for own, key in copies.links}
+        links |= dict.fromkeys(filter(None, map(_as_link, block.conditions)))
+        self._settle([outer for _, outer in links], gate, branch.position)
+        self._own_sides = {outer: own for own, outer in links}
+
+        block = Block(block.members, tuple(term for term in block.conditions if not _as_link(term)))
+        outputs = [attrs.evolve(each, expression=self.as_output(each.expression)) for each in branch.outputs]
+        outputs += [Output(f"{_LINK_PREFIX}{at}", own, own.position) for at, (own, _) in enumerate(links, 1)]
+        return Branch(block.rewritten(self._with_own_sides), tuple(outputs), branch.position)
+
+    def with_copies(self, expression: tree.Expression) -> tree.Expression:
+        """An expression of the branch that was last taken from, with the outer values that its copies give."""
+
+        def copied(node: tree.Expression) -> tree.Expression:
+            return (self._copies and isinstance(node, tree.Outer) and self._copies.of(node.value)) or node
+
+        return expression.rewritten(copied)
+
+    def as_output(self, expression: tree.Expression) -> tree.Expression:
+        """The same for an output or for HAVING. Outside its aggregates, a total must do without any row of its own."""
+
+        def in_aggregates(node: tree.Expression) -> tree.Expression:
+            is_aggregate = isinstance(node, tree.Over) or (isinstance(node, tree.Call) and functions.is_aggregate(node))
+            return self._with_own_sides(self.with_copies(node)) if is_aggregate else node
+
+        return (expression if self.is_total else self.with_copies(expression)).rewritten(in_aggregates)
+
+    def _with_own_sides(self, expression: tree.Expression) -> tree.Expression:
+        """Where an outer value is only compared, the subquery's value that equals it will do, whatever their types."""
+
+        def replaced(node: tree.Expression) -> tree.Expression:
+            if isinstance(node, Fetched) or tree.is_operation(node, *_COMPARING):
+                return attrs.evolve(node, operands=tuple(self._own_sides.get(each, each) for each in node.operands))
+            return node
+
+        return expression.rewritten(replaced)
+
+    def _settle(self, values: Sequence[tree.Expression], gate: Sequence[tree.Expression], position: Position) -> None:
+        found = (tuple(map(_as_seen_outside, values)), tuple(map(_as_seen_outside, gate)))
         if self._is_known and found != (self.values, self.gate):
             message = (
                 "the parts of this subquery are linked to the outer query in different ways, which is not supported"
             )
-            raise CannotFold("unsupported-sql", branch.position, message, "write a subquery for each part")
+            raise CannotFold("unsupported-sql", position, message, "write a subquery for each part")
         self.values, self.gate = found
         self._is_known = True
-
-        own_sides = {outer: own for own, outer in links}
-
-        def in_aggregates(node: tree.Expression) -> tree.Expression:
-            is_aggregate = isinstance(node, tree.Over) or (isinstance(node, tree.Call) and functions.is_aggregate(node))
-            return _with_own_sides(node, own_sides) if is_aggregate else node
-
-        block = Block(branch.block.members, tuple(others)).rewritten(lambda term: _with_own_sides(term, own_sides))
-        outputs = [attrs.evolve(each, expression=each.expression.rewritten(in_aggregates)) for each in branch.outputs]
-        outputs += [Output(f"{_LINK_PREFIX}{at}", own, own.position) for at, (own, _) in enumerate(links, 1)]
-        return Branch(block, tuple(outputs), branch.position)
 
     def parted(self, outputs: Sequence[Output]) -> tuple[Sequence[Output], Sequence[Output]]:
         """Those that the subquery has written, and those that were added for its links."""
@@ -97,14 +130,7 @@ def _as_link(term: tree.Expression) -> tuple[tree.Expression, tree.Expression] |
     return None
 
 
-def _with_own_sides(
-    expression: tree.Expression, own_sides: Mapping[tree.Expression, tree.Expression]
-) -> tree.Expression:
-    """Where an outer value is only compared, the subquery's value that equals it will do, whatever their types."""
-
-    def replaced(node: tree.Expression) -> tree.Expression:
-        if isinstance(node, Fetched) or tree.is_operation(node, *_COMPARING):
-            return attrs.evolve(node, operands=tuple(own_sides.get(each, each) for each in node.operands))
-        return node
-
-    return expression.rewritten(replaced) if own_sides else expression
+def _copies_in(branch: Branch, outer: Scope) -> Copies:
+    values = [node.value for node in branch.nodes() if isinstance(node, tree.Outer)]
+    linked = [_as_seen_outside(side) for _, side in filter(None, map(_as_link, branch.block.conditions))]
+    return copies_for(values, linked, outer, {table.alias for table in branch.block.tables()})

@@ -14,7 +14,18 @@ _OPERATORS = {
     *("AND", "OR", "NOT", "IS", "IN", "BETWEEN", "MATCH", "NULL_TEST", "ESCAPE", "COMPARISON", "OPERATOR", "MODULE"),
     *("FILTER", "OVER", "UNIT", *"+-*/%.(["),
 }
-_UNSUPPORTED = {"JOIN_WORD", "SET_OPERATOR", "GROUP", "HAVING", "LIMIT", "RECURSIVE", "ORDER", "RETURNING", "VALUE"}
+_UNSUPPORTED = {
+    "JOIN_WORD",
+    "SET_OPERATOR",
+    "GROUP",
+    "HAVING",
+    "LIMIT",
+    "RECURSIVE",
+    "ORDER",
+    "RETURNING",
+    "VALUE",
+    "WINDOW",
+}
 """They are not offered, since most would be refused."""
 _DESCRIPTIONS = {"NAME": "a name", "NUMBER": "a number", "STRING": "a 'string'", "EXPRESSION": "#[ an expression ]#"}
 _VERBATIM = "any other YQL goes between #[ and ]#"
@@ -35,7 +46,6 @@ _ADVICE_BY_NEARBY_WORD = {
     "AT": "for a time zone, write DATE_TRUNC(unit, time, zone) or AddTimezone(time, zone)",
     "SUBSTRING": "write Unicode::Substring(text, start, length), which counts from 0",
     "QUALIFY": "put the window function in a derived table, and filter that with WHERE",
-    "WINDOW": "write the window out after each OVER",
     "POSITION": "write Unicode::Find(text, sought), which counts from 0",
 }
 

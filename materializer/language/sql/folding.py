@@ -21,8 +21,8 @@ from materializer.language.limits import MAX_FOLDED_SIZE, MAX_JOINS, MAX_NESTING
 from materializer.language.script import back_quoted
 from materializer.language.sql import aggregates, conditions, grouping, subqueries, windowing
 from materializer.language.sql.branches import Block, Branch, CannotFold, Output, Table, fresh_name
-from materializer.language.sql.correlation import Correlation
-from materializer.language.sql.scope import Relation, Scope, TableColumns, UnknownColumns
+from materializer.language.sql.correlation import Correlation, NotByEqualities
+from materializer.language.sql.scope import Relation, Scope, TableColumns, TableKeys, UnknownColumns
 
 _GROUPS = "groups"
 _WINDOWS = "windows"
@@ -46,11 +46,16 @@ class Folded:
         return list(dict.fromkeys(each.name for branch in self.branches for each in branch.outputs if each.name))
 
 
-def fold(statement: tree.Statement, columns: Mapping[str, Sequence[str]] | None = None) -> Folded:
-    """Folds a view's query, over tables with these columns, or else with those that it was deployed with."""
+def fold(
+    statement: tree.Statement, columns: Mapping[str, Sequence[str]] | None = None, keys: TableKeys | None = None
+) -> Folded:
+    """Folds a view's query, over tables with these columns, or else with those that it was deployed with.
+
+    Without the tables' `keys` the branches have the right names, but cannot be planned.
+    """
     if columns is None:
         columns = dict(statement.binding.columns) if statement.binding else {}
-    folder = _Folder(TableColumns(columns), matches_by_name=statement.is_async)
+    folder = _Folder(TableColumns(columns, keys or {}), matches_by_name=statement.is_async)
     branches: Sequence[Branch] = ()
     needs = None
     try:
@@ -148,12 +153,19 @@ class _Folder:
         return conditions.terms(self._resolved(scope, conditions.as_filter(condition), around)) if condition else []
 
     def _scope(self, sources: _Sources, around: _Surroundings) -> Scope:
-        return Scope(sources.relations, self._tables, self._report, sources.leading, around.outer)
+        return Scope(sources.relations, sources.block, self._tables, self._report, sources.leading, around.outer)
 
     def _subquery(self, subquery: tree.Subquery, around: _Surroundings) -> tree.Expression:
         query, correlation = subqueries.simplified(subquery)
-        branches = self._query(query, self._deeper(around, subquery.position, correlation))
-        return subqueries.as_expression(subquery, branches, correlation)
+
+        def folded(correlation: Correlation) -> tree.Expression:
+            branches = self._query(query, self._deeper(around, subquery.position, correlation))
+            return subqueries.as_expression(subquery, branches, correlation)
+
+        try:
+            return folded(correlation)
+        except NotByEqualities:
+            return folded(Correlation(correlation.is_total, copied_from=around.outer))
 
     # Queries and their outputs
 
@@ -279,10 +291,11 @@ class _Folder:
                 *(each.expression for each in links),
                 *(self._group_key(k, own, scope, around) for k in written_keys),
             ]
+            keys = list(map(correlation.with_copies, keys))
             is_total = not written_keys and correlation.check_total(select.position)
             splitter = grouping.Splitter(keys, alias, stands_in_for_empty_groups=is_total)
             outputs = tuple(attrs.evolve(each, expression=splitter.lifted(each.expression)) for each in rows.outputs)
-            having = tuple(map(splitter.lifted, self._having(select, scope, around)))
+            having = tuple(splitter.lifted(correlation.as_output(each)) for each in self._having(select, scope, around))
             members.append(attrs.evolve(rows, outputs=splitter.member_outputs()))
         table = Table(_GROUPS, alias, clause.position, splitter.grouping(members, clause.position))
         return Branch(Block((table,), having), outputs, select.position)
@@ -358,7 +371,8 @@ class _Folder:
         for name in {each.name for each in left.relations if each.name} & {each.name for each in right.relations}:
             message = f"two tables go by the name {back_quoted(name)}"
             self._report("duplicate-alias", join.position, message, "give each an alias of its own")
-        both = attrs.evolve(left, relations=left.relations + right.relations)
+        paired = Block(left.block.members + right.block.members, left.block.conditions + right.block.conditions)
+        both = _Sources(paired, left.relations + right.relations, left.leading)
         on = self._terms(self._scope(both, around), join.on, around)
         for column in join.using:
             sides = tuple(

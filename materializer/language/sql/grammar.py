@@ -224,10 +224,16 @@ class SqlParser(Parser):
     def enclosed(self, p):
         return tree.NamedQuery(p.query, p.alias, p.column_list, position=self.at(p))
 
-    @_("SELECT distinct items from_clause where group_by having")
+    @_("SELECT distinct items from_clause where group_by having windows")
     def select(self, p):
+        items = (
+            attrs.evolve(each, expression=calls.with_named_windows(self.script, each.expression, p.windows))
+            if p.windows and isinstance(each, tree.Item)
+            else each
+            for each in p[2]
+        )
         clauses = {"distinct": p.distinct, "where": p.where, "group_by": p.group_by, "having": p.having}
-        return tree.Select(items=tuple(p[2]), joins=p.from_clause, **clauses, position=self.at(p))
+        return tree.Select(items=tuple(items), joins=p.from_clause, **clauses, position=self.at(p))
 
     @_("DISTINCT")
     def distinct(self, p):
@@ -613,9 +619,29 @@ class SqlParser(Parser):
     def filter(self, p):
         return p[3] if len(p) else None
 
-    @_('OVER "(" partition_by order_by frame ")"', "")
+    @_("OVER window", "")
     def over(self, p):
-        return calls.Window(p.partition_by, p.order_by, tuple(p.frame)) if len(p) else None
+        return p[1] if len(p) else None
+
+    @_("OVER bare_name")
+    def over(self, p):
+        return calls.Window((), (), (), p.bare_name)
+
+    @_('"(" partition_by order_by frame ")"', '"(" bare_name partition_by order_by frame ")"')
+    def window(self, p):
+        return calls.Window(p.partition_by, p.order_by, tuple(p.frame), p[1] if len(p) > 5 else None)
+
+    @_("WINDOW named_windows", "")
+    def windows(self, p):
+        return p[1] if len(p) else {}
+
+    @_("name AS window", 'named_windows "," name AS window')
+    def named_windows(self, p):
+        named = p[0] if len(p) > 3 else {}
+        if p.name in named:
+            self.script.report("duplicate-alias", self.at(p, len(p) - 3), f"there are two windows named {p.name}", None)
+        named[p.name] = calls.whole_window(self.script, p.window, named)
+        return named
 
     @_("PARTITION BY expressions", "")
     def partition_by(self, p):

@@ -18,7 +18,7 @@ _CONTEXTUAL = frozenset({
     "ASC", "ASYNC", "BETWEEN", "BY", "CASE", "CAST", "COMPUTE", "DESC", "DESTINATION", "DISTINCT", "ELSE", "END",
     "ESCAPE", "EXISTS", "EXTRACT", "FILTER", "GROUP", "HAVING", "IN", "INDEX", "INTERVAL", "IS", "KEY", "LIMIT",
     "MATERIALIZED", "NOT", "NULLS", "OFFSET", "OPTIONS", "OR", "ORDER", "OVER", "PARTITION", "PRIMARY", "RECURSIVE",
-    "RETURNING", "THEN", "USING", "VALUE", "VIEW", "WHEN", "WITH",
+    "RETURNING", "THEN", "USING", "VALUE", "VIEW", "WHEN", "WINDOW", "WITH",
 })
 _FAMILIES = {
     "TRUTH": "NULL TRUE FALSE",
@@ -34,7 +34,9 @@ _TYPES = {word: word for word in RESERVED | _CONTEXTUAL} | {
     word: family for family, members in _FAMILIES.items() for word in members.split()
 }
 _NEEDED_NEXT = {
-    **dict.fromkeys(("CAST", "EXISTS", "EXTRACT", "FILTER", "OVER"), ("(",)),
+    **dict.fromkeys(("CAST", "EXISTS", "EXTRACT", "FILTER"), ("(",)),
+    "OVER": ("(", "NAME", "QUOTED"),
+    "WINDOW": ("NAME", "QUOTED"),
     "COMPUTE": ("ON", "EXPRESSION"),
     "INTERVAL": ("STRING", "NUMBER", "-"),
     "MOMENT": ("STRING",),
@@ -64,6 +66,8 @@ def type_of_word(tokens: Sequence[Token], at: int, is_acceptable: Callable[[str]
     if word in RESERVED:
         return "NAME" if previous == "AS" and not is_acceptable(kind) else kind
     needed = _NEEDED_NEXT.get(kind)
+    if needed and "NAME" in needed and following.value.upper() in RESERVED:
+        return "NAME"
     if following.type in (".", "MODULE") or (needed and not {following.type, following.value.upper()} & {*needed}):
         return "NAME"
     return kind if is_acceptable(kind) or not is_acceptable("NAME") else "NAME"

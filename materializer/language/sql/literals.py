@@ -95,7 +95,12 @@ def moment(script: Script, word: str, text: Text) -> Expression:
 
 
 def interval(script: Script, position: Position, text: str) -> Expression:
-    """The interval that amounts with their units spell, as in `1 day 12 hours`."""
+    seconds = seconds_in(script, position, text)
+    return typed("Interval", f"{'-' if seconds < 0 else ''}PT{abs(seconds).normalize():f}S", position)
+
+
+def seconds_in(script: Script, position: Position, text: str) -> Decimal:
+    """The length that amounts with their units spell, as in `1 day 12 hours`."""
     seconds = Decimal(0)
     at = 0
     while amount := _AMOUNT.match(text, at):
@@ -110,7 +115,7 @@ def interval(script: Script, position: Position, text: str) -> Expression:
             " Months differ in length: use DateTime::MakeTimestamp(DateTime::ShiftMonths(time, n))"
         )
         script.report("bad-literal", position, f"{back_quoted(text)} is no interval of a fixed length", fix)
-    return typed("Interval", f"{'-' if seconds < 0 else ''}PT{abs(seconds).normalize():f}S", position)
+    return seconds
 
 
 def type_name(script: Script, index: int, written: str, parameters: tuple[str, ...]) -> str:

@@ -112,6 +112,9 @@ def _of_expression(expression: tree.Expression, place: str | None) -> Iterator[R
             yield from refusals(node.query)
         elif isinstance(node, tree.Over):
             yield from _of_window(node, place)
+        elif isinstance(node, calls.OverNamed):
+            message = "no window of this name is in sight"
+            yield Refusal("unknown-alias", node.position, message, "only a SELECT's outputs can use its WINDOW clause")
         elif tree.is_operation(node, calls.PAIR):
             yield Refusal("syntax-error", node.position, "only JSON_OBJECT takes a name before a value")
         elif isinstance(node, tree.Call) and functions.normal_name(node) == "any":

@@ -9,9 +9,12 @@ from materializer.errors import Position
 from materializer.language import tree
 from materializer.language.opaque import token_matches
 from materializer.language.script import back_quoted, did_you_mean
+from materializer.language.sql.branches import Block
 
 Report = Callable[[str, Position, str, str | None], None]
 """Takes a problem's code, place, message and fix."""
+
+TableKeys = Mapping[str, Mapping[str, bool]]
 
 _CLOCKS = {"current_date": "CurrentUtcDate", "current_timestamp": "CurrentUtcTimestamp"}
 
@@ -24,9 +27,13 @@ class UnknownColumns(Exception):
 
 
 class TableColumns:
-    """The columns of real tables, as far as they are known. `used` collects those that a star or a bare name means."""
+    """The columns of real tables, as far as they are known. `used` collects those that a star or a bare name means.
 
-    def __init__(self, known: Mapping[str, Sequence[str]]) -> None:
+    `keys` has, by table, each column of its primary key, and whether that may be NULL. Only the planner knows them.
+    """
+
+    def __init__(self, known: Mapping[str, Sequence[str]], keys: TableKeys) -> None:
+        self.keys = keys
         self.used: dict[str, set[str]] = {}
         self._known = known
 
@@ -63,6 +70,7 @@ class Scope:
     """
 
     relations: tuple[Relation, ...]
+    block: Block
     tables: TableColumns
     report: Report
     leading: tuple[str, ...] = ()

@@ -23,7 +23,7 @@ from materializer.language.sql.branches import (
     Windowing,
     with_members,
 )
-from materializer.language.sql.correlation import Correlation, not_by_equalities
+from materializer.language.sql.correlation import Correlation, NotByEqualities
 
 _Use = tree.SubqueryUse
 _TWO_ROWS = b"a subquery that must give one value gives several rows"
@@ -75,7 +75,7 @@ class _Row:
     def __attrs_post_init__(self) -> None:
         for branch in with_members(self.source.members):
             if outer := next((node for node in branch.nodes() if isinstance(node, tree.Outer)), None):
-                raise not_by_equalities(outer.position)
+                raise NotByEqualities(outer.position)
 
     def column(self, name: str) -> tree.Expression:
         """A count is 0 where there is no row, and anything else is NULL."""

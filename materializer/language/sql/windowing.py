@@ -176,7 +176,7 @@ class _Splitter:
                 return column(Windowed.LAST_VALUE, value)
             case "lag" | "lead", (value, *others):
                 distance = -number if name == "lag" else number
-                neighbour = tree.Frame(distance, distance, by_peers=False)
+                neighbour = tree.Frame(distance, distance, tree.FrameUnit.ROWS)
                 found = column(Windowed.NTH_VALUE, value, frame=neighbour)
                 if not others[1:]:
                     return found
@@ -216,7 +216,7 @@ def with_tops(block: Block) -> Block:
 def _needs_no_later_row(function: WindowFunction) -> bool:
     frame = function.frame
     is_first_value = function.function is Windowed.NTH_VALUE and function.number == 1 and frame.start is None
-    looks_back = frame.end is not None and frame.end <= 0 and not frame.by_peers
+    looks_back = frame.end is not None and frame.end <= 0 and frame.unit is tree.FrameUnit.ROWS
     return function.function in RANKS or looks_back or (is_first_value and not frame.end)
 
 

@@ -8,7 +8,7 @@ import attrs
 from materializer.language import tree
 from materializer.language.sql import functions
 from materializer.planning.clock.comparisons import CLOCK_NAME, COMPARING
-from materializer.planning.conversion import MOMENT_PRECISION
+from materializer.planning.conversion import MOMENT_PRECISION, microseconds_in
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.lowering.expressions import CannotLower, computed, yql
 from materializer.planning.lowering.inversion import interval_microseconds
@@ -16,18 +16,12 @@ from materializer.planning.lowering.join_order import aliases_read
 from materializer.planning.opaque import Computed, is_volatile
 from materializer.planning.schema import Column, Type
 
-_MICROSECONDS = (86_400_000_000, 1_000_000, 1)
-"""In one step of a moment, by its precision."""
 _FIXED_UNITS = {"second": 1_000_000, "minute": 60_000_000, "hour": 3_600_000_000, "day": 86_400_000_000}
 _FORMS = (
     "compare a column of a time type, perhaps with a literal interval added, with the present time, which may be"
     " shifted by an interval or cut by CAST or DATE_TRUNC: placed > CurrentUtcTimestamp() - INTERVAL '1' DAY.\n"
     "For a time that is computed in another way, make it an output of a view of its own, and filter that"
 )
-
-
-def microseconds_in(moment: Type) -> int:
-    return _MICROSECONDS[MOMENT_PRECISION[moment.name]]
 
 
 class _RowSide(NamedTuple):

@@ -27,7 +27,8 @@ WithTypes = Callable[[BoundPart, list[Finding]], Awaitable[BoundPart]]
 def checked_branches(sql: Statement, tables: Mapping[str, Table], found: list[Finding]) -> Sequence[Branch]:
     """The query's branches, unless a problem has been added to `found`. `tables` are its sources, by name."""
     present = {name: selectable(column.name for column in table.columns) for name, table in tables.items()}
-    folded = fold(sql, None if sql.binding else present)
+    keys = {name: {each.name: each.type.optional for each in table.key_columns} for name, table in tables.items()}
+    folded = fold(sql, None if sql.binding else present, keys)
     found += map(Finding, folded.problems)
     unknown = list(dict.fromkeys(parts.check_columns(folded.branches, tables)))
     found += map(_mended_by_a_deploy, unknown) if unknown and _fits_afresh(sql, present, tables) else unknown

@@ -3,6 +3,7 @@
 They are computed here since YQL's own frames and ranks are not standard SQL's, and its sums wrap or drift.
 """
 
+import bisect
 import collections
 import functools
 import itertools
@@ -14,7 +15,7 @@ from typing import Any
 
 from materializer.database import Key
 from materializer.language.sql.branches import Function, Top, Windowed, WindowFunction
-from materializer.language.tree import Frame
+from materializer.language.tree import Frame, FrameUnit
 from materializer.planning.schema import Column, Type
 from materializer.planning.windows.design import WindowsDesign
 from materializer.view_kinds.groups.summaries import sum_outcome
@@ -44,12 +45,25 @@ class Places:
 
     def spans(self, frame: Frame) -> Iterator[_Span]:
         """Neither end ever falls from one row to the next."""
-        starts = self._run_starts if frame.by_peers else range(self.count + 1)
+        by_runs = frame.unit is not FrameUnit.ROWS
+        starts = self._run_starts if by_runs else range(self.count + 1)
         last = len(starts) - 1
-        for step in self._runs if frame.by_peers else range(self.count):
+        for step in self._runs if by_runs else range(self.count):
             start = 0 if frame.start is None else starts[min(max(step + frame.start, 0), last)]
             end = self.count if frame.end is None else starts[min(max(step + frame.end + 1, 0), last)]
-            yield start, max(start, end)
+            yield min(start, end), end
+
+    def spans_by_value(self, frame: Frame, values: Sequence[Fraction | None]) -> Iterator[_Span]:
+        """The same for a RANGE with distances. `values` rise with the order, and a NULL is near only to its peers."""
+        known = [at for at, value in enumerate(values) if value is not None]
+        measured = [value for value in values if value is not None]
+        peers = Frame(None if frame.start is None else 0, None if frame.end is None else 0)
+        for value, (start, end) in zip(values, self.spans(peers), strict=True):
+            if value is not None and frame.start is not None:
+                start = known[0] + bisect.bisect_left(measured, value + frame.start)
+            if value is not None and frame.end is not None:
+                end = known[0] + bisect.bisect_right(measured, value + frame.end)
+            yield min(start, end), end
 
     def tiles(self, count: int) -> Iterator[int]:
         size, larger = divmod(self.count, count)
@@ -82,10 +96,18 @@ class Windows:
         """With no name, all are true."""
         return list(map(operator.itemgetter(self._columns[name][0]), members)) if name else [True] * len(members)
 
+    def _spans(self, function: WindowFunction, members: Sequence[Key], places: Places) -> Iterator[_Span]:
+        if (scale := self._design.scales.get(function)) is None:
+            return places.spans(function.frame)
+        [by] = self._design.windowing.order
+        step = -scale if by.is_descending else scale
+        values = [None if value is None else value * step for value in self._values(members, by.name)]
+        return places.spans_by_value(function.frame, values)
+
     def _results(self, function: WindowFunction, result: Type, members: Sequence[Key], places: Places) -> Iterator[Any]:
         values = self._values(members, function.argument)
         kind = self._columns[function.argument][1] if function.argument else result
-        spans = places.spans(function.frame)
+        spans = self._spans(function, members, places)
         match function.function:
             case Windowed.ROW_NUMBER | Windowed.RANK | Windowed.DENSE_RANK as rank:
                 return iter(places.ranks(rank))

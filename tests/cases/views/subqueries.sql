@@ -88,7 +88,10 @@ SELECT o.id FROM orders o WHERE o.id IN (SELECT id FROM orders p WHERE p.custome
 CREATE MATERIALIZED VIEW v AS
 SELECT id, EXISTS (SELECT 1 FROM reviews WHERE stars = 5) AS has_top_review FROM products;
 
--- case: linked by more than equalities, through the outer table joined once more
+-- case: outer values in an aggregate, and in conditions that are no equalities
 CREATE MATERIALIZED VIEW v AS
-SELECT c.id, (SELECT COUNT(*) FROM orders o JOIN customers own ON own.id = o.customer_id WHERE own.id = c.id AND o.amount < own.region_id) AS n
-FROM customers c;
+SELECT p.id, (SELECT p.id + COUNT(*) + COALESCE(SUM(i.qty * p.price), 0) FROM items i WHERE i.product_id = p.id) AS worth FROM products p;
+CREATE MATERIALIZED VIEW w AS
+SELECT o.id, (SELECT o2.id FROM orders o2 WHERE o2.customer_id = o.customer_id AND o2.id < o.id AND o2.amount < c.region_id ORDER BY o2.id DESC LIMIT 1) AS before
+FROM orders o JOIN customers c ON c.id = o.customer_id;
+-- warns: grouped-partners

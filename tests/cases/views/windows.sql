@@ -2,22 +2,22 @@
 
 -- case: ranks, with ties and NULL
 CREATE MATERIALIZED VIEW v AS
-SELECT id, RANK() OVER (PARTITION BY status ORDER BY amount DESC) AS place,
-       DENSE_RANK() OVER (PARTITION BY status ORDER BY amount DESC) AS dense,
-       PERCENT_RANK() OVER (PARTITION BY status ORDER BY amount DESC) AS share,
-       CUME_DIST() OVER (PARTITION BY status ORDER BY amount DESC) AS reach,
-       SUM(total) OVER (PARTITION BY status ORDER BY amount DESC) AS with_peers
-FROM orders;
+SELECT id, RANK() OVER w AS place, DENSE_RANK() OVER w AS dense, PERCENT_RANK() OVER w AS share, CUME_DIST() OVER w AS reach,
+       SUM(total) OVER w AS with_peers, SUM(id) OVER (w RANGE BETWEEN 2 PRECEDING AND 1 PRECEDING) AS just_above,
+       MAX(id) OVER (w RANGE BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING) AS below
+FROM orders WINDOW w AS (PARTITION BY status ORDER BY amount DESC);
 
 -- case: neighbours and frames
 CREATE MATERIALIZED VIEW v AS
-SELECT id, LEAD(amount, 2, -1) OVER (PARTITION BY customer_id ORDER BY status DESC NULLS FIRST, weight, id DESC) AS later,
-       FIRST_VALUE(placed) OVER (PARTITION BY customer_id ORDER BY status DESC NULLS FIRST, weight, id DESC) AS first,
-       LAST_VALUE(status) OVER (PARTITION BY customer_id ORDER BY status DESC NULLS FIRST, weight, id DESC ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS last,
-       MIN(status) OVER (PARTITION BY customer_id ORDER BY status DESC NULLS FIRST, weight, id DESC ROWS BETWEEN 2 PRECEDING AND 1 PRECEDING) AS least,
-       AVG(amount) OVER (PARTITION BY customer_id ORDER BY status DESC NULLS FIRST, weight, id DESC ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) AS mean,
-       NTILE(2) OVER (PARTITION BY customer_id ORDER BY status DESC NULLS FIRST, weight, id DESC) AS half
-FROM orders;
+SELECT id, LEAD(amount, 2, -1) OVER w AS later, FIRST_VALUE(placed) OVER w AS first, NTILE(2) OVER w AS half,
+       LAST_VALUE(status) OVER (w ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS last,
+       MIN(status) OVER (w ROWS BETWEEN 2 PRECEDING AND 1 PRECEDING) AS least,
+       AVG(amount) OVER (w ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) AS mean
+FROM orders WINDOW w AS (PARTITION BY customer_id ORDER BY status DESC NULLS FIRST, weight, id DESC);
+
+-- case: a range of time
+CREATE MATERIALIZED VIEW v AS
+SELECT id, COUNT(*) OVER (ORDER BY placed RANGE INTERVAL '30' MINUTE PRECEDING) AS lately FROM orders;
 
 -- case: several windows, one of them by a float and one of all rows
 CREATE MATERIALIZED VIEW v AS
