@@ -9,7 +9,7 @@ Pair = tuple[Result, Result]
 """The engine's result and the baseline's."""
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
 
@@ -46,7 +46,7 @@ def figures(pairs: Sequence[Pair]) -> str:
         for engine, baseline in pairs
         if engine.workload != "idle"
     ]
-    return _table(head, rows)
+    return table(head, rows)
 
 
 def _checks(pairs: Sequence[Pair]) -> Iterator[tuple[str, str, float, float, str]]:
@@ -76,4 +76,4 @@ def targets(pairs: Sequence[Pair]) -> str:
         [title, size, _number(value) + remark, _number(limit), "met" if value <= limit else "**missed**"]
         for title, size, value, limit, remark in _checks(pairs)
     ]
-    return _table(["Target", "Size", "Measured", "At most", "Verdict"], rows) if rows else ""
+    return table(["Target", "Size", "Measured", "At most", "Verdict"], rows) if rows else ""
