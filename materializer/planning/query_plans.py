@@ -43,8 +43,13 @@ def scanned_tables(server_plan: str) -> list[str]:
 
 
 def reads_have_limits(server_plan: str) -> bool:
-    """Whether the plan stops each of its reads after some number of rows."""
-    return all(read.limit for each in _tables(server_plan) for read in each.reads)
+    """Whether the plan stops each of its reads after some number of rows.
+
+    Of a plan that reads an index, only that counts: the table is then looked up for the rows that it gave.
+    """
+    tables = _tables(server_plan)
+    indexes = [each for each in tables if _table_of(each.name) != each.name]
+    return all(read.limit for each in indexes or tables for read in each.reads)
 
 
 def _tables(server_plan: str) -> list[_TableAccess]:

@@ -5,7 +5,7 @@ import pytest
 from materializer.language import parse
 from materializer.planning.catalog import NotChecked
 from materializer.planning.handler_checks import check_coverage, check_script
-from materializer.planning.query_plans import scanned_tables
+from materializer.planning.query_plans import reads_have_limits, scanned_tables
 from tests.planning.support import JOINED, PLAIN, Answer, MemoryCatalog, planned, table
 
 
@@ -130,3 +130,11 @@ def test_a_plan_tells_scans_from_look_ups_by_a_prefix():
         {"name": "/db/written", "writes": [{"type": "MultiUpsert"}]}]}"""
     assert scanned_tables(plan) == ["/db/whole", "/db/ranges"]
     assert scanned_tables("") == []
+
+
+def test_a_limit_on_an_index_bounds_the_look_ups_that_follow_it():
+    plan = """{"tables": [
+        {"name": "/db/t", "reads": [{"type": "Lookup"}]},
+        {"name": "/db/t/ix/indexImplTable", "reads": [{"type": "Scan", "limit": "3"}]}]}"""
+    assert reads_have_limits(plan)
+    assert not reads_have_limits(plan.replace(', "limit": "3"', ""))
