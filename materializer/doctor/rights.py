@@ -33,6 +33,7 @@ from materializer.language import tree
 from materializer.language.sql.grouping import is_grouped
 from materializer.language.syntax import Definitions, View
 from materializer.planning import helper_tables
+from materializer.planning.clock.comparisons import COMPARING, reads_clock
 from materializer.store.databases import Databases
 from materializer.store.schema import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
 from materializer.store.store import Store
@@ -121,26 +122,42 @@ def _paths_of_view(view: View, control_dir: str) -> Iterator[_UsedPath]:
     yield _UsedPath(Role.VIEW, view.name, view.destination)
     yield _UsedPath(Role.VIEW_FOLDER, posixpath.dirname(view.name), view.destination)
     yield from (_UsedPath(Role.SOURCE, table.name) for table in view.tables)
-    if view.sql and not view.sql.recomputes and _groups(view.sql.query):
+    if view.sql and _may_have_helpers(view.sql):
         yield _UsedPath(Role.HELPER_FOLDER, f"{control_dir}/{helper_tables.FOLDER}")
     if view.destination:
         for name in CONTROL_TABLES_BESIDE_VIEWS:
             yield _UsedPath(Role.CONTROL_TABLE, f"{control_dir}/{name}", view.destination)
 
 
-def _groups(node: tree.NamedQuery | tree.Query | tree.Select | tree.TableName | tuple[tree.Join, ...]) -> bool:
-    """Whether a part of a query groups rows. The text tells, so this takes no right to the sources."""
-    match node:
-        case tree.NamedQuery():
-            return _groups(node.query)
-        case tree.Query():
-            is_union = any(term.operator == "UNION" for term in node.terms)
-            return is_union or any(map(_groups, node.named)) or any(_groups(term.body) for term in node.terms)
-        case tree.Select():
-            return bool(node.distinct) or is_grouped(node) or _groups(node.joins)
-        case tuple():
-            return any(_groups(join.source) for join in node)
-    return False
+def _may_have_helpers(statement: tree.Statement) -> bool:
+    """The text tells, so this takes no right to the sources. A subquery counts even if it needs none."""
+
+    def in_expression(node: tree.Expression) -> bool:
+        if tree.is_operation(node, *COMPARING, "BETWEEN"):
+            return reads_clock(node) and not statement.is_async
+        return isinstance(node, tree.Subquery | tree.Over)
+
+    def within(node: object) -> bool:
+        match node:
+            case tuple():
+                return any(map(within, node))
+            case tree.NamedQuery():
+                return within(node.query)
+            case tree.Query():
+                return bool(node.limit) or within((node.named, node.terms))
+            case tree.Term():
+                return node.operator == "UNION" or within(node.body)
+            case tree.Select():
+                return bool(node.distinct) or is_grouped(node) or within((node.items, node.joins, node.where))
+            case tree.Item():
+                return within(node.expression)
+            case tree.Join():
+                return within((node.source, node.on))
+            case tree.Expression():
+                return any(map(in_expression, node.nodes()))
+        return False
+
+    return not statement.recomputes and within(statement.query)
 
 
 async def _access(db: Database, user: User | None, used: _UsedPath) -> _Access:

@@ -129,6 +129,18 @@ async def test_an_owner_of_a_grouped_view_runs_without_the_right_to_make_helper_
     assert [path for path in paths(server) if "_totals" in path] == [totals]
 
 
+async def test_each_form_that_has_helper_tables_has_their_folder_judged(server):
+    for query, has_helpers in {
+        "SELECT id FROM t WHERE EXISTS (SELECT 1 FROM t AS u WHERE u.note = t.note)": True,
+        "SELECT id, RANK() OVER (ORDER BY note) AS place FROM t": True,
+        "SELECT id FROM t ORDER BY note LIMIT 1": True,
+        "SELECT t.id FROM t JOIN t AS u ON u.id = t.id AND u.seen < NOW()": True,
+        "SELECT id, NOW() AS seen FROM t WHERE id > 0": False,
+    }.items():
+        found = await results(config(server, "ann", f"CREATE MATERIALIZED VIEW v AS {query};"))
+        assert ("rights: helper tables" in found) == has_helpers, query
+
+
 async def test_a_path_that_cannot_be_seen_is_named(server):
     await as_root(server, "REVOKE DESCRIBE SCHEMA ON `/local` FROM ann")
     found = await results(config(server, "ann"))
