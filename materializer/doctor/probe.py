@@ -8,6 +8,7 @@ import anyio
 import attrs
 
 from materializer.database import Key, TransientError, key_text
+from materializer.database.row_faults import is_surely_a_rows_fault
 from materializer.doctor.scratch import Scratch
 from materializer.errors import DatabaseError
 
@@ -62,6 +63,19 @@ def expect_rows(what: str, found: Iterable[Key], expected: Iterable[Key]) -> Non
         if rows
     ]
     expect(not complaints, f"Wrong {what}: {'; '.join(complaints)}")
+
+
+async def expect_rows_fault(read: Awaitable[object], what: str, reason: str) -> None:
+    """Fails the probe unless the read fails as it must for one row to be parked, and gives this reason."""
+    try:
+        await read
+    except TransientError:
+        raise
+    except DatabaseError as error:
+        expect(is_surely_a_rows_fault(error), f"{what} has a status that is not taken for a row's fault: {error}")
+        expect(reason in str(error), f"{what} is reported without its reason: {error}")
+    else:
+        raise Failed(f"{what} gave a row")
 
 
 @contextlib.contextmanager

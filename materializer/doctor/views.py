@@ -94,3 +94,9 @@ async def new_generation(scratch: Scratch, handler: str) -> Generation:
 async def reconcile(view: ScratchView, units: Sequence[Key]) -> None:
     for route in view.reader.routes:
         await view.writer.reconcile(route, units, view.fence)
+
+
+async def write_step(step: ViewReader, units: Sequence[Key]) -> None:
+    """Writes what the units give, and tells the next step nothing."""
+    diff = await step.routes[-1].diff(step, units)
+    await step.table_db.write(step.plan.upsert, {"rows": diff.rows})

@@ -17,7 +17,7 @@ from materializer.localdb.tables.catalog import Catalog
 from materializer.localdb.tables.view import TableView
 from materializer.localdb.topics import describe
 from materializer.localdb.topics.partition import Partition
-from materializer.localdb.values import zones
+from materializer.localdb.values import numbers, zones
 from materializer.localdb.yql import explain
 from tests.doctor.support import BY_NAME, paths, results, rewrite_queries
 
@@ -184,6 +184,41 @@ def an_average_is_rounded_up(server, monkeypatch):
 @breaks("groups: sums of Decimals", "changed on its way")
 def a_wide_decimal_is_not_stored(server, monkeypatch):
     rewrite_queries(monkeypatch, r"SELECT \* FROM AS_TABLE", "SELECT id FROM AS_TABLE")
+
+
+@breaks("documents", r"type Double is .*0\.3,.*, and not")
+def the_text_of_a_double_has_ten_digits(server, monkeypatch):
+    monkeypatch.setattr(numbers, "format_double", "{:.10g}".format)
+
+
+@breaks("documents", "type Bool fails")
+def a_lambda_cannot_be_called_in_place(server, monkeypatch):
+    server.faults.fail_queries("->", "GENERIC_ERROR", times=None)
+
+
+@breaks("subqueries", "with two rows gave a row")
+def ensure_lets_a_second_row_pass(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"<= 1\)", "<= 2)")
+
+
+@breaks("groups: collecting", r"unexpected .*\[3,2,null,5,1,4\]")
+def bytes_sort_otherwise(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"(ORDER BY `_mv_group1`), `sort1`", r"\1, `sort1` = '\\x01\\x00\\x00', `sort1`")
+
+
+@breaks("windows", "Wrong first rows of partitions: missing")
+def a_limit_is_too_low_in_the_later_statements(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"(= \$value[1-9]\d*_0.*?LIMIT) \$limit", r"\1 1")
+
+
+@breaks("clock", r"whose time has come: missing \[2\]")
+def a_range_lacks_its_end(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"<= \$last", "< $last")
+
+
+@breaks("clock", "time did not move on", by_waiting=True)
+def the_time_is_compiled_into_a_query(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"CurrentUtcTimestamp\(\) AS", "Timestamp('2024-01-01T00:00:00Z') AS")
 
 
 @breaks("handler: groups", "Wrong rows in the view")
@@ -379,6 +414,7 @@ async def test_a_shape_does_not_claim_look_ups_if_plans_cannot_be_read(world, mo
         ("types: times", "Datetime", "failed"),
         ("groups: sums of Decimals", "Decimal(35,9)", "warning"),
         ("groups: sort order", "Uuid", "passed"),
+        ("documents", "Date32", "warning"),
         ("unique index", "UNIQUE", "skipped"),
         ("feed auto-partitioning", "TOPIC_AUTO_PARTITIONING", "skipped"),
         ("swap", "GRANT", "warning"),
@@ -401,10 +437,12 @@ async def test_a_write_limit_that_is_not_told_is_a_warning(world):
     assert (await results(world.config(), "feed statistics"))["feed statistics"].outcome == "warning"
 
 
-async def test_a_seek_that_does_not_stop_early_is_a_warning(world, monkeypatch):
-    rewrite_queries(monkeypatch, r"\nLIMIT 1;", ";")
-    result = (await results(world.config(), "groups: seek"))["groups: seek"]
-    assert (result.outcome, "does not stop at its first row" in result.detail) == ("warning", True)
+async def test_a_read_that_does_not_stop_early_is_a_warning(world, monkeypatch):
+    # A LIMIT stops no read that is sorted by something else than its index.
+    rewrite_queries(monkeypatch, r"ORDER BY (?=[^;]*\nLIMIT (1|\$limit);)", "ORDER BY Length('' || 'a') > 0, ")
+    found = await results(world.config(), "groups: seek", "windows", "clock")
+    for name in ("groups: seek", "windows", "clock"):
+        assert (found[name].outcome, "does not stop at its" in found[name].detail) == ("warning", True), name
 
 
 async def test_the_marker_passes_on_a_server_whose_shards_lag(world):

@@ -6,14 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from materializer.database import Key, Rows, TransientError, key_text
+from materializer.database import Key, Rows, key_text
 from materializer.database.paging import Read, nulls_of, project
-from materializer.database.row_faults import is_surely_a_rows_fault
-from materializer.doctor.probe import Failed, Probe, Warned, expect, expect_rows
-from materializer.doctor.probes.queries import expect_lookups, misreading_of_plans
+from materializer.doctor.probe import Probe, Warned, expect, expect_rows, expect_rows_fault
+from materializer.doctor.probes.queries import by_lookups, misreading_of_plans
 from materializer.doctor.scratch import Scratch
-from materializer.doctor.views import parsed, set_up
-from materializer.errors import DatabaseError
+from materializer.doctor.views import parsed, set_up, write_step
 from materializer.planning.groups.plan import GroupPlan
 from materializer.planning.query_plans import reads_have_limits
 from materializer.planning.schema import Table
@@ -47,12 +45,6 @@ class _GroupedView:
     groups: GroupReader
 
 
-async def _write(step: ViewReader, units: Sequence[Key]) -> None:
-    """Writes what the units give, and tells the next step nothing."""
-    diff = await step.routes[-1].diff(step, units)
-    await step.table_db.write(step.plan.upsert, {"rows": diff.rows})
-
-
 async def _readings(scratch: Scratch) -> Table:
     async def create() -> Table:
         body = "id Int64 NOT NULL, sensor Int64, value Int64, PRIMARY KEY (id), INDEX ix_sensor GLOBAL SYNC ON (sensor)"
@@ -77,17 +69,10 @@ async def _grouped_view(scratch: Scratch) -> _GroupedView:
         last = await _by_sensor(scratch, "MIN(value) AS lowest, MAX(value) AS highest, VARIANCE(value) AS spread")
         members, totals = last.helpers
         assert isinstance(totals.plan, GroupPlan)
-        await _write(members, [row[:1] for row in _READINGS])
+        await write_step(members, [row[:1] for row in _READINGS])
         return _GroupedView(members, totals, last, GroupReader(totals.plan))
 
     return await scratch.shared("grouped view", create)
-
-
-async def _by_lookups(scratch: Scratch, queries: Sequence[Query]) -> str:
-    if await misreading_of_plans(scratch):
-        return "Right values. Whether they were looked up is unknown, since the plans cannot be read"
-    await expect_lookups(scratch, queries)
-    return "Right values, by look-ups"
 
 
 async def _seeks(scratch: Scratch) -> str:
@@ -101,7 +86,7 @@ async def _seeks(scratch: Scratch) -> str:
         [(None, -7, 5), (1, -3, 9), (2, None, None)],
     )
     seeks = [plan.seek(extreme, nulls_of(group)) for extreme in plan.design.extremes for group in ((None,), (1,))]
-    seen = await _by_lookups(scratch, seeks)
+    seen = await by_lookups(scratch, seeks)
     for seek in () if await misreading_of_plans(scratch) else seeks:
         if not reads_have_limits(await scratch.db.explain(seek)):
             raise Warned(
@@ -122,7 +107,7 @@ async def _recount(scratch: Scratch) -> str:
         async def read_and_write(query: Query, values: Mapping[str, object]) -> list[Rows]:
             results = await read(query, values)
             if unwritten:
-                await _write(view.members, [unwritten.pop()])
+                await write_step(view.members, [unwritten.pop()])
             return results
 
         return read_and_write
@@ -151,27 +136,19 @@ async def _recomputed(scratch: Scratch) -> str:
         expected = {None: 39.0, 1: 36.0, 2: None}[group[0]]
         is_right = value is expected or (value and expected and math.isclose(value, expected))
         expect(is_right, f"The variance of the group {key_text(group)} is {value}, and not {expected}")
-    return await _by_lookups(scratch, [plan.recompute.plain, plan.members_of.plain, plan.standings.plain])
+    return await by_lookups(scratch, [plan.recompute.plain, plan.members_of.plain, plan.standings.plain])
 
 
 async def _expect_one_overflow(view: ViewReader) -> None:
     [route] = view.routes
     sums = await route.rows(view, _SOUND_GROUPS, view.plan.target.select(("sensor", "total")))
     expect_rows("sums beside one that overflows", sums.tuples(), [(None, 0), (1, 9), (2, None)])
-    try:
-        await route.diff(view, [_OVERFLOWING_GROUP])
-    except TransientError:
-        raise
-    except DatabaseError as error:
-        expect(is_surely_a_rows_fault(error), f"An overflow has a status that is not taken for a row's fault: {error}")
-        expect("a SUM overflows Int64" in str(error), f"An overflow is reported without its reason: {error}")
-    else:
-        raise Failed("A sum that overflows gave a row")
+    await expect_rows_fault(route.diff(view, [_OVERFLOWING_GROUP]), "A sum that overflows", "a SUM overflows Int64")
 
 
 async def _overflow(scratch: Scratch) -> str:
     view = await _grouped_view(scratch)
-    await _write(view.totals, [*_SOUND_GROUPS, _OVERFLOWING_GROUP])
+    await write_step(view.totals, [*_SOUND_GROUPS, _OVERFLOWING_GROUP])
     await _expect_one_overflow(view.last)
     return "A sum that overflows fails only its own row, and says why"
 
@@ -183,7 +160,7 @@ async def _without_helpers(scratch: Scratch) -> str:
     rows = project(diff.rows.tuples(), [column.name for column in view.plan.columns], ["sensor", "kinds", "peak"])
     expect_rows("groups with their aggregates", rows, [(None, 3, 1), (1, 3, 6), (2, 0, None)])
     await _expect_one_overflow(view)
-    return await _by_lookups(scratch, [each.query for each in view.plan.statements() if each.hot])
+    return await by_lookups(scratch, [each.query for each in view.plan.statements() if each.hot])
 
 
 PROBES = (

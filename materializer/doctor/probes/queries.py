@@ -155,6 +155,14 @@ async def expect_lookups(scratch: Scratch, queries: Iterable[Query]) -> None:
             raise Failed(seen.replace(f"{scratch.folder}/", ""), _SCANS)
 
 
+async def by_lookups(scratch: Scratch, queries: Iterable[Query]) -> str:
+    """What to say of queries that gave the right values. It fails the probe if one of them scans."""
+    if await misreading_of_plans(scratch):
+        return "Right values. Whether they were looked up is unknown, since the plans cannot be read"
+    await expect_lookups(scratch, queries)
+    return "Right values, by look-ups"
+
+
 def _meaning(shape: QueryShape) -> str:
     if shape.shared:
         return "Shared mode would stop, or write wrong rows. Leave job.shared off."
