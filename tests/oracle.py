@@ -73,6 +73,8 @@ _DUCKDB_SPELLINGS = {
     r"OPTIONS \w+ 'true'": "",
     r"`": '"',
     r"('[^']*'): ": r"\1, ",
+    r"\bCURRENT_DATE\b": "CAST(NOW() AS DATE)",
+    r"\b(NOW\(\)|CURRENT_TIMESTAMP|CurrentUtcTimestamp\(\))": "CAST(getvariable('now') AS TIMESTAMP)",
 }
 
 
@@ -118,6 +120,10 @@ class Duck(contextlib.AbstractContextManager):
 
     def __exit__(self, *_):
         self._db.close()
+
+    def set_time(self, moment):
+        """Makes this the present time of the queries."""
+        self._db.execute(f"SET VARIABLE now = TIMESTAMP '{moment}'")
 
     def load(self, table, rows):
         """Makes these dicts the table's rows."""

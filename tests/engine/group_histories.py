@@ -23,7 +23,8 @@ from tests.world import open_world
 
 WRITES = {
     "members": r"(UPSERT INTO|DELETE FROM) `\S+_members\d*`",
-    "totals": r"DELETE FROM `\S+_deltas\d*`|UPSERT INTO `\S+_totals\d*`",
+    "totals": r"DELETE FROM `\S+_(deltas|moves)\d*`|UPSERT INTO `\S+_(totals|windows)\d*`",
+    "clock": r"UPSERT INTO `\S+_clock\d*`",
     "notices": r"DELETE FROM `\S+_notices\d*`",
     "view": r"(UPSERT INTO|DELETE FROM) `/local/v`",
 }
@@ -62,6 +63,13 @@ class GroupHistory:
         inputs = (f"INPUT {t} CHANGEFEED feed AS {'BATCH' if t == self.batch else 'STREAM'}" for t in self.modes)
         return f"CREATE ASYNC HANDLER h PROCESS v, {', '.join(inputs)};\n"
 
+    def types(self, table):
+        return dict.fromkeys((*TABLES[table], *VALUES), "Int32")
+
+    @property
+    def settings(self):
+        return {"job.apply.threads": self.lanes, "job.batch.select": 3, "job.batch.upsert": 2}
+
     @property
     def has_exact_hints(self):
         return not self.batch and set(self.modes.values()) == {"NEW_AND_OLD_IMAGES"}
@@ -78,7 +86,7 @@ def draw(number):
         modes[rng.choice(tables)] = rng.choice(("KEYS_ONLY", "UPDATES", "NEW_IMAGE", "OLD_IMAGE"))
 
     def writes(least, most, deletes):
-        return [_write(rng, rng.choice(tables), deletes) for _ in range(rng.randint(least, most))]
+        return [draw_write(rng, rng.choice(tables), deletes) for _ in range(rng.randint(least, most))]
 
     limits = SMALL_LIMITS if rng.random() < 0.3 else {}
     names = rng.choices(EVENTS, k=rng.randint(3, 6))
@@ -100,7 +108,7 @@ def draw(number):
     )
 
 
-def _write(rng, table, deletes):
+def draw_write(rng, table, deletes, **others):
     def value():
         return "NULL" if rng.random() < 0.15 else str(rng.randint(0, 3))
 
@@ -108,7 +116,7 @@ def _write(rng, table, deletes):
     if rng.random() < deletes:
         where = " AND ".join(f"{name} = {each}" for name, each in key.items())
         return f"DELETE FROM {table} WHERE {where.replace('= NULL', 'IS NULL')}"
-    row = key | {name: value() for name in rng.choice((VALUES, VALUES, VALUES, ("x",), ("y",), ("v",)))}
+    row = key | {name: value() for name in rng.choice((VALUES, VALUES, VALUES, ("x",), ("y",), ("v",)))} | others
     return f"UPSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join(row.values())})"
 
 
@@ -137,12 +145,12 @@ def watch_recounts(monkeypatch):
     monkeypatch.setattr(GroupReader, "recount_held", recount_held)
 
 
-async def play_groups(history, caplog):
+async def play_groups(history, caplog, play=None):
     """Raises unless the view equals its query whenever it is judged."""
     async with open_world(seed=history.number, partitions=history.partitions) as world:
         world.tune(plans=history.limits)
         for table, mode in history.modes.items():
-            columns = ", ".join(f"{name} Int32" for name in (*TABLES[table], *VALUES))
+            columns = ", ".join(f"{name} {kind}" for name, kind in history.types(table).items())
             options = f"FORMAT = 'JSON', MODE = '{mode}', RESOLVED_TIMESTAMPS = Interval('PT1S')"
             await world.sql(
                 f"CREATE TABLE {table} ({columns}, PRIMARY KEY ({', '.join(TABLES[table])}))",
@@ -150,16 +158,20 @@ async def play_groups(history, caplog):
                 f"ALTER TABLE {table} ADD CHANGEFEED feed WITH ({options})",
             )
         async with contextlib.AsyncExitStack() as stack:
-            await _Play(world, history, caplog, stack).run()
+            await (play or Play)(world, history, caplog, stack).run()
     assert not re.findall("(?:Unexpected error|Wrong fold).*", caplog.text)
 
 
-class _Play:
+class Play:
+    """One playing of a history."""
+
+    needless_scan = "scanning, because (?!the view is empty).*"
+
     def __init__(self, world, history, caplog, stack):
         self.world, self.faults, self.history, self.caplog, self.stack = world, world.faults, history, caplog, stack
-        settings = {"job.apply.threads": history.lanes, "job.batch.select": 3, "job.batch.upsert": 2}
-        self.engine, self.rival = (world.engine(history.definitions + history.handler, settings) for _ in range(2))
-        types = {table: dict.fromkeys((*TABLES[table], *VALUES), "Int32") for table in history.modes}
+        script = history.definitions + history.handler
+        self.engine, self.rival = (world.engine(script, history.settings) for _ in range(2))
+        types = {table: history.types(table) for table in history.modes}
         self.duck = stack.enter_context(Duck(types, history.definitions))
         self.aimed, self.awaited = [], []
         self.seeds = itertools.count(100 * history.number)
@@ -209,8 +221,7 @@ class _Play:
                 self.verifying = asyncio.create_task(self.engine.verify("v"))
                 self.stack.callback(self.verifying.cancel)
         for writes in transactions:
-            await world.sql(";\n".join(writes))
-            _log.info(f"Wrote: {'; '.join(writes)}")
+            await self.write(writes)
             if not fault or await self.has_struck(fault):
                 break
         if fault:
@@ -222,6 +233,7 @@ class _Play:
                 await self.running.aclose()
                 if name == "crash" or not fault.hits:
                     fault.lift()
+                self.while_stopped()
                 await self.running.enter_async_context(self.engine.running())
             case "takeover":  # The old owner runs on until it notices, and either may get the lock.
                 if rival := self.rival:
@@ -234,6 +246,13 @@ class _Play:
                 await some_work(world, 10)
             case _:
                 await disturb(world, name, f"{next(iter(self.history.modes))}/feed")
+
+    async def write(self, writes):
+        await self.world.sql(";\n".join(writes))
+        _log.info(f"Wrote: {'; '.join(writes)}")
+
+    def while_stopped(self):
+        pass
 
     async def has_struck(self, fault):
         """Waits for that while the engine seems busy: the writes may change nothing in the fault's step."""
@@ -261,9 +280,12 @@ class _Play:
                 assert verification.ok or "is not running" in str(verification.notes), verification
         assert (await self.engine.caught_up()).ok
         await self.release()
-        for table in self.history.modes:
-            self.duck.load(table, await self.world.sql(f"SELECT * FROM {table}"))
+        await self.load_oracle()
         wrong = self.duck.differences("v", await self.world.sql("SELECT * FROM v"))
         assert not wrong, wrong[:10]
         if not self.may_scan:
-            assert not re.findall("scanning, because (?!the view is empty).*", self.caplog.text)
+            assert not re.findall(self.needless_scan, self.caplog.text)
+
+    async def load_oracle(self):
+        for table in self.history.modes:
+            self.duck.load(table, await self.world.sql(f"SELECT * FROM {table}"))

@@ -97,6 +97,9 @@ def cells_of(aliases):
 class Queries:
     """A derived table has a table's four columns. It can be looked up by `id` and `x`, and its `v` may be anything."""
 
+    _strictness = 1
+    """Scales the chance of each condition that a query can do without."""
+
     def __init__(self, random, tables):
         self._random = random
         self._pick = random.choice
@@ -126,8 +129,11 @@ class Queries:
         outputs = [f"{draws[kind]().text} AS o{at}" for at, kind in enumerate(kinds)]
         return f"SELECT {', '.join(outputs)} {text}"
 
-    def _from(self, joins, depth, may_unite):
-        """FROM and WHERE, the aliases, and those of them that are not on the right of a LEFT JOIN."""
+    def _from(self, joins, depth, may_unite, links=lambda _aliases: []):
+        """FROM and WHERE, the aliases, and those of them that are not on the right of a LEFT JOIN.
+
+        In a subquery, `links` gives the conditions that read the outer query.
+        """
         source, alias = self._source(depth, may_unite)
         text, aliases, inner, where = f"FROM {source}", [alias], [alias], []
         for number in range(1, joins + 1):
@@ -139,11 +145,15 @@ class Queries:
             where += on if kind == "," else []
             aliases.append(alias)
             inner += [alias] if kind != "LEFT JOIN" else []
-        if self._chance(0.3):
+        where += links(aliases) + self._filters(aliases)
+        if self._chance(0.3 * self._strictness):
             where.append(self._over(aliases).condition(2).at(Level.AND if where else Level.OR))
-        elif aliases[-1] not in inner and self._chance(0.2):
+        elif aliases[-1] not in inner and self._chance(0.2 * self._strictness):
             where.append(f"{aliases[-1]}.{self._pick(COLUMNS)} IS NULL")
         return text + (f" WHERE {' AND '.join(where)}" if where else ""), aliases, inner
+
+    def _filters(self, _aliases):
+        return []
 
     def _on(self, alias, parents, earlier):
         parent = self._pick(parents)
@@ -155,9 +165,9 @@ class Queries:
             sides = [self._pick(SUMS).format(f"{alias}.{own}"), self._pick(SUMS).format(f"{parent}.{theirs}")]
         terms = [" = ".join(self._random.sample(sides, 2))]
         for read in ([alias], [parent], [alias, self._pick(earlier)]):
-            if self._chance(0.2):
+            if self._chance(0.2 * self._strictness):
                 terms.append(self._over(read).condition(1).at(Level.AND))
-        if self._chance(0.1):
+        if self._chance(0.1 * self._strictness):
             terms.append(f"{alias}.y = {self._pick(('1', f'{self._pick(earlier)}.y'))}")
         return self._random.sample(terms, len(terms))
 

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, Phase, assume, given, note, seed, settings
 from tests.engine.deploy_histories import play_deploys, skewed_time
 from tests.engine.group_histories import draw, play_groups, watch_recounts
 from tests.engine.histories import histories, play
+from tests.engine.nested_histories import NestedPlay, draw_nested
 
 HISTORIES = int(os.environ.get("HISTORIES", 5))
 SEED = int(os.environ.get("SEED", 1))
@@ -51,6 +52,15 @@ async def test_a_grouped_view_equals_its_query_after_any_history(caplog, monkeyp
     history = draw(number)
     print(f"Repeat with SEED={number} HISTORIES=1", history, sep="\n")
     await play_groups(history, caplog)
+
+
+@pytest.mark.parametrize("number", range(SEED, SEED + HISTORIES))
+async def test_a_nested_view_equals_its_query_after_any_history(caplog, monkeypatch, number):
+    caplog.set_level(logging.INFO, "materializer")
+    watch_recounts(monkeypatch)
+    history = draw_nested(number)
+    print(f"Repeat with SEED={number} HISTORIES=1", history, sep="\n")
+    await play_groups(history, caplog, NestedPlay)
 
 
 @pytest.mark.parametrize("number", range(SEED, SEED + HISTORIES))
