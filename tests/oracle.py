@@ -71,6 +71,7 @@ _DUCKDB_SPELLINGS = {
     r"Unicode::ToLower\(": "lower(",
     r"\bCOUNT_IF\(": "count_true(",
     r"OPTIONS \w+ 'true'": "",
+    r"#\[(.*?)\]#": r"(\1)",
     r"`": '"',
     r"('[^']*'): ": r"\1, ",
     r"\bCURRENT_DATE\b": "CAST(NOW() AS DATE)",

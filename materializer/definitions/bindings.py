@@ -138,3 +138,7 @@ def _outdated(view: View, sql: Statement, columns: Columns) -> Iterator[Finding]
     if gained := [name for name in today.output_names if name not in output_names(view)]:
         message = f"since {view.name} was deployed, a source has gained {', '.join(gained)}, which its star now means"
         yield finding("outdated-names", view.position, message, "add it to the view with `materializer apply`")
+    elif today.branches and today.branches != fold(sql).branches and today.output_names == output_names(view):
+        message = f"since {view.name} was deployed, a source has gained a column that one of its names would now mean"
+        fix = "write each name after its table; otherwise the next `materializer apply` changes what the view holds"
+        yield finding("outdated-names", view.position, message, fix)

@@ -220,6 +220,11 @@ class Subquery(Expression):
 
 
 @attrs.frozen
+class SourceOrder(Expression):
+    """What a LIMIT with no ORDER BY sorts by: the order of its source, if that has one. Only folding makes one."""
+
+
+@attrs.frozen
 class Outer(Expression):
     """Within a subquery, a `value` of the query around it. Only folding makes one."""
 

@@ -46,6 +46,8 @@ _YQL_SPELLINGS = {
     "left": "Unicode::Substring(text, 0, n)",
     "date": "CAST(value AS Date)",
     "year": "EXTRACT(YEAR FROM value)",
+    **dict.fromkeys(("tojson", "tojsonb", "rowtojson"), "JSON_OBJECT('name': value, ...) or JSON_ARRAY(value, ...)"),
+    **dict.fromkeys(("jsonobjectagg", "jsonbobjectagg"), "JSON_ARRAYAGG(JSON_OBJECT('name': name, 'value': value))"),
     "md5": "Digest::Md5Hex",
 }
 

@@ -17,28 +17,30 @@ from materializer.view_kinds.protocol import ViewReader
 async def verify_clock(
     view: ViewReader, clock: ClockPlan, hooks: VerifyHooks, progress: VerifyProgress
 ) -> VerifyProgress:
-    """Counts the clock as one stale row if a row's time had come before this call, and it does not catch up."""
+    """Counts the clock as one stale row if it is far ahead, or does not catch up with rows whose time has come."""
     started = (await retry(lambda: look(view.sources, clock), BRIEFLY)).present
-    lateness: Callable[[], Awaitable[str | None]] = functools.partial(
-        retry, lambda: _lateness(view, clock, started), BRIEFLY
+    fault: Callable[[], Awaitable[str | None]] = functools.partial(
+        retry, lambda: _fault_of(view, clock, started), BRIEFLY
     )
-    if not await lateness():
+    if not await fault():
         return progress
     await hooks.let_changes_land()
-    if (why := await lateness()) is None:
+    if (why := await fault()) is None:
         return progress
     progress = progress.counting(StoredDifference("stale", "[]", route=CLOCK_ROUTE, error=why))
     if hooks.repair:
         await hooks.repair(0, [])
-        progress = attrs.evolve(progress, repaired=progress.repaired + (await lateness() is None))
+        progress = attrs.evolve(progress, repaired=progress.repaired + (await fault() is None))
     return progress
 
 
-async def _lateness(view: ViewReader, clock: ClockPlan, time: int) -> str | None:
-    """One attempt to say how the clock is behind this time, if any row has crossed in between."""
-    now = (await look(view.sources, clock)).now
-    if now is None:
+async def _fault_of(view: ViewReader, clock: ClockPlan, time: int) -> str | None:
+    """One attempt to say what is wrong with the clock. To be behind this time counts only if a row has crossed."""
+    reading = await look(view.sources, clock)
+    if (now := reading.now) is None:
         return "the view's clock has not been started"
+    if reading.is_far_ahead:
+        return f"the view's clock stands at {format_moment(now, 'seconds')}Z, far ahead of the database's"
     for watched, values in await crossed_between(view.sources, clock, now, time):
         if values is None or (await crossing_keys(view.sources, watched, values, 1, None))[0]:
             table = watched.walk.source.table

@@ -8,6 +8,9 @@ from materializer.database.values import RANGES
 from materializer.planning.clock.plan import ClockPlan, WatchedColumn
 from materializer.planning.conversion import microseconds_in
 
+_MOST_SKEW = 300_000_000
+"""In microseconds."""
+
 
 class Reading(NamedTuple):
     """The server's time, and the clock's row. `now` and `position` are None if that is missing."""
@@ -15,6 +18,11 @@ class Reading(NamedTuple):
     present: int
     now: int | None
     position: int | None
+
+    @property
+    def is_far_ahead(self) -> bool:
+        """Whether some node's clock has once been wrong. The stored time would then stand still until that time."""
+        return (self.now or 0) > self.present + _MOST_SKEW
 
 
 class Crossed(NamedTuple):

@@ -58,19 +58,27 @@ async def first_members(view: ViewReader, plan: OrderedMembers, selectors: Seque
 
 
 async def read_members(
-    view: ViewReader, plan: OrderedMembers, selector: Key, new_taker: Callable[[], AnyTaker], first_page: int = PAGE
+    view: ViewReader,
+    plan: OrderedMembers,
+    selector: Key,
+    new_taker: Callable[[], AnyTaker],
+    first_page: int | None = PAGE,
 ) -> AnyTaker:
-    """A taker that has had the selector's members as they were at one moment, for as long as it wanted more."""
+    """A taker that has had the selector's members as they were at one moment, for as long as it wanted more.
+
+    A `first_page` needs no snapshot, and is read again if it does not suffice. Give None where it would not.
+    """
     pager = plan.pages(nulls_of(selector))
     positions = [pager.columns.index(name) for name in plan.columns]
     values = numbered("value", selector)
     size = view.batch_size(pager)
 
-    taker = new_taker()
-    rows, cursor = await page_rows(view.sources, pager, None, size.within(first_page), values)
-    size.note(len(rows), rows)
-    if not taker.take(rows.tuples(positions), rows.byte_size()) or cursor is None:
-        return taker
+    if first_page:
+        taker = new_taker()
+        rows, cursor = await page_rows(view.sources, pager, None, size.within(first_page), values)
+        size.note(len(rows), rows)
+        if not taker.take(rows.tuples(positions), rows.byte_size()) or cursor is None:
+            return taker
 
     taker = new_taker()
     cursor = None

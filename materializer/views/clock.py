@@ -1,6 +1,7 @@
 """`Clock`: the source of hints for a view that compares a column with the present time."""
 
 import functools
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
@@ -46,6 +47,7 @@ class Clock:
         self._read = steps[-1].reader.sources
         self._ticks = LongTasks()
         self._position: int | None = None
+        self._may_go_back = False
         self._walkers = {
             each: Walker(host, step, each.walk, each.walk.source.table, LongTasks(), lambda _view, _error: None)
             for each in plan.watched
@@ -56,13 +58,32 @@ class Clock:
     async def wind(self) -> tuple[int, int]:
         """One attempt to raise the stored time. It returns the position, and that time. No lane may run before this."""
         reading = await look(self._read, self._plan)
+        if reading.position is None or (reading.is_far_ahead and self._may_go_back):
+            return await self._start_anew(reading.present)
+        if reading.is_far_ahead:
+            message = f"its clock is far ahead of the database's: run `materializer verify --repair {self._name}`"
+            self._health.log(logging.WARNING, message, self._name, repeats="clock ahead")
         now = max(reading.present, reading.now or 0)
-        if reading.position is None:
-            await self._request_fill("its clock was lost")
-            self._position = None
-        position = self._position or reading.position or now
+        position = self._position or reading.position
         await self._fence.write([self._plan.set], {"clock": [(0, now, position)]})
         return position, now
+
+    async def _start_anew(self, now: int) -> tuple[int, int]:
+        """The first request outlasts a crash, and the second covers what a scan may have read before the write."""
+        reason = "its clock starts anew"
+        await self._request_fill(reason)
+        self._position = None
+        await self._fence.write([self._plan.set], {"clock": [(0, now, now)]})
+        await self._request_fill(reason)
+        return now, now
+
+    async def mend(self) -> None:
+        """Catches up, and goes back to the database's time if it is far ahead of that."""
+        self._may_go_back = True
+        try:
+            await self.catch_up()
+        finally:
+            self._may_go_back = False
 
     async def run(self) -> None:
         async with task_group() as group:

@@ -153,7 +153,9 @@ class OwnedView(RunningView):
         await self.drain()
 
     async def repair(self, step: int, keys: Sequence[Key]) -> None:
-        """Makes these keys of one step's table right, and all that follows from them."""
+        """Makes these keys of one step's table right, and all that follows from them. With none it mends the clock."""
+        if self._clock and not keys:
+            await self._clock.mend()
         await self._steps[step].repair(keys, self._health)
         await self.drain()
 

@@ -92,7 +92,7 @@ async def test_the_views_equal_their_queries(world, caplog, cases, thorough):
             await compare(step)
     rescanned = re.findall(r"view (\w+): scanning, because (?!the view is empty)", caplog.text)
     scanned = {case_of[view] for view in rescanned} - {case.name for case in cases if case.may_scan}
-    assert scanned == {case.name for case in cases if "join-on-constants" in case.warns}
+    assert scanned == {case.name for case in cases if "join-on-constants" in case.warns and not case.may_scan}
     assert not [case_of[view] for view in always_empty], "with this seed, these cases show nothing"
 
 

@@ -155,6 +155,9 @@ def test_common_words_are_bare_columns():
         ("SELECT COALESCE('x': a) FROM t", "syntax-error", ": a", "only JSON_OBJECT"),
         ("SELECT STRING_AGG(a, b) FROM t", "bad-call", "STRING_AGG", "a literal separator"),
         ("SELECT SUM(a ORDER BY b) FROM t", "unsupported-sql", "SUM", "ORDER BY in SUM"),
+        ("SELECT a FROM (SELECT a FROM t ORDER BY b) d LIMIT 2", "bad-subquery", "SELECT a FROM (", "does not reach"),
+        ("SELECT JSON_AGG(a) FROM (SELECT a FROM t ORDER BY b) d", "bad-subquery", "JSON_AGG", "does not reach"),
+        ("SELECT a FROM t WHERE a = ANY (SELECT a FROM u)", "syntax-error", "SELECT a FROM u", "write IN"),
         ("SELECT NULLIF(a) FROM t", "bad-call", "NULLIF", "two values"),
     ],
 )

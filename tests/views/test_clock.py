@@ -59,7 +59,11 @@ async def ids(world, table="v"):
 async def test_each_form_follows_the_time_with_no_write(world):
     visits = [Visit(number) for number in range(130)]
     at = f"{literal(visits[0].at)} + Interval('PT30M') * n"
-    await world.sql(VISITS)
+    shops = (
+        "CREATE TABLE shops (shop Utf8 NOT NULL, PRIMARY KEY (shop))",
+        "UPSERT INTO shops (shop) VALUES ('a'u), ('b'u)",
+    )
+    await world.sql(VISITS, *shops)
     columns = {"at": at, "until": f"CAST({at} + Interval('PT3H') AS Datetime)", "day": f"CAST({at} AS Date)"}
     await world.fill("visits", len(visits), id="n", shop="IF(n % 2 = 0, 'a'u, 'b'u)", **columns)
     views = {f"v{number}": f"SELECT id FROM visits WHERE {form}" for number, form in enumerate(FORMS)}
@@ -67,6 +71,8 @@ async def test_each_form_follows_the_time_with_no_write(world):
         f"SELECT shop, COUNT(*) FILTER (WHERE {LAST_DAY}) AS n FROM visits WHERE at <= NOW() GROUP BY shop"
     )
     views["ended"] = "SELECT shop FROM visits GROUP BY shop HAVING MAX(at) < NOW()"
+    joined = "FROM shops p LEFT JOIN visits v ON v.shop = p.shop GROUP BY p.shop"
+    views["joined"] = f"SELECT p.shop, COUNT_IF(v.at <= NOW() AND NOW() - v.at < INTERVAL '1' DAY) AS n {joined}"
     set_time(world, NOON)
     definitions = "".join(f"CREATE MATERIALIZED VIEW {name} AS {query};" for name, query in views.items())
     async with world.running(definitions, ONLY_ON_REQUEST | {"job.apply.threads": 1}) as engine:
@@ -79,7 +85,7 @@ async def test_each_form_follows_the_time_with_no_write(world):
             for number, (form, holds) in enumerate(FORMS.items()):
                 assert await ids(world, f"v{number}") == [row.id for row in visits if holds(row, now)], (form, now)
             counts = [(shop, sum(v.shop == shop and now - 24 * HOUR < v.at <= now for v in visits)) for shop in "ab"]
-            assert await world.rows("counts", "shop, n") == counts
+            assert await world.rows("counts", "shop, n") == await world.rows("joined", "shop, n") == counts
             ended = [(shop,) for shop in "ab" if max(v.at for v in visits if v.shop == shop) < now]
             assert await world.rows("ended", "shop") == ended
 
@@ -154,6 +160,18 @@ async def test_verify_minds_the_clock(world, is_running):
         assert await ids(world) == [1]
 
 
+async def test_a_clock_that_has_jumped_ahead_is_reported_and_set_back(world, caplog):
+    await add_sales(world, NOON - 30 * HOUR, NOON)
+    set_time(world, NOON + 1000 * HOUR)
+    async with world.running(RECENT, ONLY_ON_REQUEST) as engine:
+        set_time(world, NOON)
+        [difference] = (await engine.verify("v")).examples
+        assert "far ahead" in str(difference) and "its clock is far ahead" in caplog.text
+        assert await ids(world) == []
+        assert (await engine.verify("v", repair=True)).ok
+        assert await ids(world) == [1]
+
+
 async def test_a_lost_clock_is_made_again_with_a_scan(world):
     await add_sales(world, NOON - 23 * HOUR, NOON)
     set_time(world, NOON)
@@ -176,6 +194,7 @@ async def test_other_uses_of_the_present_time_are_refused_in_plain_sql_and_warne
         "SELECT id FROM visits WHERE day IN (CURRENT_DATE)",
         "SELECT id FROM visits WHERE #[ visits.at > CurrentUtcTimestamp() ]#",
         "SELECT COUNT(*) FILTER (WHERE day IN (CURRENT_DATE)) AS n FROM visits",
+        "SELECT 1 AS n FROM (SELECT at FROM visits UNION ALL SELECT DATE '2030-01-01' FROM visits) u WHERE at > NOW()",
         "SELECT id FROM visits ORDER BY NOW() - at LIMIT 3",
     ):
         codes = [

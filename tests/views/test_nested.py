@@ -128,3 +128,11 @@ async def test_verify_finds_and_mends_damage_in_each_step_and_a_rebuild_and_a_dr
         assert await world.rows("v") == right
     await engine.drop("v")
     assert not (await world.driver.scheme_client.list_directory(f"{world.database}/mv/helpers")).children
+
+
+async def test_a_new_column_that_would_capture_an_outer_name_is_warned_of(world):
+    await world.sql(SALES, SHOPS)
+    engine = world.engine(view("SELECT code, (SELECT COUNT(*) FROM sales WHERE shop = city) AS n FROM shops"))
+    await engine.setup()
+    await world.sql("ALTER TABLE sales ADD COLUMN city Utf8")
+    assert [problem.code for problem in (await engine.validate()).problems] == ["outdated-names"]

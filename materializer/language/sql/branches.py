@@ -60,11 +60,15 @@ class Output:
 
 @attrs.frozen
 class Branch:
-    """One flat SELECT. The rows of a query are those of all its branches."""
+    """One flat SELECT. The rows of a query are those of all its branches.
+
+    After a LIMIT, `place` is each row's number in the order.
+    """
 
     block: Block
     outputs: tuple[Output, ...]
     position: Position = attrs.field(eq=False)
+    place: tree.Expression | None = None
 
     def output(self, name: str) -> Output:
         return next(each for each in self.outputs if each.name == name)
@@ -246,12 +250,14 @@ class Windowing:
 class Fetched(tree.Expression):
     """What a subquery is folded to: a `column` of the one row of `source` whose columns `by` equal the operands.
 
-    It is NULL if there is no such row. Planning makes a LEFT JOIN of it.
+    It is NULL if there is no such row. Planning makes a LEFT JOIN of it. If the row stands for a scalar subquery,
+    `count` is its column that must not be above 1.
     """
 
     source: Grouping | Windowing = attrs.field(repr=False)
     by: tuple[str, ...]
     column: str
+    count: str | None = None
 
 
 def with_members(branches: Sequence[Branch]) -> Iterator[Branch]:

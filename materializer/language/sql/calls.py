@@ -15,6 +15,7 @@ from materializer.language.sql import aggregates, functions, literals
 PAIR = ":"
 """The operator of `'name': value`. None is left in a call that may have one."""
 
+_CLOCKS = {"now": "CurrentUtcTimestamp", "currenttimestamp": "CurrentUtcTimestamp", "currentdate": "CurrentUtcDate"}
 _BOUND = r"(CURRENT ROW|(?:UNBOUNDED|[0-9]{1,18}|INTERVAL [^']*?(?:'[^']*')?[^']*?) (?:PRECEDING|FOLLOWING))"
 _FRAME = re.compile(rf"(ROWS|RANGE|GROUPS) (?:{_BOUND}|BETWEEN {_BOUND} AND {_BOUND})")
 
@@ -66,16 +67,16 @@ def meant(script: Script, call: tree.Call, window: Window | None) -> tree.Expres
     if window:
         return _over(script, call, window)
     name = functions.normal_name(call)
-    if name in ("jsonarrayagg", "jsonagg") and call.operands:
+    if name in ("jsonarrayagg", "jsonagg", "jsonbagg") and call.operands:
         value, *order = call.operands
         return attrs.evolve(call, function="JSON_ARRAYAGG", operands=(_json_text(value), *order))
-    if functions.is_aggregate(call) or call.labels or call.returning:
+    if functions.is_aggregate(call) or call.labels or call.returning not in (None, "Json"):
         return call
-    if name == "now" and not call.operands:
-        return attrs.evolve(call, function="CurrentUtcTimestamp")
-    if name in ("jsonarray", "jsonbuildarray"):
+    if name in _CLOCKS and not call.operands:
+        return attrs.evolve(call, function=_CLOCKS[name])
+    if name in ("jsonarray", "jsonbuildarray", "jsonbbuildarray"):
         return _document("[]", [("", value) for value in call.operands], call.position)
-    return _object(script, call) if name in ("jsonobject", "jsonbuildobject") else call
+    return _object(script, call) if name in ("jsonobject", "jsonbuildobject", "jsonbbuildobject") else call
 
 
 def _json_text(value: tree.Expression) -> tree.JsonText:

@@ -26,8 +26,8 @@ class NotByEqualities(CannotFold):
     def __init__(self, position: Position) -> None:
         message = "here a subquery can read this value of the outer query only in an equality of its own WHERE"
         fix = (
-            "for any other use, it must be a column of a table whose primary key is NOT NULL, and that is not on the"
-            " right of a LEFT JOIN. Otherwise join its table once more inside the subquery"
+            "join its table once more inside the subquery. That is done for you only in the subquery's own SELECT, and"
+            " only for a real table whose key is NOT NULL, and that is not on the right of a LEFT JOIN"
         )
         super().__init__("unsupported-sql", position, message, fix)
 
@@ -65,10 +65,13 @@ class Correlation:
         self._settle([outer for _, outer in links], gate, branch.position)
         self._own_sides = {outer: own for own, outer in links}
 
-        block = Block(block.members, tuple(term for term in block.conditions if not _as_link(term)))
+        # Not in the ON of a LEFT JOIN, where the links do not hold yet.
+        block = Block(
+            block.members, tuple(self._with_own_sides(term) for term in block.conditions if not _as_link(term))
+        )
         outputs = [attrs.evolve(each, expression=self.as_output(each.expression)) for each in branch.outputs]
         outputs += [Output(f"{_LINK_PREFIX}{at}", own, own.position) for at, (own, _) in enumerate(links, 1)]
-        return Branch(block.rewritten(self._with_own_sides), tuple(outputs), branch.position)
+        return Branch(block, tuple(outputs), branch.position)
 
     def with_copies(self, expression: tree.Expression) -> tree.Expression:
         """An expression of the branch that was last taken from, with the outer values that its copies give."""
@@ -112,11 +115,19 @@ class Correlation:
         written = len(outputs) - len(self.values)
         return outputs[:written], outputs[written:]
 
+    def as_conditions(self, links: Sequence[Output]) -> list[tree.Expression]:
+        """What has been taken out, over the outputs that were added for it."""
+        pairs = zip(links, self.values, strict=True)
+        equalities = (
+            tree.operation("=", link.expression, tree.Outer(value, position=value.position)) for link, value in pairs
+        )
+        return [*equalities, *(tree.Outer(term, position=term.position) for term in self.gate)]
+
     def check_total(self, position: Position) -> bool:
         """For a SELECT with aggregates and no GROUP BY: whether its row of no rows must be made up outside."""
         is_correlated = bool(self.values or self.gate)
         if is_correlated and not self.is_total:
-            message = "in a correlated subquery, a total under a UNION, a window or an OFFSET is not supported"
+            message = "a correlated total under a UNION, a window, an OFFSET or another SELECT is not supported"
             raise CannotFold("unsupported-sql", position, message, "make the total a subquery of its own")
         return is_correlated
 

@@ -104,6 +104,12 @@ def _advice(script: Script, tokens: Sequence[Token], at: int, expected: set[str]
 
 
 def _advice_on_other_sql(word: str, before: list[str], following: str) -> str | None:
+    if (word == "SELECT" and before[-2:-1] in (["ANY"], ["SOME"])) or (word, following) == ("ALL", "("):
+        return "for = ANY write IN, and for <> ALL write NOT IN; for other operators, compare with a MIN or a MAX"
+    if word == "SELECT" and before[-2:] == ["ARRAY", "("]:
+        return "write (SELECT JSON_ARRAYAGG(value ORDER BY ...) FROM ...)"
+    if "WITHIN" in (*before[-1:], word):
+        return "put the ORDER BY among the arguments, as in STRING_AGG(name, ', ' ORDER BY name)"
     if before[-2:] == ["AS", "FROM"]:
         return "the output before FROM has no name after its AS"
     if before[-3:] == ["VIEW", "IF", "NOT"]:

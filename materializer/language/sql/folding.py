@@ -115,7 +115,7 @@ class _Folder:
 
     def named_branches(self, named: tree.NamedQuery, around: _Surroundings) -> list[Branch]:
         """The branches of a view, a derived table or a WITH query, with a name of its own for each output."""
-        branches = self._query(named.query, self._deeper(around, named.position, correlation=None))
+        branches = self._query(named.query, self._deeper(around, named.position, around.correlation))
         return [self._with_names(branch, named) for branch in branches]
 
     def _deeper(self, around: _Surroundings, position: Position, correlation: Correlation | None) -> _Surroundings:
@@ -170,6 +170,7 @@ class _Folder:
     # Queries and their outputs
 
     def _query(self, query: tree.Query, around: _Surroundings) -> list[Branch]:
+        query = windowing.without_brackets(query)
         own: set[str | None] = set()
         for named in query.named:
             if named.name in own:
@@ -395,27 +396,32 @@ class _Folder:
         if isinstance(source, tuple):
             return self._joined(source, around)
         if isinstance(source, tree.NamedQuery):
-            return self._derived(self.named_branches(source, around), source.name)
+            return self._derived(source, source.name, around)
         self._spend(1, source.position)
         if source.name in around.named:
             named, its_own = around.named[source.name]
             outer = around.outer if around.outer is its_own.outer else None  # It sees no query that is within its own.
             return self._derived(
-                self.named_branches(named, attrs.evolve(around, named=its_own.named, outer=outer)),
-                source.alias or source.name,
+                named, source.alias or source.name, attrs.evolve(around, named=its_own.named, outer=outer)
             )
         assert around.aliases is not None
         name = source.alias or source.name.rstrip("/").rpartition("/")[2] or source.name
         table = Table(source.name, fresh_name(name, around.aliases), source.position)
         return [_Sources(Block((table,), ()), (Relation(name, table.name, table.alias),))]
 
-    def _derived(self, branches: Sequence[Branch], name: str | None) -> list[_Sources]:
-        return [
-            _Sources(
-                branch.block, (Relation(name, outputs={each.name or "": each.expression for each in branch.outputs}),)
-            )
-            for branch in self._as_one_union(branches)
-        ]
+    def _derived(self, named: tree.NamedQuery, name: str | None, around: _Surroundings) -> list[_Sources]:
+        """Within a subquery, its links to the outer query are moved above its groups and its windows."""
+        correlation = Correlation()
+        branches = self.named_branches(named, attrs.evolve(around, correlation=correlation if around.outer else None))
+        is_sorted = bool(windowing.without_brackets(named.query).order_by)
+        sources = []
+        for branch in self._as_one_union(branches):
+            own, links = correlation.parted(branch.outputs)
+            outputs = {each.name or "": each.expression for each in own}
+            relation = Relation(name, outputs=outputs, is_sorted=is_sorted, place=branch.place if is_sorted else None)
+            block = Block(branch.block.members, (*branch.block.conditions, *correlation.as_conditions(links)))
+            sources.append(_Sources(block, (relation,)))
+        return sources
 
     def _as_one_union(self, branches: Sequence[Branch]) -> Sequence[Branch]:
         """The branches with each output marked as an `Alternative`, if there are several."""

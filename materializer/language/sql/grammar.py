@@ -424,6 +424,10 @@ class SqlParser(Parser):
 
     @_('value not_word IN "(" expressions ")"')
     def predicate(self, p):
+        [first, *others] = p.expressions
+        if isinstance(first, tree.Subquery) and first.use is tree.SubqueryUse.VALUE and not others:
+            found = attrs.evolve(first, use=tree.SubqueryUse.IN, operands=(p.value,))  # It is only in more brackets.
+            return self.operation(p, "NOT", found, symbol=2) if p.not_word else found
         return self.operation(p, "IN", p.value, *p.expressions, symbol=2, is_negated=p.not_word)
 
     @_('value not_word IN "(" bare_query ")"')

@@ -60,7 +60,8 @@ def canonical(expression: tree.Expression) -> tree.Expression:
 
 
 def reads_row(expression: tree.Expression) -> bool:
-    return tree.has_node(expression, *LEAVES)
+    """A bare word between `#[` and `]#` may be a column."""
+    return tree.has_node(expression, *LEAVES, tree.Verbatim)
 
 
 def _is_recomputed(node: tree.Expression) -> bool:

@@ -112,7 +112,8 @@ def seconds_in(script: Script, position: Position, text: str) -> Decimal:
     if at == 0 or at < len(text):
         fix = (
             "write INTERVAL '3' DAY or INTERVAL '1 day 12 hours', in units from microseconds to weeks."
-            " Months differ in length: use DateTime::MakeTimestamp(DateTime::ShiftMonths(time, n))"
+            " Months differ in length: use DateTime::MakeTimestamp(DateTime::ShiftMonths(time, n)), or with the"
+            " present time a number of days"
         )
         script.report("bad-literal", position, f"{back_quoted(text)} is no interval of a fixed length", fix)
     return seconds

@@ -9,7 +9,8 @@ from materializer.errors import Position
 from materializer.language import tree
 from materializer.language.opaque import token_matches
 from materializer.language.script import back_quoted, did_you_mean
-from materializer.language.sql.branches import Block
+from materializer.language.sql import aggregates, functions
+from materializer.language.sql.branches import Block, CannotFold
 
 Report = Callable[[str, Position, str, str | None], None]
 """Takes a problem's code, place, message and fix."""
@@ -52,7 +53,8 @@ class Relation:
     """One source of a SELECT, under the name by which that knows it.
 
     It is either the real `table`, which has `alias` in its branch, or else a query with these `outputs`.
-    Its `merged` columns are those that USING has made one with an earlier source's.
+    Its `merged` columns are those that USING has made one with an earlier source's. A query that
+    `is_sorted` keeps its order only under a LIMIT, which gives each row its `place`.
     """
 
     name: str | None
@@ -60,6 +62,8 @@ class Relation:
     alias: str = ""
     outputs: Mapping[str, tree.Expression] = attrs.field(factory=dict)
     merged: frozenset[str] = frozenset()
+    is_sorted: bool = False
+    place: tree.Expression | None = None
 
 
 @attrs.frozen
@@ -94,6 +98,19 @@ class Scope:
         leading = () if star.qualifier else self.leading
         return sorted(outputs, key=lambda output: leading.index(output[0]) if output[0] in leading else len(leading))
 
+    def inherited_order(self, what: str, position: Position) -> tuple[tree.Sorted, ...]:
+        """The order for a LIMIT or an array that has none of its own. It raises CannotFold.
+
+        Standard SQL promises nothing there, but those who sort a derived table expect to get its rows so.
+        """
+        [first, *others] = self.relations
+        if first.place and not others:
+            return (tree.Sorted(False, True, operands=(first.place,), position=position),)
+        if any(each.is_sorted for each in self.relations):
+            message = f"the order of a derived table does not reach this {what}"
+            raise CannotFold("bad-subquery", position, message, f"write the ORDER BY at the {what}")
+        return ()
+
     def has_column(self, name: str) -> bool:
         """Whether any source has a column of this name. If so, it counts as used."""
         owners = [relation for relation in self.relations if name in self._visible_names(relation)]
@@ -103,6 +120,11 @@ class Scope:
         return bool(owners)
 
     def _resolved_node(self, node: tree.Expression) -> tree.Expression:
+        if isinstance(node, tree.Call) and aggregates.is_collected(node) and not functions.order_of(node):
+            return attrs.evolve(node, operands=(*node.operands, *self.inherited_order(node.function, node.position)))
+        if isinstance(node, tree.SourceOrder):
+            order = self.inherited_order("LIMIT", node.position)
+            return order[0].operands[0] if order else tree.constant(None, node.position)
         if isinstance(node, tree.Verbatim):
             return self._with_columns_cut_out(node)
         if not isinstance(node, tree.Name):

@@ -20,19 +20,18 @@ from materializer.language.sql.branches import (
     Grouping,
     Output,
     Table,
+    Windowed,
     Windowing,
     with_members,
 )
 from materializer.language.sql.correlation import Correlation, NotByEqualities
 
 _Use = tree.SubqueryUse
-_TWO_ROWS = b"a subquery that must give one value gives several rows"
-_COUNT = "count1"
 
 
 def simplified(subquery: tree.Subquery) -> tuple[tree.Query, Correlation]:
     """Its query, less the clauses that cannot change what is taken from it, and a correlation to fold that with."""
-    query = subquery.query
+    query = windowing.without_brackets(subquery.query)
     count, offset = windowing.counts_of(query.limit) if query.limit else (1, 0)
     keeps_first_row = count > 0 and offset == 0
     if subquery.use is _Use.EXISTS and keeps_first_row:
@@ -64,13 +63,17 @@ def as_expression(subquery: tree.Subquery, branches: Sequence[Branch], correlati
 
 @attrs.frozen
 class _Row:
-    """The one row of a source that belongs to an outer row, if there is one and the `gate` holds."""
+    """The one row of a source that belongs to an outer row, if there is one and the `gate` holds.
+
+    `count` is as in `Fetched`.
+    """
 
     source: Grouping | Windowing
     by: tuple[str, ...]
     values: tuple[tree.Expression, ...]
     gate: tuple[tree.Expression, ...]
     position: Position
+    count: str | None = None
 
     def __attrs_post_init__(self) -> None:
         for branch in with_members(self.source.members):
@@ -79,7 +82,9 @@ class _Row:
 
     def column(self, name: str) -> tree.Expression:
         """A count is 0 where there is no row, and anything else is NULL."""
-        value: tree.Expression = Fetched(self.source, self.by, name, operands=self.values, position=self.position)
+        value: tree.Expression = Fetched(
+            self.source, self.by, name, self.count, operands=self.values, position=self.position
+        )
         if self.gate:
             value = tree.only_if(tree.all_of(self.gate), value)
         return tree.call("COALESCE", value, tree.Integer(0, position=self.position)) if self._counts(name) else value
@@ -89,7 +94,8 @@ class _Row:
         if self.by:
             return tree.is_not_null(self.column(self.by[0]))
         assert isinstance(self.source, Windowing)
-        return tree.is_not_null(self.column(self.source.functions[0].name))
+        number = next(each for each in self.source.functions if each.function is Windowed.ROW_NUMBER)
+        return tree.is_not_null(self.column(number.name))
 
     def evaluated(self, expression: tree.Expression) -> tree.Expression:
         """An expression over the source's columns and the outer query, as one of the outer query."""
@@ -130,7 +136,12 @@ class _Rows:
         if found := self._only_row():
             row, conditions = found
             value = row.evaluated(self._own_value)
-            is_null_if_absent = isinstance(value, Fetched) and row.by and conditions == [row.exists()]
+            is_null_if_absent = (
+                isinstance(self._own_value, tree.Column)
+                and isinstance(value, Fetched)
+                and row.by
+                and conditions == [row.exists()]
+            )
             return tree.only_if(tree.all_of(conditions), value) if conditions and not is_null_if_absent else value
         return self._value_of_one_row()
 
@@ -220,8 +231,8 @@ class _Rows:
         any_row = Output("value0", tree.constant(True, at), at)
         arguments = [[any_row, *(Output(n, v, v.position) for n, v in zip(names, own, strict=True))] for own in pieces]
         firsts = [Aggregate(f"first_{name}", Function.MIN, name, any_row.name, position=at) for name in names]
-        count = Aggregate(_COUNT, Function.COUNT, None, position=at)
-        row = self._group([[] for _ in pieces], [], arguments, [count, *firsts])
+        count = Aggregate("count1", Function.COUNT, None, position=at)
+        row = attrs.evolve(self._group([[] for _ in pieces], [], arguments, [count, *firsts]), count=count.name)
         columns = {piece: row.column(first.name) for piece, first in zip(pieces[0], firsts, strict=True)}
 
         def outside(node: tree.Expression) -> tree.Expression:
@@ -229,9 +240,7 @@ class _Rows:
                 return node.value
             return columns.get(node) or attrs.evolve(node, operands=tuple(map(outside, node.operands)))
 
-        value = columns.get(self._own_value) or tree.only_if(row.exists(), outside(self._own_value))
-        is_alone = tree.operation("<=", row.column(_COUNT), 1)
-        return tree.call("Ensure", value, is_alone, tree.Text(_TWO_ROWS, "s", position=at))
+        return columns.get(self._own_value) or tree.only_if(row.exists(), outside(self._own_value))
 
 
 def _own_pieces(value: tree.Expression) -> list[tree.Expression]:

@@ -124,7 +124,7 @@ class _Splitter:
             return self._function(node, cast=None)
         if isinstance(node, tree.Cast) and self._is_ours(node.operands[0]):
             return attrs.evolve(node, operands=(self._function(node.operands[0], cast=node.type),))
-        if isinstance(node, grouping.LEAVES) or grouping.canonical(node) in self._partition:
+        if isinstance(node, (*grouping.LEAVES, tree.Verbatim)) or grouping.canonical(node) in self._partition:
             name = self._output(node)
             self._carried[name] = None
             return tree.Column(self._alias, name, position=node.position)
@@ -242,6 +242,24 @@ def counts_of(limit: tree.Clause) -> tuple[int, int]:
     return count, offset
 
 
+def without_brackets(query: tree.Query) -> tree.Query:
+    """`(SELECT ... ORDER BY x) LIMIT 2` as the one query that it is."""
+    [first, *others] = query.terms
+    inner = without_brackets(first.body) if isinstance(first.body, tree.Query) and not others else None
+    if inner is None:
+        return query
+    if inner.limit or (inner.named and query.named):
+        if not query.limit or query.order_by:
+            return query
+        at = first.position
+        source = tree.Join("CROSS", tree.NamedQuery(inner, None, position=at), position=at)
+        everything = tree.Select(items=(tree.Star(None, position=at),), joins=(source,), position=at)
+        return attrs.evolve(query, terms=(attrs.evolve(first, body=everything),))
+    return attrs.evolve(
+        inner, named=inner.named or query.named, order_by=query.order_by or inner.order_by, limit=query.limit
+    )
+
+
 def with_sort_items(query: tree.Query) -> tuple[tree.Query, int]:
     """The query, sorted only by its outputs' names and positions, and the number of outputs that were added for that.
 
@@ -254,7 +272,11 @@ def with_sort_items(query: tree.Query) -> tuple[tree.Query, int]:
     names |= {item.name for item in items if item.name}
     added: list[tree.Item] = []
     order = []
-    for key in query.order_by:
+    keys = query.order_by
+    if not keys and select and not select.distinct and not grouping.is_grouped(select):
+        at = select.position
+        keys = (tree.Sorted(False, True, operands=(tree.SourceOrder(position=at),), position=at),)
+    for key in keys:
         [value] = key.operands
         is_name = isinstance(value, tree.Name) and value.qualifier is None and (select is None or value.name in names)
         if isinstance(value, tree.Integer) and value.value < 1:
@@ -312,4 +334,4 @@ def limited(
     count, offset = counts_of(limit)
     top = with_tops(Block(rows.block.members, (tree.operation("<=", place.expression, count + offset),)))
     skipping = (tree.operation(">", place.expression, offset),) if offset else ()
-    return Branch(Block(top.members, skipping), tuple(outputs), rows.position)
+    return Branch(Block(top.members, skipping), tuple(outputs), rows.position, place.expression)

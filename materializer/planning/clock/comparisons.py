@@ -35,7 +35,14 @@ def reads_clock(expression: tree.Expression) -> bool:
 
 
 def compares_with_clock(node: tree.Expression) -> bool:
-    return tree.is_operation(node, *COMPARING, "BETWEEN") and reads_clock(node) and reads_row(node)
+    is_comparison = tree.is_operation(node, *COMPARING, "BETWEEN")
+    return is_comparison and reads_clock(node) and (reads_row(node) or has_typed_null(node))
+
+
+def has_typed_null(expression: tree.Expression) -> bool:
+    """That is what stands for a column in the part for the rows that have no partner."""
+    casts = (node for node in expression.nodes() if isinstance(node, tree.Cast))
+    return any(cast.operands == (tree.constant(None, cast.position),) for cast in casts)
 
 
 def with_stored_clock(branch: Branch) -> Branch:
@@ -74,7 +81,7 @@ def _apart(comparison: tree.Expression) -> tree.Expression:
     assert isinstance(comparison, tree.Operation)
     age, interval = comparison.operands
     operator = comparison.operator
-    if not reads_row(age):
+    if not reads_clock(age):
         age, interval, operator = interval, age, _MIRRORED[operator]
     if not tree.is_operation(age, "-") or len(age.operands) != 2 or reads_row(interval) or reads_clock(interval):
         return comparison

@@ -7,6 +7,7 @@ import attrs
 
 from materializer.language import tree
 from materializer.language.sql import functions
+from materializer.language.sql.nulls import is_null
 from materializer.planning.clock.comparisons import CLOCK_NAME, COMPARING
 from materializer.planning.conversion import MOMENT_PRECISION, microseconds_in
 from materializer.planning.joins.binding import BoundPart
@@ -20,6 +21,7 @@ _FIXED_UNITS = {"second": 1_000_000, "minute": 60_000_000, "hour": 3_600_000_000
 _FORMS = (
     "compare a column of a time type, perhaps with a literal interval added, with the present time, which may be"
     " shifted by an interval or cut by CAST or DATE_TRUNC: placed > CurrentUtcTimestamp() - INTERVAL '1' DAY.\n"
+    "For this month, write placed >= DATE_TRUNC('month', NOW()); for COALESCE, ends IS NULL OR ends > NOW().\n"
     "For a time that is computed in another way, make it an output of a view of its own, and filter that"
 )
 
@@ -71,7 +73,7 @@ def crossings_of(part: BoundPart) -> Iterator[Crossing]:
         if clock not in (read := aliases_read(node)):
             continue
         if tree.is_operation(node, *COMPARING) and {clock} in map(aliases_read, node.operands):
-            if read != {clock}:  # A part that has no partner compares NULL.
+            if read != {clock} or not any(is_null(side, set()) for side in node.operands):
                 yield _crossing(node, clock or "", part)
         elif isinstance(node, tree.Column):
             raise _refusal(node)
@@ -135,6 +137,8 @@ def _row_side(value: tree.Expression, part: BoundPart) -> _RowSide | None:
         case tree.Call(operands=(unit, time)) if functions.normal_name(value) == "datetrunc":
             grain = _FIXED_UNITS.get(functions.word_in(unit) or "")
             return cut(time, grain) if grain else None
+        case tree.Operation("+", operands=(interval, time)) if not aliases_read(interval) and aliases_read(time):
+            return _row_side(tree.operation("+", time, interval), part)
         case tree.Operation("+" | "-" as sign, operands=(time, interval)):
             inner = _row_side(time, part)
             length = interval_microseconds(interval)

@@ -22,6 +22,7 @@ from materializer.language.sql.branches import (
 from materializer.planning import schema
 from materializer.planning.lowering.join_order import aliases_read
 
+_TWO_ROWS = b"a subquery that must give one value gives several rows"
 _ColumnOf = Callable[[str], tree.Expression]
 """Gives what stands for a column of a joined source."""
 
@@ -101,7 +102,15 @@ class _Joiner:
         def column_of(name: str) -> tree.Expression:
             return tree.Column(table.alias, name, position=at)
 
-        return Block((table,), _equalities(fetched, column_of)), column_of
+        def checked_column_of(name: str) -> tree.Expression:
+            if fetched.count is None:
+                return column_of(name)
+            count = tree.call("COALESCE", column_of(fetched.count), tree.Integer(0, position=at))
+            return tree.call(
+                "Ensure", column_of(name), tree.operation("<=", count, 1), tree.Text(_TWO_ROWS, "s", position=at)
+            )
+
+        return Block((table,), _equalities(fetched, column_of)), checked_column_of
 
     def _join_to_its_table(self, fetched: Fetched) -> tuple[Block, _ColumnOf] | None:
         source = fetched.source
@@ -158,5 +167,7 @@ def _has_one_row_each(grouping: Grouping, tables: Mapping[str, schema.Table]) ->
     grouped = [rows.output(name).expression for name in grouping.keys]
     sides = (term.operands for term in rows.block.conditions if tree.is_operation(term, "="))
     fixed = [own for pair in sides for own, other in (pair, pair[::-1]) if isinstance(other, tree.Integer | tree.Text)]
-    known = {each.name for each in (*grouped, *fixed) if isinstance(each, tree.Column)}
-    return any(isinstance(each, tree.Column) for each in grouped) and known >= set(tables[table.name].key)
+    key = set(tables[table.name].key)
+    linked, constant = ({each.name for each in values if isinstance(each, tree.Column)} for values in (grouped, fixed))
+    # A table that only constants lead to would cost a scan at each change.
+    return bool(linked & key) and linked | constant >= key

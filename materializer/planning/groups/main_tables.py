@@ -11,13 +11,13 @@ import attrs
 from materializer.language import tree
 from materializer.language.sql.branches import Block, Branch, Grouping, Output, Table
 from materializer.language.sql.grouping import GROUP_PREFIX
+from materializer.language.sql.nulls import is_null
 from materializer.planning import schema
 from materializer.planning.conversion import UNKEYABLE
 from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.lowering.join_order import aliases_read, arranged
 
 _MOST_BRANCHES = 8
-_NULL_FOR_NULL = ("+", "-", "*", "/", "%", "||", "=", "!=", "<", "<=", ">", ">=", "NOT")
 
 
 def with_best_main_table(branch: Branch, tables: Mapping[str, schema.Table]) -> Branch:
@@ -117,7 +117,7 @@ def _absent_with(right: Block, block: Block) -> set[str]:
         own = member if isinstance(member, Block) else Block((member,), block.conditions)
         equalities = (term.operands for term in own.conditions if tree.is_operation(term, "="))
         sides = (pair for operands in equalities for pair in (operands, operands[::-1]))
-        if any(aliases_read(side) & _aliases(own) and _is_null(value, absent) for side, value in sides):
+        if any(aliases_read(side) & _aliases(own) and is_null(value, absent) for side, value in sides):
             absent |= _aliases(own)
     return absent
 
@@ -158,27 +158,7 @@ def _adds_nothing(branch: Branch, grouping: Grouping, absent: Set[str]) -> bool:
         return False
     arguments = [each.by or each.argument for each in grouping.aggregates]
     arguments += [each.argument for each in grouping.collected]
-    return all(name and _is_null(branch.output(name).expression, absent) for name in arguments)
-
-
-def _is_null(node: tree.Expression, absent: Set[str]) -> bool:
-    """Whether it is sure to be NULL where these tables have no row."""
-    if isinstance(node, tree.Cast | tree.Alternative) or tree.is_operation(node, *_NULL_FOR_NULL):
-        return any(_is_null(each, absent) for each in node.operands)
-    if isinstance(node, tree.Case) and not node.has_subject:
-        *pairs, otherwise = node.operands
-        taken = (value for test, value in zip(pairs[::2], pairs[1::2], strict=True) if not _is_untrue(test, absent))
-        return all(_is_null(each, absent) for each in (*taken, otherwise))
-    is_null_literal = isinstance(node, tree.Constant) and node.yql == "NULL"
-    return is_null_literal or (isinstance(node, tree.Column) and node.alias in absent)
-
-
-def _is_untrue(node: tree.Expression, absent: Set[str]) -> bool:
-    if tree.is_operation(node, "NOT") and tree.is_operation(node.operands[0], "IS NULL"):
-        return _is_null(node.operands[0].operands[0], absent)
-    if tree.is_operation(node, "AND"):
-        return any(_is_untrue(each, absent) for each in node.operands)
-    return node.alias in absent if isinstance(node, tree.Matched) else _is_null(node, absent)
+    return all(name and is_null(branch.output(name).expression, absent) for name in arguments)
 
 
 def _having_no_partner(right: Block, tables: Mapping[str, schema.Table]) -> tuple[Block, tree.Expression] | None:

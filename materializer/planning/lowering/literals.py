@@ -13,7 +13,7 @@ import attrs
 from materializer.language import tree
 from materializer.language.sql import functions
 from materializer.language.sql.literals import moment_of, typed
-from materializer.planning.conversion import MOMENT_PRECISION, digits
+from materializer.planning.conversion import JSONS, MOMENT_PRECISION, digits
 from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.schema import Type
 
@@ -96,11 +96,13 @@ def _evident_type(node: tree.Expression, type_of: TypeOf) -> Type | None:
         kind = type_of(node)
     elif isinstance(node, tree.Cast):
         kind = Type(node.type)
+    elif isinstance(node, tree.Document):
+        kind = Type("Json")
     elif isinstance(node, tree.Call) and functions.normal_name(node) == "datetrunc":
         kind = Type("Timestamp")
     else:
         kind = _first_type([node.operands[at] for at in _results(node)], type_of)
-    return kind if kind and kind.family in ("Decimal", "Uuid", *MOMENT_PRECISION) else None
+    return kind if kind and kind.family in ("Decimal", "Uuid", *JSONS, *MOMENT_PRECISION) else None
 
 
 def _in_type(node: tree.Expression, kind: Type, parent: tree.Expression) -> tree.Expression:
@@ -113,8 +115,10 @@ def _in_type(node: tree.Expression, kind: Type, parent: tree.Expression) -> tree
         return next(filter(None, (_as_decimal(node, each) for each in (kind, *wider))), node)
     if not isinstance(node, tree.Text) or node.suffix or tree.is_operation(parent, *_ARITHMETIC):
         return node
-    if kind.name == "Uuid":
-        return typed("Uuid", node.value.decode(errors="replace"), node.position)
+    if kind.name in JSONS and tree.is_operation(parent, *_COMPARING):
+        return node
+    if kind.name in ("Uuid", *JSONS):
+        return typed(kind.name, node.value.decode(errors="replace"), node.position)
     is_day = MOMENT_PRECISION[kind.name] == 0
     if moment := (moment_of("Date", node) if is_day else None) or moment_of("Timestamp", node):
         return moment

@@ -9,7 +9,7 @@ from materializer.language.sql.branches import Collected
 from materializer.planning.groups.ordered_members import OrderedMembers
 from materializer.planning.lowering.documents import MOST_DOCUMENT_BYTES, TOO_LARGE
 from materializer.view_kinds.groups.summaries import Outcome
-from materializer.view_kinds.ordered_members import members_of_several, read_members
+from materializer.view_kinds.ordered_members import PAGE, members_of_several, read_members
 from materializer.view_kinds.protocol import TooManyRows, ViewReader
 
 _MOST_BYTES_IN_A_BATCH = 2 * MOST_DOCUMENT_BYTES
@@ -73,7 +73,8 @@ async def collect(
     batches = Bisection(_batches(sizes, plan.most_rows))
     for some in batches:
         if len(some) == 1:
-            collections = {some[0]: await read_members(view, plan, some[0], new_collection)}
+            first_page = PAGE if sizes[some[0]] < PAGE else None
+            collections = {some[0]: await read_members(view, plan, some[0], new_collection, first_page)}
         elif members := await members_of_several(view, plan, some):
             collections = {selector: new_collection() for selector in some}
             for selector, collection in collections.items():

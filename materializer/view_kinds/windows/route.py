@@ -112,7 +112,7 @@ class WindowRoute(Route):
         plan = self._plan
         most_rows, most_bytes = plan.limits.most_rows_in_a_partition, plan.limits.most_bytes_in_a_partition
         new_partition = functools.partial(_Partition, self._windows, self._top, most_rows, most_bytes)
-        partition = await read_members(view, plan.members, unit, new_partition)
+        partition = await read_members(view, plan.members, unit, new_partition, None)
         if partition.is_too_large:
             message = f"a window must read more than {most_rows:,} rows, or {most_bytes >> 20} MiB, of one partition"
             raise DatabaseError(message, "PRECONDITION_FAILED")
