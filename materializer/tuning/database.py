@@ -39,3 +39,5 @@ class DatabaseTuning:
     token_clock: Callable[[], float] = time.monotonic
     metadata_url: str = "http://169.254.169.254/computeMetadata/v1/instance/service-accounts/default/token"
     iam_url: str = "https://iam.api.cloud.yandex.net/iam/v1/tokens"
+    most_clock_skew: float = 300
+    """The seconds by which the nodes' clocks may differ. A view's clock that is further ahead is reported."""

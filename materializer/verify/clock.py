@@ -39,7 +39,7 @@ async def _fault_of(view: ViewReader, clock: ClockPlan, time: int) -> str | None
     reading = await look(view.sources, clock)
     if (now := reading.now) is None:
         return "the view's clock has not been started"
-    if reading.is_far_ahead:
+    if reading.is_far_ahead(view.sources_db.tuning.most_clock_skew):
         return f"the view's clock stands at {format_moment(now, 'seconds')}Z, far ahead of the database's"
     for watched, values in await crossed_between(view.sources, clock, now, time):
         if values is None or (await crossing_keys(view.sources, watched, values, 1, None))[0]:

@@ -8,9 +8,6 @@ from materializer.database.values import RANGES
 from materializer.planning.clock.plan import ClockPlan, WatchedColumn
 from materializer.planning.conversion import microseconds_in
 
-_MOST_SKEW = 300_000_000
-"""In microseconds."""
-
 
 class Reading(NamedTuple):
     """The server's time, and the clock's row. `now` and `position` are None if that is missing."""
@@ -19,10 +16,9 @@ class Reading(NamedTuple):
     now: int | None
     position: int | None
 
-    @property
-    def is_far_ahead(self) -> bool:
+    def is_far_ahead(self, most_skew: float) -> bool:
         """Whether some node's clock has once been wrong. The stored time would then stand still until that time."""
-        return (self.now or 0) > self.present + _MOST_SKEW
+        return (self.now or 0) > self.present + most_skew * 1_000_000
 
 
 class Crossed(NamedTuple):

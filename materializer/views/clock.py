@@ -43,6 +43,7 @@ class Clock:
         self._request_fill = request_fill
         self._health = host.health
         self._period = host.settings.clock_lag / _TICKS_IN_A_LAG
+        self._most_skew = host.store.db.tuning.most_clock_skew
         self._name = steps[-1].name
         self._read = steps[-1].reader.sources
         self._ticks = LongTasks()
@@ -58,9 +59,10 @@ class Clock:
     async def wind(self) -> tuple[int, int]:
         """One attempt to raise the stored time. It returns the position, and that time. No lane may run before this."""
         reading = await look(self._read, self._plan)
-        if reading.position is None or (reading.is_far_ahead and self._may_go_back):
+        is_far_ahead = reading.is_far_ahead(self._most_skew)
+        if reading.position is None or (is_far_ahead and self._may_go_back):
             return await self._start_anew(reading.present)
-        if reading.is_far_ahead:
+        if is_far_ahead:
             message = f"its clock is far ahead of the database's: run `materializer verify --repair {self._name}`"
             self._health.log(logging.WARNING, message, self._name, repeats="clock ahead")
         now = max(reading.present, reading.now or 0)

@@ -84,6 +84,7 @@ class NestedPlay(Play):
     """It also moves the time. `seen` is the greatest that the view must have seen, and `shown` all that it may have."""
 
     def __init__(self, world, history, caplog, stack):
+        world.tune(database={"most_clock_skew": 100 * HOUR.total_seconds()})
         super().__init__(world, history, caplog, stack)
         self.times, self.shown, self.seen = list(history.times), {}, dt.datetime.min
         self.move_time()

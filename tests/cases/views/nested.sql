@@ -16,7 +16,7 @@ SELECT p.id FROM products p WHERE NOT EXISTS (SELECT 1 FROM items i WHERE i.prod
 
 -- case: IN a subquery
 CREATE MATERIALIZED VIEW v AS
-SELECT id, amount FROM orders WHERE customer_id IN (SELECT id FROM customers WHERE name = 'a');
+SELECT id, amount FROM orders WHERE customer_id IN (SELECT id FROM customers WHERE name <> 'b');
 
 -- case: children as a JSON array
 CREATE MATERIALIZED VIEW v AS
