@@ -33,7 +33,7 @@ from materializer.language import tree
 from materializer.language.sql.grouping import is_grouped
 from materializer.language.syntax import Definitions, View
 from materializer.planning import helper_tables
-from materializer.planning.clock.comparisons import COMPARING, reads_clock
+from materializer.planning.clock.comparisons import reads_clock
 from materializer.store.databases import Databases
 from materializer.store.schema import CONTROL_TABLES, CONTROL_TABLES_BESIDE_VIEWS
 from materializer.store.store import Store
@@ -133,7 +133,7 @@ def _may_have_helpers(statement: tree.Statement) -> bool:
     """The text tells, so this takes no right to the sources. A subquery counts even if it needs none."""
 
     def in_expression(node: tree.Expression) -> bool:
-        if tree.is_operation(node, *COMPARING, "BETWEEN"):
+        if tree.is_operation(node, *tree.MIRRORED, "BETWEEN"):
             return reads_clock(node) and not statement.is_async
         return isinstance(node, tree.Subquery | tree.Over)
 

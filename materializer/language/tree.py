@@ -245,6 +245,11 @@ class Alternative(Expression):
     column: int
 
 
+MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+"""Each comparison of two values, with the one that says the same if they change sides."""
+COMPARING = (*MIRRORED, "BETWEEN", "IN", "IS DISTINCT FROM")
+
+
 def conjuncts(condition: Expression | None) -> list[Expression]:
     """The terms that AND joins at the top."""
     if isinstance(condition, Operation) and condition.operator == "AND":

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from materializer.planning.explanation import ExplainedPart, Explanation, JoinedTable
+from materializer.planning.explained import ExplainedPart, Explanation, JoinedTable
 
 _Node = tuple[str, list["_Node"]]
 

@@ -1,64 +1,28 @@
 """A view's plan in words: its joins, how each table's changes find their rows, ownership and lanes."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import attrs
-
 from materializer.config import JobSettings
-from materializer.language.sql.branches import Function, Order, Windowed, WindowFunction
 from materializer.language.syntax import Handler, Input, JoinKind, Opaque
 from materializer.planning.access import Access, best_access, leading
 from materializer.planning.clock.comparisons import CLOCK_NAME
 from materializer.planning.clock.crossings import crossings_of
+from materializer.planning.explained import ExplainedPart, Explanation, JoinedTable, shown_yql
 from materializer.planning.findings import listed
 from materializer.planning.groups.levels import is_a_result
-from materializer.planning.groups.ordered_members import MembersPlan
 from materializer.planning.groups.plan import GroupPlan
 from materializer.planning.groups.recomputed_plan import RecomputedPlan
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.join import Join, literal_yql
-from materializer.planning.joins.lowered import LoweredPart, Nest, shape_of
+from materializer.planning.joins.lowered import Nest, shape_of
 from materializer.planning.joins.ownership import Ownership
 from materializer.planning.joins.plan import JoinPlan, as_join_plan
 from materializer.planning.joins.routes import Member, RoutePlan
+from materializer.planning.level_explanation import explain_totals, explain_windows, member_values
 from materializer.planning.outputs import output_names
 from materializer.planning.plan import ViewPlan
 from materializer.planning.walks import Step, Walk
 from materializer.planning.windows.plan import WindowPlan
-
-
-@attrs.frozen
-class JoinedTable:
-    """One source of a part, in words. `parents` are the aliases that its ON clause reads."""
-
-    alias: str
-    name: str
-    join: str
-    parents: tuple[str, ...]
-    on_change: tuple[str, ...]
-
-
-@attrs.frozen
-class ExplainedPart:
-    """One part, in words. The main table comes first, and a parent before its children.
-
-    `writes` names the helper that it writes, as the tables of later parts do. It is None if it writes the view.
-    """
-
-    title: str
-    facts: tuple[str, ...]
-    tables: tuple[JoinedTable, ...]
-    writes: str | None = None
-
-
-@attrs.frozen
-class Explanation:
-    """A view's plan in words, ready to be drawn. `inferred` is what its definition leaves unsaid."""
-
-    title: str
-    inferred: tuple[str, ...]
-    parts: tuple[ExplainedPart, ...]
 
 
 def explain_plan(
@@ -71,9 +35,9 @@ def explain_plan(
         name = f"members {number}"
         parts += _parts(as_join_plan(members), inputs, job, name)
         if isinstance(result, WindowPlan):
-            parts.append(_windows(result, name, job))
+            parts.append(explain_windows(result, name, job))
         elif isinstance(result, GroupPlan):
-            parts.append(_totals(result, name, job))
+            parts.append(explain_totals(result, name, job))
     parts += _parts(plan, inputs, job, None)
     details = [f"key {listed(plan.target.key)}", f"handler {handler.name}" if handler else "in no handler"]
     if plan.view.destination:
@@ -101,7 +65,7 @@ def _parts(
             ]
         if helper:
             title = f"{helper}, part {alias.partition('.')[2]}" if len(plan.parts) > 1 else helper
-            facts[:0] = [f"stored in {plan.target.path}", *_member_values(plan, part)]
+            facts[:0] = [f"stored in {plan.target.path}", *member_values(plan, part)]
         yield ExplainedPart(title, tuple(facts), tables, helper)
 
 
@@ -111,73 +75,6 @@ def _clock_facts(part: BoundPart, job: JobSettings) -> Iterator[str]:
         way = _way(best_access(table, [each.column.name]), [each.column.name])
         column = f"{each.alias}.{each.column.name}"
         yield f"clock: within {job.clock_lag:g} s, the rows whose {column} has crossed are read {way}"
-
-
-def _member_values(plan: JoinPlan, part: BoundPart) -> Iterator[str]:
-    sorts = {name: order for order, name in plan.sorts.items()} if isinstance(plan, MembersPlan) else {}
-    for name in part.outputs:
-        if name in sorts:
-            yield f"{name} = bytes that sort by {_order(sorts[name])}"
-        elif not isinstance(part.part, LoweredPart) or name not in part.part.added:
-            yield f"{name} = {_shown(part.raw_yql(name))}"
-
-
-def _order(order: Order) -> str:
-    return ", ".join(
-        each.name
-        + (" DESC" if each.is_descending else "")
-        + ("" if each.nulls_first != each.is_descending else f" NULLS {'FIRST' if each.nulls_first else 'LAST'}")
-        for each in order
-    )
-
-
-def _windows(plan: WindowPlan, members: str, job: JobSettings) -> ExplainedPart:
-    windowing = plan.level.windowing
-    partition = listed(column.name for column in plan.design.partition)
-    facts = [f"stored in {plan.target.path}", *map(_window_function, windowing.functions)]
-    scope = "its partition" if windowing.partition else "all members"
-    if top := windowing.top:
-        ties = "" if top.rank is Windowed.ROW_NUMBER else f" by {top.rank.name}, with their ties"
-        cost = f"only the first {top.count:,} of {scope}{ties}, in the order of an index"
-    else:
-        cost = f"the whole of {scope}" if windowing.partition else scope
-    facts.append(
-        f"lanes: {job.lanes}, chosen by {partition}"
-        if windowing.partition
-        else "lanes: one, since there is one partition"
-    )
-    clauses = [f"FROM {members}"]
-    clauses += [f"PARTITION BY {partition}"] if windowing.partition else []
-    clauses += [f"ORDER BY {_order(windowing.order)}"] if windowing.order else []
-    source = JoinedTable("members", members, " ".join(clauses), (), (f"reads {cost}",))
-    return ExplainedPart(plan.level.table_name, tuple(facts), (source,), plan.level.table_name)
-
-
-def _window_function(function: WindowFunction) -> str:
-    return f"{function.name} = {function.written}({', '.join(filter(None, (function.argument, function.by)))})"
-
-
-def _totals(plan: GroupPlan, members: str, job: JobSettings) -> ExplainedPart:
-    grouping = plan.level.grouping
-    keys = listed(column.name for column in plan.design.keys)
-    facts = [f"stored in {plan.target.path}"]
-    facts += [f"carried along: {name}" for name in grouping.carried]
-    for each in grouping.aggregates:
-        function = each.function.name + ("_BY" if each.by else "")
-        call = f"{function}({', '.join(filter(None, (each.argument or '*', each.by)))})"
-        seeks = each.function in (Function.MIN, Function.MAX)
-        facts.append(f"folded: {each.name} = {call}{', sought by index when it is taken away' if seeks else ''}")
-    for name, expression in plan.recomputed.items():
-        facts.append(f"recomputed from the whole group at each change: {name} = {_shown(expression.text)}")
-    for collected in grouping.collected:
-        order = f" ORDER BY {_order(collected.order)}" if collected.order else ""
-        call = f"{collected.written}({'DISTINCT ' if collected.is_distinct else ''}{collected.argument}{order})"
-        facts.append(f"collected from the whole group at each change: {collected.name} = {call}")
-    facts.append(
-        "lanes: one, since there is one group" if plan.level.has_one_row else f"lanes: {job.lanes}, chosen by {keys}"
-    )
-    source = JoinedTable("members", members, f"FROM {members} GROUP BY {keys}", (), ("its delta is folded in",))
-    return ExplainedPart(plan.level.table_name, tuple(facts), (source,), plan.level.table_name)
 
 
 def _inferred(plan: JoinPlan, handler: Handler | None, inputs: Mapping[str, Input]) -> Iterator[str]:
@@ -193,15 +90,11 @@ def _inferred(plan: JoinPlan, handler: Handler | None, inputs: Mapping[str, Inpu
         yield f"key: {listed(plan.natural_table.key)}"
     outputs = output_names(plan.view)
     for name in (column.name for column in plan.natural_table.columns if outputs and column.name not in outputs):
-        yield f"added column: {name} = {' or '.join(dict.fromkeys(_shown(part.raw_yql(name)) for part in plan.parts))}"
+        values = dict.fromkeys(shown_yql(part.raw_yql(name)) for part in plan.parts)
+        yield f"added column: {name} = {' or '.join(values)}"
     for table, columns in sql.binding.columns if sql.binding else ():
         if columns:
             yield f"stars and unqualified names mean {listed(columns)} of {table}"
-
-
-def _shown(yql: str) -> str:
-    """Generated YQL without the back quotes that plain names do not need."""
-    return "".join(re.sub(r"^`(\w+)`$", r"\1", piece) for piece in re.split(r"('(?:[^'\\]|\\.)*'|`\w+`)", yql))
 
 
 def _facts(plan: ViewPlan, route: RoutePlan, member: Member, job: JobSettings) -> Iterator[str]:
@@ -253,8 +146,8 @@ def _clause(join: Join, conditions: Sequence[Opaque]) -> str:
         equalities.append(
             f"{source.alias}.{column} = {value.text if isinstance(value, Opaque) else literal_yql(value)}"
         )
-    equalities += [_shown(link.shown) for link in join.computed_links]
-    equalities += [f"({_shown(condition.text)})" for condition in conditions]
+    equalities += [shown_yql(link.shown) for link in join.computed_links]
+    equalities += [f"({shown_yql(condition.text)})" for condition in conditions]
     on = "" if source.kind is JoinKind.MAIN else f" ON {' AND '.join(equalities)}"
     return f"{source.kind.value} {source.table} AS {source.alias}{on}"
 

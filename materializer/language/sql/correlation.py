@@ -13,7 +13,6 @@ from materializer.language.sql.outer_copies import Copies, copies_for
 from materializer.language.sql.scope import Scope
 
 _LINK_PREFIX = "_mv_link"
-_COMPARING = ("=", "!=", "<", "<=", ">", ">=", "BETWEEN", "IN", "IS DISTINCT FROM")
 
 
 def _as_seen_outside(expression: tree.Expression) -> tree.Expression:
@@ -94,7 +93,7 @@ class Correlation:
         """Where an outer value is only compared, the subquery's value that equals it will do, whatever their types."""
 
         def replaced(node: tree.Expression) -> tree.Expression:
-            if isinstance(node, Fetched) or tree.is_operation(node, *_COMPARING):
+            if isinstance(node, Fetched) or tree.is_operation(node, *tree.COMPARING):
                 return attrs.evolve(node, operands=tuple(self._own_sides.get(each, each) for each in node.operands))
             return node
 

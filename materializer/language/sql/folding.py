@@ -19,14 +19,14 @@ from materializer.errors import Position, Problem
 from materializer.language import tree
 from materializer.language.limits import MAX_FOLDED_SIZE, MAX_JOINS, MAX_NESTING, MAX_PARTS, MAX_PROBLEMS
 from materializer.language.script import back_quoted
-from materializer.language.sql import aggregates, conditions, grouping, subqueries, windowing
+from materializer.language.sql import aggregates, conditions, first_rows, grouping, subqueries, windowing
 from materializer.language.sql.branches import Block, Branch, CannotFold, Output, Table, fresh_name
 from materializer.language.sql.correlation import Correlation, NotByEqualities
+from materializer.language.sql.nulls import is_null
 from materializer.language.sql.scope import Relation, Scope, TableColumns, TableKeys, UnknownColumns
 
 _GROUPS = "groups"
 _WINDOWS = "windows"
-_NULL_FOR_NULL = ("+", "-", "*", "/", "%", "||")
 
 
 @attrs.frozen
@@ -170,7 +170,7 @@ class _Folder:
     # Queries and their outputs
 
     def _query(self, query: tree.Query, around: _Surroundings) -> list[Branch]:
-        query = windowing.without_brackets(query)
+        query = first_rows.without_brackets(query)
         own: set[str | None] = set()
         for named in query.named:
             if named.name in own:
@@ -197,10 +197,10 @@ class _Folder:
 
     def _limited(self, query: tree.Query, limit: tree.Clause, around: _Surroundings) -> Branch:
         """A query's first rows. Its SELECT gives what they are sorted by as further outputs, where it can."""
-        widened, added = windowing.with_sort_items(query)
+        widened, added = first_rows.with_sort_items(query)
         branches = self._as_one_union(self._united(widened, attrs.evolve(around, aliases=set())))
         links = len(around.correlation.values) if around.correlation else 0
-        return windowing.limited(branches, widened.order_by, limit, added, links, _alias(_WINDOWS, around))
+        return first_rows.limited(branches, widened.order_by, limit, added, links, _alias(_WINDOWS, around))
 
     def _check_count(self, branches: int, position: Position) -> None:
         if branches > MAX_PARTS:
@@ -276,7 +276,7 @@ class _Folder:
             scope = self._scope(sources, around)
             where = self._terms(scope, select.where, around)
             outputs = tuple(output for item in select.items for output in self._outputs(item, scope, around))
-            block = windowing.with_tops(Block(sources.block.members, (*sources.block.conditions, *where)))
+            block = first_rows.with_tops(Block(sources.block.members, (*sources.block.conditions, *where)))
             branch = Branch(block, outputs, select.position)
             yield around.correlation.taken_from(branch) if around.correlation else branch, scope
 
@@ -385,7 +385,7 @@ class _Folder:
         joined = Block(right.block.members, (*right.block.conditions, *on))
         if join.kind == "LEFT":
             block = Block((*left.block.members, joined), left.block.conditions)
-            relations = [_null_unless_matched(each, next(joined.tables())) for each in relations]
+            relations = [_null_unless_matched(each, joined) for each in relations]
         else:
             block = Block(left.block.members + joined.members, left.block.conditions + joined.conditions)
         return _Sources(block, (*left.relations, *relations), tuple(dict.fromkeys([*using, *left.leading])))
@@ -413,7 +413,7 @@ class _Folder:
         """Within a subquery, its links to the outer query are moved above its groups and its windows."""
         correlation = Correlation()
         branches = self.named_branches(named, attrs.evolve(around, correlation=correlation if around.outer else None))
-        is_sorted = bool(windowing.without_brackets(named.query).order_by)
+        is_sorted = bool(first_rows.without_brackets(named.query).order_by)
         sources = []
         for branch in self._as_one_union(branches):
             own, links = correlation.parted(branch.outputs)
@@ -453,18 +453,12 @@ def _distinct(branches: Sequence[Branch], position: Position, around: _Surroundi
     return Branch(Block((table,), ()), tuple(outputs), branches[0].position)
 
 
-def _null_unless_matched(relation: Relation, table: Table) -> Relation:
+def _null_unless_matched(relation: Relation, joined: Block) -> Relation:
     """A derived table as it is seen after its LEFT JOIN: where that finds no partner, even a constant is NULL."""
 
     def guarded(value: tree.Expression) -> tree.Expression:
-        if _is_null_with_its_columns(value):
+        if is_null(value, {table.alias for table in joined.tables()}):
             return value
-        return tree.only_if(tree.Matched(table.alias, position=value.position), value)
+        return tree.only_if(tree.Matched(next(joined.tables()).alias, position=value.position), value)
 
     return attrs.evolve(relation, outputs={name: guarded(value) for name, value in relation.outputs.items()})
-
-
-def _is_null_with_its_columns(value: tree.Expression) -> bool:
-    if isinstance(value, tree.Cast) or tree.is_operation(value, *_NULL_FOR_NULL):
-        return any(map(_is_null_with_its_columns, value.operands))
-    return isinstance(value, tree.Column)

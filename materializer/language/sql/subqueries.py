@@ -10,7 +10,7 @@ import attrs
 
 from materializer.errors import Position
 from materializer.language import tree
-from materializer.language.sql import functions, grouping, windowing
+from materializer.language.sql import first_rows, functions, grouping, windowing
 from materializer.language.sql.branches import (
     Aggregate,
     Branch,
@@ -31,8 +31,8 @@ _Use = tree.SubqueryUse
 
 def simplified(subquery: tree.Subquery) -> tuple[tree.Query, Correlation]:
     """Its query, less the clauses that cannot change what is taken from it, and a correlation to fold that with."""
-    query = windowing.without_brackets(subquery.query)
-    count, offset = windowing.counts_of(query.limit) if query.limit else (1, 0)
+    query = first_rows.without_brackets(subquery.query)
+    count, offset = first_rows.counts_of(query.limit) if query.limit else (1, 0)
     keeps_first_row = count > 0 and offset == 0
     if subquery.use is _Use.EXISTS and keeps_first_row:
         query = attrs.evolve(query, order_by=(), limit=None)

@@ -24,10 +24,8 @@ CLOCK = schema.Table(
     ("id",),
 )
 """Its one row has the `id` 0. All rows that had crossed by `position` have been written."""
-COMPARING = ("=", "!=", "<", "<=", ">", ">=")
 
 _NOT_STARTED = b"the clock of the view has not been started"
-_MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def reads_clock(expression: tree.Expression) -> bool:
@@ -35,7 +33,7 @@ def reads_clock(expression: tree.Expression) -> bool:
 
 
 def compares_with_clock(node: tree.Expression) -> bool:
-    is_comparison = tree.is_operation(node, *COMPARING, "BETWEEN")
+    is_comparison = tree.is_operation(node, *tree.MIRRORED, "BETWEEN")
     return is_comparison and reads_clock(node) and (reads_row(node) or has_typed_null(node))
 
 
@@ -82,12 +80,12 @@ def _apart(comparison: tree.Expression) -> tree.Expression:
     age, interval = comparison.operands
     operator = comparison.operator
     if not reads_clock(age):
-        age, interval, operator = interval, age, _MIRRORED[operator]
+        age, interval, operator = interval, age, tree.MIRRORED[operator]
     if not tree.is_operation(age, "-") or len(age.operands) != 2 or reads_row(interval) or reads_clock(interval):
         return comparison
     later, earlier = age.operands
     if reads_clock(later) and not reads_row(later):
-        return tree.operation(_MIRRORED[operator], earlier, tree.operation("-", _exact(later), interval))
+        return tree.operation(tree.MIRRORED[operator], earlier, tree.operation("-", _exact(later), interval))
     if reads_clock(earlier) and not reads_row(earlier):
         return tree.operation(operator, later, tree.operation("+", _exact(earlier), interval))
     return comparison

@@ -8,7 +8,7 @@ import attrs
 from materializer.language import tree
 from materializer.language.sql import functions
 from materializer.language.sql.nulls import is_null
-from materializer.planning.clock.comparisons import CLOCK_NAME, COMPARING
+from materializer.planning.clock.comparisons import CLOCK_NAME
 from materializer.planning.conversion import MOMENT_PRECISION, microseconds_in
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.lowering.expressions import CannotLower, computed, yql
@@ -72,7 +72,7 @@ def crossings_of(part: BoundPart) -> Iterator[Crossing]:
         node = waiting.pop()
         if clock not in (read := aliases_read(node)):
             continue
-        if tree.is_operation(node, *COMPARING) and {clock} in map(aliases_read, node.operands):
+        if tree.is_operation(node, *tree.MIRRORED) and {clock} in map(aliases_read, node.operands):
             if read != {clock} or not any(is_null(side, set()) for side in node.operands):
                 yield _crossing(node, clock or "", part)
         elif isinstance(node, tree.Column):

@@ -19,7 +19,6 @@ from materializer.planning.schema import Type
 
 TypeOf = Callable[[tree.Column], Type]
 
-_COMPARING = ("=", "!=", "<", "<=", ">", ">=", "BETWEEN", "IN", "IS DISTINCT FROM")
 _ARITHMETIC = ("+", "-", "*", "/", "%")
 _CHOOSING = {"coalesce", "nvl", "nullif", "maxof", "minof", "greatest", "least", "abs"}
 _PLAIN_REAL = re.compile(r"[0-9]{1,40}\.[0-9]{1,40}")
@@ -58,7 +57,7 @@ def _results(node: tree.Expression) -> Sequence[int]:
 
 def _alike(node: tree.Expression) -> list[Sequence[int]]:
     """The groups of operands that should have one type."""
-    if tree.is_operation(node, *_COMPARING):
+    if tree.is_operation(node, *tree.COMPARING):
         return [range(len(node.operands))]
     if isinstance(node, tree.Case) and node.has_subject:
         return [_results(node), [0, *range(1, len(node.operands) - 1, 2)]]
@@ -84,7 +83,7 @@ def _has_scale_of(kind: Type, other: Type) -> bool:
 def _widened(node: tree.Expression, kind: Type, parent: tree.Expression, type_of: TypeOf) -> tree.Expression:
     """YQL computes only with equal Decimals, and a sum has more digits than the column that it is of."""
     own = _evident_type(node, type_of)
-    if own and own.name != kind.name and _has_scale_of(own, kind) and not tree.is_operation(parent, *_COMPARING):
+    if own and own.name != kind.name and _has_scale_of(own, kind) and not tree.is_operation(parent, *tree.COMPARING):
         return tree.Cast(kind.name, operands=(node,), position=node.position)
     return node
 
@@ -111,11 +110,11 @@ def _in_type(node: tree.Expression, kind: Type, parent: tree.Expression) -> tree
         if is_factor:
             return node
         # YQL compares any two Decimals, and computes only with equal ones.
-        wider = [Type(f"Decimal(35,{scale})") for scale in (9, 18) if tree.is_operation(parent, *_COMPARING)]
+        wider = [Type(f"Decimal(35,{scale})") for scale in (9, 18) if tree.is_operation(parent, *tree.COMPARING)]
         return next(filter(None, (_as_decimal(node, each) for each in (kind, *wider))), node)
     if not isinstance(node, tree.Text) or node.suffix or tree.is_operation(parent, *_ARITHMETIC):
         return node
-    if kind.name in JSONS and tree.is_operation(parent, *_COMPARING):
+    if kind.name in JSONS and tree.is_operation(parent, *tree.COMPARING):
         return node
     if kind.name in ("Uuid", *JSONS):
         return typed(kind.name, node.value.decode(errors="replace"), node.position)
