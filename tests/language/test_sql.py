@@ -138,7 +138,12 @@ def test_common_words_are_bare_columns():
         ),
         ("SELECT RANK() OVER w FROM t", "unknown-alias", "RANK", "no window of this name"),
         ("SELECT RANK() OVER (w ORDER BY b) FROM t WINDOW w AS (ORDER BY a)", "syntax-error", "w ORDER", "only add"),
-        ("SELECT (SELECT COUNT(*) FROM u WHERE u.a = t.a LIMIT 0) FROM t", "unsupported-sql", "SELECT C", "a total"),
+        (
+            "SELECT (SELECT COUNT(*) FROM u WHERE u.a = t.a LIMIT 0) FROM t",
+            "unsupported-sql",
+            "SELECT C",
+            "total under",
+        ),
         ("SELECT DISTINCT a FROM t ORDER BY b LIMIT 1", "bad-subquery", "b LIMIT", "sorted by their outputs"),
         ("SELECT a FROM t ORDER BY 2 LIMIT 1", "unknown-column", "2 LIMIT", "no such output"),
         ("SELECT a FROM t LIMIT b", "unsupported-sql", "b", "no plain number"),
