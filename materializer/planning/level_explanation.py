@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from materializer.config import JobSettings
+from materializer.language import tree
 from materializer.language.sql.branches import Function, Order, Windowed, WindowFunction
 from materializer.planning.explained import ExplainedPart, JoinedTable, shown_yql
 from materializer.planning.findings import listed
@@ -11,6 +12,8 @@ from materializer.planning.groups.plan import GroupPlan
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.lowered import LoweredPart
 from materializer.planning.joins.plan import JoinPlan
+from materializer.planning.lowering.expressions import computed
+from materializer.planning.opaque import Computed
 from materializer.planning.windows.plan import WindowPlan
 
 
@@ -20,7 +23,23 @@ def member_values(plan: JoinPlan, part: BoundPart) -> Iterator[str]:
         if name in sorts:
             yield f"{name} = bytes that sort by {_order(sorts[name])}"
         elif not isinstance(part.part, LoweredPart) or name not in part.part.added:
-            yield f"{name} = {shown_yql(part.raw_yql(name))}"
+            yield f"{name} = {shown_yql(_readable(part, name))}"
+
+
+def _readable(part: BoundPart, name: str) -> str:
+    """An output, with each document as its JSON would look, since the YQL that writes that is long."""
+
+    def plain(node: tree.Expression) -> tree.Expression:
+        if not isinstance(node, tree.Document | tree.JsonText):
+            return node
+        pieces = node.pieces if isinstance(node, tree.Document) else ("JSON(", ")")
+        text = computed(tree.Verbatim(pieces, operands=node.operands, position=node.position)).text
+        return tree.Constant(text, position=node.position)
+
+    output = part.outputs[name]
+    if isinstance(output, Computed) and tree.has_node(output.tree, tree.JsonText, tree.Document):
+        return computed(output.tree.rewritten(plain)).text
+    return part.raw_yql(name)
 
 
 def _order(order: Order) -> str:

@@ -54,6 +54,7 @@ async def test_it_is_deployed_waited_for_changed_and_dropped_in_a_destination(wo
         assert [problem.code for problem in (await engine.validate()).problems] == []
         explained = await engine.explain("v")
         assert "reads only the first 2 of its partition" in explained and "orders.placed has crossed" in explained
+        assert "= JSON(windows._mv_id)" in explained
         async with engine.running():
             await engine.caught_up()
             with world.faults.hold_feed():

@@ -51,6 +51,15 @@ async def test_a_change_costs_little_whatever_its_partition_holds(world, query, 
     assert [written for _, written in costs] == writes
 
 
+async def test_a_top_that_is_keyed_by_its_places_parks_nothing_as_rows_change_places(world):
+    await create_shops(world, 400)
+    async with world.running(view(TOP, "PRIMARY KEY (shop, place)")) as engine:
+        assert "lanes: one" not in await engine.explain("v")
+        read, written = await cost_of(world, engine, "UPSERT INTO sales (id, shop, amount) VALUES (900, 'a'u, 900)")
+        assert (read < 40, written, world.server.queries.rows_written["mv/parked"]) == (True, 3, 0)
+        assert (await world.rows("v", "shop, place, id"))[:3] == [("a", 1, 900), ("a", 2, 399), ("a", 3, 398)]
+
+
 async def test_a_child_reads_only_its_own_parents_children(world):
     await create_shops(world, 400)
     query = f"SELECT code, (SELECT JSON_ARRAYAGG(amount ORDER BY id) {OF_SHOP}) AS amounts FROM shops h"

@@ -141,6 +141,12 @@ def _assumed(locator: Mapping[str, Origin]) -> list[str]:
     return [name for name, origin in locator.items() if not certain.issuperset(origin.reads)]
 
 
+def is_a_partition(unit: Iterable[str], table: Table) -> bool:
+    """Whether it is no more than one partition of a table of windows. Its rows change together anyway."""
+    in_own_key = (set(key).intersection(table.key) for key in table.settled_keys)
+    return any(columns and columns.issubset(unit) for columns in in_own_key)
+
+
 def claim(part: BoundPart, target: Table) -> Claim:
     """The unit and the ownership of a part that writes to `target`."""
     known = origins(part, [column for column in target.columns if column.name in part.outputs])
@@ -149,7 +155,8 @@ def claim(part: BoundPart, target: Table) -> Claim:
     main_key = part.main.table.key
     is_computed = len(in_key) == len(target.key)
     # A function of the main key is as often a bucket or a day as it is one-to-one.
-    if _assumed(in_key) or (not is_computed and len(unit) < len(main_key)):
+    is_too_coarse = len(unit) < len(main_key) and not is_a_partition(unit, part.main.table)
+    if _assumed(in_key) or (not is_computed and is_too_coarse):
         if by_copies := _claim_by_copies(main_key, target, known, in_key):
             return by_copies
         if not unit:

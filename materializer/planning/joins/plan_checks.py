@@ -6,7 +6,7 @@ from materializer.planning.access import best_access
 from materializer.planning.findings import Finding, finding, listed
 from materializer.planning.index_checks import check_index, missing_index
 from materializer.planning.joins.binding import BoundPart
-from materializer.planning.joins.ownership import Ownership
+from materializer.planning.joins.ownership import Ownership, is_a_partition
 from materializer.planning.joins.plan import JoinPlan
 from materializer.planning.joins.routes import Member, RoutePlan
 from materializer.planning.joins.uniqueness import unpinned_aliases
@@ -78,7 +78,7 @@ def _check_ownership(plan: JoinPlan, member: Member) -> Iterator[Finding]:
     if claim.ownership is Ownership.UNKNOWN:
         message = f"no column of {plan.name} holds the key of {main.table.path}, so only a scan removes an extra row"
         yield finding("unknown-ownership", position, message, f"add the outputs {wanted}, and an index on them")
-    elif len(claim.unit) < len(main.table.key):
+    elif len(claim.unit) < len(main.table.key) and not is_a_partition(claim.unit, main.table):
         shared = f"with the same {listed(claim.unit)} " if claim.unit else ""
         yield finding("partial-key", position, f"all rows of {main.table.path} {shared}are recomputed when one changes")
     for output in part.part.outputs:
