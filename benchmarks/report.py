@@ -7,6 +7,8 @@ from benchmarks.trial import Result
 
 Pair = tuple[Result, Result]
 """The engine's result and the baseline's."""
+Check = tuple[str, str, float, float, str]
+"""What is measured, and for which size; its value, its limit, and a remark."""
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -46,11 +48,10 @@ def figures(pairs: Sequence[Pair]) -> str:
         for engine, baseline in pairs
         if engine.workload != "idle"
     ]
-    return table(head, rows)
+    return table(head, rows) if rows else ""
 
 
-def _checks(pairs: Sequence[Pair]) -> Iterator[tuple[str, str, float, float, str]]:
-    """What is measured, and for which size; its value, its limit, and a remark."""
+def _checks(pairs: Sequence[Pair]) -> Iterator[Check]:
     backlogs = [engine for engine, _ in pairs if engine.workload == "backlog"]
     for engine, baseline in pairs:
         size = f"{engine.size:,}"
@@ -71,9 +72,9 @@ def _checks(pairs: Sequence[Pair]) -> Iterator[tuple[str, str, float, float, str
         yield "Ten times the backlog: times the CPU", f"{large.size:,}", large.cpu_seconds / small.cpu_seconds, 11, ""
 
 
-def targets(pairs: Sequence[Pair]) -> str:
+def targets(pairs: Sequence[Pair], others: Iterable[Check]) -> str:
     rows = [
         [title, size, _number(value) + remark, _number(limit), "met" if value <= limit else "**missed**"]
-        for title, size, value, limit, remark in _checks(pairs)
+        for title, size, value, limit, remark in (*_checks(pairs), *others)
     ]
     return table(["Target", "Size", "Measured", "At most", "Verdict"], rows) if rows else ""

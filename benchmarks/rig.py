@@ -80,14 +80,20 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
+async def connect(url: str) -> AsyncIterator[Rig]:
+    endpoint, credentials = url.removesuffix("/local"), ydb.AnonymousCredentials()
+    async with ydb.aio.Driver(endpoint=endpoint, database="/local", credentials=credentials) as driver:
+        await driver.wait(30)
+        async with ydb.aio.QuerySessionPool(driver) as pool:
+            with tempfile.TemporaryDirectory() as folder:
+                yield Rig(url, driver, pool, Path(folder))
+
+
+@contextlib.asynccontextmanager
 async def open_rig(cdc_delay: float = 0.05) -> AsyncIterator[Rig]:
     command = ("-m", "materializer", "dev-server", "--port", 0, "--cdc-delay", cdc_delay)
     async with python(*command, stdout=asyncio.subprocess.PIPE) as server:
         assert server.process.stdout is not None
         url = (await server.process.stdout.readline()).decode().strip()
-        endpoint, credentials = url.removesuffix("/local"), ydb.AnonymousCredentials()
-        async with ydb.aio.Driver(endpoint=endpoint, database="/local", credentials=credentials) as driver:
-            await driver.wait(10)
-            async with ydb.aio.QuerySessionPool(driver) as pool:
-                with tempfile.TemporaryDirectory() as folder:
-                    yield Rig(url, driver, pool, Path(folder))
+        async with connect(url) as rig:
+            yield rig

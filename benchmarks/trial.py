@@ -3,17 +3,15 @@
 import asyncio
 import contextlib
 import json
-import tempfile
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 import attrs
-import ydb
 
 from benchmarks.catalog import EVERY_WORKLOAD
-from benchmarks.rig import Rig, python, until
+from benchmarks.rig import Rig, connect, python, until
 from benchmarks.workloads import CONSUMER
 
 CDC_DELAY = 0.0
@@ -117,11 +115,7 @@ async def open_trial(
     async with contextlib.AsyncExitStack() as stack:
         server = await stack.enter_async_context(peer("server", CDC_DELAY))
         url = await server.line()
-        endpoint, credentials = url.removesuffix("/local"), ydb.AnonymousCredentials()
-        driver = ydb.aio.Driver(endpoint=endpoint, database="/local", credentials=credentials)
-        await (await stack.enter_async_context(driver)).wait(30)
-        pool = await stack.enter_async_context(ydb.aio.QuerySessionPool(driver))
-        rig = Rig(url, driver, pool, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        rig = await stack.enter_async_context(connect(url))
         await workload.load(rig, size)
         await rig.engine(workload.definitions, {"job.feed.mode": "NEW_AND_OLD_IMAGES", **settings}).setup()
         await workload.prefill(rig)

@@ -1,8 +1,9 @@
 """The judges in `benchmarks/`, which would prove nothing if they let a wrong row pass."""
 
 from decimal import Decimal
+from types import SimpleNamespace
 
-from benchmarks import tpch
+from benchmarks import nested, tpch
 
 
 def test_tpch_has_all_its_queries():
@@ -24,3 +25,9 @@ def test_a_tpch_view_that_never_changes_proves_nothing():
     assert tpch.Outcome(results=[[{"x": 1}], [{"x": 1}]]).verdict == "unproved"
     assert tpch.Outcome(results=[[{"x": 1}], []]).verdict == "right"
     assert tpch.Outcome(results=[[{"x": 1}], []], faults=["extra"]).verdict == "wrong"
+
+
+def test_the_cost_of_a_change_leaves_no_table_out():
+    read = {"children": 1, "mv/helpers/v_members1": 2, "v": 4, "mv/jobs": 8}
+    query = SimpleNamespace(rows_read=read, rows_written={"v": 1, "mv/helpers/v_members1": 1})
+    assert nested.Cost.of([query, query]) == nested.Cost(data=14, control=16, written=2)
