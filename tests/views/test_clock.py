@@ -71,6 +71,8 @@ async def test_each_form_follows_the_time_with_no_write(world):
         f"SELECT shop, COUNT(*) FILTER (WHERE {LAST_DAY}) AS n FROM visits WHERE at <= NOW() GROUP BY shop"
     )
     views["ended"] = "SELECT shop FROM visits GROUP BY shop HAVING MAX(at) < NOW()"
+    latest = "SELECT MAX(at) FROM visits v WHERE v.shop = p.shop AND p.shop > 'a' HAVING MIN(at) < NOW()"
+    views["b_ended"] = f"SELECT shop FROM shops p WHERE ({latest}) < NOW()"
     joined = "FROM shops p LEFT JOIN visits v ON v.shop = p.shop GROUP BY p.shop"
     views["joined"] = f"SELECT p.shop, COUNT_IF(v.at <= NOW() AND NOW() - v.at < INTERVAL '1' DAY) AS n {joined}"
     set_time(world, NOON)
@@ -88,6 +90,7 @@ async def test_each_form_follows_the_time_with_no_write(world):
             assert await world.rows("counts", "shop, n") == await world.rows("joined", "shop, n") == counts
             ended = [(shop,) for shop in "ab" if max(v.at for v in visits if v.shop == shop) < now]
             assert await world.rows("ended", "shop") == ended
+            assert await world.rows("b_ended", "shop") == [row for row in ended if row == ("b",)]
 
 
 async def test_a_row_leaves_by_the_real_clock_with_nobody_waiting(world):

@@ -75,6 +75,7 @@ def crossings_of(part: BoundPart) -> Iterator[Crossing]:
         if tree.is_operation(node, *tree.MIRRORED) and {clock} in map(aliases_read, node.operands):
             if read != {clock} or not any(is_null(side, set()) for side in node.operands):
                 yield _crossing(node, clock or "", part)
+                waiting += (side for side in node.operands if aliases_read(side) != {clock})
         elif isinstance(node, tree.Column):
             raise _refusal(node)
         else:
@@ -131,6 +132,8 @@ def _row_side(value: tree.Expression, part: BoundPart) -> _RowSide | None:
         case tree.Column(alias, name) if (kind := part.cell_type((alias, name))).name in MOMENT_PRECISION:
             return _RowSide(value, microseconds_in(kind))
         case tree.Call("Ensure", operands=(time, *_)):
+            return _row_side(time, part)
+        case tree.Case(operands=(_, time, otherwise)) if is_null(otherwise, set()):  # As a subquery's value may be.
             return _row_side(time, part)
         case tree.Cast(target, operands=(time,)) if target in MOMENT_PRECISION:
             return cut(time, microseconds_in(Type(target)))
