@@ -6,6 +6,7 @@ those that tie are alike in all that is read of them.
 
 import contextlib
 import itertools
+import re
 
 from tests.engine.grouped_queries import GroupedQueries
 from tests.engine.plain_queries import COLUMNS, SUMS, Expressions, Level, cells_of
@@ -116,7 +117,11 @@ class NestedQueries(GroupedQueries):
                 window = self._window(columns, key) if self._may(0.3) else first
                 self._left -= window is not first
                 calls.append(self._over_window(columns, window, may_count_rows=bool(key), is_whole=False))
-        return f"SELECT {_numbered([*columns[:4], *calls])} {text}"
+        outputs, shared = _numbered([*columns[:4], *calls]), f"OVER ({''.join(first[:2])})"
+        if shared in outputs and self._chance(0.3):
+            self.forms.add("window: named")
+            return f"SELECT {outputs.replace(shared, 'OVER w')} {text} WINDOW w AS {shared.removeprefix('OVER ')}"
+        return f"SELECT {outputs} {text}"
 
     def _first_rows(self):
         if self._chance(0.5):
@@ -291,7 +296,10 @@ class NestedQueries(GroupedQueries):
                     call += f" FILTER (WHERE {self._plain(columns[:4]).condition(0).text})"
         if kind in ("aggregate", "value") and order and self._chance(0.7):
             unit = self._pick(["GROUPS", "RANGE", *["ROWS"] * 3 * counts_rows])
-            bounds = [each for each in BOUNDS if unit != "RANGE" or not each[0].isdigit()]
+            has_distances = unit != "RANGE" or "," not in order
+            bounds = [each for each in BOUNDS if has_distances or not each[0].isdigit()]
+            if unit == "RANGE" and ".ts" in order:
+                bounds = [re.sub(r"\d", lambda n: f"INTERVAL '{6 * int(n[0])}' HOUR", each) for each in bounds]
             start = self._random.randrange(len(bounds) - 1)
             frame = f" {unit} BETWEEN {bounds[start]} AND {self._pick(bounds[max(start, 1) :])}"
             self.forms.add(f"window: {unit}")
@@ -379,6 +387,14 @@ class NestedQueries(GroupedQueries):
         value = self._pick((value, value, f"COALESCE({value}, {self._pick(outer)})"))
         return f"(SELECT {value} FROM {table} {alias} WHERE {' AND '.join(where)})"
 
+    def _time(self, outer):
+        with self._form("subquery", "scalar", "a time against the clock"):
+            text, aliases, _ = self._inner_rows(outer)
+            time = f"{self._pick(aliases)}.ts"
+            if self._chance(0.4):
+                return f"(SELECT {time} {text} {self._order([self._pick(cells_of(aliases)), time])} LIMIT 1)"
+            return f"(SELECT {self._pick(('MIN', 'MAX'))}({time}) {text}{self._having(aliases)})"
+
     def _not(self):
         return self._pick(("", "NOT "))
 
@@ -388,7 +404,7 @@ class NestedQueries(GroupedQueries):
     def _test(self, cells, times):
         """A condition that binds as tightly as AND."""
         negated = self._not()
-        match kind := self._pick(("EXISTS",) * 3 + ("IN",) * 3 + ("scalar", "scalar", "text") + ("clock",) * 6):
+        match kind := self._pick(("EXISTS",) * 3 + ("IN",) * 3 + ("scalar", "scalar", "text", "time") + ("clock",) * 5):
             case "EXISTS":
                 with self._form("subquery", f"{negated}EXISTS"):
                     test = f"{negated}EXISTS ({self._members(cells)})"
@@ -399,6 +415,8 @@ class NestedQueries(GroupedQueries):
                 test = f"{self._scalar(cells)} {self._pick(COMPARING)} {self._pick((*cells, '1', '2'))}"
             case "text":
                 test = f"{self._collected(cells, self._text)} {negated}LIKE '{self._pick(('1%', '%2', '%,%'))}'"
+            case "time":
+                test = self._against_the_clock([self._time(cells)])
             case _:
                 test = self._against_the_clock(times)
         if self._chance(0.25):
@@ -411,7 +429,15 @@ class NestedQueries(GroupedQueries):
         """A query of one column, for EXISTS or IN."""
         text, aliases, _ = self._inner_rows(outer)
         cell, other = self._random.sample(cells_of(aliases), 2)
-        match self._pick(("rows",) * 6 + ("groups", "totals", "first")):
+        match self._pick(("rows",) * 4 + ("union", "window", "groups", "totals", "first")):
+            case "union":  # Its parts must be linked alike.
+                self.forms.add("subquery: union")
+                return f"SELECT {cell} AS o {text} UNION{self._pick(('', ' ALL'))} SELECT {other} AS o {text}"
+            case "window":
+                with self._form("window"):
+                    columns = self._columns(aliases, aliases)
+                    call = self._over_window(columns, self._window(columns, []), may_count_rows=True, is_whole=True)
+                return f"SELECT {call} {text}"
             case "groups":
                 return f"SELECT {cell} {text} GROUP BY {cell}{self._having(aliases)}"
             case "totals":
