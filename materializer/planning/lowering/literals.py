@@ -125,6 +125,9 @@ def _in_type(node: tree.Expression, kind: Type, parent: tree.Expression) -> tree
 
 
 def _as_decimal(node: tree.Expression, kind: Type) -> tree.Expression | None:
+    if tree.is_operation(node, "+", "-") and len(node.operands) == 2:
+        left, right = (_as_decimal(each, kind) for each in node.operands)
+        return attrs.evolve(node, operands=(left, right)) if left and right else None
     is_negated = tree.is_operation(node, "-") and len(node.operands) == 1
     match node.operands[0] if is_negated else node:
         case tree.Integer(value):

@@ -38,3 +38,6 @@ SELECT id, JSON_OBJECT('j': CASE WHEN amount > 1 THEN JSON_OBJECT('x': 1) ELSE '
 -- case: a bare column in YQL
 CREATE MATERIALIZED VIEW v AS SELECT id FROM orders ORDER BY #[ -id ]# LIMIT 2;
 CREATE MATERIALIZED VIEW w AS SELECT customer_id, COUNT(*) AS n FROM orders GROUP BY customer_id, #[ status ]#;
+
+-- case: a sum of literals beside a Decimal
+CREATE MATERIALIZED VIEW v AS SELECT id FROM orders WHERE total BETWEEN 0.3 - 0.2 AND 0.15 + 0.05;
