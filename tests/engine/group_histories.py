@@ -67,6 +67,10 @@ class GroupHistory:
         return dict.fromkeys((*TABLES[table], *VALUES), "Int32")
 
     @property
+    def server_options(self):
+        return {"seed": self.number, "partitions": self.partitions}
+
+    @property
     def settings(self):
         return {"job.apply.threads": self.lanes, "job.batch.select": 3, "job.batch.upsert": 2}
 
@@ -147,7 +151,7 @@ def watch_recounts(monkeypatch):
 
 async def play_groups(history, caplog, play=None):
     """Raises unless the view equals its query whenever it is judged."""
-    async with open_world(seed=history.number, partitions=history.partitions) as world:
+    async with open_world(**history.server_options) as world:
         world.tune(plans=history.limits)
         for table, mode in history.modes.items():
             columns = ", ".join(f"{name} {kind}" for name, kind in history.types(table).items())

@@ -35,6 +35,10 @@ class NestedHistory(GroupHistory):
         return super().types(table) | {"ts": "Timestamp"}
 
     @property
+    def server_options(self):
+        return super().server_options | {"barrier_interval": 0.08}  # Each wait for the view takes one or two.
+
+    @property
     def settings(self):
         return super().settings | {"job.clock.lag.seconds": 2 * TICK}
 
