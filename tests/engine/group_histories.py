@@ -191,6 +191,9 @@ class Play:
         self.begin_chaos()
         for event in self.history.events:
             await self.take(*event)
+        await self.finish()
+
+    async def finish(self):
         await self.judge()
         verification = await self.engine.verify("v", restart=True)
         assert verification.ok, verification
@@ -237,7 +240,7 @@ class Play:
                 await self.running.aclose()
                 if name == "crash" or not fault.hits:
                     fault.lift()
-                self.while_stopped()
+                await self.while_stopped()
                 await self.running.enter_async_context(self.engine.running())
             case "takeover":  # The old owner runs on until it notices, and either may get the lock.
                 if rival := self.rival:
@@ -255,7 +258,7 @@ class Play:
         await self.world.sql(";\n".join(writes))
         _log.info(f"Wrote: {'; '.join(writes)}")
 
-    def while_stopped(self):
+    async def while_stopped(self):
         pass
 
     async def has_struck(self, fault):

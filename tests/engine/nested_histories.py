@@ -16,10 +16,12 @@ from tests.views.grouped import helper
 
 START = dt.datetime(2024, 3, 10, 12)
 HOUR = dt.timedelta(hours=1)
+MICROSECOND = dt.timedelta(microseconds=1)
 TICK = 0.25
-# Rows are six hours apart, so the time often stands just on a bound, or a microsecond from it.
+APART = 6 * HOUR
+# Rows' times are that far apart, so the time often stands just on a bound, or a microsecond from it.
 MOVES = tuple(hours * HOUR for hours in (0, 1, 3, 6, 6, 6, 12, -3, -6))
-NUDGES = tuple(dt.timedelta(microseconds=count) for count in (0, 0, 0, 1, -1))
+NUDGES = tuple(count * MICROSECOND for count in (0, 0, 0, 1, -1))
 
 _log = logging.getLogger("materializer.history")
 
@@ -54,7 +56,7 @@ def draw_nested(number):
         modes[rng.choice(tables)] = rng.choice(("KEYS_ONLY", "UPDATES", "NEW_IMAGE", "OLD_IMAGE"))
 
     def write(deletes):
-        moment = f"Timestamp('{(START + rng.randint(-2, 4) * 6 * HOUR).isoformat()}Z')"
+        moment = f"Timestamp('{(START + rng.randint(-2, 4) * APART).isoformat()}Z')"
         time = rng.choice([{"ts": moment}] * 8 + [{"ts": "NULL"}, {}])
         return draw_write(rng, rng.choice(tables), deletes, **time)
 
@@ -91,37 +93,53 @@ class NestedPlay(Play):
         world.tune(database={"most_clock_skew": 100 * HOUR.total_seconds()})
         super().__init__(world, history, caplog, stack)
         self.times, self.shown, self.seen = list(history.times), {}, dt.datetime.min
-        self.move_time()
+        self.show(self.times.pop(0))
         if "subquery: not correlated" in history.forms:
             self.needless_scan = "scanning, because (?!the view is empty|.* joined only on constants).*"
 
-    def move_time(self):
-        if not self.times:
-            return False
-        self.present = self.times.pop(0)
-        if self.verifying and self.shown:  # It would wait in vain for a time that only it has seen.
-            self.present = max(self.present, *self.shown)
+    def show(self, time):
+        # A `verify` that is under way would wait in vain for a time that only it has seen.
+        self.present = max(time, *self.shown) if self.verifying else time
         self.showing = self.faults.set_time(self.present, "AS present")
         self.shown.setdefault(self.present, []).append(self.showing)
         _log.info(f"The time is {self.present}")
-        return True
 
-    def while_stopped(self):
-        self.move_time()
+    async def read_clock(self):
+        """Whether the view has stored a time that was soon put back is a race. So its clock is asked, within bounds."""
+        if not any(each.hits for faults in self.shown.values() for each in faults):
+            return
+        for row in await self.world.sql(f"SELECT now FROM `{await helper(self.world, 'clock1')}`"):
+            assert row["now"] >= self.seen
+            assert any(each.hits for each in self.shown.get(row["now"], ()))
+            self.seen = row["now"]
+
+    async def move_time(self):
+        if self.times:
+            await self.read_clock()
+            self.show(self.times.pop(0))
+
+    async def while_stopped(self):
+        await self.move_time()
 
     async def write(self, writes):
-        if self.move_time():
+        if self.times:
+            await self.move_time()
             with contextlib.suppress(TimeoutError):  # A fault may hold the clock up.
                 await asyncio.wait_for(self.showing.wait(), TICK)
         await super().write(writes)
 
+    async def finish(self):
+        """At last the time goes just to the next bound, and just past it, with no write."""
+        if "clock" in self.history.forms:
+            await self.judge()
+            bound = self.seen + (START - self.seen) % APART
+            self.show(bound)
+            await self.judge()
+            self.show(bound + MICROSECOND)
+        await super().finish()
+
     async def load_oracle(self):
-        """Whether the view has stored a time that was soon put back is a race, so its clock is asked, within bounds."""
         await super().load_oracle()
         self.seen = max(self.seen, self.present)
-        if self.showing.hits:
-            [clock] = await self.world.sql(f"SELECT now FROM `{await helper(self.world, 'clock1')}`")
-            assert clock["now"] >= self.seen
-            assert any(each.hits for each in self.shown.get(clock["now"], ()))
-            self.seen = clock["now"]
+        await self.read_clock()
         self.duck.set_time(self.seen)
