@@ -95,7 +95,9 @@ class NestedPlay(Play):
         self.times, self.shown, self.seen = list(history.times), {}, dt.datetime.min
         self.show(self.times.pop(0))
         if "subquery: not correlated" in history.forms:
-            self.needless_scan = "scanning, because (?!the view is empty|.* joined only on constants).*"
+            self.needless_scan = (
+                "scanning, because (?!the view is empty|.* joined only on constants|the time has come).*"
+            )
 
     def show(self, time):
         # A `verify` that is under way would wait in vain for a time that only it has seen.
