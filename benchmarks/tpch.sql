@@ -63,7 +63,7 @@ ORDER BY sales DESC;
 CREATE MATERIALIZED VIEW q6 AS
 SELECT SUM(l_extendedprice * l_discount) AS forgone
 FROM lineitem
-WHERE l_quantity < 24 AND l_discount BETWEEN 0.05 AND 0.07
+WHERE l_quantity < 24 AND l_discount BETWEEN 0.06 - 0.01 AND 0.06 + 0.01
   AND l_shipdate >= DATE '1994-01-01' AND l_shipdate < DATE '1995-01-01';
 
 -- Trade between two nations, each way, in 1995 and 1996.
