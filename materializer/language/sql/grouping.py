@@ -23,6 +23,8 @@ from materializer.language.sql.branches import (
 
 GROUP_PREFIX = "_mv_group"
 """What the names of a grouping's keys start with. One that the view does not select is added under its name."""
+ONLY_GROUP = f"{GROUP_PREFIX}0"
+"""The key, always 0, of a grouping that has none of its own."""
 
 LEAVES = (tree.Column, tree.Matched, tree.Alternative)
 """The nodes by which an expression reads its branch's row."""

@@ -21,7 +21,7 @@ from materializer.language.sql.branches import (
     Windowing,
     with_members,
 )
-from materializer.language.sql.grouping import GROUP_PREFIX
+from materializer.language.sql.grouping import ONLY_GROUP
 from materializer.language.syntax import View
 from materializer.planning import schema
 from materializer.planning.clock.comparisons import CLOCK_NAME, with_stored_clock
@@ -29,8 +29,6 @@ from materializer.planning.groups.fetching import with_fetches_joined
 from materializer.planning.groups.main_tables import without_left_joins_to_several
 from materializer.planning.lowering.expressions import CannotLower
 
-ONLY_GROUP = f"{GROUP_PREFIX}0"
-"""The key, always 0, of a grouping that has none of its own."""
 ROW_COUNT = "row_count"
 _SOURCE_ROW = "is_source_row"
 _TOTALS = "totals "

@@ -10,6 +10,7 @@ import attrs
 
 from materializer.language import tree
 from materializer.language.sql.branches import Block, Table
+from materializer.language.sql.grouping import ONLY_GROUP
 from materializer.language.syntax import ColumnRef, Equality, Expression, Number, String
 from materializer.planning import schema
 from materializer.planning.conversion import UNKEYABLE
@@ -137,10 +138,12 @@ class _Arranger:
         found.sort(key=lambda each: (each.is_constant, isinstance(each.way, ComputedLink)))
         by_column = {each.column: each for each in reversed(found)}
         lookups = [each for each in found if by_column[each.column] is each]
-        if by_column.keys() >= set(table.key):
-            return tuple(each for each in lookups if each.column in table.key)
         links = [each for each in lookups if not each.is_constant]
         keyable = [each for each in links if table.select((each.column,))[0].type.name not in UNKEYABLE]
+        if by_column.keys() >= set(table.key):
+            # A level's only row has a constant for its key. Without its links, each change of it would start a scan.
+            further = keyable if table.key == (ONLY_GROUP,) else ()
+            return (*(each for each in lookups if each.column in table.key), *further)
         constants = [each for each in lookups if each.is_constant and each.column in table.key]
         return (*(keyable or links), *constants) if links else ()
 

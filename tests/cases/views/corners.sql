@@ -41,3 +41,10 @@ CREATE MATERIALIZED VIEW w AS SELECT customer_id, COUNT(*) AS n FROM orders GROU
 
 -- case: a sum of literals beside a Decimal
 CREATE MATERIALIZED VIEW v AS SELECT id FROM orders WHERE total BETWEEN 0.3 - 0.2 AND 0.15 + 0.05;
+
+-- case: the only row of a level, joined by a column, starts no scan
+CREATE MATERIALIZED VIEW v AS
+SELECT c.id, top.amount FROM customers c
+LEFT JOIN (SELECT customer_id, amount FROM orders ORDER BY amount DESC, id LIMIT 1) top ON top.customer_id = c.id;
+CREATE MATERIALIZED VIEW w AS
+SELECT o.id FROM orders o JOIN (SELECT MAX(amount) AS most FROM orders) t ON t.most = o.amount;
