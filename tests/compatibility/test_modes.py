@@ -46,7 +46,8 @@ async def test_check_lists_errors_before_warnings_and_fails(world, mode):
 
 
 async def test_check_refuses_text_that_the_java_tool_dropped(mode):
-    text = "CREATE ASYNC MATERIALIZED VIEW v AS SELECT o.id AS id FROM orders AS o\nINTERSECT SELECT c.id AS id FROM customers AS c;"
+    query = "SELECT o.id AS id FROM orders AS o"
+    text = f"CREATE ASYNC MATERIALIZED VIEW v AS {query}\nINTERSECT {query};"
     status, out, _ = await mode("CHECK", text)
     assert status == 1 and "status: INVALID" in out and "at position [2:0] [unsupported-sql]" in out
 
