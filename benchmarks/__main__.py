@@ -1,6 +1,7 @@
 """Runs workloads through the engine and through a plain SDK loop, each at its usual size and at ten times that.
 
-Those of `benchmarks.nested` count rows, and have no loop beside them.
+Those of `benchmarks.nested` count rows, and have no loop beside them. The comparisons, `own-writes` and `idle`, run
+the release c841c32 beside this code.
 """
 
 import argparse
@@ -11,13 +12,18 @@ import platform
 import sys
 from pathlib import Path
 
-from benchmarks import flights, nested, report
+from benchmarks import flights, idle, nested, own_writes, report
 from benchmarks.catalog import WORKLOADS
 from benchmarks.chart import chart
+from benchmarks.sides import open_sides
 from benchmarks.trial import run_trial
 
 CHART = Path(__file__).parent.parent / "docs" / "benchmarks.svg"
-NAMES = [*WORKLOADS, *nested.MEASURES]
+COMPARISONS = {
+    "own-writes": lambda sides, options: own_writes.measure(sides, options.settings, options.rounds),
+    "idle": lambda sides, options: idle.measure(sides, options.settings, options.window),
+}
+NAMES = [*WORKLOADS, *nested.MEASURES, *COMPARISONS]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,11 +34,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the engine")
     add("--chart", type=Path, help="where to draw the chart; a run with no arguments draws the one in docs/")
     add("--profile", type=Path, metavar="FOLDER", help="write the engine's profiles there, which spoils its figures")
+    add("--alone", action="store_true", help="leave the release out of the comparisons")
+    add("--rounds", type=int, default=own_writes.ROUNDS, help="the writes of each process in own-writes")
+    add("--window", type=float, default=idle.WINDOW_SECONDS, metavar="SECONDS", help="for how long idle watches")
     options = parser.parse_args()
     if unknown := [name for name in options.workloads if name not in NAMES]:
         parser.error(f"there is no workload {unknown[0]}; choose from {', '.join(NAMES)}")
-    if options.scale < 1 or not all("=" in setting for setting in options.set):
-        parser.error("--scale takes a positive number, and --set takes KEY=VALUE")
+    if min(options.scale, options.rounds, options.window) <= 0 or not all("=" in setting for setting in options.set):
+        parser.error("--scale, --rounds and --window take a positive number, and --set takes KEY=VALUE")
     if len(sys.argv) == 1:
         options.chart = CHART
     options.workloads = options.workloads or NAMES
@@ -59,10 +68,19 @@ async def measure(options: argparse.Namespace) -> list[report.Pair]:
     return pairs
 
 
-async def count_rows(options: argparse.Namespace) -> list[nested.Findings]:
+async def count_rows(options: argparse.Namespace) -> list[report.Findings]:
     findings = []
     for name in (name for name in options.workloads if name in nested.MEASURES):
         findings.append(await nested.MEASURES[name](options.scale, options.settings))
+        print(f"{name}: done", file=sys.stderr)
+    return findings
+
+
+async def compare(options: argparse.Namespace) -> list[report.Findings]:
+    findings = []
+    for name in (name for name in options.workloads if name in COMPARISONS):
+        with open_sides(alone=options.alone) as sides:
+            findings.append(await COMPARISONS[name](sides, options))
         print(f"{name}: done", file=sys.stderr)
     return findings
 
@@ -71,6 +89,7 @@ def main() -> None:
     options, load = parse_arguments(), os.getloadavg()[0]
     logging.getLogger("ydb").setLevel(logging.CRITICAL)
     pairs, findings = asyncio.run(measure(options)), asyncio.run(count_rows(options))
+    comparisons = asyncio.run(compare(options))
     processor = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip("\t: ")
     print(f"{os.cpu_count()} cores of {processor or platform.machine()}, Python {platform.python_version()};", end=" ")
     print(f"load average {load:.1f} before and {os.getloadavg()[0]:.1f} after.")
@@ -78,7 +97,10 @@ def main() -> None:
         print("\nCells are engine / baseline.", figures, sep="\n\n")
     if findings:
         print("\nRows read are those of data tables + control tables.", *(each.table for each in findings), sep="\n\n")
-    print("", report.targets(pairs, (check for each in findings for check in each.checks)), sep="\n")
+    for each in comparisons:
+        print("", each.table, sep="\n")
+    checks = [check for each in findings + comparisons for check in each.checks]
+    print("", report.targets(pairs, checks), sep="\n")
     if options.chart:
         options.chart.write_text(chart(pairs), encoding="utf-8")
 

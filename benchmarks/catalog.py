@@ -10,7 +10,7 @@ WORKLOADS: dict[str, workloads.Workload] = {
     "fan-out": workloads.FanOut(),
     "first-fill": workloads.FirstFill(),
     "flights": flights.Flights(),
-    "idle": workloads.Idle(),
+    "one-idle": workloads.Idle(),
 }
 
 GROUP_WORKLOADS: dict[str, workloads.Workload] = {

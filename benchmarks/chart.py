@@ -12,7 +12,7 @@ def _text(x: float, y: float, words: str, anchor: str = "start", weight: str = "
 
 
 def chart(pairs: Sequence[Pair]) -> str:
-    pairs = [pair for pair in pairs if pair[0].workload != "idle"]
+    pairs = [pair for pair in pairs if pair[0].workload != "one-idle"]
     shares = [engine.cpu_seconds / baseline.cpu_seconds for engine, baseline in pairs]
     full = _BAR / max([1, *shares])
     width, bottom = _LEFT + _BAR + _RIGHT, _TOP + _ROW * len(pairs)

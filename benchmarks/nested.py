@@ -30,12 +30,6 @@ CROSSING = 100
 
 
 @attrs.frozen
-class Findings:
-    table: str
-    checks: list[report.Check]
-
-
-@attrs.frozen
 class Cost:
     """Rows of the sources, the helper tables and the view are `data`; those of all other tables are `control`."""
 
@@ -115,7 +109,7 @@ async def _play(case: Case, size: int, settings: Settings) -> dict[str, tuple[Co
     return costs
 
 
-async def measure_case(case: Case, scale: int, settings: Settings) -> Findings:
+async def measure_case(case: Case, scale: int, settings: Settings) -> report.Findings:
     sizes = case.least, case.size * scale, case.size * scale * 10
     runs = {size: await _play(case, size, settings) for size in sizes}
     least, checks = runs[case.least], []
@@ -136,7 +130,7 @@ async def measure_case(case: Case, scale: int, settings: Settings) -> Findings:
         [title, *(str(run[title][0]) for run in runs.values()), str(altered), str(cost.written)]
         for title, (cost, altered) in runs[sizes[-1]].items()
     ]
-    return Findings(report.table(head, rows), checks)
+    return report.Findings(report.table(head, rows), checks)
 
 
 def _leaving_at(moment: float) -> str:
@@ -197,17 +191,17 @@ async def _play_clock(size: int, settings: Settings) -> tuple[list[float], Cost,
     return lags, idle, busy
 
 
-async def measure_clock(scale: int, settings: Settings) -> Findings:
+async def measure_clock(scale: int, settings: Settings) -> report.Findings:
     rows, checks = [], []
     for size in (10_000 * scale, 100_000 * scale):
         lags, idle, busy = await _play_clock(size, settings)
         rows.append([f"{size:,} rows", f"{median(lags):.2f}", f"{max(lags):.2f}", str(idle), str(busy)])
         checks.append(("The clock: longest lag, s", f"{size:,}", max(lags), LAG_SECONDS, ""))
     head = ["The clock", "Median lag, s", "Longest, s", "Read in a tick", f"Read when {CROSSING} rows cross"]
-    return Findings(report.table(head, rows), checks)
+    return report.Findings(report.table(head, rows), checks)
 
 
-MEASURES: dict[str, Callable[[int, Settings], Awaitable[Findings]]] = {
+MEASURES: dict[str, Callable[[int, Settings], Awaitable[report.Findings]]] = {
     "top-ten": functools.partial(measure_case, nested_workloads.TopTen()),
     "limit": functools.partial(measure_case, nested_workloads.Limit()),
     "leaderboard": functools.partial(measure_case, nested_workloads.Leaderboard()),

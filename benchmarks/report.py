@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import attrs
+
 from benchmarks.probes import percentile
 from benchmarks.trial import Result
 
@@ -11,12 +13,20 @@ Check = tuple[str, str, float, float, str]
 """What is measured, and for which size; its value, its limit, and a remark."""
 
 
+@attrs.frozen
+class Findings:
+    """What one measurement has to show: Markdown, and its targets."""
+
+    table: str
+    checks: list[Check]
+
+
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -31,7 +41,7 @@ def _cells(result: Result) -> list[str]:
         result.stall_longest * 1000,
         result.stall_longest_cpu * 1000,
     ]
-    return list(map(_number, figures))
+    return list(map(number, figures))
 
 
 def figures(pairs: Sequence[Pair]) -> str:
@@ -46,7 +56,7 @@ def figures(pairs: Sequence[Pair]) -> str:
             *map(" / ".join, zip(_cells(engine), _cells(baseline), strict=True)),
         ]
         for engine, baseline in pairs
-        if engine.workload != "idle"
+        if engine.workload != "one-idle"
     ]
     return table(head, rows) if rows else ""
 
@@ -63,9 +73,9 @@ def _checks(pairs: Sequence[Pair]) -> Iterator[Check]:
             ours, theirs = ([percentile(r.delays, share) * 1000 for share in (0.5, 0.99)] for r in (engine, baseline))
             remark = f" (p50 {ours[0]:.1f} / {theirs[0]:.1f} ms, p99 {ours[1]:.1f} / {theirs[1]:.1f} ms)"
             yield "Trickle: p50 delay over the baseline's", size, ours[0] / theirs[0], 2, remark
-        elif engine.workload == "idle":
+        elif engine.workload == "one-idle":
             remark = f" ({engine.queries / engine.seconds:.1f} queries a second; baseline {baseline.load * 100:.2f})"
-            yield "Idle: per cent of a core", f"{size} s", engine.load * 100, 1, remark
+            yield "One idle handler: per cent of a core", f"{size} s", engine.load * 100, 1, remark
     if len(backlogs) == 2:
         small, large = backlogs
         yield "Ten times the backlog: times the seconds", f"{large.size:,}", large.seconds / small.seconds, 11, ""
@@ -74,7 +84,7 @@ def _checks(pairs: Sequence[Pair]) -> Iterator[Check]:
 
 def targets(pairs: Sequence[Pair], others: Iterable[Check]) -> str:
     rows = [
-        [title, size, _number(value) + remark, _number(limit), "met" if value <= limit else "**missed**"]
+        [title, size, number(value) + remark, number(limit), "met" if value <= limit else "**missed**"]
         for title, size, value, limit, remark in (*_checks(pairs), *others)
     ]
     return table(["Target", "Size", "Measured", "At most", "Verdict"], rows) if rows else ""

@@ -82,7 +82,9 @@ class Rig:
 @contextlib.asynccontextmanager
 async def connect(url: str) -> AsyncIterator[Rig]:
     endpoint, credentials = url.removesuffix("/local"), ydb.AnonymousCredentials()
-    async with ydb.aio.Driver(endpoint=endpoint, database="/local", credentials=credentials) as driver:
+    # Discovery would show in the server's counts.
+    config = ydb.DriverConfig(endpoint, "/local", credentials=credentials, disable_discovery=True)
+    async with ydb.aio.Driver(config) as driver:
         await driver.wait(30)
         async with ydb.aio.QuerySessionPool(driver) as pool:
             with tempfile.TemporaryDirectory() as folder:

@@ -6,11 +6,11 @@ import sys
 import time
 
 from benchmarks.probes import commands
-from materializer.testing import LocalServer
+from benchmarks.traffic import CountingServer
 
 
 async def serve(cdc_delay: float) -> None:
-    async with LocalServer(cdc_delay=cdc_delay) as server:
+    async with CountingServer(cdc_delay) as server:
         print(server.url, flush=True)
         log, earlier_rows = server.queries, 0
         async for command in commands():
@@ -18,7 +18,8 @@ async def serve(cdc_delay: float) -> None:
                 server.faults.hold_feed()
             elif command == "start":
                 earlier_rows += log.rows_written["v"]
-                log.clear()
+                for counts in log, *server.traffic.values():
+                    counts.clear()
                 server.faults.lift_all()
             elif command.startswith("await"):
                 # Polling with queries would be coarser, and would show in the counters.
@@ -29,6 +30,8 @@ async def serve(cdc_delay: float) -> None:
             if command == "conflicts":
                 assert log.count == len(list(log)), "the log no longer has every query"
                 counters["conflicts"] = sum(query.status.name == "ABORTED" for query in log)
+            elif command == "traffic":
+                counters |= server.traffic
             print(json.dumps(counters | {"now": time.monotonic()}), flush=True)
 
 

@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import json
+import os
 import time
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 from benchmarks.catalog import EVERY_WORKLOAD
 from benchmarks.rig import Rig, connect, python, until
+from benchmarks.sides import CURRENT, ROOT, Side
 from benchmarks.workloads import CONSUMER
 
 CDC_DELAY = 0.0
@@ -57,11 +58,16 @@ class Peer:
         self._process.stdin.write(f"{command}\n".encode())
         return json.loads(await self.line())
 
+    async def call(self, method: str, *arguments: object) -> Any:
+        """Has a pod run one of its methods."""
+        return await self.ask(json.dumps([method, *arguments]))
+
 
 @contextlib.asynccontextmanager
-async def peer(module: str, *arguments: object) -> AsyncIterator[Peer]:
-    pipe, root = asyncio.subprocess.PIPE, Path(__file__).parent.parent
-    async with python("-m", f"benchmarks.{module}", *arguments, stdin=pipe, stdout=pipe, cwd=root) as child:
+async def peer(module: str, *arguments: object, side: Side = CURRENT) -> AsyncIterator[Peer]:
+    pipe, environment = asyncio.subprocess.PIPE, {**os.environ, "PYTHONPATH": f"{side.folder}{os.pathsep}{ROOT}"}
+    command = ("-P", "-m", f"benchmarks.{module}", *arguments)
+    async with python(*command, stdin=pipe, stdout=pipe, env=environment) as child:
         yield Peer(child.process)
 
 

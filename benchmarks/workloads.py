@@ -1,6 +1,7 @@
 """What a workload is, and those over a two-table join of ten columns."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Any, ClassVar, Protocol
 
 from benchmarks.rig import Rig
@@ -26,10 +27,13 @@ class Stage(Protocol):
         """The seconds from sending the statement to the next write of the view."""
 
 
+def handler(name: str, views: Iterable[str], tables: Iterable[str]) -> str:
+    clauses = [f"PROCESS {view}" for view in views] + [f"INPUT {table} CHANGEFEED feed AS STREAM" for table in tables]
+    return f"CREATE ASYNC HANDLER {name} CONSUMER {CONSUMER} {', '.join(clauses)};"
+
+
 def definitions(query: str, *tables: str) -> str:
-    inputs = ", ".join(f"INPUT {table} CHANGEFEED feed AS STREAM" for table in tables)
-    handler = f"CREATE ASYNC HANDLER h CONSUMER {CONSUMER} PROCESS v, {inputs};"
-    return f"CREATE ASYNC MATERIALIZED VIEW v AS {query};\n{handler}"
+    return f"CREATE ASYNC MATERIALIZED VIEW v AS {query};\n{handler('h', ['v'], tables)}"
 
 
 class Workload:
