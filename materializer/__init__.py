@@ -2,6 +2,7 @@
 
 from materializer.cluster.status import Cluster, Status
 from materializer.config import Config
+from materializer.delivery.receiver import RowChange
 from materializer.doctor import DoctorReport
 from materializer.engine import Materializer
 from materializer.errors import (
@@ -36,6 +37,7 @@ __all__ = [
     "RebuildPlan",
     "RebuildStatus",
     "Report",
+    "RowChange",
     "Status",
     "Verification",
     "WaitTimeoutError",

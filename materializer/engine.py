@@ -13,12 +13,14 @@ from materializer.cluster.status import Cluster, JobStatus, Status, read_cluster
 from materializer.config import Config
 from materializer.database import Driver
 from materializer.definitions.source import parse_file
+from materializer.delivery.opening import check_delivery_name, check_view_name, running_delivery
+from materializer.delivery.receiver import OnReset, Receive, Receiver
 from materializer.doctor import DoctorReport, examine
 from materializer.errors import ConfigError
 from materializer.language.syntax import Definitions
 from materializer.logs import log
 from materializer.metrics import Metrics
-from materializer.operations import controls
+from materializer.operations import controls, deliveries
 from materializer.operations.apply import apply
 from materializer.operations.apply_wait import ApplyProgressCallback
 from materializer.operations.connection import SharedConnection
@@ -480,6 +482,53 @@ class Materializer:
         """Deletes a job's row and its requests for scans, which stops it. Its views and consumers stay."""
         async with self._connected() as connection:
             return await JobCommands(connection).remove(name, wait=wait, timeout=timeout)
+
+    # Deliveries
+
+    async def deliver(
+        self, view: str, receiver: Receive, *, name: str, on_reset: OnReset | None = None, row_type: type | None = None
+    ) -> NoReturn:
+        """Hands every row of a view to `receiver`, and then each change, until it is cancelled.
+
+        Args:
+            view: Its name.
+            receiver: A coroutine function that takes a list of `RowChange`. If it raises, it gets them again.
+            name: The delivery's. Of all the processes that give the same, one delivers at a time.
+            on_reset: A coroutine function that empties the receiver. It spares a table of the delivered keys.
+            row_type: An attrs class or dataclass whose fields name the columns. Without one, rows are dicts.
+        """
+        async with self.delivering(view, receiver, name=name, on_reset=on_reset, row_type=row_type):
+            while True:
+                await anyio.sleep_forever()
+
+    @contextlib.asynccontextmanager
+    async def delivering(
+        self, view: str, receiver: Receive, *, name: str, on_reset: OnReset | None = None, row_type: type | None = None
+    ) -> AsyncIterator[Self]:
+        """The same in the background. It enters once the feed exists, and no later fault cancels the block."""
+        check_view_name(view)
+        check_delivery_name(name)
+        checked = Receiver.of(receiver, on_reset, row_type)
+        async with self._connected() as connection, hosted(running_delivery(connection.resources, view, name, checked)):
+            yield self
+
+    async def restart_delivery(self, name: str, *, timeout: float | None = 60) -> None:
+        """Has a delivery hand over every row again, as after a gap. It does not wait for those rows."""
+        check_delivery_name(name)
+        async with (
+            self._connected() as connection,
+            time_limit(connection, timeout, f"The owner of the delivery {name} did not start again"),
+        ):
+            await deliveries.restart_delivery(connection, name)
+
+    async def remove_delivery(self, name: str, *, timeout: float | None = 600) -> None:
+        """Stops a delivery wherever it runs, and removes its consumer and its state. It is safe to repeat."""
+        check_delivery_name(name)
+        async with (
+            self._connected() as connection,
+            time_limit(connection, timeout, f"The delivery {name} was not removed"),
+        ):
+            await deliveries.remove_delivery(connection, name)
 
     # Replicas
 

@@ -25,6 +25,7 @@ _MILLIS = (1, 2, 5, 7, 10, 15, 20, 25, 30, 40, 50, 75, *range(100, 201, 25), 250
 _HANDLER = ("handler",)
 _FEED = ("handler", "consumer", "topic")
 _VIEW = ("handler", "target")
+_DELIVERY = ("delivery", "target")
 _PART = (*_VIEW, "alias")
 _STEP = (*_PART, "type", "source", "action")
 
@@ -85,6 +86,13 @@ class Metrics:
         self.parked = add(Gauge, "parked_keys", "Keys set aside because their rows cannot be written", _VIEW)
         self.sampled = add(Counter, "sampler_rows", "Rows that the sampler has checked", _VIEW)
         self.sampler_findings = add(Counter, "sampler_findings", "Wrong rows that the sampler found", (*_VIEW, "kind"))
+
+        self.delivered = add(Counter, "delivery_changes", "Changes that the receiver has taken", _DELIVERY)
+        self.delivery_failures = add(Counter, "delivery_failures", "Calls of the receiver that raised", _DELIVERY)
+        self.delivery_seconds = timing("delivery_seconds", "Duration of a call of the receiver", _DELIVERY)
+        self.delivery_gaps = add(Counter, "delivery_gaps", "Starts from the beginning, but the first", _DELIVERY)
+        self.delivery_filling = add(Gauge, "delivery_filling", "1 until every row has been handed over", _DELIVERY)
+        self.delivery_parked = add(Gauge, "delivery_parked_keys", "Keys that the receiver refuses", _DELIVERY)
 
     def forget(self, handler: str, view: str) -> None:
         """Removes the series of a view's work. Each rebuild's shadow has a name of its own, so they would pile up."""

@@ -41,8 +41,8 @@ class LockLost(DatabaseError):
 
 
 def lock_name(name: str) -> str:
-    """The name of the semaphore that the Java tool would take."""
-    return java_safe_name(name)
+    """The name of the semaphore that the Java tool would take. A delivery's keeps the `$`, which no handler's has."""
+    return name if name.startswith("ydbmv$delivery:") else java_safe_name(name)
 
 
 class _LockHolder:

@@ -17,6 +17,7 @@ from materializer.logs import log
 from materializer.planning.findings import Finding
 from materializer.planning.yql import Query, quote
 from materializer.store.control_tables import ControlTables, read_if_present, table_exists
+from materializer.store.deliveries import job_name
 from materializer.store.handlers import HandlerRow, HandlerTable
 from materializer.store.history import History
 from materializer.store.java_positions import read_positions
@@ -104,7 +105,7 @@ def _has_unfinished_scan(definitions: Definitions, view: str, positions: JavaPos
 
 def _outstanding_for_jobs(handlers: Mapping[str, HandlerRow], jobs: Collection[str]) -> Iterator[str]:
     for name, row in handlers.items():
-        if row.paused:
+        if row.paused and not name.startswith(job_name("")):
             yield f"handler {name} is paused, which the Java tool would ignore: `materializer resume {name}`"
     readers = [name for name in jobs if name in handlers and may_have_batch_inputs(handlers[name].definitions)]
     if readers and not any(is_dictionary_job(name) for name in jobs):

@@ -27,6 +27,7 @@ from materializer.operations.plan_standing import Standing, read_standings, reti
 from materializer.operations.setup import control_steps
 from materializer.planning.findings import Finding
 from materializer.rebuild.preparation import PreparedRebuild, Replacement, prepare_replacement
+from materializer.store.deliveries import other_feeds
 from materializer.store.drops import UnfinishedDrops
 from materializer.store.made import read_made
 from materializer.store.scripts import parse_if_known
@@ -234,7 +235,7 @@ class PlanSurvey:
             return None
         made = await read_made(store, [standing.view.destination])
         destination = standing.view.destination.strip().lower() if standing.view.destination else None
-        for feed in table.feeds:
+        for feed in other_feeds(table):
             if not made.has_feed(table.path, feed.name, destination) and not await self._is_input(standing, feed.name):
                 return feed.name
         return None

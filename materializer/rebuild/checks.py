@@ -19,6 +19,7 @@ from materializer.planning.schema import Column, Table
 from materializer.planning.yql import Query, quote
 from materializer.rebuild.collisions import colliding_keys
 from materializer.store.control_tables import ControlTables
+from materializer.store.deliveries import other_feeds
 from materializer.store.scripts import parse_stored
 from materializer.store.store import Store
 from materializer.store.views import ViewStore
@@ -30,8 +31,8 @@ EXAMPLES = 5
 def check_renamable(name: str, live: Table, recreate_feeds: bool) -> None:
     if live.column_store:
         raise ConfigError(f"{name} is a column table, and only a row table can be rebuilt")
-    if live.feeds and not recreate_feeds:
-        feeds = ", ".join(feed.name for feed in live.feeds)
+    if other_feeds(live) and not recreate_feeds:
+        feeds = ", ".join(feed.name for feed in other_feeds(live))
         raise ConfigError(
             f"YDB cannot rename a table that has a changefeed, and {name} has {feeds}. "
             "With --recreate-feeds they are dropped and added again around the swap, which loses their unread records"

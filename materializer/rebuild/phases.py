@@ -18,6 +18,7 @@ from materializer.rebuild.run import RebuildRun
 from materializer.rebuild.saved_feeds import saved_feeds
 from materializer.rebuild.state import Phase
 from materializer.restarts import Restart
+from materializer.store.deliveries import DELIVERY_FEED
 from materializer.store.scans import Scans
 from materializer.store.views import ViewStore
 from materializer.tasks import Polling
@@ -242,9 +243,8 @@ class ShadowBuilder:
             await anyio.sleep(_RETRY_SWAP_SECONDS)
             return
         feeds = await saved_feeds(self._db, name)
-        if feeds and not run.options.recreate_feeds:
-            raise _UnfitShadow(
-                f"{name} has been given the changefeed {feeds[0].name}: start again with --recreate-feeds"
-            )
+        others = [feed.name for feed in feeds if feed.name != DELIVERY_FEED]
+        if others and not run.options.recreate_feeds:
+            raise _UnfitShadow(f"{name} has been given the changefeed {others[0]}: start again with --recreate-feeds")
         await live_table.copy_settings(self._db, run.rebuild, live, shadow)
         await run.save(attrs.evolve(run.rebuild.entering(Phase.SWAPPING), feeds=feeds))

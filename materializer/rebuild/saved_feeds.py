@@ -1,11 +1,13 @@
 """The feeds of a view's table. YDB cannot rename a table that has one, so they are saved as DDL and added again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from materializer.database import Database, Topic
+from materializer.database import Database, Topic, TransientError
+from materializer.errors import DatabaseError
 from materializer.planning.schema import Feed
 from materializer.planning.yql import quote
 from materializer.rebuild.state import SavedFeed
+from materializer.store.deliveries import DELIVERY_FEED
 
 
 async def saved_feeds(db: Database, name: str) -> tuple[SavedFeed, ...]:
@@ -41,11 +43,22 @@ def _adding_consumers(topic_path: str, topic: Topic) -> dict[str, str]:
 
 
 async def drop_feeds(db: Database, name: str, feeds: Iterable[SavedFeed]) -> None:
-    """Drops those of the feeds that the table still has."""
+    """Drops those of the feeds that the table still has, and one that a delivery has added since they were saved."""
     table = await db.describe_table(name)
-    for feed in feeds:
-        if table and table.feed(feed.name):
-            await db.ddl(f"ALTER TABLE {quote(db.path(name))} DROP CHANGEFEED {quote(feed.name)};")
+    for feed in dict.fromkeys([*(each.name for each in feeds), DELIVERY_FEED]):
+        if table and table.feed(feed):
+            await db.ddl(f"ALTER TABLE {quote(db.path(name))} DROP CHANGEFEED {quote(feed)};")
+
+
+async def rename_without_feeds(db: Database, name: str, moves: Sequence[tuple[str, str]]) -> None:
+    """Makes moves of which `name` is a source. It is worth another attempt if a new delivery's feed was in the way."""
+    try:
+        await db.rename_tables(moves)
+    except DatabaseError as error:
+        table = None if isinstance(error, TransientError) else await db.describe_table(name)
+        if table and table.feed(DELIVERY_FEED):
+            raise TransientError(f"a delivery has just added its feed to {name}", "UNAVAILABLE") from None
+        raise
 
 
 async def restore_feeds(db: Database, name: str, feeds: Iterable[SavedFeed]) -> None:

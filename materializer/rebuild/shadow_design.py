@@ -12,6 +12,7 @@ from materializer.planning.conversion import MOMENT_PRECISION, UNKEYABLE, holds
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Column, Index, Table
 from materializer.planning.yql import quote
+from materializer.store.deliveries import other_feeds
 from materializer.store.views import ViewRecord
 
 MIN_PARTITIONS = "AUTO_PARTITIONING_MIN_PARTITIONS_COUNT"
@@ -103,7 +104,7 @@ def losses(live: Table, layout: Layout, table: Table) -> Iterator[str]:
         if name in table.key:
             yield f"the column {name} leaves the family {family}, since it is in the key now"
     yield from (f"{each} cannot be carried over" for each in layout.unknown)
-    for feed in live.feeds:
+    for feed in other_feeds(live):
         yield (
             f"the changefeed {feed.name} loses its unread records, its topic's partitioning and permissions, "
             "and its consumers' settings other than `important`"

@@ -14,7 +14,7 @@ from materializer.planning.yql import quote
 from materializer.rebuild import endings
 from materializer.rebuild.live_table import set_ttl
 from materializer.rebuild.run import RebuildRun
-from materializer.rebuild.saved_feeds import drop_feeds, restore_feeds
+from materializer.rebuild.saved_feeds import drop_feeds, rename_without_feeds, restore_feeds
 from materializer.rebuild.state import Rebuild
 from materializer.store.fences import RECORDS, take_over
 from materializer.store.parked import ParkedTable
@@ -31,7 +31,7 @@ async def swap(run: RebuildRun) -> None:
     if not await _has_landed(run):
         try:
             await drop_feeds(db, name, run.rebuild.feeds)
-            await db.rename_tables([(name, spec.old), (spec.shadow, name)])
+            await rename_without_feeds(db, name, [(name, spec.old), (spec.shadow, name)])
         except DatabaseError as error:
             if isinstance(error, TransientError):
                 raise

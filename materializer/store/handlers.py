@@ -100,6 +100,9 @@ class HandlerTable:
         )
         await self._db.write(query, {"handler": handler, "text": to_json(report)})
 
+    def forgetting(self, handler: str) -> Write:
+        return Query(f"DELETE FROM {self._table} WHERE handler = $handler;", {"handler": TEXT}), {"handler": handler}
+
     async def add(self, handler: str) -> None:
         """Gives a handler a row, by which commands that have no definitions find it."""
         query = Query(f"UPSERT INTO {self._table} (handler) VALUES ($handler);", {"handler": TEXT})

@@ -29,6 +29,7 @@ class Action(enum.StrEnum):
     RETRY_PARKED = "retry_parked"
     REPAIR = "repair"
     LOOK_AT_REBUILDS = "refresh"
+    LOOK_AT_DELIVERY = "look_at_delivery"
     PAUSE = "pause"
     RESUME = "resume"
 

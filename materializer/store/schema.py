@@ -35,6 +35,13 @@ _IN_MAIN_DATABASE = {
     " PRIMARY KEY (handler, id)",
     "markers": "id Text NOT NULL, PRIMARY KEY (id)",
 }
+# These are made when a delivery is first used, so that an upgrade needs no right to create tables.
+_FOR_DELIVERIES = {
+    "deliveries": "name Text NOT NULL, id Text, view_name Text, destination Text, feed Text, consumer Text,"
+    " progress Text, gap Text, version Uint64, PRIMARY KEY (name)",
+    "delivered_keys": "delivery Text NOT NULL, id Text NOT NULL, key_types Text, view_key Text,"
+    " PRIMARY KEY (delivery, id)",
+}
 CONTROL_TABLES_BESIDE_VIEWS = tuple(_BESIDE_VIEWS)
 CONTROL_TABLES = (*_BESIDE_VIEWS, *_IN_MAIN_DATABASE)
 _SCANS_STATE = (
@@ -103,6 +110,11 @@ async def missing_job_tables(db: Database, names: ClusterSettings) -> list[str]:
 
 async def ensure_job_tables(db: Database, names: ClusterSettings) -> list[str]:
     return await create_missing(db, lambda: missing_job_tables(db, names))
+
+
+async def ensure_delivery_tables(tables: ControlTables) -> list[str]:
+    wanted = {tables.path(name): body for name, body in _FOR_DELIVERIES.items()}
+    return await create_missing(tables.db, lambda: _missing_tables(tables.db, wanted))
 
 
 async def create_missing(db: Database, missing: Callable[[], Awaitable[list[str]]]) -> list[str]:

@@ -3,10 +3,19 @@
 import attrs
 
 from materializer.tuning.database import DatabaseTuning
+from materializer.tuning.deliveries import DeliveryTuning
 from materializer.tuning.engine import CommandIntervals, JobIntervals, PlanLimits
 from materializer.tuning.replicas import ReplicaTuning
 
-__all__ = ["CommandIntervals", "DatabaseTuning", "JobIntervals", "PlanLimits", "ReplicaTuning", "Tuning"]
+__all__ = [
+    "CommandIntervals",
+    "DatabaseTuning",
+    "DeliveryTuning",
+    "JobIntervals",
+    "PlanLimits",
+    "ReplicaTuning",
+    "Tuning",
+]
 
 
 @attrs.frozen(kw_only=True)
@@ -18,3 +27,4 @@ class Tuning:
     jobs: JobIntervals = JobIntervals()
     commands: CommandIntervals = CommandIntervals()
     replicas: ReplicaTuning = ReplicaTuning()
+    deliveries: DeliveryTuning = DeliveryTuning()

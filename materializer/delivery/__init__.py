@@ -1,0 +1,1 @@
+"""Deliveries: handing a view's changes to a user's coroutine, durably."""
