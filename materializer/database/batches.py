@@ -53,7 +53,9 @@ class Cursor:
 
     def mark_done(self, start: int, end: int) -> None:
         if start > self.done:
-            self._done_early[start] = end
+            # Barriers keep coming while one batch is held up, which may last for days, so runs are joined.
+            latest = next(reversed(self._done_early), start)
+            self._done_early[latest if self._done_early.get(latest) == start else start] = end
         elif start == self.done:
             while end in self._done_early:
                 end = self._done_early.pop(end)

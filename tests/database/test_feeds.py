@@ -368,3 +368,14 @@ def test_gzip_is_unpacked_and_an_unknown_codec_is_refused():
     chunks[0].codec = 4
     with pytest.raises(DatabaseError, match="codec 4"):
         decompress(compressed_chunks(response))
+
+
+def test_batches_that_are_done_behind_a_held_one_take_no_more_memory():
+    cursor = Cursor(1, 0, 0, lambda: None)
+    for start in [*range(1, 100), *range(101, 200)]:
+        cursor.mark_done(start, start + 1)
+    assert (cursor.done, len(cursor._done_early)) == (0, 2)
+    cursor.mark_done(0, 1)
+    assert cursor.done == 100
+    cursor.mark_done(100, 101)
+    assert cursor.done == 200
