@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import anyio
 
 from materializer.batches import Bisection, chunks
-from materializer.database import key_text
+from materializer.database import Backoff, key_text
 from materializer.delivery.meters import Meters
 from materializer.delivery.receiver import Receiver, ReceiverFailure
 from materializer.delivery.records import Records
@@ -17,7 +17,7 @@ from materializer.store.deliveries import TypedKey
 
 
 class Courier:
-    """The courier of one run. Its callers take turns, and each attempt reads afresh, so a key only moves forward.
+    """The courier of one run. Attempts take turns, and each reads afresh, so a key only moves forward.
 
     `newly_parked` counts the keys that it has parked, but for those that it was asked to retry.
     """
@@ -41,13 +41,13 @@ class Courier:
         self._meters = meters
         self._batch_rows = batch_rows
         self._turn = anyio.Lock()
+        self._retry_backoff = Backoff()
 
     async def deliver(self, keys: Sequence[TypedKey], *, are_parked: bool = False) -> int:
         """Returns once each key is taken or parked, however long the receiver is down. It gives the number parked."""
         parked = 0
         for batch in chunks(keys, self._batch_rows):
-            async with self._turn:
-                parked += await self._deliver(batch, are_parked=are_parked)
+            parked += await self._deliver(batch, are_parked=are_parked)
         return parked
 
     async def _deliver(self, keys: Sequence[TypedKey], *, are_parked: bool) -> int:
@@ -57,27 +57,33 @@ class Courier:
         bisection = Bisection([keys])
         with self._health.failures() as failures:
             for batch in bisection:
-                reading = await self._read(batch)
+                reading, failure = await self._attempt(batch)
                 bisection.add(filter(None, [batch[reading.covered :]]))
                 refused = reading.unfit
                 tried = list(reading.changes)
-                if failure := await self._hand_over(reading):
+                if failure:
                     failures.note(failure)
-                    if not await self._takes_another(tried):
+                    if await self._takes_another(tried, keys):
+                        if len(tried) == 1 and tried[0] in suspects:
+                            refused = {**refused, tried[0]: str(failure)}
+                        else:
+                            suspects.update(tried if len(tried) == 1 else ())
+                            bisection.split(tried)
+                    elif are_parked:  # They stay so, and must not hold up the other parked keys.
+                        parked += len(tried)
+                        await self._retry_backoff.wait()
+                    else:
                         await failures.pause_after(failure)
                         bisection.add([tried])
-                    elif len(tried) == 1 and tried[0] in suspects:
-                        refused = {**refused, tried[0]: str(failure)}
-                    else:
-                        suspects.update(tried if len(tried) == 1 else ())
-                        bisection.split(tried)
                 await self._park(refused, are_new=not are_parked)
                 parked += len(refused)
         return parked
 
-    async def _read(self, keys: Sequence[TypedKey]) -> Reading:
-        version = await self._records.next_version()
-        return await self._health.retry(lambda: self._rows.read(keys, version))
+    async def _attempt(self, keys: Sequence[TypedKey]) -> tuple[Reading, ReceiverFailure | None]:
+        async with self._turn:
+            version = await self._records.next_version()
+            reading = await self._health.retry(lambda: self._rows.read(keys, version))
+            return reading, await self._hand_over(reading)
 
     async def _hand_over(self, reading: Reading) -> ReceiverFailure | None:
         changes = reading.changes
@@ -92,6 +98,7 @@ class Courier:
             self._meters.failures.inc()
             return failure
         self._meters.changes.inc(len(changes))
+        self._retry_backoff.reset()
         for key in deleted:
             self._witnesses.forget(key)
         if with_rows:
@@ -102,12 +109,12 @@ class Courier:
         await self._records.after_handing_over(changes.keys(), deleted, refill_because=reason)
         return None
 
-    async def _takes_another(self, failed: Sequence[TypedKey]) -> bool:
+    async def _takes_another(self, failed: Sequence[TypedKey], batch: Sequence[TypedKey]) -> bool:
         """Whether the receiver is seen to take one other key just now."""
-        if (witness := await self._witnesses.next_for(failed)) is None:
+        if (witness := await self._witnesses.next_for(failed, batch)) is None:
             return False
-        reading = await self._read([witness])
-        return bool(reading.changes) and await self._hand_over(reading) is None
+        reading, failure = await self._attempt([witness])
+        return bool(reading.changes) and failure is None
 
     async def _park(self, errors: Mapping[TypedKey, str], *, are_new: bool) -> None:
         self.newly_parked += len(errors) if are_new else 0

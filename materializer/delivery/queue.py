@@ -19,9 +19,8 @@ class ChangeQueue:
     def __len__(self) -> int:
         return self._length
 
-    @property
-    def newest(self) -> TypedKey | None:
-        return self._batches[-1][0][-1] if self._batches else None
+    def waiting(self) -> list[TypedKey]:
+        return [key for keys, _ in self._batches for key in keys]
 
     async def put(self, keys: Sequence[TypedKey], completion: Completion) -> None:
         if keys:

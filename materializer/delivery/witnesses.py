@@ -35,17 +35,17 @@ class Witnesses:
     def forget(self, key: TypedKey) -> None:
         self._taken = [each for each in self._taken if each != key]
 
-    async def next_for(self, failed: Sequence[TypedKey]) -> TypedKey | None:
-        """A key to try after the batch has failed, if there is any."""
+    async def next_for(self, failed: Sequence[TypedKey], batch: Sequence[TypedKey]) -> TypedKey | None:
+        """A key to try after some of a batch have failed, if there is any."""
         suspect = failed[0] if len(failed) == 1 else None
         for _ in range(4):
             round_, source = divmod(next(self._turns), 4)
             if source == 0:
                 keys = [each for each in self._taken if each not in failed]
             elif source == 1:
-                keys = [self._queue.newest] if self._queue.newest else []
+                keys = self._queue.waiting()[::-1]
             elif source == 2:
-                keys = list(reversed(failed))
+                keys = list(reversed(batch))
             else:
                 keys = await self._next_page()
                 round_ = self._pages_read

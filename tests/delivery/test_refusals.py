@@ -86,6 +86,26 @@ async def test_a_whole_first_batch_that_is_refused_does_not_hold_up_the_later_ro
     assert len(index.rows) == 4
 
 
+async def test_deletes_pass_even_if_every_row_is_refused(world, stored):
+    await stock(world, 6)
+    index = Index()
+    refused = {(4,), (5,)}
+    index.refuses = lambda change: is_bad(change) or change.key in refused
+    async with world.engine().delivering("t", index, name="search"):
+        await stored.settles()
+        await put(world, 0, "bad")
+        await world.sql("DELETE FROM t WHERE id >= 4")
+        await stored.has_parked((0,), (4,), (5,))
+        await world.sql("DELETE FROM t WHERE id IN (1, 2)")
+        await index.comes_to_equal(world, but=[(0,)])
+    await delete(world, 3)
+    await world.sql("ALTER TABLE t DROP CHANGEFEED ydbmv_delivery")
+    refused.clear()
+    async with world.engine().delivering("t", index, name="search"):
+        await index.comes_to_equal(world, but=[(0,)])
+        await stored.has_parked((0,))
+
+
 async def test_any_exception_is_an_outage_that_is_waited_out_with_no_bisection(world, stored, caplog):
     await stock(world, 16)
     index = Index()
