@@ -199,14 +199,33 @@ class Materializer:
             async with time_limit(connection, timeout, "The views did not catch up", waits.awaited):
                 return await waits.for_handlers(self._names(handlers), prefer_own=handlers is None)
 
-    async def sync_rows(self, table: str, keys: Iterable[object], *, timeout: float | None = 60) -> CaughtUp:
-        """Waits until the views reflect the rows of `table` that have these keys, which are tuples."""
+    async def sync_rows(
+        self,
+        table: str,
+        keys: Iterable[object],
+        *,
+        views: str | Iterable[str] | None = None,
+        timeout: float | None = 60,
+    ) -> CaughtUp:
+        """Waits until the views reflect the rows of `table` that have these keys, which are tuples.
+
+        With `views` it waits only for those, and for the views that they read.
+        """
+        names = (
+            None
+            if views is None
+            else list(views)
+            if isinstance(views, Iterable) and not isinstance(views, str)
+            else [views]
+        )
+        if not all(isinstance(name, str) for name in names or ()):
+            raise ConfigError(f"views= takes a view's name or several, not {views!r}")
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
             raise ConfigError(f"sync_rows takes a list of keys, such as [({keys!r},)]")
         async with self._connected() as connection:
             waits = Waits(connection)
             async with time_limit(connection, timeout, f"The rows of {table} did not reach the views", waits.awaited):
-                return await waits.for_rows(table, list(keys))
+                return await waits.for_rows(table, list(keys), names)
 
     # Looking at views, and steering them
 

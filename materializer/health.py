@@ -56,6 +56,17 @@ class SlowQuery:
     p99_seconds: float
 
 
+@attrs.frozen
+class ReaderPlace:
+    """Where a feed's reader stands while it holds every partition, and has finished all that it was sent.
+
+    `busy_batches` counts those that had more in them than barriers.
+    """
+
+    offsets: Mapping[int, int]
+    busy_batches: int
+
+
 class QueryTimings:
     """The recent durations of a job's queries, by their text."""
 
@@ -95,6 +106,7 @@ class Health:
     """The condition of one job, with its log and its metrics. `name` is the job's.
 
     `blocked_views` says why each view that its owner should keep, and cannot, does not run.
+    `readers` has a way to the place of each of its feeds' readers, by the labels of that feed's metrics.
     """
 
     def __init__(self, name: str, metrics: Metrics) -> None:
@@ -106,6 +118,7 @@ class Health:
         self.blocked_views: Mapping[str, str] = {}
         self.changed = Signal()
         self.queries = QueryTimings()
+        self.readers: dict[tuple[str, str, str], Callable[[], ReaderPlace | None]] = {}
         self._retrying_tasks: set[Failures] = set()
         self._logged_state = self.state
         self._throttle = Throttle()

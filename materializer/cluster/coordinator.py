@@ -12,10 +12,11 @@ from materializer.cluster.status import cluster_warnings
 from materializer.cluster.tables import ClusterTables, OutdatedPlan, ensure_cluster_tables
 from materializer.config import ClusterSettings
 from materializer.database import Backoff, TransientError
-from materializer.database.notifier import Notifier
+from materializer.database.notifier import Bell
 from materializer.definitions.lookup import is_dictionary_job
 from materializer.definitions.source import DefinitionSource
 from materializer.errors import MaterializerError
+from materializer.store import channels
 from materializer.store.store import Store
 
 _LEAST_COMMAND_SECONDS = 60
@@ -30,13 +31,11 @@ class Coordinator:
         source: DefinitionSource,
         settings: ClusterSettings,
         runner: str,
-        notifier: Notifier,
         log: RunnerLog,
     ) -> None:
         self._store = store
         self._source = source
         self._runner = runner
-        self._notifier = notifier
         self._log = log
         self._tables = ClusterTables(store, settings)
         self._settings = settings
@@ -49,34 +48,33 @@ class Coordinator:
             try:
                 async with self._store.lock(COORDINATOR, f"coordinator://{self._runner}"):
                     self._log.info("it is the coordinator")
-                    await self._lead(backoff)
+                    with self._store.notifier.listening(channels.CLUSTER) as bell:
+                        await self._lead(bell, backoff)
             except Exception as error:  # The lock goes to another runner, which may fare better.
                 self._log.failed("cannot coordinate", error)
                 await backoff.wait(error)
                 await self._restore_tables()
 
-    async def _lead(self, backoff: Backoff) -> None:
+    async def _lead(self, bell: Bell, backoff: Backoff) -> None:
         while True:
-            notification = self._notifier.next_notification
             try:
-                pause = await self._round()
+                pause = await self._round(bell)
                 backoff.reset()
             except OutdatedPlan:
                 pause = backoff.next_pause()
             except TransientError as error:
                 self._log.failed("cannot coordinate", error)
                 pause = backoff.next_pause(error)
-            with anyio.move_on_after(pause):
-                await notification.wait()
+            await bell.wait(anyio.current_time() + pause)
 
-    async def _round(self) -> float:
+    async def _round(self, bell: Bell) -> float:
         """Makes one plan and writes it. Returns the seconds until the next round."""
         snapshot = await self._tables.snapshot()
         period = self._settings.scan_period_ms / 1000
         until_moves = self._moves_from - anyio.current_time()
         if snapshot.coordinators != [self._runner]:
             await self._tables.claim(self._runner, snapshot.coordinators)
-        live = await self._live_runners(snapshot)
+        live = await self._live_runners(snapshot, bell)
         rules = Rules(
             least_runners=self._settings.coord_runners_count,
             may_move=until_moves <= 0,
@@ -89,16 +87,17 @@ class Coordinator:
         try:
             await self._tables.apply(self._runner, snapshot, decided)
         finally:
-            self._notifier.notify()  # A write that failed may have landed.
+            self._store.notifier.notify(channels.CLUSTER)  # A write that failed may have landed.
         for runner in decided.gone:
             self._log.info(f"the runner {runner} is gone")
         for command in decided.commands:
             self._log.info(f"command {command.number}: {command.kind} {command.job} on {command.runner}")
         return 0
 
-    async def _live_runners(self, snapshot: Snapshot) -> set[str]:
+    async def _live_runners(self, snapshot: Snapshot, bell: Bell) -> set[str]:
         # After the snapshot: a runner takes its lock before it registers, so none is taken for dead while it joins.
-        held = await self._notifier.held_locks(presence_lock(each.id) for each in snapshot.runners if each.is_ours)
+        locks = [presence_lock(each.id) for each in snapshot.runners if each.is_ours]
+        held = await self._store.notifier.holders(locks, bell)
         present = {each.id for each in snapshot.runners if presence_lock(each.id) in held}
         return live_runners(snapshot, present, self._settings.runner_timeout_ms / 1000, judge=self._runner)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 import anyio
 
 from materializer.cluster import settings as job_json
-from materializer.cluster.runner import cluster_notifier
 from materializer.cluster.state import CommandKind, CommandStatus
 from materializer.cluster.status import Cluster, JobStatus, read_cluster, read_snapshot
 from materializer.cluster.tables import ClusterTables, ensure_cluster_tables
@@ -17,6 +16,7 @@ from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, is_di
 from materializer.errors import ConfigError, DefinitionError, MaterializerError, WaitTimeoutError
 from materializer.operations.connection import Connection
 from materializer.planning.findings import suggestion_or_choices
+from materializer.store import channels
 from materializer.store.rebuild_status import read_rebuild
 from materializer.tasks import Polling, background
 
@@ -108,11 +108,11 @@ class JobCommands:
         """Repeats the notification, since any one may be lost."""
         while True:
             await anyio.sleep(_NOTIFY_SECONDS)
-            await cluster_notifier(self._store).notify_once()
+            await self._store.notifier.notify_and_wait(channels.CLUSTER)
 
     async def _outcome(self, name: str, wait: bool, timeout: float | None, since: int = 0) -> JobStatus:
         """The job's status after a change, once the runners have followed it if `wait` is set."""
-        await cluster_notifier(self._store).notify_once()
+        await self._store.notifier.notify_and_wait(channels.CLUSTER)
         absent = JobStatus(name, False, "stopped", (), 1, None, 0, None)
         # Outside the time limit, so that a time-out tells the true state.
         cluster = await read_cluster(self._store, self._cluster)

@@ -16,22 +16,17 @@ import anyio
 from materializer.cluster.coordinator import Coordinator
 from materializer.cluster.runner_jobs import RunnerJobs
 from materializer.cluster.runner_log import RunnerLog
-from materializer.cluster.state import NOTIFIER_SEMAPHORE, OUR_MARK, presence_lock
+from materializer.cluster.state import OUR_MARK, presence_lock
 from materializer.cluster.tables import ClusterTables, ensure_cluster_tables
-from materializer.database import BRIEFLY, Backoff, lock_name, retry
-from materializer.database.notifier import Notifier
+from materializer.database import BRIEFLY, Backoff, retry
+from materializer.database.notifier import Bell
 from materializer.deployment.table import note_file
 from materializer.errors import MaterializerError
 from materializer.operations.connection import Connection
-from materializer.store.store import Store
+from materializer.store import channels
 from materializer.tasks import Signal, background, task_group
 
 _HAND_OVER_SECONDS = 1.5
-
-
-def cluster_notifier(store: Store) -> Notifier:
-    """The notifier by which runners and commands tell one another that the cluster's tables have changed."""
-    return store.db.notifier(store.coordination_node, lock_name(NOTIFIER_SEMAPHORE), timeout=store.lock_seconds)
 
 
 class Runner:
@@ -47,8 +42,7 @@ class Runner:
         self._settings = connection.resources.config.cluster
         self._tables = ClusterTables(self._store, self._settings)
         self._log = RunnerLog(self.id)
-        self._notifier = cluster_notifier(self._store)
-        self._coordinator = Coordinator(self._store, self._source, self._settings, self.id, self._notifier, self._log)
+        self._coordinator = Coordinator(self._store, self._source, self._settings, self.id, self._log)
         self._jobs: RunnerJobs | None = None
         self._joined = Signal()
 
@@ -63,7 +57,7 @@ class Runner:
         await note_file(self._store, definitions, definitions.handlers)
         await retry(self._tables.snapshot, BRIEFLY)
         try:
-            async with background(self._notifier.run, self._stay_member):
+            async with background(self._stay_member):
                 with anyio.move_on_after(self._store.lock_seconds):
                     await self._joined.until(lambda: self.is_member)
                 yield
@@ -90,15 +84,16 @@ class Runner:
         with anyio.move_on_after(timeout) as lease:
             await retry(lambda: self._tables.register(self.id, self._identity), BRIEFLY)
             self._log.joined()
-            self._notifier.notify()
+            self._notify()
             async with task_group() as tasks:
-                self._jobs = RunnerJobs(self._connection, self.id, tasks, self._log, self._notifier.notify)
+                self._jobs = RunnerJobs(self._connection, self.id, tasks, self._log, self._notify)
                 tasks.start_soon(self._send_heartbeats, lease, timeout)
                 tasks.start_soon(self._coordinator.run)
                 self.is_member = True
                 self._joined.notify()
                 try:
-                    await self._listen(self._jobs, backoff)
+                    with self._store.notifier.listening(channels.CLUSTER) as bell:
+                        await self._listen(self._jobs, bell, backoff)
                 finally:
                     self.is_member = False
         raise MaterializerError(f"No heartbeat has reached the database for {timeout:g} s (mv.runner.timeout.ms)")
@@ -113,16 +108,17 @@ class Runner:
             await anyio.sleep(min(self._settings.report_period_ms / 1000, timeout / 3))
             await self._log.retry("send a heartbeat", beat)
 
-    async def _listen(self, jobs: RunnerJobs, backoff: Backoff) -> None:
+    def _notify(self) -> None:
+        self._store.notifier.notify(channels.CLUSTER)
+
+    async def _listen(self, jobs: RunnerJobs, bell: Bell, backoff: Backoff) -> None:
         while True:
-            notification = self._notifier.next_notification
             inbox = await self._log.retry("read its commands", lambda: self._tables.inbox(self.id))
             if not inbox.is_registered:
                 raise MaterializerError(f"Its row in {self._settings.runners_table} was deleted")
             backoff.reset()
             jobs.accept(inbox.commands, inbox.jobs)
-            with anyio.move_on_after(self._settings.scan_period_ms / 1000):
-                await notification.wait()
+            await bell.wait(anyio.current_time() + self._settings.scan_period_ms / 1000)
 
     async def _hand_over(self, jobs: Collection[str]) -> None:
         """Leaves the cluster, and waits until the other runners, if any, have its jobs. Its locks are already free."""

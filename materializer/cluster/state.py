@@ -8,7 +8,6 @@ from materializer.definitions.lookup import DICTIONARY_JOB, is_dictionary_job
 
 COORDINATOR = "ydbmv$coordinator"
 """The name of the coordinator's lock, and of its row among the placed jobs."""
-NOTIFIER_SEMAPHORE = "ydbmv$bell"
 OUR_MARK = ",engine:materializer"
 """The end of the identity of a runner that holds a presence lock. The Java tool's runners hold none."""
 

@@ -177,8 +177,8 @@ class Database:
         """
         return locks.hold_lock(self._transport, self.path(node_path), name, data, timeout, wait)
 
-    def notifier(self, node_path: str, semaphore: str, *, timeout: float) -> Notifier:
-        return Notifier(self._transport, node_path, semaphore, timeout)
+    def notifier(self, node_path: str, *, timeout: float) -> Notifier:
+        return Notifier(self._transport, node_path, timeout)
 
     async def lock_owner(self, node_path: str, name: str, *, timeout: float = 30) -> str | None:
         """The `data` of the lock's holder, or None if it is free."""

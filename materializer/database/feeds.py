@@ -69,6 +69,13 @@ class FeedSession:
         """Those of `partitions` that have not been read to an end at which they were split."""
         return {cursor.partition for cursor in self._cursors.values() if not cursor.exhausted}
 
+    def offsets_if_done(self) -> dict[int, int] | None:
+        """The offsets of the `open_partitions`, if every batch that has arrived is done."""
+        cursors = self._cursors.values()
+        if any(cursor.done < cursor.received for cursor in cursors):
+            return None
+        return {cursor.partition: cursor.done for cursor in cursors if not cursor.exhausted}
+
     def done_offset(self, partition: int) -> int | None:
         """The offset below which every batch is done, or None if the partition is not held."""
         return next((cursor.done for cursor in self._cursors.values() if cursor.partition == partition), None)

@@ -9,6 +9,7 @@ import itertools
 import logging
 import math
 from collections.abc import AsyncIterator
+from typing import Any
 
 import anyio
 
@@ -190,10 +191,19 @@ async def lock_owner(transport: Transport, path: str, name: str, timeout: float)
                 result = await attachment.expect("describe_semaphore_result", deadline)
                 with contextlib.suppress(TransientError):
                     await attachment.stop_session(deadline)
-            check(result)
+            return holder_in(result)
     except DatabaseError as error:
-        if error.status in ("NOT_FOUND", "SCHEME_ERROR"):  # No such semaphore; no such node.
+        if error.status in ("NOT_FOUND", "SCHEME_ERROR"):  # There is no such node.
             return None
         raise
-    owners = result.semaphore_description.owners
-    return owners[0].data.decode(errors="replace") if owners else None
+
+
+def holder_in(description: Any) -> str | None:
+    """The `data` of a lock's holder, by the answer to a request to describe it."""
+    try:
+        check(description)
+    except DatabaseError as error:
+        if error.status != "NOT_FOUND":  # A lock that nobody holds or waits for does not exist.
+            raise
+    owners = description.semaphore_description.owners
+    return str(owners[0].data.decode(errors="replace")) if owners else None

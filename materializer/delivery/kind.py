@@ -21,7 +21,7 @@ from materializer.jobs.resources import Resources
 from materializer.replica.tables import describe_row_table
 from materializer.store.deliveries import Delivery, DeliveryTable
 from materializer.store.fences import RECORDS, take_over
-from materializer.store.requests import Action, Request
+from materializer.store.requests import Action, Reply, Request
 from materializer.store.schema import ensure_delivery_tables
 
 
@@ -88,7 +88,7 @@ class DeliveryKind(JobKind[RunningDelivery]):
     def feeds(self, work: RunningDelivery | None) -> list[ConsumedFeed]:
         return [ConsumedFeed(self._delivery.input, self._delivery.consumer, work.rows.table if work else None)]
 
-    async def serve(self, work: RunningDelivery, request: Request) -> int:
+    async def serve(self, work: RunningDelivery, request: Request) -> int | Reply:
         if request.action is Action.RETRY_PARKED:
             return await work.retries.retry_now()
         if request.action is Action.LOOK_AT_DELIVERY:

@@ -13,6 +13,7 @@ from materializer.deployment.machine import Deployment
 from materializer.deployment.stored import FileScripts, StoredDeployment, ViewAddress
 from materializer.errors import ConfigError, DatabaseError, MaterializerError
 from materializer.language.syntax import Definitions, View
+from materializer.store import channels
 from materializer.store.documents import Revision
 from materializer.store.handlers import HandlerRow, HandlerTable
 from materializer.store.schema import check_format
@@ -103,8 +104,12 @@ async def change(
             if (latest := await store.deployment.read()) != revision:
                 revision = latest
                 outcome = await _applied(store, revision, event, file, handlers, places, outcome.unreachable)
-            if _is_same(outcome.stored, revision) or await store.deployment.replace(revision, to_json(outcome.stored)):
+            if _is_same(outcome.stored, revision):
                 return outcome
+            if await store.deployment.replace(revision, to_json(outcome.stored)):
+                break
+    await store.notifier.notify_and_wait(channels.DEPLOYS)
+    return outcome
 
 
 async def note_file(store: Store, definitions: Definitions, handlers: Iterable[str]) -> None:

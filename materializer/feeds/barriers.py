@@ -4,10 +4,12 @@ YDB gives no commit timestamp, so "now" is the timestamp of a marker row's recor
 partition proves that all earlier changes are in it, and a consumer commits only what is written.
 """
 
+import collections
 import contextlib
-import functools
+import math
 import secrets
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import anyio
 import attrs
@@ -17,6 +19,7 @@ from materializer.database import Database, Topic, TransientError, record_timest
 from materializer.errors import DatabaseError
 from materializer.feeds.awaited import AwaitedFeeds
 from materializer.language.syntax import Input
+from materializer.merging import Merger
 from materializer.planning.yql import Query, quote
 from materializer.store.control_tables import TEXT, ControlTables
 from materializer.store.schema import MARKER_FEED
@@ -29,6 +32,32 @@ class _Barrier(msgspec.Struct):
     """A barrier's message. `resolved` is a timestamp: a step and a transaction."""
 
     resolved: tuple[int, int] | None = None
+
+
+class _Mark(NamedTuple):
+    """The start of a wait: as a `step` of the feeds' clock, and as a time on ours."""
+
+    step: int
+    since: float
+
+
+@attrs.frozen
+class _Passed:
+    """How far a consumer has got: to a `step`, or in a feed without barriers to a `moment` on our clock."""
+
+    step: int = -1
+    moment: float = -math.inf
+
+    def covers(self, mark: _Mark) -> bool:
+        return self.step >= mark.step or self.moment >= mark.since
+
+
+@attrs.define
+class _Passage:
+    """What is known of one consumer in one feed. One wait at a time looks, and the others mostly need not."""
+
+    turn: anyio.Lock = attrs.field(factory=anyio.Lock)
+    passed: _Passed = _Passed()
 
 
 def _barrier_step(message: bytes) -> int:
@@ -51,7 +80,13 @@ async def _topic(db: Database, table: str, feed: str, consumer: str | None = Non
 
 async def offsets_past(db: Database, table: str, feed: str, step: int) -> Topic:
     """One attempt: the topic, with the `end` of each partition at an offset that no earlier change is beyond."""
+    return (await _goal_past(db, table, feed, step))[0]
+
+
+async def _goal_past(db: Database, table: str, feed: str, step: int) -> tuple[Topic, int]:
+    """The same, with the last step of which that is true."""
     ends: dict[int, int] = {}
+    barriers: list[int] = []
     starts: dict[int, int] = {}
     first = topic = await _topic(db, table, feed)
     while True:
@@ -59,13 +94,16 @@ async def offsets_past(db: Database, table: str, feed: str, step: int) -> Topic:
         # The last record may be just the barrier that we need.
         offsets = {p.id: starts.get(p.id, max(p.start, p.end - 1)) for p in topic.partitions if p.id not in ends}
         if not offsets:
-            return attrs.evolve(topic, partitions=tuple(attrs.evolve(p, end=ends[p.id]) for p in topic.partitions))
+            partitions = tuple(attrs.evolve(p, end=ends[p.id]) for p in topic.partitions)
+            return attrs.evolve(topic, partitions=partitions), min(barriers, default=step + 1) - 1
         async with db.read_feed(table, feed, None, offsets=offsets) as session:
             with anyio.move_on_after(_LOOK_AGAIN_SECONDS):  # A partition that is split gets no more barriers.
                 async for batch in session:
                     starts[batch.partition] = batch.end
-                    if any(_barrier_step(message) > step for message in batch.messages):
-                        ends.setdefault(batch.partition, batch.end)
+                    barrier = max(map(_barrier_step, batch.messages), default=0)
+                    if barrier > step and batch.partition not in ends:
+                        ends[batch.partition] = batch.end
+                        barriers.append(barrier)
                     if ends.keys() >= offsets.keys():
                         break
         if not ends.keys() >= offsets.keys():
@@ -80,14 +118,19 @@ class Barriers:
     A feed without barriers proves nothing, so `grace_seconds` are waited in their place.
     """
 
-    def __init__(self, tables: ControlTables, grace_seconds: float) -> None:
+    def __init__(self, tables: ControlTables, merger: Merger, grace_seconds: float) -> None:
         self.awaited = AwaitedFeeds()
         self._tables = tables
         self._db = tables.db
+        self._merger = merger
         self._grace_seconds = grace_seconds
+        self._passages: dict[tuple[str, str, str], _Passage] = collections.defaultdict(_Passage)
 
     async def mark_now(self) -> int:
         """One attempt to place the present moment on the feeds' clock."""
+        return await self._merger.result("marker", self._mark)
+
+    async def _mark(self) -> int:
         db = self._db
         name = secrets.token_hex(12)
         path = self._tables.path("markers")
@@ -111,24 +154,35 @@ class Barriers:
     async def consumers_pass_now(self, inputs: Iterable[tuple[Input, str]]) -> None:
         """Waits, through any outage, until each input's consumer has committed all that was written before now."""
         since = anyio.current_time()
-        step = await retry(self.mark_now)
-        await gather(retry(functools.partial(self._consumer_passes, *each, step, since)) for each in inputs)
+        mark = _Mark(await retry(self.mark_now), since)
+        await gather(self._consumer_passes(item, consumer, mark) for item, consumer in inputs)
 
-    async def _consumer_passes(self, item: Input, consumer: str, step: int, since: float) -> None:
-        goal = await self._complete_offsets(item, step, since)
+    async def _consumer_passes(self, item: Input, consumer: str, mark: _Mark) -> None:
+        passage = self._passages[self._db.path(item.table), item.feed, consumer]
+        async with passage.turn:
+            if passage.passed.covers(mark):
+                return
+            passage.passed = await retry(lambda: self._await_commits(item, consumer, mark))
+
+    async def _await_commits(self, item: Input, consumer: str, mark: _Mark) -> _Passed:
+        """One attempt. It returns how far the consumer has got, which is as a rule beyond the mark."""
+        goal, passed = await self._goal(item, mark)
         async for _ in Polling():
             topic = await retry(lambda: _topic(self._db, item.table, item.feed, consumer))
             if topic.identity != goal.identity:
                 raise TransientError(f"The feed {item.table}/{item.feed} was created anew", "SCHEME_ERROR")
             committed = {partition.id: partition.committed for partition in topic.partitions}
             if all(committed.get(partition.id, partition.end) >= partition.end for partition in goal.partitions):
-                return
+                break
+        return passed
 
-    async def _complete_offsets(self, item: Input, step: int, since: float) -> Topic:
+    async def _goal(self, item: Input, mark: _Mark) -> tuple[Topic, _Passed]:
         """One attempt at what `offsets_past` gives, also for a feed without barriers."""
         table = await self._db.describe_table(item.table)
         if table and (feed := table.feed(item.feed)) and feed.barrier_seconds:
             with self.awaited.awaiting(f"{item.table}/{item.feed}", usual_seconds=feed.barrier_seconds):
-                return await offsets_past(self._db, item.table, item.feed, step)
-        await anyio.sleep_until(since + self._grace_seconds)
-        return await _topic(self._db, item.table, item.feed)
+                topic, step = await _goal_past(self._db, item.table, item.feed, mark.step)
+            return topic, _Passed(step=step)
+        await anyio.sleep_until(mark.since + self._grace_seconds)
+        moment = anyio.current_time() - self._grace_seconds
+        return await _topic(self._db, item.table, item.feed), _Passed(moment=moment)

@@ -27,7 +27,7 @@ from materializer.database import (
     TransientError,
 )
 from materializer.feeds.partitions import StallWatch, settable_partitions
-from materializer.health import Health
+from materializer.health import Health, ReaderPlace
 from materializer.language.syntax import Input
 from materializer.restarts import Replan
 from materializer.tasks import Completion, gather, task_group
@@ -83,6 +83,8 @@ class FeedReader:
         self._slots = anyio.Semaphore(settings.cdc_threads, fast_acquire=True)
         self._name = f"{item.table}/{item.feed}"
         self._scanned_up_to: dict[int, int] = {}
+        self._active_partitions: set[int] = set()
+        self._busy_batches = 0
         self._labels = (health.name, consumer, db.path(self._name))
         self._records_read = health.metrics.records_read.labels(*self._labels)
 
@@ -91,8 +93,18 @@ class FeedReader:
         async with task_group() as group, contextlib.aclosing(self._batches(task_status)) as batches:
             if self._is_owner:
                 group.start_soon(self._read_stalled_partitions)
-            async for batch in batches:
-                await self._dispatch(batch, batch.done, group)
+            self._health.readers[self._labels] = self._place
+            try:
+                async for batch in batches:
+                    await self._dispatch(batch, batch.done, group)
+            finally:
+                self._health.readers.pop(self._labels, None)
+
+    def _place(self) -> ReaderPlace | None:
+        offsets = self._session.offsets_if_done() if self._session else None
+        if offsets and self._active_partitions and offsets.keys() >= self._active_partitions:
+            return ReaderPlace(offsets, self._busy_batches)
+        return None
 
     async def _dispatch(self, batch: Batch, on_done: Callable[[], None], group: TaskGroup) -> None:
         async def hand_on() -> None:
@@ -103,6 +115,7 @@ class FeedReader:
 
         records = self._decode(batch)
         if records.keys or records.dropped or records.unreadable or batch.lost:
+            self._busy_batches += 1
             await self._slots.acquire()
             group.start_soon(hand_on)
         else:
@@ -167,16 +180,15 @@ class FeedReader:
 
     async def _read_stalled_partitions(self) -> None:
         watch = StallWatch(self._stall_seconds)
-        active: set[int] = set()
         pause = _LOOK_SECONDS
         while True:
             await anyio.sleep(pause)
             pause = max(_LOOK_SECONDS, self._stall_seconds / 4)
             session = self._session
-            if session is None or (active and session.open_partitions >= active):
+            if session is None or (self._active_partitions and session.open_partitions >= self._active_partitions):
                 continue
             partitions = (await self._health.retry(self._describe)).partitions
-            active = {partition.id for partition in partitions if partition.active}
+            self._active_partitions = {partition.id for partition in partitions if partition.active}
             stalled = watch.stalled(partitions, session.partitions, anyio.current_time())
             for some in chunks(stalled, _STALLED_AT_ONCE):
                 await gather(self._read_in_readers_place(partition, watch) for partition in some)

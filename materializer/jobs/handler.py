@@ -1,27 +1,25 @@
 """`RunningHandler`: one handler, from the takeover of its views until something makes it start again."""
 
-import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import anyio
 from anyio.abc import TaskGroup
 
-from materializer.database import BRIEFLY, Key, TransientError, key_from_json, retry
+from materializer.database import key_from_json
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.dictionaries.checks import DictionaryCheck
-from materializer.dictionaries.logger import check_history_is_logged
 from materializer.errors import ConfigError, MaterializerError
 from materializer.jobs.assignment import Assignment
 from materializer.jobs.kinds import Activity, Mode
+from materializer.jobs.lookout import Lookout
 from materializer.jobs.sampler import Sampler
+from materializer.jobs.synced_rows import SyncedRows, TableKeys
 from materializer.language.syntax import Definitions
 from materializer.rebuild.host import HandlerHost
 from materializer.rebuild.owner import Rebuilder
-from materializer.restarts import Replan
 from materializer.store.java_positions import Positions
-from materializer.store.requests import Action, Request
+from materializer.store.requests import Action, Reply, Request
 from materializer.tasks import gather, task_group
-from materializer.tuning import JobIntervals
 from materializer.views.hint_flow import HintFlow
 from materializer.views.running import OwnedView
 
@@ -42,7 +40,7 @@ class RunningHandler:
         positions: Positions,
         rebuilder: Rebuilder,
         mode: Mode,
-        intervals: JobIntervals,
+        lookout: Lookout,
     ) -> None:
         self.plan = plan
         self.views = views
@@ -56,7 +54,7 @@ class RunningHandler:
         self._assignment = assignment
         self._flow = flow
         self._rebuilder = rebuilder
-        self._check_interval = intervals.check_schema
+        self._lookout = lookout
         self._dictionaries = [
             DictionaryCheck(host.views, item, resolver, positions)
             for item, resolver in flow.resolvers.items()
@@ -73,9 +71,7 @@ class RunningHandler:
                 # Scans begin only now, when no earlier owner can still commit past a change by an older plan.
                 self._start_background_work(group)
             started()
-            while True:
-                await anyio.sleep(self._check_interval)
-                await self._health.retry(self._check_nothing_changed)
+            await self._lookout.run()
 
     def _start_background_work(self, group: TaskGroup) -> None:
         for view in self.views.values():
@@ -95,7 +91,10 @@ class RunningHandler:
         unadopted = {view: problem.message for view, problem in choice.unadopted.items()}
         return Activity(queued, tuple(sorted(self._flow.fanning_out)), unadopted, dict(choice.unfit))
 
-    async def serve(self, request: Request) -> int:
+    async def serve(self, request: Request) -> int | Reply:
+        if request.rows:  # The poll that has brought it has read the deployment's version too.
+            synced = await self.sync_rows(TableKeys.from_stored(request.rows), request.views, request.to_name)
+            return synced.as_reply()
         await self._health.retry(self._assignment.check_is_current)
         views = [self._view(name) for name in request.views or self.plan.handler.views]
         match request.action:
@@ -119,16 +118,32 @@ class RunningHandler:
 
     async def finish_deferred_work(self, views: Sequence[OwnedView]) -> None:
         """Does now the work that committed offsets have left for later."""
-        await self._health.retry(lambda: self._check_nothing_changed(take_back=True))
+        await self._health.retry(self._lookout.check_now)
         for dictionary in self._dictionaries:
             await dictionary.check()
         for view in views:
             await view.finish_deferred_work()
 
-    async def sync_rows(self, path: str, keys: Sequence[Key], views: Collection[str]) -> bool:
-        """Reconciles what depends on these rows of a table. False unless that has done it for these views."""
+    async def sync_rows(self, rows: TableKeys, views: Collection[str], to_name: Collection[str]) -> SyncedRows:
+        """Reconciles what depends on these rows, in those of the views where their keys are enough."""
         self._assignment.check_last_known()
-        return self.reads_feeds and self.views.keys() >= set(views) and await self._flow.sync_rows(path, keys)
+        table = self.plan.tables.get(rows.path)
+        if not self.reads_feeds or not self.views.keys() >= set(views) or not table or not rows.fit(table):
+            return SyncedRows()
+        # A shadow may take its view's place, with other keys, before the caller reads.
+        shadows = [view for name, view in self.views.items() if name not in self.plan.handler.views]
+        concerned = {
+            view.name for view in shadows if any(walk.table.path == table.path for walk in view.plan.all_walks)
+        }
+        synced = await self._flow.sync_rows(table, rows.keys, {*views, *concerned}, () if shadows else to_name)
+        if not synced.keys() >= concerned:
+            return SyncedRows()
+        changed = {
+            view: None if keys is None else TableKeys.of(self.views[view].plan.target, keys)
+            for view, keys in synced.items()
+            if view in views
+        }
+        return SyncedRows(changed, may_have_parked=any(not self.views[view].parking.is_empty for view in views))
 
     def _view(self, name: str) -> OwnedView:
         if error := self._health.blocked_views.get(name):
@@ -136,31 +151,3 @@ class RunningHandler:
         if name not in self.views:
             raise ConfigError(f"The running handler {self._health.name} has no view {name}")
         return self.views[name]
-
-    async def _check_destinations_answer(self) -> None:
-        """Raises Replan if one of several databases stays silent, so that its views do not hold the others up."""
-        by_database = {view.reader.table_db: view for view in self.views.values()}
-        for db, view in by_database.items():
-            if db is not self._host.store.db and len(by_database) > 1:
-                try:
-                    await retry(functools.partial(db.describe_table, view.name), BRIEFLY)
-                except TransientError as error:
-                    raise Replan(f"the destination of {view.name} does not answer: {error}") from None
-
-    async def _check_nothing_changed(self, *, take_back: bool = False) -> None:
-        """One attempt to look at all that the handler was started on. It raises Replan if any of that has changed."""
-        store = self._host.store
-        await self._check_destinations_answer()
-        tables = {(store.db, table.path): table for table in self.plan.tables.values()}
-        tables |= {(view.reader.table_db, view.plan.target.path): view.plan.target for view in self.views.values()}
-        for (db, path), table in tables.items():
-            if await db.describe_table(path) != table:
-                raise Replan(f"the table {path} has changed")
-        for item, known in self.plan.topics.items():
-            topic = await store.db.describe_topic(item.table, item.feed)
-            if topic is None or topic.identity != known.identity:
-                raise Replan(f"the feed {item.table}/{item.feed} was dropped")
-        for view in self.views.values():
-            await view.check_records(self.plan, take_back=take_back)
-        if self.reads_feeds:
-            await check_history_is_logged(store, self.plan.handler, self._host.settings.dict_consumer)

@@ -15,7 +15,7 @@ from materializer.jobs.sharing import share_owners_work
 from materializer.language.syntax import Definitions
 from materializer.rebuild.host import HandlerHost
 from materializer.rebuild.owner import Rebuilder
-from materializer.store.requests import Request
+from materializer.store.requests import Reply, Request
 from materializer.views.host import ViewHost
 
 
@@ -31,7 +31,9 @@ class HandlerKind(JobKind[RunningHandler]):
         self._definitions = definitions
         host = HandlerHost(self._views, self._inspector, resources.barriers, definitions, lag)
         self._rebuilder = Rebuilder(host)
-        self._starter = HandlerStarter(host, self._rebuilder, mode, resources.warnings, resources.tuning.jobs)
+        self._starter = HandlerStarter(
+            host, self._rebuilder, mode, resources.warnings, resources.tuning.jobs, resources.looks
+        )
         self._started_views: set[str] = set()
         self._parked_gauges = GaugeSeries()
 
@@ -45,7 +47,7 @@ class HandlerKind(JobKind[RunningHandler]):
             for item, consumer in consumed_inputs(handler, self._views.settings.dict_consumer).items()
         ]
 
-    async def serve(self, work: RunningHandler, request: Request) -> int:
+    async def serve(self, work: RunningHandler, request: Request) -> int | Reply:
         return await work.serve(request)
 
     async def share(self, started: Callable[[], None]) -> None:

@@ -21,6 +21,7 @@ from materializer.health import State
 from materializer.jobs.assignment import Assigner, Assignment
 from materializer.jobs.handler import RunningHandler
 from materializer.jobs.kinds import Mode
+from materializer.jobs.lookout import Lookout
 from materializer.rebuild.host import HandlerHost, Shadow
 from materializer.rebuild.owner import Rebuilder
 from materializer.restarts import Restart
@@ -31,7 +32,7 @@ from materializer.store.java_positions import Positions, read_positions
 from materializer.store.readers import ReaderTable
 from materializer.store.scripts import handler_script, stored_script
 from materializer.store.views import read_view_row
-from materializer.tasks import gather
+from materializer.tasks import RateLimit, gather
 from materializer.tuning import JobIntervals
 from materializer.views.helpers.tables import all_helpers, drop_helper, unused_helpers
 from materializer.views.hint_flow import HintFlow
@@ -44,13 +45,20 @@ class HandlerStarter:
     """The starts of one handler's job."""
 
     def __init__(
-        self, host: HandlerHost, rebuilder: Rebuilder, mode: Mode, warnings: WarningLog, intervals: JobIntervals
+        self,
+        host: HandlerHost,
+        rebuilder: Rebuilder,
+        mode: Mode,
+        warnings: WarningLog,
+        intervals: JobIntervals,
+        looks: RateLimit,
     ) -> None:
         self.host = host
         self.rebuilder = rebuilder
         self.mode = mode
         self.warnings = warnings
         self.intervals = intervals
+        self._looks = looks
         self._assigner = Assigner(host, mode, intervals.check_blocked)
 
     async def start(self) -> RunningHandler:
@@ -80,9 +88,9 @@ class HandlerStarter:
         host.health.block_views(assignment.choice.blocked)
 
         flow = HintFlow(host, plan, views.values(), generation or fence, assignment.note_failure)
-        return RunningHandler(
-            self.host, plan, views, assignment, flow, positions, self.rebuilder, self.mode, self.intervals
-        )
+        reads_feeds = self.mode is not Mode.WRITES_ONLY
+        lookout = Lookout(host, plan, views, self.intervals.check_schema, self._looks, reads_feeds=reads_feeds)
+        return RunningHandler(self.host, plan, views, assignment, flow, positions, self.rebuilder, self.mode, lookout)
 
     async def _drop_unused_helpers(self, among: Collection[str], views: Collection[OwnedView]) -> None:
         """Drops the helpers of earlier definitions, and of rebuilds that have ended. A failure only leaves them."""

@@ -15,8 +15,7 @@ from materializer.jobs.standby import Sharing, log_owner_while_standing_by
 from materializer.jobs.supervisor import Supervisor
 from materializer.language.syntax import Definitions
 from materializer.logs import log_if_unexpected
-from materializer.store.handlers import HandlerTable
-from materializer.store.requests import Action, Request, RequestTable
+from materializer.store.requests import Action, Reply, Request
 from materializer.tasks import background
 
 
@@ -49,12 +48,11 @@ class Job(Generic[W]):
             lambda: self.supervisor.work,
             health,
             lag,
-            HandlerTable(store),
+            store,
             resources.lock_holder,
             resources.tuning.jobs.report,
         )
-        requests = RequestTable(store.main, self.name)
-        self._listener = RequestListener(requests, store.deployment, health, self.serve, self._set_paused)
+        self._listener = RequestListener(store, health, self.serve, self._set_paused, resources.tuning.jobs.poll)
         self._store = store
         self._lock_holder = resources.lock_holder
 
@@ -73,13 +71,14 @@ class Job(Generic[W]):
             finally:
                 self.health.enter(State.STOPPED)
 
-    async def serve(self, request: Request) -> int:
+    async def serve(self, request: Request) -> Reply:
         """Serves a request from this process or another. It raises NotOwner unless this process is the owner."""
         if request.action in (Action.PAUSE, Action.RESUME):
             await self._follow_pause_flag()
-            return 0
-        waits = request.action is Action.FINISH_DEFERRED_WORK
-        return await self.supervisor.with_work(lambda work: self.kind.serve(work, request), waits=waits)
+            return Reply()
+        waits = request.action in (Action.FINISH_DEFERRED_WORK, Action.SYNC_ROWS)
+        answer = await self.supervisor.with_work(lambda work: self.kind.serve(work, request), waits=waits)
+        return answer if isinstance(answer, Reply) else Reply(int(answer))
 
     async def _contend_for_lock(self) -> None:
         backoff = Backoff()

@@ -10,7 +10,7 @@ import attrs
 from materializer.errors import ConfigError
 from materializer.language.syntax import Input
 from materializer.planning.schema import Table
-from materializer.store.requests import Request
+from materializer.store.requests import Reply, Request
 
 
 class Mode(enum.Enum):
@@ -71,7 +71,7 @@ class JobKind(Protocol[W]):
     def feeds(self, work: W | None) -> Sequence[ConsumedFeed]:
         """The feeds whose lag is measured."""
 
-    async def serve(self, work: W, request: Request) -> int:
+    async def serve(self, work: W, request: Request) -> int | Reply:
         """Does what is asked, which may be asked twice. Pauses never get here."""
         raise ConfigError(f"This job takes no request to {request.action}")
 

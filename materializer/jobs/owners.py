@@ -10,13 +10,15 @@ import attrs
 from materializer.database import retry
 from materializer.errors import MaterializerError
 from materializer.health import State
+from materializer.jobs.handler import RunningHandler
 from materializer.jobs.kinds import Mode
 from materializer.jobs.local_jobs import LocalJobs, new_job
 from materializer.jobs.resources import Resources
 from materializer.jobs.supervisor import NotOwner
+from materializer.jobs.synced_rows import SyncedRows, TableKeys
 from materializer.language.syntax import Definitions
 from materializer.store.handlers import HandlerTable
-from materializer.store.requests import Request, RequestTable
+from materializer.store.requests import Action, Request, RequestTable
 from materializer.tasks import background, unless
 
 _LOOK_SECONDS = 1
@@ -57,11 +59,28 @@ class Owners:
         """Waits for an owner to serve the request."""
         if job := await self._local.owning(name):
             with contextlib.suppress(NotOwner):
-                return await job.serve(request)
-        reply = await RequestTable(self._store.main, name).ask(request)
+                return (await job.serve(request)).value
+        reply = await RequestTable(self._store, name).ask(request)
         if reply.error:
             raise MaterializerError(reply.error)
         return reply.value
+
+    async def sync_rows(
+        self, name: str, rows: TableKeys, views: Collection[str], to_name: Collection[str]
+    ) -> SyncedRows:
+        """Has a handler's owner reconcile what depends on some rows of a table, as far as it can by their keys."""
+
+        async def sync_rows(running: RunningHandler) -> SyncedRows:
+            return await running.sync_rows(rows, views, to_name)
+
+        if job := await self._local.owning(name):
+            with contextlib.suppress(NotOwner):
+                return await job.supervisor.with_work(sync_rows)
+        if (stored := rows.stored()) is None:
+            return SyncedRows()
+        request = Request(Action.SYNC_ROWS, tuple(views), rows=stored, to_name=tuple(to_name))
+        # An error, as from an owner of the first release, names no view as synced.
+        return SyncedRows.from_reply(await RequestTable(self._store, name).ask(request))
 
     async def while_in(self, name: str, states: Collection[OwnerState], call: Callable[[], Awaitable[object]]) -> bool:
         """Makes the call, and gives up once the job's owner is in none of these states. True if the call ended."""

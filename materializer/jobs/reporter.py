@@ -12,6 +12,7 @@ from materializer.health import Health
 from materializer.jobs.kinds import Activity, JobKind, W
 from materializer.jobs.lag_monitor import LagMonitor
 from materializer.store.handlers import HandlerTable, OwnerReport
+from materializer.store.store import Store
 from materializer.tasks import background
 
 _INTERVALS_BETWEEN_EQUAL_REPORTS = 2.5
@@ -33,7 +34,7 @@ class Reporter(Generic[W]):
         work: Callable[[], W | None],
         health: Health,
         lag: LagMonitor,
-        table: HandlerTable,
+        store: Store,
         owner: str,
         interval: float,
     ) -> None:
@@ -41,11 +42,12 @@ class Reporter(Generic[W]):
         self._work = work
         self._health = health
         self._lag = lag
-        self._table = table
+        self._table = HandlerTable(store)
+        self._merger = store.merger
         self._owner = owner
         self._interval = interval
         self._written_gist: object = None
-        self._written_at = 0.0
+        self._repeat_at = 0.0
 
     async def run(self) -> None:
         """Reports now and then, and at each change of state, for as long as this process is the owner."""
@@ -56,7 +58,7 @@ class Reporter(Generic[W]):
                     condition = self._condition()
                     with contextlib.suppress(DatabaseError):
                         await self.report()
-                    with anyio.move_on_after(self._interval):
+                    with anyio.CancelScope(deadline=self._merger.next_tick(self._interval)):
                         await self._health.changed.until(lambda: self._condition() != condition)  # noqa: B023
         finally:
             self._kind.withdraw_metrics()
@@ -88,8 +90,8 @@ class Reporter(Generic[W]):
         """One attempt."""
         report = self.current()
         await self._kind.publish_metrics(self._work())
-        is_due = anyio.current_time() - self._written_at > _INTERVALS_BETWEEN_EQUAL_REPORTS * self._interval
-        if is_due or _gist(report) != self._written_gist:
+        if anyio.current_time() >= self._repeat_at or _gist(report) != self._written_gist:
             await self._table.report(self._health.name, report)
             self._written_gist = _gist(report)
-            self._written_at = anyio.current_time()
+            # All the process's jobs then repeat theirs together, in one query.
+            self._repeat_at = self._merger.next_tick(_INTERVALS_BETWEEN_EQUAL_REPORTS * self._interval)

@@ -16,6 +16,7 @@ from materializer.feeds.barriers import Barriers
 from materializer.metrics import Metrics
 from materializer.store.databases import Databases
 from materializer.store.store import Store
+from materializer.tasks import RateLimit
 from materializer.tuning import Tuning
 from materializer.views.host import wide_batch_slots
 
@@ -26,6 +27,7 @@ class Resources:
 
     Attributes:
         settings: Those of `config`, or of one job that has its own.
+        looks: The pace of all its handlers' routine looks at tables and feeds.
         lock_holder: The name under which others see this process as the owner of a lock.
     """
 
@@ -36,6 +38,7 @@ class Resources:
     store: Store
     source: DefinitionSource
     barriers: Barriers
+    looks: RateLimit
     lock_holder: str
     warnings: WarningLog = attrs.field(factory=WarningLog)
     wide_batches: anyio.Semaphore = attrs.field(factory=wide_batch_slots)
@@ -47,9 +50,10 @@ class Resources:
         settings = settings or config.job
         store = Store(databases, settings)
         source = DefinitionSource(config, store)
-        barriers = Barriers(store.main, settings.grace_seconds)
+        barriers = Barriers(store.main, store.merger, settings.grace_seconds)
+        looks = RateLimit(tuning.jobs.looks_in_a_check / tuning.jobs.check_schema)
         lock_holder = f"service://{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
-        return cls(config, settings, tuning, metrics, store, source, barriers, lock_holder)
+        return cls(config, settings, tuning, metrics, store, source, barriers, looks, lock_holder)
 
     def with_settings(self, settings: JobSettings) -> Self:
         """The same connections and tables, for a job with settings of its own."""

@@ -26,9 +26,10 @@ ClusterJobs = Callable[[], Awaitable[list[str]]]
 
 
 class Snapshots:
-    """The reader of snapshots for one connection."""
+    """The reader of snapshots for one connection. `latest` is the last that it has given."""
 
     def __init__(self, store: Store, source: DefinitionSource, local: LocalJobs) -> None:
+        self.latest: Snapshot | None = None
         self._store = store
         self._handlers = HandlerTable(store)
         self._source = source
@@ -65,6 +66,7 @@ class Snapshots:
         jobs = await self.cluster_jobs()
         file = await self._configured()
         if trusts_local and file and (snapshot := await self._of_local_jobs(file, jobs)):
+            self.latest = snapshot
             return snapshot
         # The owners come first: one that is seen running has made its change to the deployment.
         local_owners, local_runs = self._local_owners()
@@ -76,7 +78,8 @@ class Snapshots:
             advice = "pass --definitions, or -c with a configuration"
             raise ConfigError(f"No handler has run in {self._store.db.name} yet, or none has a view left: {advice}")
         owners, runs = await self._reported_owners({name: rows[name] for name in names if name in rows}, local_owners)
-        return await self._snapshot(stored, file, names, owners | local_owners, runs | local_runs, jobs)
+        self.latest = await self._snapshot(stored, file, names, owners | local_owners, runs | local_runs, jobs)
+        return self.latest
 
     async def definitions(self) -> Definitions:
         return (await self.read()).definitions

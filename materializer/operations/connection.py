@@ -29,9 +29,11 @@ class Connection:
     snapshots: Snapshots
 
     @classmethod
-    def of(cls, resources: Resources) -> Self:
+    @contextlib.asynccontextmanager
+    async def of(cls, resources: Resources) -> AsyncIterator[Self]:
         jobs = LocalJobs(resources)
-        return cls(resources, jobs, Owners(resources, jobs), Snapshots(resources.store, resources.source, jobs))
+        async with background(resources.store.notifier.run):
+            yield cls(resources, jobs, Owners(resources, jobs), Snapshots(resources.store, resources.source, jobs))
 
 
 class SharedConnection:
@@ -69,4 +71,5 @@ class SharedConnection:
         opening = open_database(settings, driver=self._driver, logins=self._logins, tuning=self._tuning.database)
         async with opening as db, background() as tasks:
             databases = ConnectedDatabases(db, self._config, tasks, self._logins)
-            yield Connection.of(Resources.of(self._config, databases, self._metrics, self._tuning))
+            async with Connection.of(Resources.of(self._config, databases, self._metrics, self._tuning)) as connection:
+                yield connection

@@ -7,17 +7,17 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 import anyio
 import attrs
 
-from materializer.database import Key, retry
+from materializer.database import retry
 from materializer.database.user_keys import wire_keys
 from materializer.definitions.lookup import handler_named, is_reserved
 from materializer.deployment.snapshot import Snapshot
 from materializer.errors import ConfigError, MaterializerError
-from materializer.jobs.handler import RunningHandler
-from materializer.jobs.supervisor import NotOwner
+from materializer.jobs.synced_rows import TableKeys
 from materializer.language.syntax import Handler, Input, View
 from materializer.operations.connection import Connection
-from materializer.operations.wait_course import Course
-from materializer.operations.wait_order import ViewOrder, check_input, inputs_to_wait_for, unread_table, views_reading
+from materializer.operations.wait_course import Course, views_for_rows
+from materializer.operations.wait_order import ViewOrder, inputs_to_wait_for, views_reading
+from materializer.operations.wait_rows import RowSync
 from materializer.planning.dependencies import tables_read
 from materializer.planning.schema import Table
 from materializer.store.parked import ParkedKey, ParkedTable
@@ -39,6 +39,7 @@ class CaughtUp:
         return not self.parked
 
 
+Look = tuple[Snapshot, ViewOrder]
 Plot = Callable[[Snapshot, ViewOrder], Course]
 """Gives a wait's course by a snapshot."""
 
@@ -48,7 +49,7 @@ class Waits:
 
     A wait reads a snapshot, lets the views settle, and reads another. If a view has meanwhile moved, or come to read
     other feeds, it begins again. `awaited` has the views that it has not yet seen settle,
-    each with why nobody keeps it, if nobody does.
+    each with why nobody keeps it, if nobody does. Waits that overlap merge their reads and their requests.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -82,40 +83,50 @@ class Waits:
         """Waits until one view reflects its own sources, whatever state those are in."""
         await self._wait(lambda snapshot, _: Course.of(snapshot, [view], tables=()), self._settle_all)
 
-    async def for_rows(self, table: str, keys: Sequence[object]) -> CaughtUp:
-        """Waits for what depends on some rows of a table. An owner in this process need not wait for the feeds."""
+    async def for_rows(self, table: str, keys: Sequence[object], views: Collection[str] | None = None) -> CaughtUp:
+        """Waits for what depends on some rows of a table, in these views or in all."""
         may_have_parked: set[str] = set()
 
         def plot(snapshot: Snapshot, order: ViewOrder) -> Course:
-            direct = views_reading(snapshot.definitions, table, self._path)
-            in_file = views_reading(snapshot.file, table, self._path)
-            if not direct and not in_file:
-                raise unread_table(snapshot.definitions, table)
-            affected = order.with_downstream(direct)
-            # Other services' views count only as sources of this one's, or if the caller can mean no others.
-            own = {view for view in affected if not snapshot.is_anothers(view)}
-            affected &= order.with_upstream(own or affected)
-            # One that runs by another definition, which does not read the table, has nothing to catch up with.
-            views = affected | in_file.difference(snapshot.definitions.views)
-            return Course.of(snapshot, views, {self._path(table), *map(self._path, affected)})
+            awaited, sources = views_for_rows(snapshot, order, table, views)
+            return Course.of(snapshot, awaited, {self._path(table), *map(self._path, sources)})
 
         async def settle(course: Course, order: ViewOrder) -> None:
             nonlocal may_have_parked
-            may_have_parked = await self._settle_rows(course, order, table, converted)
+            may_have_parked = await self._settle_rows(RowSync(self._owners, course, order, rows), table)
 
-        plot(*await self._look())  # An unknown table is refused with a hint at those that views read.
-        if not (converted := wire_keys(await self._describe(table), keys)):
+        first_look = await self._recent_look(plot)  # An unknown table is refused with a hint at those that views read.
+        described = await self._describe(table)
+        rows = TableKeys.of(described, wire_keys(described, keys))
+        if not rows.keys:
             return CaughtUp()
-        return await self._parked(await self._wait(plot, settle), may_have_parked)
+        return await self._parked(await self._wait(plot, settle, first_look), may_have_parked)
 
-    async def _look(self) -> tuple[Snapshot, ViewOrder]:
-        snapshot = await retry(lambda: self._snapshots.read(trusts_local=True))
-        return snapshot, await self._order(snapshot)
+    async def _look(self) -> Look:
+        async def look() -> Look:
+            snapshot = await self._snapshots.read(trusts_local=True)
+            return snapshot, await self._order(snapshot)
 
-    async def _wait(self, plot: Plot, settle: Callable[[Course, ViewOrder], Awaitable[None]]) -> Course:
-        """Returns the course by which the views have settled."""
+        return await retry(lambda: self._store.merger.result("snapshot for waits", look))
+
+    async def _recent_look(self, plot: Plot) -> Look:
+        """The last snapshot, if all is well by it. It is a good enough start, since a wait ends with a fresh one."""
+        if snapshot := self._snapshots.latest:
+            with contextlib.suppress(ConfigError):
+                look = snapshot, await self._order(snapshot)
+                if not plot(*look).not_kept():
+                    return look
+        look = await self._look()
+        plot(*look)
+        return look
+
+    async def _wait(
+        self, plot: Plot, settle: Callable[[Course, ViewOrder], Awaitable[None]], look: Look | None = None
+    ) -> Course:
+        """Returns the course by which the views have settled. The first attempt goes by `look`, if there is one."""
         async for _ in Polling():
-            snapshot, order = await self._look()
+            snapshot, order = look or await self._look()
+            look = None
             course = plot(snapshot, order)
             self.awaited.clear()
             self.awaited.update({view: course.views[view].reason for view in course.not_kept() or course.views})
@@ -153,62 +164,49 @@ class Waits:
         return latest if course.covers(latest) else None
 
     async def _settle_all(self, course: Course, order: ViewOrder) -> None:
-        await self._settle_through_feeds(course, order, set(course.views))
+        for level in order.by_level(set(course.views)):
+            await self._settle_through_feeds(course, level)
 
-    async def _settle_through_feeds(self, course: Course, order: ViewOrder, views: set[str]) -> None:
-        """Level by level, waits for the feeds, and then for the work that the owners have deferred."""
-        for level in order.by_level(views):
-            due = course.by_handler(level)
-            await self._for_inputs(course.inputs(level, self._dictionary_consumer))
-            await gather(
-                self._owners.ask(name, Request(Action.FINISH_DEFERRED_WORK, some)) for name, some in due.items()
-            )
-            for view in level:
-                self.awaited.pop(view, None)
+    async def _settle_through_feeds(self, course: Course, level: Collection[str]) -> None:
+        """Waits for the feeds of one level's views, and then for the work that their owners have deferred."""
 
-    async def _settle_rows(self, course: Course, order: ViewOrder, table: str, keys: Sequence[Key]) -> set[str]:
+        async def finish_deferred_work(name: str, views: tuple[str, ...]) -> None:
+            request = Request(Action.FINISH_DEFERRED_WORK, views)
+            await self._store.merger.result((name, request), lambda: self._owners.ask(name, request))
+
+        await self._for_inputs(course.inputs(level, self._dictionary_consumer))
+        await gather(finish_deferred_work(*each) for each in course.by_handler(level).items())
+        for view in level:
+            self.awaited.pop(view, None)
+
+    async def _settle_rows(self, sync: RowSync, table: str) -> set[str]:
         """Returns the views that may have parked keys."""
-        runs = course.snapshot.last_run
-        affected = set(course.views)
+        course = sync.course
         direct = views_reading(course.snapshot.definitions, table, self._path)
-        through_feeds = {view for view in affected if order.upstream[view] & affected}
-        for name, views in course.by_handler(through_feeds).items():
-            for view in views:
-                for source in order.upstream[view] & affected:
-                    check_input(runs[name].handlers[name], source, [view], self._path)
-        may_have_parked: set[str] = set()
-        for name, views in course.by_handler(direct).items():
-            if not await self._reconcile_here(name, views, table, keys):
-                check_input(runs[name].handlers[name], table, views, self._path)
-                through_feeds.update(views)
-            if not self._has_nothing_parked(name):
-                may_have_parked.update(views)
-        await self._settle_through_feeds(course, order, through_feeds)
-        return may_have_parked | through_feeds
+        for view in course.views:
+            for source in sync.changed_sources(view):
+                course.check_input(source, [view])
+        through_feeds: set[str] = set()
+        for level in sync.order.by_level(set(course.views)):
+            left = await sync.sync_level(level)
+            for view in level - left:
+                self.awaited.pop(view, None)
+            if left:
+                course.check_input(table, left & direct)
+                await self._settle_through_feeds(course, left)
+                through_feeds |= left
+        return sync.may_have_parked | through_feeds
 
     async def _describe(self, table: str) -> Table:
+        db = self._store.db
         path = self._path(table)
         known = (handler.plan.tables.get(path) for handler in self._jobs.running_handlers.values())
-        described = next(filter(None, known), None) or await retry(lambda: self._store.db.describe_table(path))
+        described = next(filter(None, known), None) or await retry(
+            lambda: self._store.merger.result(("table", db, path), lambda: db.describe_table(path))
+        )
         if described is None:
             raise ConfigError(f"There is no table {table}")
         return described
-
-    async def _reconcile_here(self, handler: str, views: Collection[str], table: str, keys: Sequence[Key]) -> bool:
-        """Has this process reconcile what depends on the rows. False if it is not the owner, or cannot find that."""
-
-        async def sync_rows(running: RunningHandler) -> bool:
-            return await running.sync_rows(self._path(table), keys, views)
-
-        if job := await self._jobs.owning(handler):
-            with contextlib.suppress(NotOwner):
-                return await job.supervisor.with_work(sync_rows)
-        return False
-
-    def _has_nothing_parked(self, handler: str) -> bool:
-        """Whether this process knows that without a read."""
-        running = self._jobs.running_handlers.get(handler)
-        return running is not None and all(view.parking.is_empty for view in running.views.values())
 
     async def for_feeds(self, handler: Handler, view: View) -> None:
         """Waits until the feeds that a view reads are committed up to now, and asks nothing of the owner."""
@@ -248,5 +246,6 @@ class Waits:
                 if course.snapshot.is_foreign(view.name):
                     continue  # A later deploy has added its DESTINATION.
                 raise
-            parked += await retry(functools.partial(table.listed, _LISTED_PARKED_KEYS))
+            listing = functools.partial(table.listed, _LISTED_PARKED_KEYS)
+            parked += await retry(functools.partial(self._store.merger.result, ("parked", view.name), listing))
         return CaughtUp(tuple(parked))

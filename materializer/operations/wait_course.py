@@ -8,8 +8,9 @@ import attrs
 from materializer.deployment.snapshot import Location, Snapshot, Whereabouts
 from materializer.errors import ConfigError
 from materializer.language.syntax import Input
-from materializer.operations.wait_order import inputs_to_wait_for
+from materializer.operations.wait_order import ViewOrder, check_input, inputs_to_wait_for, unread_table, views_reading
 from materializer.planning.dependencies import tables_read
+from materializer.planning.findings import suggestion
 
 
 @attrs.frozen
@@ -59,6 +60,11 @@ class Course:
                 )
         return found
 
+    def check_input(self, table: str, views: Collection[str]) -> None:
+        """Raises an error unless the handlers of these views, which read the table, see its changes."""
+        for name, kept in self.by_handler(views).items():
+            check_input(self.snapshot.last_run[name].handlers[name], table, kept, self.snapshot.path)
+
     def not_kept(self) -> list[str]:
         return [view for view, location in self.views.items() if location.whereabouts is not Whereabouts.KEPT]
 
@@ -81,6 +87,29 @@ class Course:
                 inputs = self.inputs([view], dictionary_consumer="")
                 routes[view] = (location.handler, tables_read(run.views[view], path), inputs)
         return routes
+
+
+def views_for_rows(
+    snapshot: Snapshot, order: ViewOrder, table: str, wanted: Collection[str] | None
+) -> tuple[set[str], set[str]]:
+    """The views that a wait for some rows of a table covers, and those of them that run and depend on the table."""
+    direct = views_reading(snapshot.definitions, table, snapshot.path)
+    in_file = views_reading(snapshot.file, table, snapshot.path)
+    if not direct and not in_file:
+        raise unread_table(snapshot.definitions, table)
+    affected = order.with_downstream(direct)
+    # One that runs by another definition, which does not read the table, has nothing to catch up with.
+    not_running = in_file.difference(snapshot.definitions.views)
+    if wanted is None:
+        # Other services' views count only as sources of this one's, or if the caller can mean no others.
+        affected &= order.with_upstream({view for view in affected if not snapshot.is_anothers(view)} or affected)
+        return affected | not_running, affected
+    for view in wanted:
+        if view not in snapshot.addresses:
+            raise ConfigError(f"There is no view {view}.{suggestion(view, snapshot.addresses)}")
+    affected &= order.with_upstream(wanted)
+    # Of a named view that does not run, nobody knows what it would read.
+    return affected | set(wanted).difference(snapshot.definitions.views), affected
 
 
 def _nobody_keeps(view: str, location: Location) -> ConfigError:

@@ -61,7 +61,7 @@ class Rebuilder:
         active = []
         for destination in dict.fromkeys(view.destination for view in views):
             table = RebuildTable(store.tables_in(await store.databases.of(destination)))
-            rows = await table.rows()
+            rows = await store.merger.result(("rebuilds", table.db), table.rows)
             for view in (each for each in views if each.destination == destination):
                 row = rows.get(table.db.path(view.name))
                 if row and row.rebuild.is_active:
@@ -138,7 +138,9 @@ class Rebuilder:
                         await reporters[name].publish(self._host.lag())
                     self._refreshes_done = number
                     self._changed.notify()
-                    with anyio.move_on_after(_ACTIVE_POLL_SECONDS if self._runs else _IDLE_POLL_SECONDS):
+                    merger = self._host.views.store.merger
+                    pause = _ACTIVE_POLL_SECONDS if self._runs else _IDLE_POLL_SECONDS
+                    with anyio.CancelScope(deadline=merger.next_tick(pause)):
                         await self._changed.until(lambda: self._refreshes_asked > self._refreshes_done)
         finally:
             for reporter in reporters.values():

@@ -7,8 +7,8 @@ import attrs
 
 from materializer.database import BRIEFLY, Database, Key, retry
 from materializer.errors import DatabaseError
-from materializer.planning.schema import Type
-from materializer.planning.yql import Query, quote
+from materializer.planning.schema import Column, Type
+from materializer.planning.yql import Query, RowList, quote
 
 TEXT = Type("Utf8")
 BOOL = Type("Bool")
@@ -39,6 +39,18 @@ class ControlTables:
         return quote(self.path(name))
 
 
+def looking_up(tables: ControlTables, name: str, by: Sequence[str], outputs: Sequence[str]) -> Query:
+    """The query for the rows of a control table that have the texts of a row of `$keys` in the columns `by`."""
+    columns = ", ".join(f"t.{column} AS {column}" for column in outputs)
+    equalities = " AND ".join(f"t.{column} = k.{column}" for column in by)
+    body = f"SELECT {columns} FROM AS_TABLE($keys) AS k INNER JOIN {tables.quoted(name)} AS t ON {equalities};"
+    return Query(body, {"keys": text_columns(*by)})
+
+
+def text_columns(*names: str) -> RowList:
+    return tuple(Column(name, TEXT) for name in names)
+
+
 async def table_exists(db: Database, path: str) -> bool:
     return await retry(lambda: db.describe_table(path), BRIEFLY) is not None
 
@@ -51,7 +63,7 @@ async def read_if_present(db: Database, query: Query, values: Mapping[str, objec
         if error.status != "SCHEME_ERROR":
             raise
         # YDB says the same of a table that we may not describe, and only a description tells the two apart.
-        if table := re.search(r"\bFROM `([^`\\]+)`", query.body):
+        if table := re.search(r"\b(?:FROM|JOIN) `([^`\\]+)`", query.body):
             await table_exists(db, table[1])
         return []
     return rows.tuples()

@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 
 import attrs
 
 from materializer.errors import DatabaseError
 from materializer.health import SlowQuery, State
 from materializer.planning.yql import Query
-from materializer.store.control_tables import BOOL, TEXT, Write, read_if_present
+from materializer.store.control_tables import BOOL, TEXT, Write, read_if_present, text_columns
 from materializer.store.store import Store
 from materializer.store.stored_json import from_json, to_json
 
@@ -93,12 +94,16 @@ class HandlerTable:
         return Query(body, {"handler": TEXT, "script": TEXT.nullable()}), {"handler": handler, "script": script}
 
     async def report(self, handler: str, report: OwnerReport) -> None:
+        """One attempt to store a report, in one query with those that the process's other jobs store just now."""
+        await self._store.merger.batch("reports", (handler, to_json(report)), self._write_reports)
+
+    async def _write_reports(self, reports: Sequence[tuple[str, str]]) -> None:
         query = Query(
-            f"UPSERT INTO {self._table} (handler, report, reported_at)"
-            " VALUES ($handler, $text, CurrentUtcTimestamp());",
-            {"handler": TEXT, "text": TEXT},
+            f"UPSERT INTO {self._table} SELECT handler, report, CurrentUtcTimestamp() AS reported_at"
+            " FROM AS_TABLE($reports);",
+            {"reports": text_columns("handler", "report")},
         )
-        await self._db.write(query, {"handler": handler, "text": to_json(report)})
+        await self._db.write(query, {"reports": list(dict(reports).items())})  # Each job's latest.
 
     def forgetting(self, handler: str) -> Write:
         return Query(f"DELETE FROM {self._table} WHERE handler = $handler;", {"handler": TEXT}), {"handler": handler}

@@ -11,6 +11,7 @@ from materializer.config import JobSettings
 from materializer.database import BRIEFLY, Database, lock_name, retry
 from materializer.errors import DatabaseError
 from materializer.language.syntax import View
+from materializer.merging import Merger
 from materializer.planning import helper_tables
 from materializer.store import schema
 from materializer.store.control_tables import ControlTables
@@ -23,6 +24,7 @@ class Store:
 
     `db` is the main database, and `main` its control tables. The Java tool's two tables are named as configured.
     `deployment` is the document that `materializer.deployment` reads, and `deploying` is held while it is changed.
+    `notifier` tells other processes of changes, and `merger` merges this one's calls.
     """
 
     def __init__(self, databases: Databases, settings: JobSettings) -> None:
@@ -34,6 +36,8 @@ class Store:
         self.history_table = settings.dict_hist_table
         self.coordination_node = settings.coordination_path
         self.lock_seconds = settings.coordination_timeout
+        self.notifier = self.db.notifier(self.coordination_node, timeout=self.lock_seconds)
+        self.merger = Merger()
         self.deployment = Document(self.main, DEPLOYMENT)
         self.deploying = anyio.Lock(fast_acquire=True)
         self._complete: set[Database] = set()  # The databases known to have all their tables.
@@ -41,6 +45,8 @@ class Store:
     def with_settings(self, settings: JobSettings) -> "Store":
         """The same store, for a job that has time limits of its own."""
         store = Store(self.databases, settings)
+        store.notifier = self.notifier
+        store.merger = self.merger
         store.deployment = self.deployment
         store.deploying = self.deploying
         store._complete = self._complete
@@ -82,8 +88,13 @@ class Store:
         return self.db.lock(self.coordination_node, lock_name(name), data=holder, timeout=self.lock_seconds)
 
     async def lock_holder(self, name: str) -> str | None:
+        async def look() -> str | None:
+            if self.notifier.has_stream:  # That spares opening a session.
+                return (await self.notifier.holders([name])).get(name)
+            return await self.db.lock_owner(self.coordination_node, lock_name(name))
+
         try:
-            return await retry(lambda: self.db.lock_owner(self.coordination_node, lock_name(name)), BRIEFLY)
+            return await retry(look, BRIEFLY)
         except DatabaseError as error:
             # Until something has run there is no coordination node, which YDB before 25.3 calls an internal error.
             if error.status in ("SCHEME_ERROR", "NOT_FOUND", "INTERNAL_ERROR"):

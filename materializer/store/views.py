@@ -1,13 +1,15 @@
 """The table `views`: what each view was built from, its scans, and what others ask of its owner."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
-from materializer.database import BRIEFLY, retry
+from materializer.database import BRIEFLY, Database, Key, retry
 from materializer.language.syntax import View
 from materializer.planning.yql import Query
-from materializer.store.control_tables import TEXT, ControlTables, Write, read_if_present
+from materializer.store.control_tables import TEXT, ControlTables, Write, looking_up, read_if_present
 from materializer.store.scans import Scans
 from materializer.store.scripts import StoredDefinition
 from materializer.store.store import Store
@@ -120,6 +122,11 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
+def _decoded(row: Key) -> ViewRow:
+    texts = {name: text for name, text in zip(_COLUMNS, row, strict=False) if text}
+    return ViewRow(**{name: from_json(text, _COLUMNS[name]) for name, text in texts.items()}, texts=texts)
+
+
 class ViewStore:
     """The reader and writer of one view's row."""
 
@@ -132,10 +139,8 @@ class ViewStore:
         )
 
     async def read(self) -> ViewRow:
-        for row in await read_if_present(self.db, self._select, {"view_path": self.path}):
-            texts = {name: text for name, text in zip(_COLUMNS, row, strict=True) if text}
-            return ViewRow(**{name: from_json(text, _COLUMNS[name]) for name, text in texts.items()}, texts=texts)
-        return ViewRow()
+        rows = await read_if_present(self.db, self._select, {"view_path": self.path})
+        return _decoded(rows[0] if rows else ())
 
     def setting(self, **fields: object) -> Write:
         """The statement that sets these columns, and its values."""
@@ -157,6 +162,21 @@ class ViewStore:
     async def set(self, **fields: object) -> None:
         """Writes columns with no fence, as anyone may those that ask something of the owner."""
         await retry(lambda: self.db.write(*self.setting(**fields)), BRIEFLY)
+
+
+async def read_rows_together(store: Store, views: Sequence[ViewStore]) -> list[ViewRow]:
+    """The rows of these views, by one query in each database for all the tasks that ask at this moment."""
+    found: dict[Database, dict[str, Key]] = {}
+    for db in dict.fromkeys(view.db for view in views):
+        paths = [view.path for view in views if view.db is db]
+        found[db] = await store.merger.batch(("views", db), paths, functools.partial(_rows_at, store.tables_in(db)))
+    return [_decoded(found[view.db].get(view.path, ())) for view in views]
+
+
+async def _rows_at(tables: ControlTables, paths: Sequence[Sequence[str]]) -> dict[str, Key]:
+    query = looking_up(tables, "views", ["view_path"], ["view_path", *_COLUMNS])
+    keys = [(path,) for path in set().union(*paths)]
+    return {row[0]: row[1:] for row in await read_if_present(tables.db, query, {"keys": keys})}
 
 
 async def view_store(store: Store, view: View) -> ViewStore:

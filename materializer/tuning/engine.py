@@ -22,9 +22,13 @@ class PlanLimits:
 class JobIntervals:
     """How often a job's owner does what no change prompts, in seconds."""
 
+    poll: float = 5
+    """Notifications may be lost."""
     report: float = 2
     measure_lag: float = 5
     check_schema: float = 15
+    looks_in_a_check: int = 60
+    """A process with more tables and feeds than this takes longer than `check_schema` to look at them all."""
     check_blocked: float = 3
     check_dictionary_feeds: float = 5
     trim_history: float = 60

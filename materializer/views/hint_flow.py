@@ -16,9 +16,29 @@ from materializer.views.host import ViewHost
 from materializer.views.queues import LongTasks
 from materializer.views.resolver import Resolver
 from materializer.views.running import RunningView
-from materializer.views.walker import NoteFailure
+from materializer.views.walker import NoteFailure, Walker
 
 _FAN_OUTS_AT_ONCE = 4
+_MOST_NAMED_KEYS = 10_000
+
+
+def _is_reached_by_keys(view: RunningView, path: str) -> bool:
+    """Whether the keys of a table's rows lead to all of the view's units that those can affect."""
+    walks = [walk for walk in view.plan.all_walks if walk.table.path == path]
+    return bool(walks) and all(walk.columns is not None and not walk.image_columns for walk in walks)
+
+
+class _ChangedKeys:
+    """The keys of a view that some hints can have changed. `keys` is None once they are unknown, or too many."""
+
+    def __init__(self) -> None:
+        self.keys: list[Key] | None = []
+
+    def note(self, keys: Sequence[Key] | None) -> None:
+        if keys is None or self.keys is None or len(self.keys) + len(keys) > _MOST_NAMED_KEYS:
+            self.keys = None
+        else:
+            self.keys += keys
 
 
 class HintFlow:
@@ -92,19 +112,32 @@ class HintFlow:
             is_owner=is_owner,
         )
 
-    async def sync_rows(self, path: str, keys: Sequence[Key]) -> bool:
-        """Reconciles what depends on these rows of a table. False if their keys are not enough to find it."""
-        walks = [walk for step in self._steps for walk in step.plan.walks if walk.table.path == path]
-        if not walks or any(walk.columns is None or walk.image_columns for walk in walks):
-            return False
-        views = [view for view in self._views if any(walk in walks for walk in view.plan.all_walks)]
-        known = (each for each in self.resolvers.values() if each.table.path == path)
-        resolver = next(known, None) or self._new_resolver(walks[0].table, path)
+    async def sync_rows(
+        self, table: Table, keys: Sequence[Key], views: Collection[str], to_name: Collection[str]
+    ) -> dict[str, Sequence[Key] | None]:
+        """Reconciles what depends on these rows of a table, in those of the `views` where their keys are enough.
+
+        It returns those views. Each of `to_name` comes with its keys that the rows can have changed, if they are known.
+        """
+        able = [view for view in self._views if view.name in views and _is_reached_by_keys(view, table.path)]
+        # A helper's changes reach the view later, and by its stored rows, so they name no keys.
+        changed = {view.name: _ChangedKeys() for view in able if view.name in to_name and not view.plan.helper_tables}
+        steps = {step: view.name for view in able for step in view.steps}
         completion = Completion()
-        for walker in resolver.walkers:
-            await walker.follow_keys(await walker.keys_to_follow(keys), completion)
+        for walker in (each for each in self._walkers_from(table) if each.view in steps):
+            named = changed.get(steps[walker.view])
+            follower = walker.telling(named.note) if named else walker
+            await follower.follow_keys(await walker.keys_to_follow(keys), completion)
         await completion.finish()
-        return all([await view.drain() for view in views])
+        drained = [view.name for view in able if await view.drain()]
+        return {name: changed[name].keys if name in changed else None for name in drained}
+
+    def _walkers_from(self, table: Table) -> Sequence[Walker]:
+        """A table that is no input has no resolver of its own."""
+        for resolver in self.resolvers.values():
+            if resolver.table.path == table.path:
+                return resolver.walkers
+        return self._new_resolver(table, table.path).walkers
 
     def _new_resolver(self, table: Table, name: str) -> Resolver:
         return Resolver(self._host, table, name, self._steps, self._fan_outs, self._note_failure)

@@ -5,8 +5,6 @@ import contextlib
 import secrets
 from collections.abc import Sequence
 
-import anyio
-
 from materializer.database import Key
 from materializer.definitions.handler_plan import HandlerPlan
 from materializer.definitions.lookup import has_batch_inputs
@@ -130,7 +128,7 @@ class OwnedView(RunningView):
             group.start_soon(self._scanner.run)
             group.start_soon(self.retries.run)
             while self._host.settings.shared:
-                await anyio.sleep(_REQUEST_POLL_SECONDS)
+                await self._host.store.merger.tick(_REQUEST_POLL_SECONDS)
                 await self.scans.take_requests()
 
     async def finish_deferred_work(self) -> None:
@@ -159,14 +157,13 @@ class OwnedView(RunningView):
         await self._steps[step].repair(keys, self._health)
         await self.drain()
 
-    async def check_records(self, handler: HandlerPlan, *, take_back: bool) -> None:
-        """One attempt to look at what is stored about the view. It raises Replan if that calls for a new start.
+    async def check_row(self, row: ViewRow, handler: HandlerPlan, *, take_back: bool) -> None:
+        """One attempt to judge what is stored about the view. It raises Replan if that calls for a new start.
 
         Unless we must `take_back` a view that another handler has taken, that one keeps it while it runs:
         each takeover costs a scan.
         """
         store = self._host.store
-        row = await self.stored.read()
         if row.wanted not in (None, self._proposal) and not _repeats_what_runs(row):
             raise Replan(f"{self.name} has a new definition")
         if row.record and (taker := row.record.handler) != self._health.name:

@@ -9,7 +9,7 @@ import anyio
 from materializer.store.control_tables import Write
 from materializer.store.fences import Fence
 from materializer.store.scans import Scans
-from materializer.store.views import SCAN_LATER, ViewStore
+from materializer.store.views import SCAN_LATER, ViewStore, read_rows_together
 from materializer.tasks import Signal
 from materializer.views.host import ViewHost
 from materializer.views.parking import Parking
@@ -28,6 +28,7 @@ class ScanQueue:
         self.changed = Signal()
         self._health = host.health
         self._settings = host.settings
+        self._store = host.store
         self._stored = stored
         self._fence = fence
         self._parking = parking
@@ -57,7 +58,7 @@ class ScanQueue:
 
     async def take_requests(self) -> None:
         """Stores the scans that other processes have asked for."""
-        row = await self._health.retry(self._stored.read, self._view)
+        [row] = await self._health.retry(lambda: read_rows_together(self._store, [self._stored]), self._view)
         for column, request in row.scan_requests.items():
             await self.request(request.reason, lazy=column == SCAN_LATER)
             await self.write(self._stored.clearing(column, row))

@@ -1,8 +1,9 @@
 """`Walker`: following one walk from changed rows to units, and handing those to the lanes."""
 
+import copy
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from materializer.batches import Bisection, chunks
 from materializer.database import Key, Rows
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 NoteFailure = Callable[[str, DatabaseError], None]
 """Is told of a view's error. It may raise Restart, so that the handler goes on without that view."""
+NoteKeys = Callable[[Sequence[Key] | None], None]
+"""Is told all the keys that some units can own, or None if it would take a query to find them."""
 
 _WAITING_FAN_OUTS = 10_000
 
@@ -54,6 +57,13 @@ class Walker:
         self._fan_outs = fan_outs
         self._meter = Meter(host.health, view.name, walk.part, "grabKeys" if walk.steps else "transform", input_name)
         self._read = self._meter.timed("select", view.reader.sources)
+        self._note_keys: NoteKeys | None = None
+
+    def telling(self, note_keys: NoteKeys) -> Self:
+        """The same walker, for a caller that must know which of the step's rows its hints concern."""
+        walker = copy.copy(self)
+        walker._note_keys = note_keys
+        return walker
 
     async def keys_to_follow(self, keys: Sequence[Key]) -> Sequence[Key]:
         """Those of these keys of changed rows that can matter.
@@ -95,6 +105,8 @@ class Walker:
         self, steps: Sequence[Step], values: Sequence[Key], completion: Completion, trigger: Trigger
     ) -> None:
         if not steps:
+            if self._note_keys:
+                self._note_keys(self._route.keys_owned_by(values))
             await self.view.lanes.submit(self._route, values, completion, trigger)
             return
         step = steps[0]

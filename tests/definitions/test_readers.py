@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from materializer.store.requests import Action, Request
 from tests.shop import JOINED, ORDERS, handler_status, set_status, stock
 from tests.world import open_world, script, until
 
@@ -132,9 +133,11 @@ async def test_another_spelling_of_a_destinations_url_costs_no_scan(world, caplo
 async def test_two_idle_handlers_do_not_take_a_view_from_each_other(world, caplog):
     world.tune(jobs={"check_schema": 0.05})
     await stock(world)
-    async with world.running(ORDERS), world.running(script(v=JOINED, handler="g")):
+    async with world.running(ORDERS) as first, world.running(script(v=JOINED, handler="g")):
+        async with first._connected() as connection:  # An owner answers only once it has followed the deployment.
+            await connection.owners.ask("h", Request(Action.LOOK_AT_REBUILDS))
         caplog.clear()
-        looks = world.faults.delay_queries("SELECT record, scans", 0, times=None)
+        looks = world.faults.delay_queries("t.record AS record", 0, times=None)
         await until(lambda: looks.hits > 10)
         assert "starting again" not in caplog.text
 

@@ -15,7 +15,6 @@ def world_options():
 @pytest.fixture
 async def pods(world, monkeypatch):
     """For a database with the shop's tables."""
-    monkeypatch.setattr("materializer.jobs.listener._POLL_SECONDS", 0.05)
     monkeypatch.setattr("materializer.operations.wait._LOOK_AGAIN_SECONDS", 0.3)
     world.tune(jobs={"check_blocked": 0.1, "check_schema": 0.2})
     await stock(world, orders=3)

@@ -125,7 +125,7 @@ async def test_a_new_view_that_the_owner_has_no_settings_for_does_not_hold_up_it
 
 
 async def test_a_destination_that_does_not_answer_blocks_only_its_view(world, pods, monkeypatch):
-    for module in ("jobs.handler", "store.control_tables"):
+    for module in ("jobs.lookout", "store.control_tables"):
         monkeypatch.setattr(f"materializer.{module}.BRIEFLY", RetryPolicy(seconds=0.3))
     world.tune(commands={"status_silence": 1}, database={"connect_seconds": 0.3})
     file = FILE.replace("VIEW `w`", "VIEW `w` DESTINATION far")

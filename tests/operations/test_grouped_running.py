@@ -43,9 +43,9 @@ async def test_sync_rows_waits_for_the_totals_and_for_no_feed(world):
                 await world.sql(statement)
                 assert (await engine.sync_rows(table, keys)).ok
                 await assert_holds(world, **views)
-        await set_status(world, 2, "paid")
-        assert (await world.engine().sync_rows("orders", [2])).ok
-        await assert_holds(world, **views)
+            await world.sql("UPDATE orders SET customer_id = 0 WHERE id = 2")
+            assert (await world.engine().sync_rows("orders", [2])).ok
+            await assert_holds(world, **views)
 
 
 async def test_a_first_fill_is_not_shown_as_filled_and_is_waited_for(world):

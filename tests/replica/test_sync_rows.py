@@ -5,15 +5,22 @@ import asyncio
 import pytest
 
 from materializer import ConfigError, WaitTimeoutError
+from materializer.jobs import synced_rows
+from materializer.views import hint_flow
 from tests.shop import JOINED, ORDERS, VIEW_WRITE, WITH_ITEMS, set_status, status_of, stock
 from tests.world import script
 
+OVER_V = "SELECT v.id AS id, v.status AS status, v.name AS name FROM v AS v"
+OVER_BOTH = "SELECT w.id AS id, w.name AS name, o.status AS status FROM w AS w INNER JOIN orders AS o ON o.id = w.id"
 
-@pytest.mark.parametrize("batch", [(), ("customers",)])
-async def test_the_owner_does_not_wait_for_the_feed(world, batch):
+
+@pytest.mark.parametrize(("batch", "is_owner"), [((), True), (("customers",), True), ((), False)])
+async def test_no_process_waits_for_a_feed_or_a_poll_even_for_views_over_views(world, batch, is_owner):
+    world.tune(jobs={"poll": 3600})
     await stock(world)
-    definitions = script(v=JOINED, batch=batch)
-    async with world.running(definitions) as engine:
+    definitions = script(v=JOINED, batch=batch) + script(handler="top", w=OVER_V, x=OVER_BOTH)
+    async with world.running(definitions) as owner:
+        engine = owner if is_owner else world.engine(definitions)
         with world.faults.hold_feed():
             for statement, table, keys in (
                 ("UPDATE orders SET status = 'paid'u WHERE id < 2", "orders", [(0,), 1, (1,), 99]),
@@ -25,6 +32,47 @@ async def test_the_owner_does_not_wait_for_the_feed(world, batch):
                 assert await world.differences(definitions)
                 assert (await engine.sync_rows(table, keys)).ok
                 assert not await world.differences(definitions)
+
+
+async def test_views_limits_the_wait_to_those_and_their_sources(world):
+    await stock(world)
+    wanted = script(v=JOINED) + script(handler="top", w=OVER_V)
+    definitions = wanted + script(handler="other", x=JOINED, y="SELECT i.id AS id FROM items AS i")
+    async with world.running(definitions) as owner:
+        await owner.pause("other")
+        with world.faults.hold_feed():
+            for number, engine in enumerate((owner, world.engine())):
+                await set_status(world, 1, f"paid {number}")
+                assert (await engine.sync_rows("orders", [1], views=["w", "y"])).ok
+                assert not await world.differences(wanted)
+            await set_status(world, 1, "sent")
+            await owner.sync_rows("orders", [1], views="v")
+            assert list(await world.differences(wanted)) == ["w"]
+            assert (await owner.sync_rows("orders", [1], views=[])).ok
+            with pytest.raises(WaitTimeoutError, match="Still awaited: x"):
+                await owner.sync_rows("orders", [1], views="x", timeout=0.1)
+        for message, views in (("There is no view ww. Did you mean w", ["ww"]), ("a view's name or several", 5)):
+            with pytest.raises(ConfigError, match=message):
+                await owner.sync_rows("orders", [1], views=views)
+
+
+@pytest.mark.parametrize("world_options", [{"cdc_delay": 0.2}])
+async def test_keys_that_are_too_many_for_a_request_or_not_known_go_by_the_feed(world, monkeypatch):
+    await stock(world)
+    definitions = script(v=JOINED) + script(handler="top", w=OVER_V)
+    async with world.running(definitions) as owner:
+        monkeypatch.setattr(synced_rows, "_MOST_CHARACTERS", 8)
+        monkeypatch.setattr(hint_flow, "_MOST_NAMED_KEYS", 3)
+        for number, (engine, table, keys) in enumerate(
+            (
+                (world.engine(), "customers", [0, 1, 2]),  # The request is too long.
+                (world.engine(), "customers", [1]),  # The reply is.
+                (owner, "customers", [0]),  # It has four orders.
+            )
+        ):
+            await world.sql(f"UPDATE customers SET name = 'renamed {number}'u WHERE id IN ({str(keys)[1:-1]})")
+            await engine.sync_rows(table, keys)
+            assert not await world.differences(definitions)
 
 
 async def test_a_write_that_read_the_row_earlier_does_not_count(world):
@@ -63,13 +111,16 @@ async def test_where_keys_are_not_enough_it_waits_for_the_feed(world):
 
 async def test_a_table_without_an_input_is_never_taken_for_synced(world):
     await stock(world)
-    definitions = ORDERS.replace(", INPUT `customers` CHANGEFEED feed AS STREAM", "")
+    definitions = script(v=JOINED, w=WITH_ITEMS)
+    for table in ("customers", "items"):
+        definitions = definitions.replace(f", INPUT `{table}` CHANGEFEED feed AS STREAM", "")
     async with world.running(definitions) as owner:
-        await world.sql("UPDATE customers SET name = 'renamed'u WHERE id = 0")
-        with pytest.raises(ConfigError, match="no INPUT for customers"):
-            await world.engine(definitions).sync_rows("customers", [0])
-        await owner.sync_rows("customers", [0])
-        assert not await world.differences(definitions)
+        for number, engine in enumerate((owner, world.engine(definitions))):
+            await world.sql(f"UPDATE customers SET name = 'renamed {number}'u WHERE id = 0")
+            await engine.sync_rows("customers", [0])
+            assert not await world.differences(definitions)
+            with pytest.raises(ConfigError, match="no INPUT for items"):  # An item's key does not name its old order.
+                await engine.sync_rows("items", [0])
 
 
 async def test_parked_keys_bad_input_and_a_paused_handler(world):

@@ -32,14 +32,16 @@ async def _running(
         CREATE ASYNC HANDLER {name} PROCESS `{view}`, INPUT `{source.path}` CHANGEFEED feed AS STREAM;
     """
     table = (await set_up(scratch, await parsed(script), key)).plans[view].target
-    connection = Connection.of(scratch.resources_for(script))
 
     async def expect_in_the_view(rows: Sequence[Key]) -> None:
         async with time_limit(connection, scratch.limits.wait_seconds, "The view did not catch up"):
             await Waits(connection).for_view_alone(view)
         expect_rows("rows in the view", await scratch.rows(table), rows)
 
-    async with running_jobs(connection.resources, connection.jobs, [], allow_blocked=False):
+    async with (
+        Connection.of(scratch.resources_for(script)) as connection,
+        running_jobs(connection.resources, connection.jobs, [], allow_blocked=False),
+    ):
         yield expect_in_the_view
 
 
