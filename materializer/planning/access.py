@@ -9,6 +9,7 @@ from materializer.planning.yql import Query, RowList, quote
 
 Nulls = tuple[bool, ...]
 """Which columns of a key are NULL. Joins and comparisons skip NULL, so each pattern has its own query."""
+KEYS = "AS_TABLE($keys)"
 
 
 @attrs.frozen
@@ -70,11 +71,12 @@ def named(alias: str, names: Iterable[str]) -> list[str]:
 
 
 def keyed_source(
-    source: str, columns: Sequence[str], nulls: Nulls, values: Sequence[str] = ()
+    source: str, columns: Sequence[str], nulls: Nulls, values: Sequence[str] = (), keys: str = KEYS
 ) -> tuple[list[str], list[str]]:
     """FROM items and WHERE conditions for the rows of `source` whose `columns` equal a row of `$keys`.
 
     `values` are expressions over that row, if its members do not have the columns' types.
+    `keys` is a table to read in place of the parameter.
     """
     values = values or [f"sys_keys.sys_k{at}" for at in range(len(columns))]
     pairs = list(enumerate(zip(columns, nulls, strict=True)))
@@ -82,7 +84,7 @@ def keyed_source(
     conditions = [f"{column} IS NULL" for _, (column, null) in pairs if null]
     if not on:
         return [source], conditions
-    return ["AS_TABLE($keys) AS sys_keys", f"INNER JOIN {source} ON {on}"], conditions
+    return [f"{keys} AS sys_keys", f"INNER JOIN {source} ON {on}"], conditions
 
 
 class KeyedQuery:

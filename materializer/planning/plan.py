@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from materializer.language.syntax import View
-from materializer.planning.access import lookup
+from materializer.planning.access import Filter, lookup
 from materializer.planning.findings import Finding, finding, of_view
 from materializer.planning.helper_tables import HelperTable
 from materializer.planning.schema import Column, Table
+from materializer.planning.sieves import Sieve
 from materializer.planning.unique_indexes import plan_unique_indexes
 from materializer.planning.walks import Walk
 from materializer.planning.yql import Query, quote
@@ -60,6 +61,8 @@ class Traits:
     """With SKIP_DELETES, the view's columns that name partners whose values may be kept."""
     writes_only_differences: bool = False
     """Whether a row is compared with the stored one before it is written, since many hints will change nothing."""
+    has_client_columns: bool = False
+    """Whether some columns are filled in here, so that no query alone can tell if a row is right."""
     obstacles_to_sharing: tuple[str, ...] = ()
     """The reasons, besides those of any view, why shared mode cannot keep it right."""
 
@@ -161,6 +164,15 @@ class ViewPlan:
     @property
     def awaits_helpers(self) -> bool:
         return any(each.table.awaits_setup for each in self.helper_tables)
+
+    @property
+    def compared_columns(self) -> list[Column]:
+        """Those of the `columns` in which a stored row must equal the given one."""
+        return [c for c in self.columns if c.name not in self.traits.volatile_columns or c.name in self.target.key]
+
+    def table_sieve(self, filters: Sequence[Filter]) -> Sieve | None:
+        """A sieve whose suspects include each stored key that a pass over the units does not compare, if it has one."""
+        return None
 
     def statements(self) -> Iterator[Statement]:
         """The queries of this step, in their forms for keys without NULL."""

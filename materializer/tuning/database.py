@@ -10,6 +10,8 @@ import attrs
 class DatabaseTuning:
     """The time limits and sizes of one connection, and where its tokens come from."""
 
+    sifted_rows: int = 4000
+    """The most rows of a table that `verify` has the server look through in one query. With 0 it fetches all rows."""
     result_bytes: int = 8 << 20
     """The most that a bounded query may give. A single row may be larger."""
 

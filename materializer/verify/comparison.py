@@ -88,13 +88,9 @@ class Comparer:
     def __init__(self, view: ViewReader) -> None:
         self.view = view
         plan = view.plan
-        self._positions = [
-            at
-            for at, c in enumerate(plan.columns)
-            if c.name not in plan.traits.volatile_columns or at in plan.key_positions
-        ]
+        self.columns = plan.compared_columns
+        self._positions = list(map(plan.columns.index, self.columns))
         self._key_width = len(plan.key_positions)
-        self.columns = [plan.columns[at] for at in self._positions]
         self._has_floats = any(column.type.name in ("Float", "Double") for column in self.columns)
         approximate = plan.traits.approximate_columns
         self._tolerances = [_TOLERANCES.get(c.type.name, 0) if c.name in approximate else 0 for c in self.columns]

@@ -1,7 +1,7 @@
 """`Verifier`: a view against its query, both ways and in pages, while writes go on.
 
 A difference is first only a *suspect*, since it may be a change in flight. It counts once it has outlasted a wait
-for the feeds with neither side changed.
+for the feeds with neither side changed. Where a stage has a sieve, only that sieve's suspects are fetched.
 """
 
 import functools
@@ -16,8 +16,10 @@ from materializer.database import BRIEFLY, Key, key_from_json, key_to_json, retr
 from materializer.tasks import RateLimit, background
 from materializer.verify.comparison import Comparer, RowPair
 from materializer.verify.differences import StoredDifference
+from materializer.verify.sifting import Sifted, Sifter
 from materializer.verify.totals import comparer_of
 from materializer.view_kinds.protocol import EVERY_KEY, KeyRange, Route, UnitSource, ViewReader
+from materializer.view_kinds.view_keys import extra_keys
 from materializer.views.extra_row_search import ExtraRowSearch, PassStep
 from materializer.views.scanner import RateSource
 
@@ -134,6 +136,7 @@ class Verifier:
         self._suspect_bytes = 0
         self._counted: set[Key] = set()  # Both directions can come upon one row.
         self._unit_sources = self._view.unit_sources
+        self._sifter = functools.cache(self._new_sifter)
 
     async def run(self) -> VerifyProgress:
         stages = len(self._unit_sources)
@@ -161,33 +164,63 @@ class Verifier:
             return await self._compare_units(*self._unit_sources[stage], cursor)
         return await self._compare_stored_rows(cursor)
 
+    def _new_sifter(self, stage: int) -> Sifter | None:
+        """None for a sample, which the server cannot choose, and in a destination, which no query joins to a source."""
+        view = self._view
+        within = self._scope.within
+        if self._scope.share < 1 or view.table_db is not view.sources_db or not view.sources_db.tuning.sifted_rows:
+            return None
+        if stage < len(self._unit_sources):
+            sieve = self._unit_sources[stage][1].sieve(view, within)
+        else:
+            sieve = None if view.plan.traits.needs_search else view.plan.table_sieve(within.table_filters(view.plan))
+        return Sifter(sieve, view.sources, within.values) if sieve else None
+
+    async def _sift(self, cursor: Key | None) -> Sifted | None:
+        sifter = self._sifter(self._progress.stage)
+        most = self._rate_limit.page_size(self._view.sources_db.tuning.sifted_rows)
+        return await sifter.sift(cursor, most) if sifter else None
+
     def _sample(self, keys: Sequence[Key]) -> Sequence[Key]:
         share = self._scope.share
         return keys if share >= 1 else [key for key in keys if self._random.random() < share]
 
     async def _compare_units(self, route: Route, source: UnitSource, cursor: Key | None) -> PassStep:
-        size = min(_PAGE * 10, round(self._rate_limit.page_size(_PAGE) / max(self._scope.share, 1e-4)))
-        found = await retry(lambda: source.units(self._view, cursor, size, self._scope.within), BRIEFLY)
-        units = self._sample(found.units)
+        page = await self._sift(cursor) or await self._unsifted(source, cursor)
+        self._count_checked(page.given)
         failed: dict[Key, str] = {}
-        async for pairs in self._comparer.of_units(route, units, failed):
-            given = [each for each in pairs.values() if each.given and self._is_last]
-            self._progress = attrs.evolve(self._progress, checked=self._progress.checked + len(given))
+        async for pairs in self._comparer.of_units(route, page.suspects, failed):
+            self._count_checked(len([each for each in pairs.values() if each.given]))
             await self._suspect(pairs)
         for unit, error in failed.items():
             failure = StoredDifference(
                 "failed", key_to_json(unit), route=route.name, error=error, step=self._progress.step
             )
             self._progress = self._progress.counting(failure)
-        await self._rate_limit.spend(len(units))
-        return PassStep(found.rows_read, (), found.following, finished=found.following is None)
+        await self._rate_limit.spend(page.passed + len(page.suspects))
+        return PassStep(page.rows_read, (), page.following, finished=page.following is None)
+
+    async def _unsifted(self, source: UnitSource, cursor: Key | None) -> Sifted:
+        """A page in which every unit that is to be checked is a suspect."""
+        size = min(_PAGE * 10, round(self._rate_limit.page_size(_PAGE) / max(self._scope.share, 1e-4)))
+        found = await retry(lambda: source.units(self._view, cursor, size, self._scope.within), BRIEFLY)
+        return Sifted(self._sample(found.units), 0, 0, found.rows_read, found.following)
+
+    def _count_checked(self, rows: int) -> None:
+        if self._is_last:
+            self._progress = attrs.evolve(self._progress, checked=self._progress.checked + rows)
 
     @functools.cached_property
     def _search(self) -> ExtraRowSearch:
         return ExtraRowSearch(self._view, self._scope.within, self._sample)
 
     async def _compare_stored_rows(self, cursor: Key | None) -> PassStep:
-        step = await retry(lambda: self._search.step(cursor, self._rate_limit), BRIEFLY)
+        if page := await self._sift(cursor):
+            suspects = await retry(functools.partial(extra_keys, self._view, page.suspects), BRIEFLY)
+            await self._rate_limit.spend(page.rows_read)
+            step = PassStep(page.rows_read, suspects, page.following, finished=page.following is None)
+        else:
+            step = await retry(lambda: self._search.step(cursor, self._rate_limit), BRIEFLY)
         for some in chunks(step.suspects, _MOST_SUSPECTS):
             await self._suspect(await self._compare(some))
         return step

@@ -21,6 +21,7 @@ from materializer.planning.conversion import fits
 from materializer.planning.kept_values import LostPartners
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Column
+from materializer.planning.sieves import Sieve
 from materializer.planning.yql import Query
 
 KEY_IS_TAKEN = "the main key "
@@ -71,6 +72,10 @@ class KeyRange:
         operators = {"start": ">=", "end": "<"}
         return [Filter(column.name, operators[name], name, column.type) for name in self.values]
 
+    def table_filters(self, plan: ViewPlan) -> list[Filter]:
+        """Those for the view's own rows. Where it has no range column, a range cannot narrow them."""
+        return [each for column in plan.traits.range_columns for each in self.filters(column)]
+
 
 EVERY_KEY = KeyRange()
 
@@ -119,6 +124,10 @@ class UnitSource(Protocol):
     @abc.abstractmethod
     async def given_keys(self, view: "ViewReader", cursor: Key | None, most: int) -> GivenPage:
         """The view keys that the next `most` rows give. One that is given twice is listed twice."""
+
+    def sieve(self, view: "ViewReader", within: KeyRange) -> Sieve | None:
+        """A sieve over the same pages as `units`, whose suspects include each unit that has a wrong row."""
+        return None
 
     async def sample_keys(self, view: "ViewReader", share: float, wanted: int) -> list[Key]:
         """The view keys of a random share of the rows, by which a rebuild splits its table in advance."""

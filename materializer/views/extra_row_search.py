@@ -88,9 +88,7 @@ class ExtraRowSearch:
         sample: Callable[[Sequence[Key]], Sequence[Key]] = list,
     ) -> None:
         self._view = view
-        # Where the view has no range column, a range cannot narrow the search.
-        filters = [each for column in view.plan.traits.range_columns for each in within.filters(column)]
-        self._pager = Pager.of(view.plan.target, filters=filters)
+        self._pager = Pager.of(view.plan.target, filters=within.table_filters(view.plan))
         self._values = within.values
         self._sample = sample
         self._balance = KeyBalance(view) if view.plan.traits.needs_search else None

@@ -86,6 +86,11 @@ def an_update_frees_no_value(server, monkeypatch):
     rewrite_queries(monkeypatch, r"(UPDATE .* FROM AS_TABLE\(\$vacate0\))", r"\1 WHERE false")
 
 
+@breaks("checksums", r"rows that differ: missing \[2, 1\]")
+def null_is_pickled_as_an_empty_text(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"(StablePickle\(AsTuple\(sys_v0, sys_v1,) sys_v2", r"\1 COALESCE(sys_v2, ''u)")
+
+
 @breaks("query plans", "in a form that the engine knows")
 def plans_have_another_form(server, monkeypatch):
     monkeypatch.setattr(explain, "document", lambda nodes: json.dumps({"Plan": {}}))
@@ -415,6 +420,7 @@ async def test_a_shape_does_not_claim_look_ups_if_plans_cannot_be_read(world, mo
         ("groups: sums of Decimals", "Decimal(35,9)", "warning"),
         ("groups: sort order", "Uuid", "passed"),
         ("documents", "Date32", "warning"),
+        ("checksums", "StablePickle", "warning"),
         ("unique index", "UNIQUE", "skipped"),
         ("feed auto-partitioning", "TOPIC_AUTO_PARTITIONING", "skipped"),
         ("swap", "GRANT", "warning"),

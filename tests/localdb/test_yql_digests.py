@@ -77,3 +77,22 @@ async def test_a_hash_that_no_library_gives_has_its_type_but_no_value(db):
         await db.run("SELECT Digest::CityHash128(1) FROM t")
     with refused("UNSUPPORTED", "Digest::CityHash128"):
         await db.run("SELECT Digest::CityHash128('1')")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "alike"),
+    [
+        ("AsTuple('ab', 'c')", "AsTuple('a', 'bc')", False),
+        ("AsTuple(1, 23)", "AsTuple(12, 3)", False),
+        ("Nothing(Utf8?)", "Just(''u)", False),
+        ("AsTuple(Just(1), 2)", "AsTuple(1, 2)", False),
+        ("AsTuple([1], [2, 3])", "AsTuple([1, 2], [3])", False),
+        ("Json('[1]')", "Json('[ 1]')", False),
+        ("'a'", "'a'u", True),
+        ("0.0", "-1.0 * 0.0", True),
+        ("Double('nan')", "-Double('nan')", True),
+        ("DyNumber('1.50')", "DyNumber('15e-1')", True),
+    ],
+)
+async def test_a_pickle_goes_by_values_and_by_optionals(db, one, other, alike):
+    assert await db.rows(f"SELECT StablePickle({one}) = StablePickle({other})") == [(alike,)]

@@ -1,6 +1,7 @@
 """The probes, in the order of the report. To add one, put it in its module's `PROBES`; for a query, see `shapes`."""
 
 from materializer.doctor.probes import (
+    checksums,
     clocks,
     column_types,
     delivery,
@@ -27,6 +28,7 @@ PROBES = (
     *group_values.PROBES,
     *documents.PROBES,
     *nested.PROBES,
+    *checksums.PROBES,
     *delivery.PROBES,
     *column_types.PROBES,
     *feeds.PROBES,

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Mapping, Sequence
 
+import attrs
+
 from materializer.language.sql.branches import Order
 from materializer.language.syntax import View
 from materializer.planning.access import (
@@ -54,6 +56,7 @@ class MembersPlan(JoinPlan):
     ) -> None:
         super().__init__(view, parts, target, limits)
         self.sorts = sorts
+        self.traits = attrs.evolve(self.traits, has_client_columns=bool(sorts))
 
 
 class OrderedMembers:

@@ -6,7 +6,7 @@ import attrs
 
 from materializer.language.syntax import View
 from materializer.planning import ddl
-from materializer.planning.access import Access, Pager, best_access, index_orders
+from materializer.planning.access import Access, Filter, Pager, best_access, index_orders
 from materializer.planning.findings import Finding, finding, listed
 from materializer.planning.groups.plan import is_unrepeatable
 from materializer.planning.groups.recomputing import RecomputedPart
@@ -19,6 +19,7 @@ from materializer.planning.joins.traits import is_steady
 from materializer.planning.joins.walks import plan_walks
 from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.schema import Table
+from materializer.planning.sieves import Sieve
 from materializer.tuning import PlanLimits
 
 
@@ -62,6 +63,10 @@ class RecomputedPlan(JoinPlan):
             takes_ranges=False,
             obstacles_to_sharing=("it groups rows, so its transactions would conflict with every write to a group",),
         )
+
+    def table_sieve(self, filters: Sequence[Filter]) -> Sieve | None:
+        """None, since its main table is a subquery."""
+        return None
 
     def scan_pager(self, member: Member) -> Pager:
         return self.units

@@ -12,7 +12,7 @@ from materializer.language import tree
 from materializer.language.sql import branches as folded
 from materializer.language.sql.branches import MEMBER, Aggregate, Block, Branch, Function
 from materializer.language.syntax import View
-from materializer.planning.access import Nulls, column_of, named, select
+from materializer.planning.access import KEYS, Nulls, column_of, named, select
 from materializer.planning.conversion import FLOATS, INTEGERS, UNKEYABLE
 from materializer.planning.findings import Finding, stops_planning
 from materializer.planning.groups.level_design import LevelDesign, as_members_view, design_level
@@ -60,9 +60,10 @@ class RecomputedPart(BoundPart):
         *,
         filtered: bool = True,
         substitutes: Mapping[str, str] | None = None,
+        keys: str = KEYS,
     ) -> str:
         alias = self.main.source.alias
-        totals = _totals(self.level, self.design, [self.unit[name] for name in by], nulls)
+        totals = _totals(self.level, self.design, [self.unit[name] for name in by], nulls, keys)
         return super().select(outputs, filtered=filtered, substitutes={alias: f"(\n{totals}\n) AS {quote(alias)}"})
 
 
@@ -138,8 +139,8 @@ def _unit(level: Level, members: BoundPart) -> dict[str, str]:
     )
 
 
-def _totals(level: Level, design: LevelDesign, by: Sequence[str], nulls: Nulls) -> str:
-    """The SELECT of the totals of the groups whose main rows have the values of `$keys` in the columns `by`."""
+def _totals(level: Level, design: LevelDesign, by: Sequence[str], nulls: Nulls, sought: str) -> str:
+    """The SELECT of the totals of the groups whose main rows have the values of `sought` in the columns `by`."""
     [members] = design.members.parts
     outputs = [f"{members.raw_yql(name)} AS {quote(name)}" for name in members.outputs]
     integers = (column.name for column in design.totals.summed if column.type.name in INTEGERS)
@@ -152,7 +153,7 @@ def _totals(level: Level, design: LevelDesign, by: Sequence[str], nulls: Nulls) 
         values |= _values(result, aggregates.get(result.column.name))
     return select(
         [*named(MEMBER, keys), *(f"{value} AS {quote(name)}" for name, value in values.items())],
-        [f"(\n{members.select(outputs, by, nulls)}\n) AS {quote(MEMBER)}"],
+        [f"(\n{members.select(outputs, by, nulls, keys=sought)}\n) AS {quote(MEMBER)}"],
         tail=f"GROUP BY {', '.join(column_of(MEMBER, name) for name in keys)}",
     )
 

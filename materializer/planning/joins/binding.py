@@ -7,7 +7,7 @@ import attrs
 
 from materializer.language.syntax import ColumnRef, Expression, JoinKind, Number, Opaque, Part, String
 from materializer.planning import opaque
-from materializer.planning.access import Nulls, column_of, select
+from materializer.planning.access import KEYS, Nulls, column_of, select
 from materializer.planning.conversion import conversion, converted
 from materializer.planning.joins.from_clause import FromClause
 from materializer.planning.joins.join import Join, literal_type, literal_yql
@@ -128,14 +128,15 @@ class BoundPart:
         *,
         filtered: bool = True,
         substitutes: Mapping[str, str] | None = None,
+        keys: str = KEYS,
     ) -> str:
         """The part as YQL, over the main rows whose columns `by` are in `$keys`, or over all of them.
 
         One that is not `filtered` has only the joins' equalities.
-        `substitutes` gives, by alias, sources to read in place of tables.
+        `substitutes` gives, by alias, sources to read in place of tables, and `keys` one in place of `$keys`.
         """
         shape = shape_of(self.part if filtered else with_conditions_only_in(self.part, lambda _: False))
-        clause = FromClause(self.joins, shape, self.reads, self.used_columns, substitutes or {}, by, nulls)
+        clause = FromClause(self.joins, shape, self.reads, self.used_columns, substitutes or {}, by, nulls, keys)
         sources, conditions = clause.items()
         if filtered and self.part.where:
             # Pushed below a join, a filter on a key column can turn its look-up into a scan. Likely keeps it above.

@@ -66,6 +66,7 @@ class FromClause:
         used_columns: Gives all that the part reads of that table.
         substitutes: By alias, sources to read in place of tables.
         by: The main table's columns that are in `$keys`, with these `nulls`. With none, all its rows are read.
+        keys: The table that has those keys.
     """
 
     joins: Mapping[str, Join]
@@ -75,6 +76,7 @@ class FromClause:
     substitutes: Mapping[str, str]
     by: Sequence[str]
     nulls: Nulls
+    keys: str
     _constants: dict[tuple[str, int], str] = attrs.field(init=False, factory=dict)
     _constants_row: list[str] = attrs.field(init=False, factory=list)
     _written: int = attrs.field(init=False, default=0)
@@ -129,7 +131,7 @@ class FromClause:
     def _start(self, *, is_subquery: bool) -> tuple[list[str], list[str]]:
         main = next(iter(self.joins))
         columns = [column_of(main, name) for name in self.by]
-        items, conditions = keyed_source(self._table(main, self.by), columns, self.nulls)
+        items, conditions = keyed_source(self._table(main, self.by), columns, self.nulls, keys=self.keys)
         if is_subquery:
             items = [_subquery(select(self._outputs(main), items, conditions), main)]
             conditions = []

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from materializer.config import ViewSettings
 from materializer.language.syntax import View
-from materializer.planning.access import Pager
+from materializer.planning.access import Filter, Pager
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.partners import plan_partner_checks
 from materializer.planning.joins.routes import Member, RoutePlan, plan_routes
+from materializer.planning.joins.sieves import table_sieve
 from materializer.planning.joins.table_design import design_table
 from materializer.planning.joins.traits import join_traits
 from materializer.planning.joins.walks import plan_walks
 from materializer.planning.plan import Dependencies, Statement, ViewPlan, written_columns
 from materializer.planning.schema import Table
+from materializer.planning.sieves import Sieve
 from materializer.tuning import PlanLimits
 
 
@@ -58,6 +60,9 @@ class JoinPlan(ViewPlan):
                     else:  # It reads a range on purpose.
                         yield Statement(purpose, step.pager.variant(None), hot=False)
         yield from super().statements()
+
+    def table_sieve(self, filters: Sequence[Filter]) -> Sieve | None:
+        return table_sieve(self, self.routes, filters)
 
     def scan_pager(self, member: Member) -> Pager:
         return Pager.of(member.part.main.table)

@@ -9,6 +9,8 @@ from materializer.database.row_faults import is_too_much
 from materializer.errors import DatabaseError
 from materializer.planning.access import Pager
 from materializer.planning.joins.routes import Member, RoutePlan
+from materializer.planning.joins.sieves import unit_sieve
+from materializer.planning.sieves import Sieve
 from materializer.view_kinds.joins.diff import diff_slice
 from materializer.view_kinds.protocol import EVERY_KEY, GivenPage, KeyRange, UnitPage, UnitSource, ViewReader
 
@@ -31,10 +33,17 @@ class MainKeys(UnitSource):
         return await view.sources_db.estimate_rows(self._table.path)
 
     async def units(self, view: ViewReader, cursor: Key | None, most: int, within: KeyRange = EVERY_KEY) -> UnitPage:
-        filters = within.filters(self.cursor_columns[0])
-        pager = Pager.of(self._table, filters=filters) if filters else self._pager
+        pager = self._pager_of(within)
         keys, following = await page(view.sources, pager, cursor, most, within.values)
         return UnitPage(project(keys, pager.columns, self._unit), len(keys), following)
+
+    def _pager_of(self, within: KeyRange) -> Pager:
+        filters = within.filters(self.cursor_columns[0])
+        return Pager.of(self._table, filters=filters) if filters else self._pager
+
+    def sieve(self, view: ViewReader, within: KeyRange) -> Sieve | None:
+        repeats = len(self._unit) < len(self._table.key)
+        return unit_sieve(view.plan, self._route, self._pager_of(within), self._unit, repeats=repeats)
 
     async def given_keys(self, view: ViewReader, cursor: Key | None, most: int) -> GivenPage:
         size = view.batch_size(self._keys_and_units)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from materializer.database import Key
 from materializer.database.paging import fetch, page, project
 from materializer.planning.groups.recomputed_plan import RecomputedPlan
+from materializer.planning.joins.sieves import unit_sieve
+from materializer.planning.sieves import Sieve
 from materializer.view_kinds.joins.route import JoinRoute
 from materializer.view_kinds.protocol import EVERY_KEY, GivenPage, KeyRange, UnitPage, UnitSource, ViewReader
 
@@ -23,6 +25,10 @@ class GroupedValues(UnitSource):
     async def units(self, view: ViewReader, cursor: Key | None, most: int, within: KeyRange = EVERY_KEY) -> UnitPage:
         values, following = await page(view.sources, self._plan.units, cursor, most)
         return UnitPage(project(values, self._plan.units.columns, self._plan.unit_columns), len(values), following)
+
+    def sieve(self, view: ViewReader, within: KeyRange) -> Sieve | None:
+        plan = self._plan
+        return unit_sieve(plan, plan.routes[0], plan.units, plan.unit_columns, repeats=True)
 
     async def given_keys(self, view: ViewReader, cursor: Key | None, most: int) -> GivenPage:
         [route] = self._plan.routes

@@ -4,12 +4,12 @@ from functools import partial
 
 from materializer.localdb.status import invalid, unsupported
 from materializer.localdb.values import types
-from materializer.localdb.yql.functions import binary, core, dates, digests, lists, maths, strings, yson_module
+from materializer.localdb.yql.functions import binary, core, dates, digests, lists, maths, pickles, strings, yson_module
 from materializer.localdb.yql.functions.registry import Function, normalized
 
 _FUNCTIONS: dict[str, Function] = {
     name: function
-    for module in (core, binary, lists, strings, maths, dates, digests, yson_module)
+    for module in (core, binary, lists, strings, maths, dates, digests, pickles, yson_module)
     for name, function in module.FUNCTIONS.items()
 }
 _YQL_MODULES = (
@@ -18,7 +18,7 @@ _YQL_MODULES = (
 _LACKING_PREFIXES = (
     "list dict set to from as struct tuple variant enum table type format parse evaluate current add remove tz pg "
     "test flip clear way visit try expand force choose rename spread gather combine flatten callable pickle unpickle "
-    "stablepickle staticmap staticzip instanceof ensure assume untag weakfield udf version file secure system "
+    "staticmap staticzip instanceof ensure assume untag weakfield udf version file secure system "
     "histogram linearhistogram loghistogram udaf bit aggregate multiaggregate session rownumber rank denserank lag "
     "lead firstvalue lastvalue nthvalue ntile grouping nullif concat optional void empty generic unit"
 )
