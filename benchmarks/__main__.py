@@ -1,7 +1,7 @@
 """Runs workloads through the engine and through a plain SDK loop, each at its usual size and at ten times that.
 
-Those of `benchmarks.nested` count rows, and have no loop beside them. The comparisons, `own-writes` and `idle`, run
-the release c841c32 beside this code.
+Those of `benchmarks.nested` count rows, and have no loop beside them. The comparisons, `own-writes`, `idle` and
+`round-trips`, run the release c841c32 beside this code.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import platform
 import sys
 from pathlib import Path
 
-from benchmarks import flights, idle, nested, own_writes, report
+from benchmarks import flights, idle, nested, own_writes, report, round_trips
 from benchmarks.catalog import WORKLOADS
 from benchmarks.chart import chart
 from benchmarks.sides import open_sides
@@ -22,6 +22,9 @@ CHART = Path(__file__).parent.parent / "docs" / "benchmarks.svg"
 COMPARISONS = {
     "own-writes": lambda sides, options: own_writes.measure(sides, options.settings, options.rounds),
     "idle": lambda sides, options: idle.measure(sides, options.settings, options.window),
+    "round-trips": lambda sides, options: round_trips.measure(
+        sides, options.settings, options.round_trip or round_trips.MILLISECONDS, options.turns, options.part
+    ),
 }
 NAMES = [*WORKLOADS, *nested.MEASURES, *COMPARISONS]
 
@@ -37,11 +40,18 @@ def parse_arguments() -> argparse.Namespace:
     add("--alone", action="store_true", help="leave the release out of the comparisons")
     add("--rounds", type=int, default=own_writes.ROUNDS, help="the writes of each process in own-writes")
     add("--window", type=float, default=idle.WINDOW_SECONDS, metavar="SECONDS", help="for how long idle watches")
+    add("--round-trip", type=float, action="append", metavar="MS", help="in place of 0, 2 and 40 in round-trips")
+    add("--part", action="append", choices=[part.workload for part in round_trips.PARTS], help="of round-trips")
+    add("--turns", type=int, default=round_trips.TURNS, help="the trials of each side in round-trips")
     options = parser.parse_args()
+    if min(options.round_trip or [0]) < 0:
+        parser.error("a round trip cannot be negative")
     if unknown := [name for name in options.workloads if name not in NAMES]:
         parser.error(f"there is no workload {unknown[0]}; choose from {', '.join(NAMES)}")
-    if min(options.scale, options.rounds, options.window) <= 0 or not all("=" in setting for setting in options.set):
-        parser.error("--scale, --rounds and --window take a positive number, and --set takes KEY=VALUE")
+    if min(options.scale, options.rounds, options.turns, options.window) <= 0 or not all(
+        "=" in setting for setting in options.set
+    ):
+        parser.error("--scale, --rounds, --turns and --window take a positive number, and --set takes KEY=VALUE")
     if len(sys.argv) == 1:
         options.chart = CHART
     options.workloads = options.workloads or NAMES

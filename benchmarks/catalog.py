@@ -22,4 +22,10 @@ GROUP_WORKLOADS: dict[str, workloads.Workload] = {
 }
 """Those that `benchmarks.groups` plays."""
 
-EVERY_WORKLOAD = WORKLOADS | GROUP_WORKLOADS
+DISTANT_WORKLOADS: dict[str, workloads.Workload] = {
+    "partner": workloads.Partner(),
+    "one-to-many": workloads.OneToMany(),
+}
+"""Those that only `benchmarks.round_trips` plays."""
+
+EVERY_WORKLOAD = WORKLOADS | GROUP_WORKLOADS | DISTANT_WORKLOADS

@@ -82,7 +82,7 @@ class Rig:
 @contextlib.asynccontextmanager
 async def connect(url: str) -> AsyncIterator[Rig]:
     endpoint, credentials = url.removesuffix("/local"), ydb.AnonymousCredentials()
-    # Discovery would show in the server's counts.
+    # Discovery would show in the server's counts, and may lead to a proxy.
     config = ydb.DriverConfig(endpoint, "/local", credentials=credentials, disable_discovery=True)
     async with ydb.aio.Driver(config) as driver:
         await driver.wait(30)

@@ -9,8 +9,8 @@ from benchmarks.probes import commands
 from benchmarks.traffic import CountingServer
 
 
-async def serve(cdc_delay: float) -> None:
-    async with CountingServer(cdc_delay) as server:
+async def serve(cdc_delay: float, proxy_port: int = 0) -> None:
+    async with CountingServer(cdc_delay, proxy_port) as server:
         print(server.url, flush=True)
         log, earlier_rows = server.queries, 0
         async for command in commands():
@@ -36,4 +36,4 @@ async def serve(cdc_delay: float) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(float(sys.argv[1])))
+    asyncio.run(serve(float(sys.argv[1]), *map(int, sys.argv[2:])))

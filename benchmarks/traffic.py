@@ -6,9 +6,10 @@ from typing import Any
 
 import grpc
 
-from materializer.localdb import LocalServer
+from materializer.localdb import LocalServer, protos
 from materializer.localdb.rpc import Router
 from materializer.localdb.server import State
+from materializer.localdb.services.discovery import DiscoveryService
 
 
 class CountingHandler(grpc.GenericRpcHandler):
@@ -40,10 +41,14 @@ class CountingHandler(grpc.GenericRpcHandler):
 
 
 class CountingServer(LocalServer):
-    """`streams` are those of the `calls` that go both ways: feeds and coordination. `messages` are theirs."""
+    """`streams` are those of the `calls` that go both ways: feeds and coordination. `messages` are theirs.
 
-    def __init__(self, cdc_delay: float) -> None:
+    With a `proxy_port`, discovery names that, so that a client is not led around the proxy.
+    """
+
+    def __init__(self, cdc_delay: float, proxy_port: int = 0) -> None:
         super().__init__(cdc_delay=cdc_delay)
+        self._proxy_port = proxy_port
         self.calls: Counter[str] = Counter()
         self.streams: Counter[str] = Counter()
         self.messages: Counter[str] = Counter()
@@ -53,5 +58,7 @@ class CountingServer(LocalServer):
         return {"calls": self.calls, "streams": self.streams, "messages": self.messages}
 
     def _add_services(self, router: Router, state: State) -> None:
+        if self._proxy_port:  # Of two handlers for one service, the first answers.
+            router.add(protos.discovery_v1, DiscoveryService(self._proxy_port, ssl=False))
         super()._add_services(router, state)
         router.handlers[:] = [CountingHandler(handler, self) for handler in router.handlers]

@@ -5,8 +5,9 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 import attrs
 
@@ -58,9 +59,9 @@ class Peer:
         self._process.stdin.write(f"{command}\n".encode())
         return json.loads(await self.line())
 
-    async def call(self, method: str, *arguments: object) -> Any:
-        """Has a pod run one of its methods."""
-        return await self.ask(json.dumps([method, *arguments]))
+    async def call(self, *words: object) -> Any:
+        """The same for a process that takes its commands in JSON."""
+        return await self.ask(json.dumps(words))
 
 
 @contextlib.asynccontextmanager
@@ -113,26 +114,57 @@ class Trial:
 
 
 @contextlib.asynccontextmanager
-async def open_trial(
-    name: str, side: str, size: int, settings: dict[str, object], profile: str = ""
-) -> AsyncIterator[Trial]:
-    """A contender that is ready. Its work is checked when the block ends."""
-    workload = EVERY_WORKLOAD[name]
-    async with contextlib.AsyncExitStack() as stack:
-        server = await stack.enter_async_context(peer("server", CDC_DELAY))
+async def open_server(round_trip: float) -> AsyncIterator[tuple[Peer, str, Callable[[], Awaitable[None]]]]:
+    """A server and its URL. Clients that use discovery are led through a proxy, whose delay the callable turns on."""
+    if not round_trip:
+        async with peer("server", CDC_DELAY) as server:
+            yield server, await server.line(), lambda: asyncio.sleep(0)
+        return
+    async with peer("proxy") as proxy, peer("server", CDC_DELAY, await proxy.line()) as server:
         url = await server.line()
-        rig = await stack.enter_async_context(connect(url))
+        port = urlsplit(url).port
+        await proxy.call(port, 0)
+        carried = 0
+
+        async def move_away() -> None:
+            nonlocal carried
+            carried = await proxy.call(port, round_trip)
+
+        yield server, url, move_away
+        if await proxy.call(port, 0) == carried:
+            raise AssertionError("the contender has gone around the proxy")
+
+
+@contextlib.asynccontextmanager
+async def open_trial(
+    name: str,
+    side: str,
+    size: int,
+    settings: dict[str, object],
+    profile: str = "",
+    *,
+    code: Side = CURRENT,
+    round_trip: float = 0,
+) -> AsyncIterator[Trial]:
+    """A contender that is ready, `round_trip` seconds from the server. Its work is checked when the block ends."""
+    workload = EVERY_WORKLOAD[name]
+    async with open_server(round_trip) as (server, url, move_away), connect(url) as rig:
         await workload.load(rig, size)
-        await rig.engine(workload.definitions, {"job.feed.mode": "NEW_AND_OLD_IMAGES", **settings}).setup()
+        async with peer("pod", url, side=code) as pod:
+            await pod.call("configure", workload.definitions, {"job.feed.mode": "NEW_AND_OLD_IMAGES", **settings})
+            await pod.call("setup")
         await workload.prefill(rig)
-        async with peer("contender", side, url, name, json.dumps(settings), profile) as contender:
+        async with peer("contender", side, url, name, json.dumps(settings), profile, side=code) as contender:
             await contender.line()
+            await move_away()
             yield Trial(rig, server, contender)
         await workload.check(rig, size)
 
 
-async def run_trial(name: str, side: str, size: int, settings: dict[str, object], profile: str = "") -> Result:
-    async with open_trial(name, side, size, settings, profile) as trial:
+async def run_trial(
+    name: str, side: str, size: int, settings: dict[str, object], profile: str = "", **where: Any
+) -> Result:
+    async with open_trial(name, side, size, settings, profile, **where) as trial:
         delays = await EVERY_WORKLOAD[name].play(trial, size)
         seconds = time.monotonic() - trial.started_at
         own, counters = await trial.contender.ask("read"), await trial.server.ask("read")

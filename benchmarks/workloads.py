@@ -176,17 +176,43 @@ class Trickle(Shop):
     """Single writes, each made once the one before shows in the view."""
 
     size = 20
+    update = "UPDATE orders SET status = 'paid'u WHERE id = $id"
+    pause = 0.01
 
     async def play(self, stage: Stage, size: int) -> list[float]:
-        delays, update = [], "UPDATE orders SET status = 'paid'u WHERE id = $id"
+        delays = []
         await stage.start()
         for order in range(size):
-            await asyncio.sleep(0.01)
-            delays.append(await stage.write_and_wait(update, {"$id": order}))
+            await asyncio.sleep(self.pause)
+            delays.append(await stage.write_and_wait(self.update, {"$id": order}))
         return delays
 
     async def check(self, rig: Rig, size: int) -> None:
         await expect(rig, size, "status = 'paid'u")
+
+
+class Partner(Trickle):
+    """Customers are renamed one by one, and six views show them. The delay is that of the last."""
+
+    views = ("a", "b", "c", "d", "e", "v")
+    definitions = "".join(f"CREATE ASYNC MATERIALIZED VIEW {view} AS {_QUERY};" for view in views)
+    definitions += handler("h", views, ["orders", "customers"])
+    update = "UPDATE customers SET name = 'Renamed'u WHERE id = $id"
+    pause = 0.1
+
+    async def check(self, rig: Rig, size: int) -> None:
+        await expect(rig, size, "name = 'Renamed'u")
+
+
+class OneToMany(Partner):
+    """The same for one view whose main table is `customers`, so that the rows that one owns must be read."""
+
+    query = """SELECT c.id AS customer, o.id AS id, c.name AS name FROM customers AS c
+      INNER JOIN orders AS o ON o.customer_id = c.id"""
+    definitions = definitions(query, "orders", "customers")
+
+    async def prefill(self, rig: Rig) -> None:
+        """The engine fills the view."""
 
 
 class FanOut(Shop):
