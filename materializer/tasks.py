@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 import anyio
@@ -44,6 +44,13 @@ async def gather(calls: Iterable[Awaitable[T]]) -> list[T]:
         for number in range(len(pending)):
             group.start_soon(collect, number)
     return [results[number] for number in range(len(pending))]
+
+
+async def in_groups(call: Callable[[T], Awaitable[object]], items: Sequence[T], size: int) -> None:
+    """Makes the call for each item, `size` of them side by side. A lone one costs no task."""
+    for start in range(0, len(items), size):
+        some = items[start : start + size]
+        await (gather(map(call, some)) if len(some) > 1 else call(some[0]))
 
 
 @contextlib.asynccontextmanager

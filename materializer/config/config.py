@@ -107,7 +107,7 @@ class Config:
                 f"{origin_of(self._file)}no database is named: set ydb.url, or pass --url (url= in Python), "
                 "such as grpc://localhost:2136/local. Commands also take it from the variable MATERIALIZER_URL"
             )
-        return build_connection(self._values, "", origin_of(self._file))
+        return self._connection_of("")
 
     def destination(self, name: str) -> ConnectionSettings:
         """The database of `DESTINATION name`. It inherits nothing from the main connection."""
@@ -117,7 +117,11 @@ class Config:
             if self._file is None:
                 advice += " in a configuration (-c)"
             raise ConfigError(f"{origin_of(self._file)}DESTINATION {name} has no database: {advice}")
-        return build_connection(self._values, prefix, origin_of(self._file))
+        return self._connection_of(prefix)
+
+    def _connection_of(self, prefix: str) -> ConnectionSettings:
+        from_xml = any(entry.from_xml for entry in self._entries.values())
+        return build_connection(self._values, prefix, origin_of(self._file), from_xml=from_xml)
 
     @property
     def handlers(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from materializer.config.values import BadValue, Reader, at_least, boolean, choi
 from materializer.errors import ConfigError
 
 DEFAULT_PORT = 2135
+_LEAST_DEFAULT_POOL = 16
 _URL_FORM = "write grpc://host:port/database, or grpcs://... for TLS"
 
 
@@ -27,8 +28,10 @@ class AuthMode(enum.StrEnum):
     SAKEY = "SAKEY"
 
 
-def _default_pool_size() -> int:
-    return 2 * ((os.cpu_count() or 1) + 1)
+def _default_pool_size(*, as_in_java: bool = False) -> int:
+    """The Java tool's goes by its threads. Our queries need none, and too few sessions make them queue."""
+    by_cores = 2 * ((os.cpu_count() or 1) + 1)
+    return by_cores if as_in_java else max(by_cores, _LEAST_DEFAULT_POOL)
 
 
 @attrs.frozen(kw_only=True)
@@ -128,7 +131,7 @@ def unused_logins(values: Mapping[str, Any]) -> list[str]:
     return warnings
 
 
-def build_connection(values: Mapping[str, Any], prefix: str, origin: str) -> ConnectionSettings:
+def build_connection(values: Mapping[str, Any], prefix: str, origin: str, *, from_xml: bool) -> ConnectionSettings:
     """The connection of the keys that start with `prefix`, checked together. `origin` begins each message."""
     given = {key: values[prefix + key] for key in READERS if prefix + key in values}
     mode = given.get("ydb.auth.mode", AuthMode.NONE)
@@ -146,7 +149,7 @@ def build_connection(values: Mapping[str, Any], prefix: str, origin: str) -> Con
         address,
         secure=address.secure or "ydb.cafile" in given,
         ca_file=given.get("ydb.cafile"),
-        pool_size=given.get("ydb.poolSize") or _default_pool_size(),
+        pool_size=given.get("ydb.poolSize") or _default_pool_size(as_in_java=from_xml),
         prefer_local_dc=given.get("ydb.preferLocalDc", False),
         auth_mode=mode,
         username=given.get("ydb.auth.username"),

@@ -30,7 +30,10 @@ def guard(table: str, condition: str) -> str:
 
 
 class Fence:
-    """One writer's fence row, and the way to write behind it. The writer does one thing at a time."""
+    """One writer's fence row, and the way to write behind it.
+
+    The writer does one thing at a time, except that it may begin several writes together and wait for them all.
+    """
 
     def __init__(self, tables: ControlTables, subject: str, lane: int, token: str) -> None:
         self._db = tables.db
@@ -71,13 +74,11 @@ class Fence:
     async def write(self, statements: Sequence[Query], values: Mapping[str, object]) -> list[Rows]:
         """One attempt to run the statements in one transaction with the check."""
         await self.exclude_late_writes()
-        self._write_may_land = True  # And it stays so if this task is cancelled.
         try:
             results = await self._run(self.guarded(statements), values)
-        except TransientError as error:
-            self._write_may_land = error.outcome_unknown
+        except BaseException as error:  # A write whose task is cancelled may land too.
+            self._write_may_land |= not isinstance(error, TransientError) or error.outcome_unknown
             raise
-        self._write_may_land = False
         return results[1:]
 
     async def write_together(self, writes: Sequence[Write]) -> list[Rows]:

@@ -26,6 +26,11 @@ from materializer.planning.yql import Query
 
 KEY_IS_TAKEN = "the main key "
 """The start of a reason in `Diff.displaced`. It is stored, and tells a parked unit that waits from one that fails."""
+FEW_UNITS = 32
+"""Up to this many, a batch's reads go side by side.
+
+A larger one is part of a backlog. Other lanes then fill its waits, and it is likelier to fail and be split.
+"""
 
 
 @attrs.frozen

@@ -8,11 +8,8 @@ import attrs
 from materializer.database import Key
 from materializer.database.paging import fetch_in_parts
 from materializer.tasks import gather
-from materializer.view_kinds.protocol import Diff, Route, ViewReader
+from materializer.view_kinds.protocol import FEW_UNITS, Diff, Route, ViewReader
 from materializer.views.writer import Attempt, ViewChanges, Writer
-
-_FEW_UNITS = 32
-"""A larger batch is part of a backlog. Other lanes then fill its waits, and it is likelier to fail and be split."""
 
 
 class ComparingWriter(Writer):
@@ -20,7 +17,7 @@ class ComparingWriter(Writer):
 
     async def _diff(self, view: ViewReader, route: Route, units: Sequence[Key]) -> Diff:
         """Reads the stored rows beside the sources if their keys are known, which saves a change one round trip."""
-        keys = route.keys_owned_by(units) if len(units) <= _FEW_UNITS else None
+        keys = route.keys_owned_by(units) if len(units) <= FEW_UNITS else None
         if keys is None:
             return await super()._diff(view, route, units)
         reads: list[Awaitable[Any]] = [super()._diff(view, route, units), self._read_stored(view, keys)]

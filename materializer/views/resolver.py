@@ -1,15 +1,18 @@
 """`Resolver`: from changes in one table to the units that they may affect. Too many is harmless; too few is a bug."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from materializer.database import ChangeRecords, Key, RecordDecoder
 from materializer.database.paging import project
 from materializer.planning.schema import FeedMode, Table
-from materializer.tasks import Completion
+from materializer.tasks import Completion, in_groups
 from materializer.views.host import ViewHost
 from materializer.views.queues import LongTasks
 from materializer.views.steps import RunningStep
 from materializer.views.walker import NoteFailure, Walker
+
+_WALKS_AT_ONCE = 8
+"""Each may hold thousands of keys while it waits for room in the lanes."""
 
 
 class Resolver:
@@ -55,10 +58,20 @@ class Resolver:
             for view in self._views:
                 if view not in written:
                     await view.lanes.check_fence(completion)
-        for walker in self.walkers:
+
+        async def follow(walker: Walker) -> None:
             hints = records.without_deletes() if walker.view.plan.keeps_rows else records
             if keys := await walker.keys_to_follow(hints.keys):
                 await self._follow(walker, hints, keys, mode, completion)
+
+        await self.for_each_walker(follow)
+
+    async def for_each_walker(self, follow: Callable[[Walker], Awaitable[None]]) -> None:
+        """Those that look rows up go side by side, or the last view would wait a round trip for each of the others."""
+        for walker in self.walkers:
+            if walker.walk.starts_at_units:
+                await follow(walker)
+        await in_groups(follow, [each for each in self.walkers if not each.walk.starts_at_units], _WALKS_AT_ONCE)
 
     def _views_sure_to_be_written(self, records: ChangeRecords) -> set[RunningStep]:
         if not records.keys:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
+import anyio
+
 from materializer.database import Key, key_from_json, key_to_json
 from materializer.database.row_faults import may_be_a_rows_fault
 from materializer.errors import DatabaseError
@@ -13,16 +15,14 @@ from materializer.language import fingerprint
 from materializer.store.java_positions import Positions
 from materializer.store.scans import Scan, Scans
 from materializer.store.views import Verified
-from materializer.tasks import RateLimit
+from materializer.tasks import RateLimit, task_group
 from materializer.view_kinds.protocol import Route, UnitSource
 from materializer.views.extra_row_search import ExtraRowSearch, PassStep
 from materializer.views.host import ViewHost
 from materializer.views.java_scans import java_position
-from materializer.views.lane import Trigger
 from materializer.views.owned_steps import OwnedStep, drain
 from materializer.views.scan_queue import ScanQueue
-
-_PAGE = 4000
+from materializer.views.unit_pass import UnitPass
 
 RateSource = Callable[[], Awaitable[float]]
 """Waits until a pass may read its next page, and gives its rate in rows a second."""
@@ -33,6 +33,17 @@ class _Stage(NamedTuple):
 
     step: OwnedStep
     units: tuple[Route, UnitSource] | None
+
+
+class _Pace(NamedTuple):
+    """A scan's limit, and the time and the count of rows at which this owner took it up."""
+
+    limit: RateLimit
+    started_at: float
+    done_before: int
+
+    def speed(self, done: int) -> float:
+        return (done - self.done_before) / (time.monotonic() - self.started_at)
 
 
 class Scanner:
@@ -98,55 +109,67 @@ class Scanner:
         may_have_extra_rows = scan.leftovers or any(walk.table.path in totals for walk in plan.walks)
         return may_have_extra_rows and stage.step.remover is not None and not plan.keeps_rows
 
+    def _still(self, number: int) -> Scan | None:
+        """The scan of this number, unless it has ended or is stopped."""
+        return scan if (scan := self._current()) and scan.number == number else None
+
     async def _scan(self, number: int) -> None:
         """Runs the scan of this number until it ends or is stopped."""
-        rate_limit = RateLimit(None)
-        started_at = time.monotonic()
-        rows_read = 0
-        searches = functools.cache(lambda step: ExtraRowSearch(step.reader))
-        while (scan := self._current()) and scan.number == number:
+        if not (first := self._still(number)):
+            return
+        pace = _Pace(RateLimit(None), time.monotonic(), first.done)
+        while scan := self._still(number):
             ahead = (at for at in range(scan.stage, len(self._stages)) if self._has(scan, self._stages[at]))
-            if (at := next(ahead, None)) != scan.stage:
-                await drain(self._steps)  # The next step is to read totals that are whole.
-                if at is None:
-                    await self._finish(scan)
-                    return
-                await self._queue.update(functools.partial(Scans.changing, number=number, stage=at, cursor=None))
+            if (at := next(ahead, None)) == scan.stage:
+                await self._go_through_stage(scan, pace)
                 continue
-            stage = self._stages[scan.stage]
-            rate_limit.rate = await self._rate_source() if self._rate_source else scan.rate or self._default_rate
-            cursor = None if scan.cursor is None else key_from_json(scan.cursor)
-            if stage.units:
-                step = await self._reconcile_page(stage.step, *stage.units, cursor, rate_limit)
-            else:
-                step = await self._remove_extra_rows(scan, stage.step, searches(stage.step), cursor, rate_limit)
-                if not step.finished and step.cursor == cursor:
-                    continue  # There is no new place to store.
-            rows_read += step.keys_read
-            await self._store_place(scan, step, speed=rows_read / (time.monotonic() - started_at))
+            await drain(self._steps)  # The next step is to read totals that are whole.
+            if at is None:
+                await self._finish(scan)
+                return
+            await self._queue.update(functools.partial(Scans.changing, number=number, stage=at, cursor=None))
 
-    async def _store_place(self, scan: Scan, step: PassStep, speed: float) -> None:
+    async def _go_through_stage(self, scan: Scan, pace: _Pace) -> None:
+        """Goes on from the scan's place. Each new place is stored beside the work on the next page, in their order."""
+        stage = self._stages[scan.stage]
+        cursor = None if scan.cursor is None else key_from_json(scan.cursor)
+        done = scan.done
+        next_step = self._steps_of(scan, stage, pace.limit)
+        storing = anyio.Semaphore(1)
+
+        async def store(step: PassStep, done: int) -> None:
+            await self._store_place(scan, step, done, pace.speed(done))
+            storing.release()
+
+        async with task_group() as group:
+            while now := self._still(scan.number):
+                pace.limit.rate = await self._rate_source() if self._rate_source else now.rate or self._default_rate
+                step = await next_step(cursor)
+                if not (stage.units or step.finished) and step.cursor == cursor:
+                    continue  # There is no new place to store.
+                cursor = step.cursor
+                done += step.keys_read
+                await storing.acquire()
+                group.start_soon(store, step, done)
+                if step.finished:
+                    break
+
+    def _steps_of(self, scan: Scan, stage: _Stage, limit: RateLimit) -> Callable[[Key | None], Awaitable[PassStep]]:
+        if stage.units:
+            return UnitPass(self._health, self._name, stage.step, *stage.units, limit).step
+        search = ExtraRowSearch(stage.step.reader)
+        return lambda cursor: self._remove_extra_rows(scan, stage.step, search, cursor, limit)
+
+    async def _store_place(self, scan: Scan, step: PassStep, done: int, speed: float) -> None:
         place = {
             "stage": scan.stage + 1 if step.finished else scan.stage,
             "cursor": None if step.cursor is None else key_to_json(step.cursor),
-            "done": scan.done + step.keys_read,
+            "done": done,
             "speed": speed,
         }
         await self._queue.update(lambda state: state.changing(scan.number, **place))
         await self._copy_position(self._queue.state.running)
-        self._show_progress(min(0.99, scan.done / max(scan.total, 1)))
-
-    async def _reconcile_page(
-        self, of: OwnedStep, route: Route, source: UnitSource, cursor: Key | None, rate_limit: RateLimit
-    ) -> PassStep:
-        size = rate_limit.page_size(_PAGE)
-        found = await self._health.retry(lambda: source.units(of.reader, cursor, size), self._name)
-        await of.lanes.reconcile(route, found.units, Trigger.CHECK)
-        metrics = self._health.metrics
-        labels = (self._health.name, self._name, source.name)
-        metrics.scanned.labels(*labels).inc(found.rows_read)
-        metrics.scan_delay.labels(*labels).inc(await rate_limit.spend(found.rows_read) * 1000)
-        return PassStep(found.rows_read, (), found.following, finished=found.following is None)
+        self._show_progress(min(0.99, done / max(scan.total, 1)))
 
     async def _remove_extra_rows(
         self, scan: Scan, of: OwnedStep, search: ExtraRowSearch, cursor: Key | None, rate_limit: RateLimit

@@ -16,7 +16,7 @@ from materializer.planning.plan import ViewPlan
 from materializer.planning.yql import Query
 from materializer.store.control_tables import Write, together
 from materializer.store.fences import Fence
-from materializer.tasks import Signal
+from materializer.tasks import Signal, in_groups
 from materializer.view_kinds.protocol import Diff, Route, TooManyRows, ViewReader
 from materializer.views.blocking import Blocked, blocked_rows, is_unique_conflict
 from materializer.views.host import ViewHost
@@ -27,6 +27,8 @@ from materializer.views.parking import Parking
 T = TypeVar("T")
 
 WRITE_BYTES = 4 << 20
+_WRITES_AT_ONCE = 2
+"""With the default sizes a full batch takes two, and so waits for one round trip."""
 
 Send = Callable[[Sequence[Query], Mapping[str, object]], Awaitable[object]]
 """One attempt to run some statements behind the fence."""
@@ -210,8 +212,9 @@ class Writer:
             transactions[0].append(self.parking.parking(attempt.route, changes.parked))
         if changes.mended:
             transactions[-1].append(self.parking.unparking(attempt.route, changes.mended))
-        for writes in transactions:
-            await send(*together(writes))
+        # Parking must come first and unparking last, and a row that gives up a value before one that takes it.
+        is_ordered = view.in_transaction or self._plan.rows_can_block_each_other or changes.parked or changes.mended
+        await in_groups(lambda writes: send(*together(writes)), transactions, 1 if is_ordered else _WRITES_AT_ONCE)
         return changes
 
     async def _changes(self, view: ViewReader, attempt: Attempt, diff: Diff) -> ViewChanges:

@@ -173,3 +173,11 @@ def test_what_the_java_tool_runs_with_is_a_warning_in_its_xml_only(key, value, r
 def test_other_bad_values_are_errors_in_xml_too(key, value):
     with pytest.raises(ConfigError, match="is not valid"):
         load(xml((key, value)))
+
+
+def test_only_the_java_tools_file_gets_its_small_pool(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    assert load(xml(("ydb.url", "db/x"))).replace(handlers="h").connection.pool_size == 6
+    assert load('ydb.url = "db/x"', "config.toml").connection.pool_size == 16
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    assert Config("db/x").connection.pool_size == 130

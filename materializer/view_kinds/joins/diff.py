@@ -1,7 +1,8 @@
 """What some units of a join give, and which of the view's rows they own but no longer give."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -14,7 +15,8 @@ from materializer.planning.joins.ownership import Ownership
 from materializer.planning.joins.routes import RoutePlan
 from materializer.planning.joins.slices import Slices
 from materializer.planning.yql import Query
-from materializer.view_kinds.protocol import Diff, TooManyRows, ViewReader
+from materializer.tasks import gather
+from materializer.view_kinds.protocol import FEW_UNITS, Diff, TooManyRows, ViewReader
 
 _LEAST_SLICE = 3
 """Slices overlap by a row, so one of fewer would hardly move on."""
@@ -44,7 +46,13 @@ async def diff_units(view: ViewReader, plan: RoutePlan, units: Sequence[Key], si
 
 
 async def _diff_units(view: ViewReader, plan: RoutePlan, units: Sequence[Key], size: BatchSize) -> Diff:
-    rows = await fetch(view.sources, plan.rows, units, bounded=True)
+    reading = fetch(view.sources, plan.rows, units, bounded=True)
+    owned: Sequence[Key] | None = None
+    if plan.owned and len(units) <= FEW_UNITS and not (view.in_transaction or view.plan.keeps_rows):
+        reads: list[Awaitable[Any]] = [reading, _owned_by(view, plan, units)]
+        rows, owned = await gather(reads)  # Which saves a change one round trip.
+    else:
+        rows = await reading
     size.note(len(units), rows)
     if plan.at_most_one_row and plan.ownership is Ownership.COMPUTED and len(rows) == len(units):
         return Diff(rows)  # Each unit gives the one row that it owns.
@@ -53,12 +61,16 @@ async def _diff_units(view: ViewReader, plan: RoutePlan, units: Sequence[Key], s
         raise _too_many(plan, keys)
     if view.plan.keeps_rows:
         return Diff(rows, (), keys)
-    owned = await locators_of(view, plan, units)
-    if plan.owned:
-        owned = (await fetch(view.table, plan.owned, owned)).tuples()
-        if len(owned) > plan.most_rows:
-            raise _too_many(plan, owned)
+    if owned is None:
+        owned = await _owned_by(view, plan, units)
+    if plan.owned and len(owned) > plan.most_rows:
+        raise _too_many(plan, owned)
     return Diff(rows, not_among(owned, keys), keys)
+
+
+async def _owned_by(view: ViewReader, plan: RoutePlan, units: Sequence[Key]) -> Sequence[Key]:
+    locators = await locators_of(view, plan, units)
+    return (await fetch(view.table, plan.owned, locators)).tuples() if plan.owned else locators
 
 
 async def diff_slice(view: ViewReader, plan: RoutePlan, unit: Key, cursor: Key | None) -> tuple[Diff, Key | None]:
