@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 
+from materializer import DefinitionError
 from tests.views.grouped import SALES, after, view
 
 LARGEST = 2**63 - 1
@@ -35,6 +36,38 @@ async def test_an_overflow_parks_only_its_group_and_passes(world, options):
         rows = await world.sql("SELECT shop, amount, CAST(price AS Utf8) AS price FROM v ORDER BY shop")
         assert [tuple(row.values()) for row in rows] == [("a", LARGEST - 4, None), ("b", 2, None), ("c", None, nines)]
         assert (await engine.verify("v")).ok
+
+
+async def test_an_overflow_is_not_taken_for_a_join_with_no_match(world):
+    totals = "(SELECT shop, SUM(amount) AS total FROM sales GROUP BY shop) t"
+    running = "(SELECT id, SUM(amount) OVER (PARTITION BY shop ORDER BY id) AS total FROM sales) t"
+    failing = {
+        "inner_join": f"SELECT t.shop, g.name FROM {totals} JOIN goals g ON g.id = t.total - 1",
+        "in_a_nest": f"SELECT n.id, x.name FROM goals n LEFT JOIN (SELECT t.shop, g.name FROM {totals}"
+        " JOIN goals g ON g.id = t.total) x ON x.shop = n.name",
+        "no_partner": f"SELECT t.shop FROM {totals} WHERE NOT EXISTS (SELECT 1 FROM goals g WHERE g.id = t.total)",
+        "is_in": "SELECT shop FROM sales GROUP BY shop HAVING SUM(amount) IN (SELECT id FROM goals)",
+        "by_a_window": f"SELECT t.id, g.name FROM {running} LEFT JOIN goals g ON g.id = t.total",
+        "by_a_wider_type": f"SELECT g.id, t.shop FROM goals g JOIN {totals} ON g.id = t.total",
+    }
+    exact = f"SELECT g.id, t.shop FROM goals g LEFT JOIN {totals} ON t.total = g.signed"
+    await world.sql(
+        SALES,
+        "CREATE TABLE goals (id Uint64 NOT NULL, name Utf8, signed Int64, PRIMARY KEY (id))",
+        f"UPSERT INTO goals (id, name, signed) VALUES ({LARGEST + 1}ul, 'a', {LARGEST})",
+        "UPSERT INTO sales (id, shop) VALUES (0, 'a')",
+    )
+    with pytest.raises(DefinitionError, match="would pass for no match"):
+        await world.engine(view(exact.replace("g.signed", "g.id"))).setup()
+    definitions = "".join(f"CREATE MATERIALIZED VIEW {name} AS {query};" for name, query in failing.items())
+    async with world.running(definitions + view(exact), {"job.apply.threads": 1}) as engine:
+        # The sum is NULL before and after, so only its fault tells of the change.
+        await world.sql(f"UPSERT INTO sales (id, shop, amount) VALUES (1, 'a', {LARGEST}), (2, 'a', 1)")
+        parked = (await engine.caught_up()).parked
+        assert {each.view for each in parked if "a SUM overflows Int64" in each.error} == failing.keys()
+        assert await world.rows("v", "shop") == [(None,)]
+        assert await after(world, engine, "DELETE FROM sales WHERE id = 2", columns="shop") == [("a",)]
+        assert not await engine.parked()
 
 
 async def test_floats_do_not_drift_and_a_sum_returns_to_null(world):

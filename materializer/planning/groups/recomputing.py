@@ -20,7 +20,7 @@ from materializer.planning.groups.levels import ROW_COUNT, Level, with_least_key
 from materializer.planning.groups.totals import STATE, Result
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.lowering.expressions import CannotLower
-from materializer.planning.lowering.parts import fault_column
+from materializer.planning.lowering.faults import fault_column
 from materializer.planning.lowering.view import typed_parts
 from materializer.planning.opaque import pasted
 from materializer.planning.schema import Table

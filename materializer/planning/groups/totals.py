@@ -8,7 +8,7 @@ from materializer.language.sql.branches import Aggregate, Collected, Function, G
 from materializer.planning.conversion import FLOATS, INTEGERS, INTERVALS, TEXTS, UNKEYABLE, digits
 from materializer.planning.groups.levels import ROW_COUNT
 from materializer.planning.lowering.expressions import CannotLower
-from materializer.planning.lowering.parts import fault_column
+from materializer.planning.lowering.faults import fault_column
 from materializer.planning.schema import Column, Table, Type
 
 STATE = "state"

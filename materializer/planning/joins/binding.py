@@ -136,7 +136,8 @@ class BoundPart:
         `substitutes` gives, by alias, sources to read in place of tables, and `keys` one in place of `$keys`.
         """
         shape = shape_of(self.part if filtered else with_conditions_only_in(self.part, lambda _: False))
-        clause = FromClause(self.joins, shape, self.reads, self.used_columns, substitutes or {}, by, nulls, keys)
+        gates = self.part.gates if isinstance(self.part, LoweredPart) else {}
+        clause = FromClause(self.joins, shape, gates, self.reads, self.used_columns, substitutes or {}, by, nulls, keys)
         sources, conditions = clause.items()
         if filtered and self.part.where:
             # Pushed below a join, a filter on a key column can turn its look-up into a scan. Likely keeps it above.

@@ -62,6 +62,7 @@ class FromClause:
     """The writer of one query's FROM.
 
     Attributes:
+        cell_gates: By cell, a condition that must hold before its value is sought.
         reads: Gives the columns that an expression reads of the table with some alias.
         used_columns: Gives all that the part reads of that table.
         substitutes: By alias, sources to read in place of tables.
@@ -71,6 +72,7 @@ class FromClause:
 
     joins: Mapping[str, Join]
     shape: Nest
+    cell_gates: Mapping[Cell, Opaque]
     reads: Callable[[Opaque, str], set[str]]
     used_columns: Callable[[str], set[str]]
     substitutes: Mapping[str, str]
@@ -151,6 +153,8 @@ class FromClause:
         computed_from = set(gates)
         for column, cell, value in sought:
             gate = " AND ".join(map(opaque.pasted, gates.get(cell[0], ())))
+            if cell in self.cell_gates:
+                value = f"IF({opaque.pasted(self.cell_gates[cell])}, {value}, NULL)"
             equalities.append(f"{column_of(alias, column)} = {f'IF({gate}, {value}, NULL)' if gate else value}")
             if value != column_of(*cell):
                 computed_from.add(cell[0])

@@ -62,18 +62,21 @@ class LoweredPart(Part):
 
     Attributes:
         links: The computed links, by the alias of the joined table.
+        gates: By cell, a condition that must hold before its value is sought in a later table.
         key: The view's derived key, or nothing if it is left to the outputs as in the Java form.
         added: The outputs that were added for that key.
     """
 
     shape: Nest
     links: Mapping[str, tuple[ComputedLink, ...]] = attrs.field(eq=False)
+    gates: Mapping[Cell, Opaque] = attrs.field(eq=False, factory=dict)
     key: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
 
     def opaques(self) -> Iterator[Opaque]:
         yield from super().opaques()
         yield from self.shape.all_conditions()
+        yield from self.gates.values()
 
 
 def shape_of(part: Part) -> Nest:

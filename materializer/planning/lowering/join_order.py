@@ -14,8 +14,9 @@ from materializer.language.sql.grouping import ONLY_GROUP
 from materializer.language.syntax import ColumnRef, Equality, Expression, Number, String
 from materializer.planning import schema
 from materializer.planning.conversion import UNKEYABLE
-from materializer.planning.joins.lowered import ComputedLink
+from materializer.planning.joins.lowered import Cell, ComputedLink
 from materializer.planning.lowering.expressions import CannotLower, computed, suffix_of
+from materializer.planning.lowering.faults import Faults
 from materializer.planning.lowering.inversion import computed_link, invertible
 from materializer.planning.opaque import is_volatile
 
@@ -24,6 +25,7 @@ _INVERTIBLE = (
     " or, if its table comes first, cut a time with CAST or DATE_TRUNC.\n"
     "For any other, make the expression an output of a view of its own, and join that"
 )
+_FINDABLE = "compare a SUM with a column that its type can hold, or make the totals a view of their own, and join that"
 
 
 @attrs.frozen
@@ -37,7 +39,14 @@ class Lookup:
 
     @property
     def is_constant(self) -> bool:
-        return isinstance(self.way, Equality) and not isinstance(self.way.right, ColumnRef)
+        return self.sought is None
+
+    @property
+    def sought(self) -> Cell | None:
+        """The earlier table's cell that decides the value, unless that is a constant."""
+        if isinstance(self.way, ComputedLink):
+            return self.way.cell
+        return (self.way.right.alias, self.way.right.column) if isinstance(self.way.right, ColumnRef) else None
 
 
 @attrs.frozen
@@ -62,7 +71,7 @@ class Arranged:
 
 def arranged(block: Block, tables: Mapping[str, schema.Table]) -> Arranged:
     """The main table is the first one written, unless only another leads to all the rest. `tables` are by alias."""
-    arranger = _Arranger(tables)
+    arranger = _Arranger(tables, Faults.of(block, tables))
     refusals = []
     for main in (member for member in block.members if isinstance(member, Table)):
         rest = Block(tuple(member for member in block.members if member is not main), block.conditions)
@@ -89,6 +98,7 @@ class _Arranger:
     """The arranging of one branch, whose `tables` are by alias."""
 
     tables: Mapping[str, schema.Table]
+    faults: Faults
 
     def block(self, block: Block, earlier: set[str], *, needs_table_first: bool = True) -> Arranged:
         """Keeps the written order as far as it can."""
@@ -129,12 +139,26 @@ class _Arranger:
                 by_constants.append((member, lookups))
         if by_constants:
             return by_constants[0]
-        raise _refusal(next(member for member in waiting if isinstance(member, Table)), pool, earlier)
+        table = next(member for member in waiting if isinstance(member, Table))
+        for lookup in self._candidates(table.alias, pool, earlier):
+            if self._may_miss(table.alias, lookup):
+                message = "a total is looked up here, and one that overflows or fails would pass for no match"
+                raise CannotLower("join-on-expression", lookup.term.position, message, _FINDABLE)
+        raise _refusal(table, pool, earlier)
+
+    def _candidates(self, alias: str, pool: Sequence[tree.Expression], earlier: set[str]) -> list[Lookup]:
+        return [each for term in pool if (each := self._lookup(alias, term, earlier))]
+
+    def _may_miss(self, alias: str, lookup: Lookup) -> bool:
+        if (cell := lookup.sought) is None:
+            return False  # A constant is sought only in a key, and no total is part of one.
+        kind = self.tables[cell[0]].select((cell[1],))[0].type if isinstance(lookup.way, Equality) else None
+        return self.faults.may_hide_a_match((alias, lookup.column), kind)
 
     def _lookups(self, alias: str, pool: Sequence[tree.Expression], earlier: set[str]) -> tuple[Lookup, ...]:
         """The equalities worth looking up by. Each one more would want a wider index, and perhaps a feed's images."""
         table = self.tables[alias]
-        found = [each for term in pool if (each := self._lookup(alias, term, earlier))]
+        found = [each for each in self._candidates(alias, pool, earlier) if not self._may_miss(alias, each)]
         found.sort(key=lambda each: (each.is_constant, isinstance(each.way, ComputedLink)))
         by_column = {each.column: each for each in reversed(found)}
         lookups = [each for each in found if by_column[each.column] is each]

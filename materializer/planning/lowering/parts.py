@@ -8,16 +8,17 @@ import attrs
 from materializer.language import tree
 from materializer.language.sql import branches as folded
 from materializer.language.sql.branches import Branch, Rewrite, with_members
-from materializer.language.syntax import ColumnRef, Equality, JoinKind, Output, Part, Source, View
+from materializer.language.syntax import ColumnRef, Equality, JoinKind, Opaque, Output, Part, Source, View
 from materializer.language.words import DEFAULT_PART
 from materializer.planning import opaque
 from materializer.planning.findings import Finding
 from materializer.planning.joins.binding import BoundPart
 from materializer.planning.joins.from_clause import TooManyJoins
-from materializer.planning.joins.lowered import ComputedLink, LoweredPart, Nest, with_conditions_only_in
+from materializer.planning.joins.lowered import Cell, ComputedLink, LoweredPart, Nest, with_conditions_only_in
 from materializer.planning.joins.source_checks import check_column
 from materializer.planning.lowering import keys
 from materializer.planning.lowering.expressions import CannotLower, computed, lowered_output
+from materializer.planning.lowering.faults import Faults
 from materializer.planning.lowering.join_order import Arranged, Placed, arranged
 from materializer.planning.lowering.literals import TypeOf, in_one_type, with_typed_literals
 from materializer.planning.schema import Table, Type
@@ -126,10 +127,10 @@ def lowered_part(
     order = arranged(branch.block.rewritten(prepared), by_alias)
     placed = list(order.tables())
     without_matches = _replacing_matches(placed)
-    guarded = _failing_at_faults(branch, tables)
+    faults = Faults.of(branch.block, by_alias)
 
     def finished(expression: tree.Expression) -> tree.Expression:
-        return guarded(without_matches(expression))
+        return faults.guarded(without_matches(expression))
 
     outputs = [
         Output(
@@ -146,6 +147,7 @@ def lowered_part(
         computed(finished(tree.all_of(order.conditions))) if order.conditions else None,
         shape=Nest(_nest(order, finished).members),
         links={p.table.alias: tuple(e.way for e in p.lookups if isinstance(e.way, ComputedLink)) for p in placed},
+        gates=_gates(placed, faults),
         position=branch.position,
     )
     _check_conditions(part, view)
@@ -161,28 +163,11 @@ def _without_alternative(node: tree.Expression, casts: Mapping[int, Type]) -> tr
     return node.operands[0]
 
 
-def fault_column(name: str) -> str:
-    """The column of a grouping's totals that says why this one has no value, if computing that has failed."""
-    return f"{name}_fault"
-
-
-def _failing_at_faults(branch: Branch, tables: Mapping[str, Table]) -> Rewrite:
-    """A total that could not be computed fails the rows that read it, so that they are parked and not NULL."""
-    totals = {each.alias: tables[each.name] for each in branch.block.tables() if each.grouping}
-
-    def guarded(node: tree.Expression) -> tree.Expression:
-        if not (
-            isinstance(node, tree.Column)
-            and node.alias in totals
-            and totals[node.alias].column(fault_column(node.name))
-        ):
-            return node
-        fault = tree.Column(node.alias, fault_column(node.name), position=node.position)
-        words = tree.Cast("String", operands=(fault,), position=node.position)
-        reason = tree.call("COALESCE", words, tree.Text(b"", "s", position=node.position))
-        return tree.call("Ensure", node, tree.operation("IS NULL", fault), reason)
-
-    return lambda expression: expression.rewritten(guarded)
+def _gates(placed: Sequence[Placed], faults: Faults) -> dict[Cell, Opaque]:
+    """For each total that is sought in another table, the condition that fails if it has no value for a fault."""
+    lookups = (lookup for each in placed for lookup in each.lookups)
+    sought = ((cell, each.term.position) for each in lookups if (cell := each.sought) and cell in faults.cells)
+    return {cell: computed(faults.guarded(tree.is_not_null(tree.Column(*cell, position=at)))) for cell, at in sought}
 
 
 def _replacing_matches(placed: Sequence[Placed]) -> Rewrite:

@@ -8,7 +8,7 @@ from materializer.planning.conversion import FLOATS, INTEGERS, INTERVALS, MOMENT
 from materializer.planning.groups.ordered_members import index_in_order, sort_columns
 from materializer.planning.groups.totals import FAULT, order_column, result_type
 from materializer.planning.lowering.expressions import CannotLower
-from materializer.planning.lowering.parts import fault_column
+from materializer.planning.lowering.faults import fault_column
 from materializer.planning.schema import Column, Index, Table, Type
 
 _SHARES = (Windowed.PERCENT_RANK, Windowed.CUME_DIST)
