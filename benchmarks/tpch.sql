@@ -59,7 +59,7 @@ WHERE o_custkey = c_custkey AND l_orderkey = o_orderkey AND s_suppkey = l_suppke
 GROUP BY n_name
 ORDER BY sales DESC;
 
--- What a year's discounts of 6%, give or take 1%, on small quantities have cost. `0.06 - 0.01` would be a Double.
+-- What a year's discounts of 6%, give or take 1%, on small quantities have cost.
 CREATE MATERIALIZED VIEW q6 AS
 SELECT SUM(l_extendedprice * l_discount) AS forgone
 FROM lineitem

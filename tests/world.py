@@ -79,6 +79,10 @@ class World:
     def faults(self):
         return self.server.faults
 
+    def set_time(self, moment):
+        """Sets the time that the views' clocks read."""
+        self.faults.set_time(moment, "AS present")
+
     async def sql(self, *statements, parameters=None):
         """Runs each statement, which must be safe to repeat, and returns the last one's rows as dicts."""
         for statement in statements:

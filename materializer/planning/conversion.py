@@ -38,6 +38,10 @@ def fits(kind: Type, value: object) -> bool:
     return kind.name not in INTEGERS or (isinstance(value, int) and value in INTEGERS[kind.name])
 
 
+def is_utf8(data: bytes) -> bool:
+    return data.decode(errors="replace").encode() == data
+
+
 def widens(source: Type, target: Type) -> bool:
     """Whether every value of `source` is also one of `target`."""
     if source.name in INTEGERS and target.name in INTEGERS:

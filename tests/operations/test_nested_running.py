@@ -27,14 +27,10 @@ def order(number, hours):
     return f"UPSERT INTO orders (id, customer_id, placed) VALUES ({number}, 1, Timestamp('{placed}Z'))"
 
 
-def set_time(world, hours):
-    world.faults.set_time(NOON + dt.timedelta(hours=hours), "AS present")
-
-
 async def stock(world):
     customer = "UPSERT INTO customers (id, name) VALUES (1, 'Ada'u)"
     await world.sql(*TABLES, customer, order(1, -30), order(2, -23), order(3, -1), order(4, 1))
-    set_time(world, 0)
+    world.set_time(NOON)
 
 
 async def document(world):
@@ -58,14 +54,14 @@ async def test_it_is_deployed_waited_for_changed_and_dropped_in_a_destination(wo
         async with engine.running():
             await engine.caught_up()
             with world.faults.hold_feed():
-                set_time(world, 0.5)
+                world.set_time(NOON + dt.timedelta(hours=0.5))
                 await world.sql(order(5, 0.25))
                 assert (await engine.sync_rows("orders", [5])).ok
                 assert (await document(far))["latest"] == [5, 3]
             edited = world.engine(plain("DESTINATION far", v=LATEST.replace("placed DESC", "placed")), settings)
             assert [each.action for each in (await edited.plan()).changes] == ["rebuild"]
             await edited.apply()
-            set_time(world, 2)
+            world.set_time(NOON + dt.timedelta(hours=2))
             await edited.caught_up()
             assert (await document(far))["latest"] == [3, 5]
             assert (await edited.verify("v")).ok
@@ -87,7 +83,7 @@ async def test_a_runner_keeps_it_from_a_batch_input_and_a_replica_follows(world)
         await engine.caught_up()
         assert await document(world) == {"name": "Bo", "latest": [3, 2]}
         async with engine.replica("v") as replica:
-            set_time(world, 2)
+            world.set_time(NOON + dt.timedelta(hours=2))
             await until(lambda: json.loads(replica[(1,)]["doc"]) == {"name": "Bo", "latest": [4, 3]})
 
 

@@ -39,10 +39,6 @@ class Visit:
         self.day = self.at.date()
 
 
-def set_time(world, moment):
-    world.faults.set_time(moment, "AS present")
-
-
 def literal(moment):
     return f"Timestamp('{moment.isoformat()}Z')"
 
@@ -75,12 +71,12 @@ async def test_each_form_follows_the_time_with_no_write(world):
     views["b_ended"] = f"SELECT shop FROM shops p WHERE ({latest}) < NOW()"
     joined = "FROM shops p LEFT JOIN visits v ON v.shop = p.shop GROUP BY p.shop"
     views["joined"] = f"SELECT p.shop, COUNT_IF(v.at <= NOW() AND NOW() - v.at < INTERVAL '1' DAY) AS n {joined}"
-    set_time(world, NOON)
+    world.set_time(NOON)
     definitions = "".join(f"CREATE MATERIALIZED VIEW {name} AS {query};" for name, query in views.items())
     async with world.running(definitions, ONLY_ON_REQUEST | {"job.apply.threads": 1}) as engine:
         assert not [each for each in (await engine.validate()).problems if each.severity != "note"]
         for hours in (0, 0.25, 0.5, 3, 11.75, 12, 34.25, 60):
-            set_time(world, now := NOON + hours * HOUR)
+            world.set_time(now := NOON + hours * HOUR)
             world.server.queries.clear()
             await engine.caught_up()
             assert not world.server.queries.scans["visits"]
@@ -109,9 +105,9 @@ async def test_a_row_leaves_by_the_real_clock_with_nobody_waiting(world):
 async def test_only_the_rows_that_cross_are_read(world):
     await world.sql(SALES)
     await world.fill("sales", 500, id="n", at=f"{literal(NOON - 24 * HOUR)} + Interval('PT1M') * n")
-    set_time(world, NOON)
+    world.set_time(NOON)
     async with world.running(RECENT, ONLY_ON_REQUEST) as engine:
-        set_time(world, NOON + dt.timedelta(minutes=3))
+        world.set_time(NOON + dt.timedelta(minutes=3))
         world.server.queries.clear()
         await engine.caught_up()
         # Four rows lie on or between the bounds. Each is read once for its key, and once for the view.
@@ -121,7 +117,7 @@ async def test_only_the_rows_that_cross_are_read(world):
 
 async def test_a_server_whose_clock_is_behind_brings_no_row_back(world):
     await add_sales(world, NOON - 25 * HOUR, NOON)
-    set_time(world, NOON)
+    world.set_time(NOON)
     async with world.running(RECENT, ONLY_ON_REQUEST) as engine:
         world.faults.set_time(NOON - 2 * HOUR, lambda text: "AS present" in text or "/sales" in text)
         await world.sql(f"UPSERT INTO sales (id, at) VALUES (2, {literal(NOON - 25 * HOUR)})")
@@ -131,14 +127,14 @@ async def test_a_server_whose_clock_is_behind_brings_no_row_back(world):
 
 async def test_rows_that_cross_around_a_stop_are_not_lost(world):
     await add_sales(world, NOON - 23 * HOUR, NOON - 22 * HOUR, NOON)
-    set_time(world, NOON)
+    world.set_time(NOON)
     async with world.running(RECENT, {"job.clock.lag.seconds": 0.1}) as engine:
         # The stored time is raised, and the process ends before it has written the row that has crossed.
         failing = world.faults.fail_queries("DELETE FROM `/local/v`", "UNAVAILABLE", times=None)
-        set_time(world, NOON + 1.5 * HOUR)
+        world.set_time(NOON + 1.5 * HOUR)
         await failing.wait()
     failing.lift()
-    set_time(world, NOON + 3 * HOUR)
+    world.set_time(NOON + 3 * HOUR)
     async with engine.running():
         await engine.caught_up()
         assert await ids(world) == [2]
@@ -147,15 +143,15 @@ async def test_rows_that_cross_around_a_stop_are_not_lost(world):
 @pytest.mark.parametrize("is_running", [True, False])
 async def test_verify_minds_the_clock(world, is_running):
     await add_sales(world, NOON - 23 * HOUR, NOON)
-    set_time(world, NOON)
+    world.set_time(NOON)
     async with contextlib.AsyncExitStack() as stack:
         engine = await stack.enter_async_context(world.running(RECENT, ONLY_ON_REQUEST))
         if not is_running:
             await stack.aclose()
             engine = world.engine(RECENT, ONLY_ON_REQUEST)
-        set_time(world, NOON + 0.5 * HOUR)
+        world.set_time(NOON + 0.5 * HOUR)
         assert (await engine.verify("v")).ok
-        set_time(world, NOON + 2 * HOUR)
+        world.set_time(NOON + 2 * HOUR)
         if not is_running:
             [difference] = (await engine.verify("v")).examples
             assert "clock stands at 2024-03-10T12:00:00Z" in str(difference)
@@ -165,9 +161,9 @@ async def test_verify_minds_the_clock(world, is_running):
 
 async def test_a_clock_that_has_jumped_ahead_is_reported_and_set_back(world, caplog):
     await add_sales(world, NOON - 30 * HOUR, NOON)
-    set_time(world, NOON + 1000 * HOUR)
+    world.set_time(NOON + 1000 * HOUR)
     async with world.running(RECENT, ONLY_ON_REQUEST) as engine:
-        set_time(world, NOON)
+        world.set_time(NOON)
         [difference] = (await engine.verify("v")).examples
         assert "far ahead" in str(difference) and "its clock is far ahead" in caplog.text
         assert await ids(world) == []
@@ -177,10 +173,10 @@ async def test_a_clock_that_has_jumped_ahead_is_reported_and_set_back(world, cap
 
 async def test_a_lost_clock_is_made_again_with_a_scan(world):
     await add_sales(world, NOON - 23 * HOUR, NOON)
-    set_time(world, NOON)
+    world.set_time(NOON)
     async with world.running(RECENT, ONLY_ON_REQUEST) as engine:
         await world.sql(f"DELETE FROM `{await helper(world, 'clock1')}`")
-        set_time(world, NOON + 2 * HOUR)
+        world.set_time(NOON + 2 * HOUR)
         await engine.caught_up()
         assert await ids(world) == [1]
 

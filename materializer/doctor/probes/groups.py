@@ -8,12 +8,11 @@ import attrs
 
 from materializer.database import Key, Rows, key_text
 from materializer.database.paging import Read, nulls_of, project
-from materializer.doctor.probe import Probe, Warned, expect, expect_rows, expect_rows_fault
-from materializer.doctor.probes.queries import by_lookups, misreading_of_plans
+from materializer.doctor.probe import Probe, expect, expect_rows, expect_rows_fault
+from materializer.doctor.probes.queries import by_lookups, warn_unless_limited
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import parsed, set_up, write_step
 from materializer.planning.groups.plan import GroupPlan
-from materializer.planning.query_plans import reads_have_limits
 from materializer.planning.schema import Table
 from materializer.planning.yql import Query
 from materializer.view_kinds.groups.reading import GroupReader
@@ -87,12 +86,12 @@ async def _seeks(scratch: Scratch) -> str:
     )
     seeks = [plan.seek(extreme, nulls_of(group)) for extreme in plan.design.extremes for group in ((None,), (1,))]
     seen = await by_lookups(scratch, seeks)
-    for seek in () if await misreading_of_plans(scratch) else seeks:
-        if not reads_have_limits(await scratch.db.explain(seek)):
-            raise Warned(
-                "The values are right, but by the server's plan a seek does not stop at its first row. So removing a"
-                " group's minimum or maximum may read the whole group: keep MIN and MAX off very large groups."
-            )
+    await warn_unless_limited(
+        scratch,
+        seeks,
+        "a seek does not stop at its first row. So removing a group's minimum or maximum may read the whole group:"
+        " keep MIN and MAX off very large groups.",
+    )
     return seen
 
 

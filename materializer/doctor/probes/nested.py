@@ -8,12 +8,11 @@ import attrs
 
 from materializer.database import Key
 from materializer.database.paging import Pages
-from materializer.doctor.probe import Probe, Warned, expect, expect_rows, expect_rows_fault, waiting
-from materializer.doctor.probes.queries import by_lookups, misreading_of_plans, source_table
+from materializer.doctor.probe import Probe, expect, expect_rows, expect_rows_fault, waiting
+from materializer.doctor.probes.queries import by_lookups, source_table, warn_unless_limited
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import parsed, set_up, write_step
 from materializer.planning.clock.plan import ClockPlan, clock_of
-from materializer.planning.query_plans import reads_have_limits
 from materializer.planning.schema import Table
 from materializer.planning.windows.plan import WindowPlan
 from materializer.planning.yql import Query
@@ -57,12 +56,6 @@ async def _rows(view: ViewReader, units: Sequence[Key], *outputs: str) -> list[K
 
 def _hot_queries(view: ViewReader) -> list[Query]:
     return [each.query for step in view.steps for each in step.plan.statements() if each.hot]
-
-
-async def _warn_unless_limited(scratch: Scratch, queries: Sequence[Query], warning: str) -> None:
-    for query in () if await misreading_of_plans(scratch) else queries:
-        if not reads_have_limits(await scratch.db.explain(query)):
-            raise Warned(f"The rows are right, but by the server's plan {warning}")
 
 
 async def _subqueries(scratch: Scratch) -> str:
@@ -123,7 +116,7 @@ async def _top_rows(scratch: Scratch) -> str:
     )
     seen = await by_lookups(scratch, _hot_queries(view))
     ordered = windows.plan.members
-    await _warn_unless_limited(
+    await warn_unless_limited(
         scratch,
         [ordered.firsts((False,), 4), ordered.firsts((True,), 1), ordered.pages((False,)).variant(None)],
         "the read of a partition does not stop at its first rows."
@@ -159,7 +152,7 @@ async def _clock(scratch: Scratch) -> str:
         while (await look(view.sources, clock)).present <= first.present:
             await anyio.sleep(0.05)
     seen = await by_lookups(scratch, _hot_queries(view))
-    await _warn_unless_limited(
+    await warn_unless_limited(
         scratch,
         [each.pager.variant(None) for each in clock.watched],
         "a page of the rows whose time has come does not stop at its end. So catching up after an outage may be slow.",

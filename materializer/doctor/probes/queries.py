@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from materializer.database import Key
 from materializer.database.paging import Pages, Read, fetch, numbered, page, project
-from materializer.doctor.probe import Failed, Probe, expect, expect_rows
+from materializer.doctor.probe import Failed, Probe, Warned, expect, expect_rows
 from materializer.doctor.probes.shapes import SHAPES, SOURCES, QueryShape
 from materializer.doctor.scratch import Scratch
 from materializer.doctor.views import ScratchView, open_view
@@ -13,7 +13,7 @@ from materializer.errors import DatabaseError
 from materializer.planning.access import Pager
 from materializer.planning.joins.plan import as_join_plan
 from materializer.planning.joins.transactions import reconciling
-from materializer.planning.query_plans import scanned_tables
+from materializer.planning.query_plans import reads_have_limits, scanned_tables
 from materializer.planning.schema import Table
 from materializer.planning.walks import Walk
 from materializer.planning.yql import Query, quote
@@ -161,6 +161,12 @@ async def by_lookups(scratch: Scratch, queries: Iterable[Query]) -> str:
         return "Right values. Whether they were looked up is unknown, since the plans cannot be read"
     await expect_lookups(scratch, queries)
     return "Right values, by look-ups"
+
+
+async def warn_unless_limited(scratch: Scratch, queries: Sequence[Query], warning: str) -> None:
+    for query in () if await misreading_of_plans(scratch) else queries:
+        if not reads_have_limits(await scratch.db.explain(query)):
+            raise Warned(f"The rows are right, but by the server's plan {warning}")
 
 
 def _meaning(shape: QueryShape) -> str:

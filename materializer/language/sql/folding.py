@@ -92,6 +92,11 @@ class _Surroundings:
     outer: Scope | None = None
     correlation: Correlation | None = None
 
+    @property
+    def links(self) -> int:
+        """How many of a SELECT's last outputs link it to the query around it."""
+        return len(self.correlation.values) if self.correlation else 0
+
 
 @attrs.frozen
 class _Sources:
@@ -199,8 +204,7 @@ class _Folder:
         """A query's first rows. Its SELECT gives what they are sorted by as further outputs, where it can."""
         widened, added = first_rows.with_sort_items(query)
         branches = self._as_one_union(self._united(widened, attrs.evolve(around, aliases=set())))
-        links = len(around.correlation.values) if around.correlation else 0
-        return first_rows.limited(branches, widened.order_by, limit, added, links, _alias(_WINDOWS, around))
+        return first_rows.limited(branches, widened.order_by, limit, added, around.links, _alias(_WINDOWS, around))
 
     def _check_count(self, branches: int, position: Position) -> None:
         if branches > MAX_PARTS:
@@ -261,8 +265,7 @@ class _Folder:
         else:
             branches = [branch for branch, _ in self._ungrouped(select, within)]
         if has_windows:
-            links = len(around.correlation.values) if around.correlation else 0
-            return [windowing.windowed(branches, links, _alias(_WINDOWS, around))]
+            return [windowing.windowed(branches, around.links, _alias(_WINDOWS, around))]
         return branches
 
     def _ungrouped(self, select: tree.Select, around: _Surroundings) -> Iterator[tuple[Branch, Scope]]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from materializer.language.sql.branches import Aggregate, Collected, Function, Grouping, Windowing
-from materializer.planning.conversion import FLOATS, INTEGERS, INTERVALS, TEXTS, UNKEYABLE, digits
+from materializer.planning.conversion import FLOATS, INTEGERS, INTERVALS, TEXTS, UNKEYABLE, digits, is_utf8
 from materializer.planning.groups.levels import ROW_COUNT
 from materializer.planning.lowering.expressions import CannotLower
 from materializer.planning.lowering.faults import fault_column
@@ -158,7 +158,7 @@ def _collected_type(collected: Collected, argument: Type) -> Type:
     if argument.name not in TEXTS:
         message = f"STRING_AGG takes text, and this is {argument.name}"
         raise CannotLower("type-mismatch", collected.position, message, "write CAST(value AS Utf8)")
-    if argument.name == "Utf8" and collected.separator.decode(errors="replace").encode() != collected.separator:
+    if argument.name == "Utf8" and not is_utf8(collected.separator):
         message = "the separator of STRING_AGG is no text, and its values are"
         raise CannotLower("type-mismatch", collected.position, message, "write CAST(value AS String)")
     return argument.nullable()

@@ -13,6 +13,7 @@ from materializer.language.sql.literals import YQL_TYPES
 from materializer.language.syntax import ColumnRef, Expression, Number, String
 from materializer.planning import time_buckets
 from materializer.planning.access import column_of
+from materializer.planning.conversion import is_utf8
 from materializer.planning.findings import Finding, finding
 from materializer.planning.joins.join import literal_yql
 from materializer.planning.lowering import documents
@@ -51,8 +52,7 @@ def computed(node: tree.Expression) -> Computed:
 
 def suffix_of(text: tree.Text) -> str:
     """A string with no suffix is Utf8, unless its escapes make bytes that are not text."""
-    is_text = text.value.decode(errors="replace").encode() == text.value
-    return text.suffix or ("u" if is_text else "s")
+    return text.suffix or ("u" if is_utf8(text.value) else "s")
 
 
 def yql(node: tree.Expression) -> str:

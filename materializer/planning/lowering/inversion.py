@@ -13,13 +13,13 @@ import attrs
 from materializer.language import tree
 from materializer.language.sql import functions
 from materializer.planning import time_buckets
-from materializer.planning.conversion import INTEGERS, MOMENT_PRECISION, TEXTS, as_lookup_key, holds
+from materializer.planning.conversion import INTEGERS, MOMENT_PRECISION, TEXTS, as_lookup_key, holds, microseconds_in
 from materializer.planning.joins.lowered import ComputedLink
 from materializer.planning.lowering.expressions import computed, yql
 from materializer.planning.lowering.literals import TypeOf
 from materializer.planning.schema import Type
 
-_MICROSECONDS = {"Date": 86_400_000_000, "Datetime": 1_000_000, "Timestamp": 1}
+_NARROW_MOMENTS = {"Date", "Datetime", "Timestamp"}
 _DURATION = re.compile(r"-?P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d{1,6})?)S)?)?")
 _SECONDS_IN = (7 * 86_400, 86_400, 3600, 60, 1)
 
@@ -98,13 +98,13 @@ def _cast(cast: tree.Cast, inner: Invertible) -> Invertible | None:
     is_exact = holds(inner.type, target) or {source, target.name} <= set(INTEGERS)
     if is_exact or (target.name in TEXTS and source in (*INTEGERS, *TEXTS, "Uuid")):
         return Invertible(cast, inner.column, target, _cast_back(inner))
-    if {source, target.name} <= set(_MICROSECONDS):
-        return Invertible(cast, inner.column, target, _cast_back(inner), _MICROSECONDS[target.name])
+    if {source, target.name} <= _NARROW_MOMENTS:
+        return Invertible(cast, inner.column, target, _cast_back(inner), microseconds_in(target))
     return None
 
 
 def _truncation(call: tree.Call, inner: Invertible) -> Invertible | None:
-    if functions.normal_name(call) != "datetrunc" or not inner.is_column or inner.type.name not in _MICROSECONDS:
+    if functions.normal_name(call) != "datetrunc" or not inner.is_column or inner.type.name not in _NARROW_MOMENTS:
         return None
     span = time_buckets.UNITS[functions.word_in(call.operands[0]) or ""]
     return Invertible(call, inner.column, Type("Timestamp"), _cast_back(inner), span)
@@ -152,9 +152,10 @@ def _sum(operation: tree.Expression, inner: Invertible) -> Invertible | None:
 def _shift(operation: tree.Expression, inner: Invertible) -> Invertible | None:
     """A moment and an interval. YQL rounds their sum to the moment's unit, so only whole units can be undone."""
     left, interval = operation.operands
-    unit = _MICROSECONDS.get(inner.type.name)
     length = interval_microseconds(interval)
-    if left is not inner.expression or unit is None or length is None or length % unit:
+    if left is not inner.expression or inner.type.name not in _NARROW_MOMENTS:
+        return None
+    if length is None or length % microseconds_in(inner.type):
         return None
     back = "-" if tree.is_operation(operation, "+") else "+"
 

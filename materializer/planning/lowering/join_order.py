@@ -13,9 +13,9 @@ from materializer.language.sql.branches import Block, Table
 from materializer.language.sql.grouping import ONLY_GROUP
 from materializer.language.syntax import ColumnRef, Equality, Expression, Number, String
 from materializer.planning import schema
-from materializer.planning.conversion import UNKEYABLE
+from materializer.planning.conversion import UNKEYABLE, is_utf8
 from materializer.planning.joins.lowered import Cell, ComputedLink
-from materializer.planning.lowering.expressions import CannotLower, computed, suffix_of
+from materializer.planning.lowering.expressions import CannotLower, computed
 from materializer.planning.lowering.faults import Faults
 from materializer.planning.lowering.inversion import computed_link, invertible
 from materializer.planning.opaque import is_volatile
@@ -197,9 +197,7 @@ def _plain_side(node: tree.Expression) -> Expression | None:
         case tree.Integer(value):
             return Number(value, position=node.position)
         case tree.Text(value, suffix):
-            return String(
-                value, suffix if suffix_of(attrs.evolve(node, suffix="")) == "u" else "s", position=node.position
-            )
+            return String(value, suffix if is_utf8(value) else "s", position=node.position)
     if aliases_read(node) or any(isinstance(each, tree.Verbatim) for each in node.nodes()):
         return None
     constant = computed(node)
