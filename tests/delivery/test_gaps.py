@@ -24,7 +24,7 @@ async def test_gaps_while_no_owner_runs(world, stored, resets):
         await world.sql("DROP TABLE t")
         await stock(world, 3)
 
-    gaps = [expire, replace_consumer, lambda: world.sql(DROP_CONSUMER), lambda: world.sql(DROP_FEED), replace_table]
+    gaps = [lambda: world.sql(DROP_CONSUMER), expire, replace_consumer, lambda: world.sql(DROP_FEED), replace_table]
     await stock(world)
     index = Index()
     for number, gap in enumerate([*gaps, None]):

@@ -152,6 +152,10 @@ async def test_an_outage_that_begins_or_ends_at_any_call_of_a_bisection_parks_no
 
     async with world.engine().delivering("t", receive, name="search"):
         await stored.settles()
+        outage = range(len(index.calls), len(index.calls) + 1)
+        await put(world, 0, "alone")
+        await index.comes_to_equal(world)
+        assert [call[0].key for call in index.calls[outage.start :]] == [(0,), (3,), (0,)]
         for start in range(8):
             for length in 1, 2, 3:
                 outage = range(len(index.calls) + start, len(index.calls) + start + length)
