@@ -17,8 +17,11 @@ from materializer.store.control_tables import COUNT, TEXT, ControlTables, Write,
 from materializer.store.parked import ParkedKey, ParkedTable, parked_id
 from materializer.store.stored_json import from_json, to_json
 
-DELIVERY_FEED = "ydbmv_delivery"
-"""The feed that all deliveries of a view share, since YDB gives a table only five."""
+DELIVERY_FEED = "mv_deliveries"
+"""The feed that all deliveries of a view share, since YDB gives a table only five.
+
+It does not start with `ydbmv_`: our indexes do, and a table's indexes and feeds share their names.
+"""
 
 _COLUMNS = "name, id, view_name, destination, feed, consumer, progress, gap, version"
 

@@ -8,7 +8,7 @@ from materializer.operations.connection import SharedConnection
 from materializer.store.deliveries import DeliveryTable, Stage
 from tests.world import until
 
-FEED = "t/ydbmv_delivery"
+FEED = "t/mv_deliveries"
 CONSUMER = "ydbmv_delivery_search"
 JOB = "ydbmv$delivery:search"
 
@@ -125,7 +125,7 @@ class Stored:
         await until(is_so)
 
     async def partitions(self, table="t"):
-        return (await self.db.describe_topic(table, "ydbmv_delivery", CONSUMER)).partitions
+        return (await self.db.describe_topic(table, "mv_deliveries", CONSUMER)).partitions
 
     async def settles(self, table="t"):
         """Waits until the fill has ended, and all that the feed has now is committed."""

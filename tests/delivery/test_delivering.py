@@ -35,7 +35,7 @@ async def test_a_views_rows_and_then_its_changes_arrive(world, stored):
     assert not index.ignored
     assert all(0 < each.version < 2**53 for each in index.taken)
     [delivery] = (await stored.table.read()).values()
-    assert (delivery.view, delivery.destination, delivery.feed) == ("v", None, "ydbmv_delivery")
+    assert (delivery.view, delivery.destination, delivery.feed) == ("v", None, "mv_deliveries")
 
 
 async def test_a_large_write_waits_for_a_slow_receiver_in_the_feed(world, stored):
@@ -154,7 +154,7 @@ async def test_keys_may_hold_null_and_any_type(world, stored):
         assert every_type.spelled(index.rows[every_type.ROW_KEY]) == every_type.spelled(every_type.ROW)
         await world.sql("UPDATE t SET c12 = 2.0f")
         await until(lambda: [row["c12"] for row in index.rows.values()] == [2] * 3)
-    await world.sql("DELETE FROM t", "ALTER TABLE t DROP CHANGEFEED ydbmv_delivery")
+    await world.sql("DELETE FROM t", "ALTER TABLE t DROP CHANGEFEED mv_deliveries")
     async with world.engine().delivering("t", index, name="search"):
         await until(lambda: not index.rows)
 

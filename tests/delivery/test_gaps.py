@@ -6,7 +6,7 @@ from tests import shop
 from tests.delivery.support import CONSUMER, FEED, Index, delete, put, stock
 from tests.world import script, until
 
-DROP_FEED = "ALTER TABLE t DROP CHANGEFEED ydbmv_delivery"
+DROP_FEED = "ALTER TABLE t DROP CHANGEFEED mv_deliveries"
 DROP_CONSUMER = f"ALTER TOPIC `{FEED}` DROP CONSUMER {CONSUMER}"
 WITH_CODE = script(v=shop.JOINED.replace("SELECT", "SELECT o.code AS code,"))
 
@@ -128,7 +128,7 @@ async def test_a_rebuild_apply_and_a_rollback_need_no_flag(world, stored, resets
 async def test_a_feed_that_is_added_just_before_the_rename_does_not_fail_the_swap(world, stored, monkeypatch):
     await shop.stock(world)
     rename = type(stored.db).rename_tables
-    statements = ["ALTER TABLE v ADD CHANGEFEED ydbmv_delivery WITH (FORMAT = 'JSON', MODE = 'KEYS_ONLY')"]
+    statements = ["ALTER TABLE v ADD CHANGEFEED mv_deliveries WITH (FORMAT = 'JSON', MODE = 'KEYS_ONLY')"]
 
     async def renaming(db, moves):
         if statements:
@@ -139,6 +139,42 @@ async def test_a_feed_that_is_added_just_before_the_rename_does_not_fail_the_swa
     async with world.running(shop.ORDERS) as engine:
         assert (await engine.rebuild("v")).phase == "done"
     assert not statements
+
+
+async def test_no_feed_is_made_while_a_rebuild_is_swapping(world, stored, caplog):
+    await stock(world)
+    await stored.connection.resources.store.ensure_tables()
+    await world.sql(f"UPSERT INTO `mv/rebuilds` (view_path, phase) VALUES ('{world.database}/t'u, 'swapping'u)")
+    index = Index()
+    async with world.engine().delivering("t", index, name="search"):
+        await until(lambda: "retrying: a rebuild is swapping t" in caplog.text)
+        assert (await stored.db.describe_table("t")).feeds == ()
+        await world.sql("DELETE FROM `mv/rebuilds`")
+        await index.comes_to_equal(world)
+
+
+async def test_a_gap_is_skipped_once_in_a_feed_that_has_split(world, stored):
+    await stock(world)
+    index = Index()
+    async with world.engine().delivering("t", index, **index.options(resets=True)):
+        await stored.settles()
+    await delete(world, 1)
+    await stored.has_unread()
+    world.faults.split_partition(FEED)
+    child = (await stored.partitions())[-1].id
+    world.faults.append_raw(FEED, b"no record", partition=child)
+
+    async def is_there():
+        return (await stored.partitions())[-1].end
+
+    await until(is_there)
+    world.faults.expire_feed(FEED)
+    async with world.engine().delivering("t", index, **index.options(resets=True)):
+        await index.comes_to_equal(world)
+        await put(world, 2, "b")
+        await index.comes_to_equal(world)
+        await stored.settles()
+    assert index.resets == 2
 
 
 @pytest.mark.parametrize("is_refused", [False, True])

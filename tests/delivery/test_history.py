@@ -75,15 +75,15 @@ class History:
 
     async def make_gap(self):
         statements = [
-            "ALTER TABLE v DROP CHANGEFEED ydbmv_delivery",
-            *(f"ALTER TOPIC `v/ydbmv_delivery` DROP CONSUMER ydbmv_delivery_{name}" for name in self.indexes),
+            "ALTER TABLE v DROP CHANGEFEED mv_deliveries",
+            *(f"ALTER TOPIC `v/mv_deliveries` DROP CONSUMER ydbmv_delivery_{name}" for name in self.indexes),
         ]
         if (choice := self.random.randrange(5)) < len(statements):
             with contextlib.suppress(ydb.Error):  # It may not have been made again yet.
                 await self.world.sql(statements[choice])
         elif choice == 3:
             await until(self.has_feed)
-            self.world.faults.expire_feed("v/ydbmv_delivery")
+            self.world.faults.expire_feed("v/mv_deliveries")
         else:
             await self.world.engine().restart_delivery(self.random.choice(list(self.indexes)))
 

@@ -87,7 +87,7 @@ async def test_removal_stops_every_process_and_leaves_only_the_version(world, st
             await until(lambda: caplog.text.count("has been removed, so this process") == 2)
             await put(world, 1, "b")
             await other.comes_to_equal(world)
-        assert (await stored.db.describe_topic("t", "ydbmv_delivery")).consumers == ("ydbmv_delivery_cache",)
+        assert (await stored.db.describe_topic("t", "mv_deliveries")).consumers == ("ydbmv_delivery_cache",)
         for _ in range(2):
             await world.engine().remove_delivery("cache")
         assert await stored.table.read() == {}
@@ -119,7 +119,7 @@ async def test_a_paused_delivery_hands_nothing_over_and_can_be_removed(world, st
 
 async def test_a_user_who_may_not_make_things_gets_their_ddl(site):  # noqa: F811
     index = Index()
-    for wanted in "CREATE TABLE `/local/mv/deliveries`", "ADD CHANGEFEED `ydbmv_delivery`":
+    for wanted in "CREATE TABLE `/local/mv/deliveries`", "ADD CHANGEFEED `mv_deliveries`":
         with pytest.raises(DatabaseError, match=wanted) as refusal:
             await site.engine().deliver("v", index, name="search")
         await site.run(*str(refusal.value).partition("run:\n")[2].splitlines())

@@ -99,7 +99,7 @@ async def test_deletes_pass_even_if_every_row_is_refused(world, stored):
         await world.sql("DELETE FROM t WHERE id IN (1, 2)")
         await index.comes_to_equal(world, but=[(0,)])
     await delete(world, 3)
-    await world.sql("ALTER TABLE t DROP CHANGEFEED ydbmv_delivery")
+    await world.sql("ALTER TABLE t DROP CHANGEFEED mv_deliveries")
     refused.clear()
     async with world.engine().delivering("t", index, name="search"):
         await index.comes_to_equal(world, but=[(0,)])
