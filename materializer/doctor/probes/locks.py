@@ -5,13 +5,14 @@ import anyio
 from materializer.database import LockBusy
 from materializer.doctor.probe import Failed, Probe, expect, waiting
 from materializer.doctor.scratch import Scratch
+from materializer.store.deliveries import job_name
 from materializer.tasks import task_group
 
 
 async def _locks(scratch: Scratch) -> str:
     db = scratch.db
     node = await scratch.coordination_node()
-    name = scratch.new_path("lock")
+    name = job_name(scratch.new_path("lock"))  # Such a lock has signs in its name that the others lack.
     lease = scratch.store.lock_seconds
     handed_over = anyio.Event()
 
