@@ -14,7 +14,7 @@ from materializer.store.fences import Fence
 from materializer.tasks import Completion
 from materializer.views.host import ViewHost
 from materializer.views.queues import LongTasks
-from materializer.views.resolver import Resolver
+from materializer.views.resolver import Resolver, for_each_walker
 from materializer.views.running import RunningView
 from materializer.views.walker import NoteFailure, Walker
 
@@ -124,10 +124,13 @@ class HintFlow:
         changed = {view.name: _ChangedKeys() for view in able if view.name in to_name and not view.plan.helper_tables}
         steps = {step: view.name for view in able for step in view.steps}
         completion = Completion()
-        for walker in (each for each in self._walkers_from(table) if each.view in steps):
+
+        async def follow(walker: Walker) -> None:
             named = changed.get(steps[walker.view])
             follower = walker.telling(named.note) if named else walker
             await follower.follow_keys(await walker.keys_to_follow(keys), completion)
+
+        await for_each_walker([each for each in self._walkers_from(table) if each.view in steps], follow)
         await completion.finish()
         drained = [view.name for view in able if await view.drain()]
         return {name: changed[name].keys if name in changed else None for name in drained}

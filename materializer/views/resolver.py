@@ -15,6 +15,14 @@ _WALKS_AT_ONCE = 8
 """Each may hold thousands of keys while it waits for room in the lanes."""
 
 
+async def for_each_walker(walkers: Sequence[Walker], follow: Callable[[Walker], Awaitable[None]]) -> None:
+    """Those that look rows up go side by side, or the last view would wait a round trip for each of the others."""
+    for walker in walkers:
+        if walker.walk.starts_at_units:
+            await follow(walker)
+    await in_groups(follow, [walker for walker in walkers if not walker.walk.starts_at_units], _WALKS_AT_ONCE)
+
+
 class Resolver:
     """The walkers that start at one table, in some steps of views. `name` is the table as its INPUT spells it."""
 
@@ -64,14 +72,7 @@ class Resolver:
             if keys := await walker.keys_to_follow(hints.keys):
                 await self._follow(walker, hints, keys, mode, completion)
 
-        await self.for_each_walker(follow)
-
-    async def for_each_walker(self, follow: Callable[[Walker], Awaitable[None]]) -> None:
-        """Those that look rows up go side by side, or the last view would wait a round trip for each of the others."""
-        for walker in self.walkers:
-            if walker.walk.starts_at_units:
-                await follow(walker)
-        await in_groups(follow, [each for each in self.walkers if not each.walk.starts_at_units], _WALKS_AT_ONCE)
+        await for_each_walker(self.walkers, follow)
 
     def _views_sure_to_be_written(self, records: ChangeRecords) -> set[RunningStep]:
         if not records.keys:
