@@ -12,7 +12,7 @@ import platform
 import sys
 from pathlib import Path
 
-from benchmarks import flights, idle, nested, own_writes, report, round_trips
+from benchmarks import flights, idle, nested, own_writes, report, round_trips, verifying
 from benchmarks.catalog import WORKLOADS
 from benchmarks.chart import chart
 from benchmarks.sides import open_sides
@@ -25,6 +25,7 @@ COMPARISONS = {
     "round-trips": lambda sides, options: round_trips.measure(
         sides, options.settings, options.round_trip or round_trips.MILLISECONDS, options.turns, options.part
     ),
+    "verify": lambda sides, options: verifying.measure(sides, options.scale),
 }
 NAMES = [*WORKLOADS, *nested.MEASURES, *COMPARISONS]
 

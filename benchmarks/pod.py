@@ -20,8 +20,23 @@ class Pod:
         self._url = url
         self._running = contextlib.AsyncExitStack()
 
-    async def configure(self, definitions: str, settings: dict[str, object]) -> None:
-        self._engine = Materializer(Config(url=self._url, definitions=definitions, settings=settings))
+    async def configure(self, definitions: str, settings: dict[str, object], sifts: bool = True) -> None:
+        """Only this checkout can be told that `verify` is not to sift."""
+        config = Config(url=self._url, definitions=definitions, settings=settings)
+        if sifts:
+            self._engine = Materializer(config)
+        else:
+            from materializer.tuning import DatabaseTuning, Tuning
+
+            self._engine = Materializer(config, _tuning=Tuning(database=DatabaseTuning(sifted_rows=0)))
+
+    async def validate(self) -> None:
+        await self._engine.validate()
+
+    async def verify(self, view: str) -> int:
+        """The number of rows that it has checked, if all are right."""
+        result = await self._engine.verify(view)
+        return result.checked if result.ok else 0
 
     async def setup(self) -> None:
         await self._engine.setup()
