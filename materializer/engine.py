@@ -560,6 +560,7 @@ class Materializer:
         columns: Iterable[str] | None = None,
         row_type: None = None,
         max_rows: int | None = MAX_ROWS,
+        until_filled: bool = False,
     ) -> Replica[dict[str, Any]]: ...
 
     @overload
@@ -571,6 +572,7 @@ class Materializer:
         columns: Iterable[str] | None = None,
         row_type: type[Row],
         max_rows: int | None = MAX_ROWS,
+        until_filled: bool = False,
     ) -> Replica[Row]: ...
 
     def replica(
@@ -581,6 +583,7 @@ class Materializer:
         columns: Iterable[str] | None = None,
         row_type: type | None = None,
         max_rows: int | None = MAX_ROWS,
+        until_filled: bool = False,
     ) -> Replica[Any]:
         """A live copy of a view or table in this process's memory, to be entered with `async with`.
 
@@ -590,8 +593,9 @@ class Materializer:
             columns: Only these columns.
             row_type: An attrs class or dataclass whose fields name the columns. Without one, rows are dicts.
             max_rows: Fail rather than hold more rows than this.
+            until_filled: On entering, wait until it holds all of the view's first fill.
         """
-        return new_replica(self._connected, name, prefix, columns, row_type, max_rows)
+        return new_replica(self._connected, name, prefix, columns, row_type, max_rows, until_filled=until_filled)
 
     async def setup_replica(self, name: str, *, dry_run: bool = False) -> list[str]:
         """Adds a feed to a view or table, unless it has one that a replica can follow. Returns the statements."""

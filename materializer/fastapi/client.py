@@ -26,6 +26,7 @@ _SILENCE_SECONDS = 15
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 _DRIFT = 1.001
 """How much faster our clock may run than the server's."""
+_FILL_IS_UNKNOWN = "its server does not know, or is of an older release"
 _HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")
 
 
@@ -153,6 +154,7 @@ class StreamFollower(Follower):
             return False
         if beat.clock != self._clock:
             raise self._interruption("an update was lost")
+        self.note_filled(beat.filled, _FILL_IS_UNKNOWN if beat.filled is None else None)
         self.confirm(sent_at - beat.lag, solid=beat.solid)
         return True
 
@@ -193,6 +195,7 @@ def http_replica(
     columns: Iterable[str] | None = None,
     row_type: None = None,
     max_rows: int | None = MAX_ROWS,
+    until_filled: bool = False,
     _tuning: ReplicaTuning = _USUAL_TUNING,
 ) -> Replica[dict[str, Any]]: ...
 
@@ -206,6 +209,7 @@ def http_replica(
     columns: Iterable[str] | None = None,
     row_type: type[Row],
     max_rows: int | None = MAX_ROWS,
+    until_filled: bool = False,
     _tuning: ReplicaTuning = _USUAL_TUNING,
 ) -> Replica[Row]: ...
 
@@ -218,6 +222,7 @@ def http_replica(
     columns: Iterable[str] | None = None,
     row_type: type | None = None,
     max_rows: int | None = MAX_ROWS,
+    until_filled: bool = False,
     _tuning: ReplicaTuning = _USUAL_TUNING,
 ) -> Replica[Any]:
     """A live copy of the replica that a `router` streams at `url`, to be entered with `async with`.
@@ -229,6 +234,7 @@ def http_replica(
         columns: Keep only these columns.
         row_type: An attrs class or dataclass whose fields name the columns. Without one, rows are dicts.
         max_rows: Fail rather than hold more rows than this.
+        until_filled: On entering, wait until it holds all of the view's first fill.
     """
     options = RowOptions.of(columns, row_type, max_rows)
     sent_headers = _checked_headers(headers or {})
@@ -256,4 +262,4 @@ def http_replica(
                 with anyio.CancelScope(shield=True):
                     await http.aclose()
 
-    return Replica(name, options.make_row, run_follower)
+    return Replica(name, options.make_row, run_follower, until_filled=until_filled)

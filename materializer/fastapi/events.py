@@ -42,12 +42,16 @@ class UpdatePart(msgspec.Struct):
 
 
 class Heartbeat(msgspec.Struct):
-    """The data of a `heartbeat` event. `clock` and `lag` are None while the server catches up."""
+    """The data of a `heartbeat` event. `clock` and `lag` are None while the server catches up.
+
+    `filled` is None if the server does not know. The first release leaves it out.
+    """
 
     clock: str | None
     solid: bool
     lag: float | None
     elapsed: float
+    filled: bool | None = None
 
 
 def clock_text(clock: Clock) -> str:
@@ -66,9 +70,9 @@ def _event(name: str, data: object, identifier: str | None = None) -> bytes:
     return f"event: {name}\n{id_line}data: {text}\n\n".encode()
 
 
-def heartbeat(clock: Clock | None, solid: bool, lag: float | None, elapsed: float) -> bytes:
+def heartbeat(clock: Clock | None, solid: bool, lag: float | None, elapsed: float, filled: bool | None = None) -> bytes:
     """A heartbeat event. `elapsed`, the time since the stream began, shows a reader how long it was on its way."""
-    beat = Heartbeat(clock_text(clock) if clock else None, solid, lag and round(lag, 3), round(elapsed, 3))
+    beat = Heartbeat(clock_text(clock) if clock else None, solid, lag and round(lag, 3), round(elapsed, 3), filled)
     return _event("heartbeat", msgspec.structs.asdict(beat))
 
 

@@ -20,7 +20,12 @@ def status_report(
     """The answer of `/status`. It has no error texts, queries or parked keys: they can hold the data of any view."""
     report: dict[str, Any] = {
         "replicas": {
-            name: {"solid": each.solid, "lag_seconds": each.lag, "rows": len(each) if each.loaded else None}
+            name: {
+                "solid": each.solid,
+                "lag_seconds": each.lag,
+                "rows": len(each) if each.loaded else None,
+                "filled": each.filled,
+            }
             for name, each in replicas.items()
         }
     }

@@ -50,11 +50,11 @@ async def _updates_and_heartbeats(
     storage = follower.storage
     is_first = True
     next_heartbeat_at = 0.0
-    told_solid = None
+    told = None
     while not follower.closed:
         # Noted before the rows are sent, which may take long, so that a heartbeat vouches for those rows only.
         noted_at = anyio.current_time()
-        solid = follower.solid
+        solid, filled = state = follower.solid, follower.filled
         lag = follower.lag or 0
         if is_first or storage.clock != clock:
             assert follower.shape is not None
@@ -65,15 +65,17 @@ async def _updates_and_heartbeats(
             is_first = False
             clock = delta.clock
         now = anyio.current_time()
-        if now >= next_heartbeat_at or solid != told_solid:
-            told_solid = solid
+        if now >= next_heartbeat_at or state != told:
+            told = state
             next_heartbeat_at = now + follower.tuning.heartbeat_seconds
-            yield events.heartbeat(clock, solid, lag + now - noted_at, now - start)
+            yield events.heartbeat(clock, solid, lag + now - noted_at, now - start, filled)
         if now >= end:
             return
         with anyio.CancelScope(deadline=min(next_heartbeat_at, end)):
-            await _wait_for_change(follower, clock, solid)
+            await _wait_for_change(follower, clock, state)
 
 
-async def _wait_for_change(follower: Follower, clock: Clock | None, solid: bool) -> None:
-    await follower.changed.until(lambda: follower.storage.clock != clock or follower.solid != solid or follower.closed)
+async def _wait_for_change(follower: Follower, clock: Clock | None, state: tuple[bool, bool | None]) -> None:
+    await follower.changed.until(
+        lambda: follower.storage.clock != clock or (follower.solid, follower.filled) != state or follower.closed
+    )

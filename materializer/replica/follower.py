@@ -41,6 +41,8 @@ class Follower(abc.ABC):
     """One run of a replica, from its first load until it closes. A subclass follows one kind of origin.
 
     `changed` is notified of any change to the rows or to its state. `error` is the fault that it is recovering from.
+    `filled` says whether the rows hold their view's first fill. While that is unknown it is None, and `fill_error`
+    says why if asking again is of no use.
     """
 
     def __init__(self, name: str, options: RowOptions, tuning: ReplicaTuning) -> None:
@@ -52,6 +54,8 @@ class Follower(abc.ABC):
         self.changed = Signal()
         self.error: Exception | None = None
         self.closed = False
+        self.filled: bool | None = None
+        self.fill_error: str | None = None
         self._following = False
         self._current_at: float | None = None
         self._backoff = Backoff()
@@ -64,6 +68,16 @@ class Follower(abc.ABC):
     @abc.abstractmethod
     def request_catch_up(self, keys: Sequence[object] | None) -> Callable[[], bool]:
         """Has these rows, or all, brought up to the present. The result says whether that is done."""
+
+    def request_look_at_fill(self) -> Callable[[], bool]:
+        """Has `filled` brought up to the present. The result says whether that is done."""
+        return self.request_catch_up(None)
+
+    def note_filled(self, filled: bool | None, error: str | None = None) -> None:
+        if (filled, error) != (self.filled, self.fill_error):
+            self.filled = filled
+            self.fill_error = error
+            self.changed.notify()
 
     @property
     def lag(self) -> float | None:

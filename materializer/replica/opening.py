@@ -31,6 +31,8 @@ def new_replica(
     columns: Iterable[str] | None,
     row_type: type | None,
     max_rows: int | None,
+    *,
+    until_filled: bool,
 ) -> Replica[Any]:
     check_replica_name(name)
     options = RowOptions.of(columns, row_type, max_rows)
@@ -41,12 +43,12 @@ def new_replica(
     @contextlib.asynccontextmanager
     async def run_follower() -> AsyncIterator[Follower]:
         async with connected() as connection:
-            db, _ = await database_and_view(connection.resources, name)
-            follower = TableFollower(connection.resources, db, name, options, values)
+            db, view = await database_and_view(connection.resources, name)
+            follower = TableFollower(connection.resources, db, name, view, options, values)
             async with follower.running():
                 yield follower
 
-    return Replica(name, options.make_row, run_follower)
+    return Replica(name, options.make_row, run_follower, until_filled=until_filled)
 
 
 async def add_replica_feed(resources: Resources, name: str, *, dry_run: bool) -> list[str]:

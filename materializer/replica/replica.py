@@ -12,7 +12,7 @@ import attrs
 from materializer.batches import chunks
 from materializer.errors import ConfigError, WaitTimeoutError
 from materializer.replica.changes import Change, ChangeStream
-from materializer.replica.follower import Follower, UnfitRowsError
+from materializer.replica.follower import Follower, UnfitRowsError, log
 from materializer.replica.hub import Hub
 from materializer.replica.shapes import Stored
 from materializer.replica.updates import Clock, Delta, Entity, NotLoadedError, ReplicaError
@@ -24,6 +24,11 @@ Default = TypeVar("Default")
 Key = tuple[Any, ...]
 
 _SLICE = 1000
+
+
+def _check_timeout(seconds: object) -> None:
+    if not isinstance(seconds, int | float | None):
+        raise ConfigError(f"timeout must be a number of seconds or None, not {seconds!r}")
 
 
 class _Rows(Mapping[Key, Row]):
@@ -54,9 +59,14 @@ class Replica(Mapping[Key, Row]):
         name: str,
         make: Callable[[Stored], Row],
         keep: Callable[[], AbstractAsyncContextManager[Follower]],
+        *,
+        until_filled: bool = False,
     ) -> None:
         """`make` turns a stored row into the caller's. `keep` runs a follower for the length of its block."""
+        if not isinstance(until_filled, bool):
+            raise ConfigError(f"until_filled must be True or False, not {until_filled!r}")
         self._name = name
+        self._waits_for_fill = until_filled
         self._make_row = make
         self._run_follower = keep
         self._follower: Follower | None = None
@@ -74,8 +84,11 @@ class Replica(Mapping[Key, Row]):
         self._stack = contextlib.AsyncExitStack()
         try:
             follower = await self._stack.enter_async_context(hosted(self._run_follower()))
+            if self._waits_for_fill and not follower.filled:
+                log.info("replica %s: waiting for its view to be filled", self._name)
+                await self._wait_for_fill(follower, lambda: True, None)
         except BaseException:
-            self._stack = None
+            await self.__aexit__()
             raise
         self._stored = follower.storage.items
         self._follower = follower
@@ -153,6 +166,11 @@ class Replica(Mapping[Key, Row]):
         return self._follower is not None and self._follower.solid
 
     @property
+    def filled(self) -> bool | None:
+        """Whether its rows hold all of its view's first fill, as a plain table's always do. None if that is unknown."""
+        return self._follower.filled if self._follower else False
+
+    @property
     def lag(self) -> float | None:
         """Seconds since it was last known to hold all that the feed had. None until it is loaded."""
         return self._follower.lag if self._follower else None
@@ -176,11 +194,26 @@ class Replica(Mapping[Key, Row]):
         """Waits until it holds all that was committed to its table before this call."""
         await self._wait(None, timeout)
 
-    async def _wait(self, keys: list[object] | None, seconds: float | None) -> None:
-        if not isinstance(seconds, int | float | None):
-            raise ConfigError(f"timeout must be a number of seconds or None, not {seconds!r}")
+    async def until_filled(self, *, timeout: float | None = 60) -> None:
+        """Waits until it is `filled`, by what is stored about its view at this call or later."""
+        _check_timeout(timeout)
         follower = self._loaded()
-        done = follower.request_catch_up(keys)
+        await self._wait_for_fill(follower, follower.request_look_at_fill(), timeout)
+
+    async def _wait_for_fill(self, follower: Follower, has_looked: Callable[[], bool], seconds: float | None) -> None:
+        def is_settled() -> bool:
+            return has_looked() and bool(follower.filled or follower.fill_error)
+
+        await self._until(follower, is_settled, seconds, "was not filled")
+        if follower.fill_error:
+            raise ReplicaError(f"Cannot tell whether {self._name} is filled: {follower.fill_error}")
+
+    async def _wait(self, keys: list[object] | None, seconds: float | None) -> None:
+        _check_timeout(seconds)
+        follower = self._loaded()
+        await self._until(follower, follower.request_catch_up(keys), seconds, "did not catch up")
+
+    async def _until(self, follower: Follower, done: Callable[[], bool], seconds: float | None, failure: str) -> None:
         earlier = follower.error
 
         def unfit() -> bool:
@@ -193,7 +226,7 @@ class Replica(Mapping[Key, Row]):
         if follower.closed or unfit():
             raise ReplicaError(f"The replica of {self._name} is closed" if follower.closed else str(follower.error))
         cause = f": {follower.error}" if follower.error else ""
-        raise WaitTimeoutError(f"The replica of {self._name} did not catch up within {seconds:g} s{cause}")
+        raise WaitTimeoutError(f"The replica of {self._name} {failure} within {seconds:g} s{cause}")
 
     async def publish_to(self, hub: Hub, entity: Entity) -> NoReturn:
         """Is the source of `entity`, a collection of these rows, until it is cancelled or the replica closes."""

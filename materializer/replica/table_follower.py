@@ -19,7 +19,10 @@ from materializer.database.user_keys import wire_keys
 from materializer.errors import ConfigError, DatabaseError
 from materializer.feeds.barriers import offsets_past
 from materializer.jobs.resources import Resources
+from materializer.language.syntax import View
 from materializer.planning.schema import Feed, Table
+from materializer.replica.fill_watch import FillWatch
+from materializer.replica.fills import FillReader
 from materializer.replica.follower import Follower, PendingUpdate
 from materializer.replica.shapes import RowOptions
 from materializer.replica.tables import TableReader, describe_row_table, no_feed, suitable_feeds
@@ -43,10 +46,19 @@ class _Growth(NamedTuple):
 
 
 class TableFollower(Follower):
-    """The follower of a table in `db`, or of those of its rows whose keys start with `prefix`."""
+    """The follower of a table in `db`, or of those of its rows whose keys start with `prefix`.
+
+    `view` is the table's definition, if the process has one.
+    """
 
     def __init__(
-        self, resources: Resources, db: Database, name: str, options: RowOptions, prefix: Sequence[object]
+        self,
+        resources: Resources,
+        db: Database,
+        name: str,
+        view: View | None,
+        options: RowOptions,
+        prefix: Sequence[object],
     ) -> None:
         super().__init__(name, options, resources.tuning.replicas)
         self._store = resources.store
@@ -67,6 +79,11 @@ class TableFollower(Follower):
         self._keys_served = 0
         self._all_asked = 0
         self._all_served = 0
+        fills = FillReader(self._store, db, name, view)
+        self._fill_watch = FillWatch(self, lambda: fills.read(self._reader.table))
+
+    def request_look_at_fill(self) -> Callable[[], bool]:
+        return self._fill_watch.request_look()
 
     def request_catch_up(self, keys: Sequence[object] | None) -> Callable[[], bool]:
         if keys is None:
@@ -87,7 +104,10 @@ class TableFollower(Follower):
             async with (
                 self._db.read_feed(self.name, self._feed.name, None, offsets=unread) as session,
                 background(
-                    functools.partial(self._collect_keys, session), self._read_changed_rows, self._serve_catch_ups
+                    functools.partial(self._collect_keys, session),
+                    self._read_changed_rows,
+                    self._serve_catch_ups,
+                    self._fill_watch.run,
                 ),
             ):
                 await self._measure_lag(topic.identity, unread.keys())
@@ -131,7 +151,9 @@ class TableFollower(Follower):
             self._offsets = {p.id: p.end for p in topic.partitions}
             self._keys_to_read.clear()
             self._last_growth.clear()
+            fill = await self._fill_watch.look()
             await self._load()
+            self._fill_watch.note_loaded(fill)
             self._origin = origin
         self._offsets = {p.id: self._offsets.get(p.id, 0) for p in topic.partitions}
         return topic
@@ -193,6 +215,8 @@ class TableFollower(Follower):
                     pending = PendingUpdate(self, self._reader.shape, whole=False)
                     for some in chunks(keys, _LOOKUP_KEYS):
                         pending.add(*await self._reader.look_up(some, pending.shape))
+                    if keys and not self.storage.items:
+                        await self._fill_watch.before_first_rows()
                     await pending.commit()
                 except BaseException:
                     self._keys_to_read.update(keys)

@@ -18,6 +18,7 @@ from tests.fastapi.support import client, serving
 from tests.fastapi.test_routes import app_of, guard
 from tests.replica.every_type import INSERT, ROW, ROW_KEY, create_every_type, spelled
 from tests.replica.support import becomes_its_table, create, put
+from tests.shop import ORDERS, stock
 from tests.world import until
 
 
@@ -121,6 +122,7 @@ async def test_a_heartbeat_that_was_held_up_on_its_way_vouches_only_for_its_own_
         client("http://127.0.0.1", transport=httpx.MockTransport(lambda request: answer)) as http,
         http_replica("/t", client=http) as rows,
     ):
+        assert rows.filled is None  # These are the heartbeats of the first release.
         await until(lambda: rows.lag > 0.1)
         held_up.set()
         await until(lambda: 2 in rows)
@@ -175,3 +177,16 @@ async def test_bad_arguments_are_named_and_tokens_are_not():
     async with client() as http:
         with pytest.raises(ReplicaError, match="check the URL and the headers"):
             await http_replica("/replicas/t", client=http).__aenter__()
+
+
+async def test_a_second_service_can_wait_for_the_first_fill(world):
+    await stock(world)
+    engine = world.engine(ORDERS)
+    await engine.setup()
+    await engine.setup_replica("v")
+    async with serving(app_of(world.engine().replica("v"))) as http, http_replica("/replicas/t", client=http) as rows:
+        assert (rows.filled, (await http.get("/status")).json()["replicas"]["t"]["filled"]) == (False, False)
+        async with engine.running(), http_replica("/replicas/t", client=http, until_filled=True) as whole:
+            assert len(whole) == 10
+            await rows.until_filled()
+            assert (rows.filled, len(rows)) == (True, 10)
