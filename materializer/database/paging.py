@@ -12,6 +12,7 @@ from materializer.database.retries import BRIEFLY, retry
 from materializer.database.rows import ResultTooLarge, Rows
 from materializer.planning.access import KeyedQuery, Nulls, Pager
 from materializer.planning.schema import Key, Table
+from materializer.planning.sieves import Sieve
 from materializer.planning.yql import Query, quote
 
 T = TypeVar("T")
@@ -150,6 +151,16 @@ async def page(
     """What `page_rows` gives, decoded."""
     rows, following = await page_rows(read, pager, cursor, limit, values, until)
     return rows.tuples(), following
+
+
+async def sieve_page(
+    read: Read, sieve: Sieve, cursor: Key | None, limit: int, values: Mapping[str, object] | None = None
+) -> tuple[Rows, int, Key | None]:
+    """What a sieve finds in the rows after `cursor`, their number, and the next page's cursor if there may be one."""
+    values = {**(values or {}), **sieve.values, **numbered("after", cursor or ()), "limit": limit}
+    ends, found = await read(sieve.variant(cursor and nulls_of(cursor)).bounded, values)
+    [(count, *last)] = ends.tuples()
+    return found, count, tuple(last) if count == limit else None
 
 
 def project(rows: Sequence[Key], columns: Sequence[str], wanted: Sequence[str]) -> list[Key]:

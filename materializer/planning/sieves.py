@@ -1,4 +1,4 @@
-"""Sieves: queries that look through a page of keys on the server, and give only the suspects among them."""
+"""Sieves: queries that look through a page of keys on the server, so that only what is in doubt need be fetched."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,7 +12,7 @@ PAGE = "$sys_page"
 
 
 class Tally(NamedTuple):
-    """A row of a sieve's second result, which the columns of a key follow. Only a suspect's row has the key's values.
+    """A row of what a join's sieve finds, which the columns of a key follow. Only a suspect's has their values.
 
     It stands for so many `keys`, which give so many rows. `rows` and `byte_size` are the work that they took.
     """
@@ -27,13 +27,18 @@ class Tally(NamedTuple):
 class Sieve:
     """The queries for the pages of one pager, `$limit` rows at a time.
 
-    The first result has the page's number of rows and its last cursor. The second has the tallies of `statements`,
-    whose own parameters are `constants`. If their rows add up to more than `most_rows`, they are cut short and void.
+    The first result has the page's number of rows and its last cursor. The second is that of `statements`, whose
+    own parameters are `constants`. If it is of tallies whose rows add up to more than `most_rows`, they are void.
     """
 
     def __init__(
-        self, pager: Pager, statements: str, constants: Mapping[str, tuple[Type, object]], most_rows: int
+        self,
+        pager: Pager,
+        statements: str,
+        constants: Mapping[str, tuple[Type, object]] | None = None,
+        most_rows: int = 0,
     ) -> None:
+        constants = constants or {}
         self.values = {name: value for name, (_, value) in constants.items()}
         self.most_rows = most_rows
         self._pager = pager

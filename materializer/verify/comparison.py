@@ -15,7 +15,9 @@ from materializer.database.paging import Pages, fetch_in_parts
 from materializer.database.row_faults import may_be_a_rows_fault
 from materializer.errors import DatabaseError
 from materializer.planning.kept_values import LostPartners
-from materializer.view_kinds.protocol import Diff, Route, TooManyRows, ViewReader
+from materializer.planning.sieves import Sieve
+from materializer.verify.sifting import Sifter, sift_page
+from materializer.view_kinds.protocol import Diff, KeyRange, Route, TooManyRows, UnitSource, ViewReader
 
 _UNITS_PER_QUERY = 1000
 _LONGEST_VALUE = 8192
@@ -96,6 +98,19 @@ class Comparer:
         self._tolerances = [_TOLERANCES.get(c.type.name, 0) if c.name in approximate else 0 for c in self.columns]
         self.can_watch_keys = plan.traits.keys_give_units
         """Whether comparing some keys is cheap enough to be done again and again."""
+
+    def unit_sifter(self, source: UnitSource, within: KeyRange) -> Sifter | None:
+        return self._sifter(source.sieve(self.view, within), within)
+
+    def table_sifter(self, within: KeyRange) -> Sifter | None:
+        plan = self.view.plan
+        return None if plan.traits.needs_search else self._sifter(plan.table_sieve(within.table_filters(plan)), within)
+
+    def _sifter(self, sieve: Sieve | None, within: KeyRange) -> Sifter | None:
+        if sieve is None:
+            return None
+        sift = functools.partial(sift_page, self.view.sources, sieve, within.values)
+        return Sifter(sift, self.view.sources_db.tuning.sifted_rows)
 
     def _pair(self, stored: Key | None, given: Collection[Key]) -> RowPair:
         """A float that depends on the order of the rows is right if it is close."""

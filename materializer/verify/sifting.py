@@ -1,10 +1,10 @@
 """`Sifter`: running a sieve in pages that the server can bear, and stepping aside where it is of no use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from materializer.database import Key
-from materializer.database.paging import Read, nulls_of, numbered
+from materializer.database.paging import Read, sieve_page
 from materializer.database.row_faults import is_too_much
 from materializer.errors import DatabaseError
 from materializer.logs import log
@@ -35,20 +35,23 @@ class Sifted(NamedTuple):
     is_void: bool = False
 
 
+Sift = Callable[[Key | None, int], Awaitable[Sifted]]
+"""One attempt at so many rows after a cursor."""
+
+
 async def sift_page(read: Read, sieve: Sieve, values: Mapping[str, object], cursor: Key | None, size: int) -> Sifted:
-    """One attempt at the `size` rows after the cursor. `values` are those of the filters of the sieve's pager."""
-    values = {**values, **sieve.values, **numbered("after", cursor or ()), "limit": size}
-    ends, found = await read(sieve.variant(cursor and nulls_of(cursor)).bounded, values)
-    [(rows_read, *last)] = ends.tuples()
+    """The `Sift` of a sieve that gives tallies. `values` are those of its pager's filters."""
+    found, rows_read, following = await sieve_page(read, sieve, cursor, size, values)
     tallies = [(Tally(*row[:_TALLY_WIDTH]), row[_TALLY_WIDTH:]) for row in found.tuples()]
     passed = [tally for tally, _ in tallies if not tally.is_suspect]
     rows = sum(tally.rows for tally, _ in tallies)
     return Sifted(
         suspects=[key for tally, key in tallies if tally.is_suspect],
-        passed=sum(tally.keys for tally in passed),
+        # A sieve over a view's own keys tallies only its suspects.
+        passed=sum(tally.keys for tally in passed) if sieve.most_rows else rows_read - len(tallies),
         given=sum(tally.given for tally in passed),
         rows_read=rows_read,
-        following=tuple(last) if rows_read == size else None,
+        following=following,
         load=max(2 * rows / max(sieve.most_rows, 1), sum(tally.byte_size for tally, _ in tallies) / _PAGE_BYTES),
         is_void=rows > sieve.most_rows,
     )
@@ -61,17 +64,16 @@ def next_size(size: int, growth: float, load: float) -> int:
 
 
 class Sifter:
-    """The runner of one sieve.
+    """The runner of one sieve, in pages of up to `largest` rows.
 
     After a page that failed, or had mostly suspects, it *rests*: the next pages are left to the comparison row by row.
     That knows how to wait for a server, and how to find the row at fault. Each rest in a row is twice as long, so a
     server that refuses the query is seldom asked.
     """
 
-    def __init__(self, sieve: Sieve, read: Read, values: Mapping[str, object]) -> None:
-        self._sieve = sieve
-        self._read = read
-        self._values = values
+    def __init__(self, sift: Sift, largest: int) -> None:
+        self.largest = largest
+        self._sift = sift
         self._size = _FIRST_PAGE
         self._growth = _GROWTH
         self._rest = 0
@@ -83,7 +85,7 @@ class Sifter:
             self._rest -= 1
             return None
         sifted = await self._sift_what_fits(cursor, most)
-        if sifted is None or 2 * len(sifted.suspects) > sifted.rows_read:
+        if sifted is None or len(sifted.suspects) > sifted.passed:
             self._rest = self._next_rest - (sifted is None)
             self._next_rest = min(2 * self._next_rest, _LONGEST_REST)
         else:
@@ -94,7 +96,7 @@ class Sifter:
         size = min(most, self._size)
         while size:
             try:
-                sifted = await sift_page(self._read, self._sieve, self._values, cursor, size)
+                sifted = await self._sift(cursor, size)
             except DatabaseError as error:
                 log.debug("verify compares a page row by row: %s", error)
                 if is_too_much(error):

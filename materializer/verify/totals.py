@@ -5,19 +5,26 @@ that never stands still.
 """
 
 import functools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 import attrs
 
 from materializer.batches import Bisection, chunks
 from materializer.database import BRIEFLY, Key, retry
+from materializer.database.paging import page
+from materializer.planning.access import Pager
+from materializer.planning.groups.sieves import can_be_summed_up
 from materializer.verify.comparison import Comparer, RowPair, comparable
+from materializer.verify.sifting import Sifted, Sifter
 from materializer.view_kinds.groups.reading import Recount
 from materializer.view_kinds.groups.routes import RecountRoute
 from materializer.view_kinds.groups.summaries import with_extremes
-from materializer.view_kinds.protocol import Route, TooManyRows, ViewReader
+from materializer.view_kinds.groups.summing import ServerSummaries
+from materializer.view_kinds.protocol import KeyRange, Route, TooManyRows, UnitSource, ViewReader
 
 _GROUPS_AT_ONCE = 1000
+_MEMBERS_FOR_A_KEY = 5
+"""A page of members can be so many times that of a join, since nothing is joined to them."""
 
 
 def comparer_of(step: ViewReader) -> Comparer:
@@ -33,6 +40,34 @@ class TotalsComparer(Comparer):
         self.can_watch_keys = False
         self._groups = route.groups
         self._folded_width = len(view.plan.columns) - 2 * len(route.groups.plan.design.recomputed)
+
+    def unit_sifter(self, source: UnitSource, within: KeyRange) -> Sifter | None:
+        if not can_be_summed_up(self._groups.plan.design):
+            return None
+        largest = _MEMBERS_FOR_A_KEY * self.view.sources_db.tuning.sifted_rows
+        return Sifter(functools.partial(self._sift, ServerSummaries(self._groups), largest), largest)
+
+    async def _sift(self, summaries: ServerSummaries, largest: int, cursor: Key | None, size: int) -> Sifted:
+        """A group passes if its totals are what the server makes of its members."""
+        reader = self._groups
+        async with self.view.snapshot() as snapshot:
+            summed, rows_read, end = await summaries.page(snapshot.sources, cursor, size, largest)
+            most = 2 * _GROUPS_AT_ONCE
+            stored, more = await page(snapshot.sources, Pager.of(self.view.plan.target), cursor, most, until=end)
+            only = [(0,)] if reader.plan.level.has_one_row and cursor is None else []
+            groups = list(dict.fromkeys([*summed, *stored, *only]))
+            void = Sifted((), 0, 0, rows_read, end, is_void=True)
+            if more or len(groups) > most:
+                return void
+            standings = await reader.standings(snapshot, groups)
+        try:
+            pairs = await self._of_recounts(
+                {group: Recount(standings[group], summed.get(group, reader.arithmetic.empty)) for group in groups}
+            )
+        except TooManyRows:
+            return void
+        suspects = [group for group, pair in pairs.items() if pair.kind]
+        return Sifted(suspects, len(groups) - len(suspects), 0, rows_read, end, load=len(groups) / _GROUPS_AT_ONCE)
 
     async def of_units(
         self, route: Route, units: Sequence[Key], failed: dict[Key, str]
@@ -51,8 +86,10 @@ class TotalsComparer(Comparer):
         return pairs
 
     async def _of_groups(self, keys: Sequence[Key]) -> dict[Key, RowPair]:
+        return await self._of_recounts(await self._groups.recounts(self.view, keys, may_give_up=False))
+
+    async def _of_recounts(self, recounts: Mapping[Key, Recount]) -> dict[Key, RowPair]:
         groups = self._groups
-        recounts = await groups.recounts(self.view, keys, may_give_up=False)
         present = {
             group: summary for group, (standing, summary) in recounts.items() if groups.has_row(standing, summary)
         }

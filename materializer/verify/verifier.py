@@ -171,15 +171,12 @@ class Verifier:
         if self._scope.share < 1 or view.table_db is not view.sources_db or not view.sources_db.tuning.sifted_rows:
             return None
         if stage < len(self._unit_sources):
-            sieve = self._unit_sources[stage][1].sieve(view, within)
-        else:
-            sieve = None if view.plan.traits.needs_search else view.plan.table_sieve(within.table_filters(view.plan))
-        return Sifter(sieve, view.sources, within.values) if sieve else None
+            return self._comparer.unit_sifter(self._unit_sources[stage][1], within)
+        return self._comparer.table_sifter(within)
 
     async def _sift(self, cursor: Key | None) -> Sifted | None:
         sifter = self._sifter(self._progress.stage)
-        most = self._rate_limit.page_size(self._view.sources_db.tuning.sifted_rows)
-        return await sifter.sift(cursor, most) if sifter else None
+        return await sifter.sift(cursor, self._rate_limit.page_size(sifter.largest)) if sifter else None
 
     def _sample(self, keys: Sequence[Key]) -> Sequence[Key]:
         share = self._scope.share

@@ -5,6 +5,7 @@ SEED chooses the random damage. CASE tries it on the cases of tests/cases/views 
 
 import os
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,10 @@ import pytest
 from materializer.verify import verifier
 from materializer.verify.comparison import Comparer
 from materializer.verify.sifting import next_size
+from materializer.view_kinds.groups.reading import GroupReader
 from tests.engine.view_cases import Shop, read_cases
 from tests.shop import JOINED, ORDERS, WITH_ITEMS, stock
+from tests.views.grouped import SALES, helper, view
 from tests.world import script
 
 SEED = int(os.environ.get("SEED", 1))
@@ -167,6 +170,38 @@ async def test_kept_rows_are_right_and_stale_ones_are_not(world):
     assert counts(await engine.verify("v")) == (0, 1, 0, 0)
 
 
+async def test_totals_are_confirmed_by_the_servers_sums_in_groups_of_any_size(world, monkeypatch):
+    recounted = []
+    recounts = GroupReader.recounts
+
+    def noted(self, view, groups, **options):
+        recounted.extend(groups)
+        return recounts(self, view, groups, **options)
+
+    await world.sql(SALES)
+    shop = "IF(n >= 80, CAST(n % 9 AS Utf8), IF(n < 5, 'wraps'u))"
+    amount = f"IF(n < 4, {2**62}, IF(n % 7 > 0, n - 50))"
+    await world.fill("sales", 120, id="n", shop=shop, amount=amount, price="Decimal('0.01', 35, 2)")
+    totals = "COUNT(*) AS n, AVG(amount) AS mean, SUM(price) AS price, MIN(amount) AS least, COUNT(at) AS dated"
+    engine = await filled(world, view(f"SELECT shop, {totals} FROM sales GROUP BY shop"))
+    monkeypatch.setattr(GroupReader, "recounts", noted)
+    result = await engine.verify("v")
+    assert (result.ok, result.checked, recounted) == (True, 11, [])
+
+    members, totals = await helper(world, "members1"), await helper(world, "totals1")
+    await world.sql(
+        # Each member agrees with its source, so only the totals can tell. The first sum is off by 2 ** 64.
+        "UPDATE sales SET amount = 0 WHERE id IN (0, 1, 2, 3)",
+        f"UPDATE `{members}` SET value1 = 0 WHERE _mv_sales_id IN (0, 1, 2, 3)",
+        "DELETE FROM sales WHERE id = 77",
+        f"DELETE FROM `{members}` WHERE _mv_sales_id = 77",
+        f"UPSERT INTO `{totals}` SELECT '~'u AS _mv_group1, row_count, state, count1, count2 FROM `{totals}` LIMIT 1",
+    )
+    result = await engine.verify("v")
+    wrong = {(each.kind, each.key) for each in result.examples if each.helper and each.helper.endswith(totals)}
+    assert wrong == {("stale", ("wraps",)), ("stale", (None,)), ("extra", ("~",))}
+
+
 async def damage(world, table, chance):
     """Moves one column's values round among some rows, and deletes a row."""
     description = await world.describe(table)
@@ -206,7 +241,7 @@ async def test_both_ways_find_the_same_after_random_damage(world, cases):
     fetching = world.engine(definitions)
     await shop.write(2 * len(shop.rows), deletes=0.4)
     helpers = {table for query in world.server.queries for table in query.rows_written if "/helpers/" in table}
-    for table in [*views, *sorted(each for each in helpers if each.rstrip("0123456789").endswith("_members"))]:
+    for table in [*views, *sorted(each for each in helpers if re.search(r"_(members|totals)\d+$", each))]:
         await damage(world, table, chance)
 
     found = []

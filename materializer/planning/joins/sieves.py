@@ -170,4 +170,4 @@ def table_sieve(plan: ViewPlan, routes: Sequence[RoutePlan], filters: Sequence[F
     tally = ["true AS sys_is_suspect", "1 AS sys_keys", "0 AS sys_given", "0 AS sys_count", "0 AS sys_bytes"]
     rows = select(outputs, [f"{PAGE} AS `t`"])
     unowned = select([*tally, *named("t", target.key)], [f"(\n{rows}\n) AS `t`", *joins])
-    return Sieve(Pager.of(target, read, filters), f"{unowned};", constants, most_rows=0)
+    return Sieve(Pager.of(target, read, filters), f"{unowned};", constants)

@@ -58,7 +58,7 @@ class GroupReader:
         self._width = len(plan.design.keys)
         self._counted = (True,) * (len(plan.selector) - self._width)
 
-    def _selectors(self, groups: Sequence[Key]) -> list[Key]:
+    def selectors(self, groups: Sequence[Key]) -> list[Key]:
         return [group + self._counted for group in groups]
 
     async def check_queries(self, view: ViewReader) -> None:
@@ -104,13 +104,13 @@ class GroupReader:
 
     async def _seek(self, read: Read, group: Key, at: int) -> Key | None:
         extreme = self.plan.design.extremes[at]
-        [selector] = self._selectors([group])
+        [selector] = self.selectors([group])
         [rows] = await read(self.plan.seek(extreme, nulls_of(selector)), numbered("value", selector))
         return next(iter(rows.tuples(range(len(extreme.columns)))), None)
 
     async def _members(self, read: Read, groups: Sequence[Key]) -> dict[Key, list[Key]] | None:
         """The members by group, unless they are too many."""
-        rows = await fetch(read, self.plan.members_of, self._selectors(groups), bounded=True)
+        rows = await fetch(read, self.plan.members_of, self.selectors(groups), bounded=True)
         return self.arithmetic.by_group(rows.tuples()) if len(rows) <= self.plan.most_rows else None
 
     async def recounts(self, view: ViewReader, groups: Sequence[Key], *, may_give_up: bool) -> dict[Key, Recount]:
@@ -136,7 +136,7 @@ class GroupReader:
 
     async def _recount_together(self, view: ViewReader, groups: Sequence[Key]) -> dict[Key, Recount]:
         async with view.snapshot() as snapshot:
-            rows = await fetch(snapshot.sources, self.plan.members_of, self._selectors(groups), bounded=True)
+            rows = await fetch(snapshot.sources, self.plan.members_of, self.selectors(groups), bounded=True)
             if len(rows) > self.plan.most_rows:
                 [(largest, count)] = collections.Counter(rows.tuples(range(self._width))).most_common(1)
                 raise TooManyRows(largest if count > self.plan.most_rows // 2 else None)
@@ -158,7 +158,7 @@ class GroupReader:
         return Recount(standing, await self._summary_in_pages(view, group, None))
 
     async def _summary_in_pages(self, view: ViewReader, group: Key, most: int | None) -> Summary:
-        [selector] = self._selectors([group])
+        [selector] = self.selectors([group])
         pager = self.plan.member_pages(nulls_of(selector))
         positions = [pager.columns.index(column.name) for column in self.plan.design.member_columns]
         size = view.batch_size(pager)
@@ -211,7 +211,7 @@ class GroupReader:
         names = list(self.plan.recomputed)
         width = self._width
         results, errors = await without_failing_keys(
-            functools.partial(fetch_or_check, view.compute, query), self._selectors(groups)
+            functools.partial(fetch_or_check, view.compute, query), self.selectors(groups)
         )
         rows = itertools.chain.from_iterable(each.tuples() for each in results)
         outcomes = {row[:width]: dict(zip(names, map(Outcome, row[width:]), strict=True)) for row in rows}

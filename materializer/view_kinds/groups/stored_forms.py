@@ -53,7 +53,7 @@ class StoredForms:
         if values is None or len(values) != self._summary_width + self._extremes_width:
             return None
         rest = iter(values)
-        return Delta(self._read_summary(rest), self._read_extremes(rest))
+        return Delta(self._read_summary(rest), self.read_extremes(rest))
 
     def _summary_values(self, summary: Summary) -> list[Any]:
         values = [summary.rows]
@@ -75,8 +75,8 @@ class StoredForms:
         for _ in range(self._sums):
             count, total, shift, *special = itertools.islice(values, 6)
             sums.append(Sum(count, total << shift, *special))
-        return Summary(rows, tuple(sums), tuple(itertools.islice(values, self._counts)), self._read_extremes(values))
+        return Summary(rows, tuple(sums), tuple(itertools.islice(values, self._counts)), self.read_extremes(values))
 
-    def _read_extremes(self, values: Iterator[Any]) -> Extremes:
+    def read_extremes(self, values: Iterator[Any]) -> Extremes:
         members = ((next(values), tuple(itertools.islice(values, width))) for width in self._widths)
         return tuple(member if is_present else None for is_present, member in members)
