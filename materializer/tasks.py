@@ -46,11 +46,17 @@ async def gather(calls: Iterable[Awaitable[T]]) -> list[T]:
     return [results[number] for number in range(len(pending))]
 
 
-async def in_groups(call: Callable[[T], Awaitable[object]], items: Sequence[T], size: int) -> None:
-    """Makes the call for each item, `size` of them side by side. A lone one costs no task."""
+async def in_groups(call: Callable[[T], Coroutine[Any, Any, object]], items: Sequence[T], size: int) -> None:
+    """Makes the call for each item, `size` of them side by side. The first of each group costs no task."""
     for start in range(0, len(items), size):
-        some = items[start : start + size]
-        await (gather(map(call, some)) if len(some) > 1 else call(some[0]))
+        first, *others = items[start : start + size]
+        if not others:
+            await call(first)
+            continue
+        async with task_group() as group:
+            for item in others:
+                group.start_soon(call, item)
+            await call(first)
 
 
 @contextlib.asynccontextmanager

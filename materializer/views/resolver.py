@@ -1,6 +1,7 @@
 """`Resolver`: from changes in one table to the units that they may affect. Too many is harmless; too few is a bug."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from typing import Any
 
 from materializer.database import ChangeRecords, Key, RecordDecoder
 from materializer.database.paging import project
@@ -15,7 +16,7 @@ _WALKS_AT_ONCE = 8
 """Each may hold thousands of keys while it waits for room in the lanes."""
 
 
-async def for_each_walker(walkers: Sequence[Walker], follow: Callable[[Walker], Awaitable[None]]) -> None:
+async def for_each_walker(walkers: Sequence[Walker], follow: Callable[[Walker], Coroutine[Any, Any, None]]) -> None:
     """Those that look rows up go side by side, or the last view would wait a round trip for each of the others."""
     for walker in walkers:
         if walker.walk.starts_at_units:

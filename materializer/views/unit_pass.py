@@ -8,7 +8,8 @@ from materializer.views.extra_row_search import PassStep
 from materializer.views.lane import Trigger
 from materializer.views.owned_steps import OwnedStep
 
-_PAGE = 4000
+_PAGE = 3600
+"""A little less than a batch for each lane, by default. Shares are uneven, and the page waits for a second batch."""
 
 
 class UnitPass:

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import attrs
 
@@ -30,7 +30,7 @@ WRITE_BYTES = 4 << 20
 _WRITES_AT_ONCE = 2
 """With the default sizes a full batch takes two, and so waits for one round trip."""
 
-Send = Callable[[Sequence[Query], Mapping[str, object]], Awaitable[object]]
+Send = Callable[[Sequence[Query], Mapping[str, object]], Coroutine[Any, Any, object]]
 """One attempt to run some statements behind the fence."""
 HandOn = Callable[[], Awaitable[None]]
 """Tells the view's next step of some writes. It may wait for room there."""
