@@ -1,7 +1,7 @@
 """Runs workloads through the engine and through a plain SDK loop, each at its usual size and at ten times that.
 
-Those of `benchmarks.nested` count rows, and have no loop beside them. The comparisons, `own-writes`, `idle` and
-`round-trips`, run the release c841c32 beside this code.
+Those of `benchmarks.nested` count rows, and have no loop beside them. The comparisons, `own-writes`, `idle`,
+`round-trips` and `verify`, run the release c841c32 beside this code.
 """
 
 import argparse
