@@ -34,7 +34,8 @@ async def check_other_readers(store: Store, definitions: Definitions, handlers: 
     """Warnings of the handlers that run now, from other definitions, on a consumer of one of these."""
     table = HandlerTable(store)
     path = store.db.path
-    rows = {name: row for name, row in (await table.read()).items() if name not in definitions.handlers}
+    stored = await store.merger.result("handlers", table.read)
+    rows = {name: row for name, row in stored.items() if name not in definitions.handlers}
     if not rows:
         return []
     deploy = machine.Deploy(scripts=list(FileScripts.of(definitions, path).scripts.values()), is_apply=True)

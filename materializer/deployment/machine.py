@@ -233,7 +233,7 @@ class Deployment:
         return script.only_adds or self.is_shared(script.handler)
 
     def view(self, place: str) -> ViewState:
-        return self.views.get(place, ViewState())
+        return self.views.get(place) or ViewState()
 
     def lister(self, place: str) -> str | None:
         """The handler whose script in force lists the view."""
@@ -242,7 +242,8 @@ class Deployment:
     def kept_by(self, handler: str) -> list[str]:
         """The handler's views: in its script's order, and then those that are left over or moving away."""
         listed = self.scripts[handler].views if handler in self.scripts else {}
-        return [place for place in {**listed, **self.views} if self.view(place).keeper == handler]
+        kept = {place: None for place, view in self.views.items() if view.keeper == handler}
+        return [place for place in {**listed, **kept} if place in kept]
 
 
 @attrs.frozen(kw_only=True)

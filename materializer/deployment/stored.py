@@ -122,7 +122,8 @@ class StoredDeployment:
         new = self.with_state(
             state, {each: text for each, text in file.texts.items() if each not in built}, file.addresses
         )
-        changed = [name for name in state.scripts if _orders(self.state, name) != _orders(state, name)]
+        handlers = state.scripts if state != self.state else ()
+        changed = [name for name in handlers if _orders(self.state, name) != _orders(state, name)]
         revisions = {**self.revisions, **{name: self.revisions.get(name, 0) + 1 for name in changed}}
         return attrs.evolve(new, revisions=revisions)
 

@@ -5,10 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 import attrs
 
-from materializer.batches import chunks
-from materializer.database import TransientError
 from materializer.deployment import machine
-from materializer.deployment.facts import Observation
+from materializer.deployment.facts import Observation, ObservedRows
 from materializer.deployment.machine import Deployment
 from materializer.deployment.stored import FileScripts, StoredDeployment, ViewAddress
 from materializer.errors import ConfigError, DatabaseError, MaterializerError
@@ -19,14 +17,12 @@ from materializer.store.handlers import HandlerRow, HandlerTable
 from materializer.store.schema import check_format
 from materializer.store.scripts import parse_if_known
 from materializer.store.store import Store
-from materializer.store.stored_json import from_json, is_damage, to_json
+from materializer.store.stored_json import from_json, to_json
 from materializer.tasks import gather
 
 Event = Callable[[Deployment], Deployment]
 
 NO_FILE = FileScripts({}, {}, {})
-
-_VIEWS_AT_ONCE = 8
 
 
 @attrs.frozen
@@ -143,10 +139,13 @@ async def _applied(
     addresses = {**stored.addresses, **file.addresses}
     concerned = {place: addresses[place] for place in (*file.addresses, *kept, *places) if place not in unreachable}
     observations, failures = await _observe(store, concerned)
+    state = stored.state
+    texts: dict[str, str] = {}
     for place, observation in observations.items():
-        if place in stored.state.views or observation.row.record:
-            state = machine.observed(stored.state, place, observation.facts)
-            stored = stored.with_state(state, observation.texts, concerned)
+        if place in state.views or observation.row.record:
+            state = machine.observed(state, place, observation.facts)
+            texts |= observation.texts
+    stored = stored.with_state(state, texts, concerned)
     return Observed(stored.after(event, file), observations, {**unreachable, **failures})
 
 
@@ -155,24 +154,25 @@ async def _observe(
 ) -> tuple[dict[str, Observation], dict[str, MaterializerError]]:
     observations: dict[str, Observation] = {}
     failures: dict[str, MaterializerError] = {}
-    silent: dict[str | None, MaterializerError] = {}
+    by_destination: dict[str | None, dict[str, ViewAddress]] = {}
+    for place, address in addresses.items():
+        by_destination.setdefault(address.destination, {})[place] = address
 
-    async def observe(place: str) -> None:
-        address = addresses[place]
-        if address.destination in silent:
-            failures[place] = silent[address.destination]
-            return
+    async def observe(destination: str | None, some: Mapping[str, ViewAddress]) -> None:
         try:
-            observations[place] = await Observation.read(store, address)
+            rows = await ObservedRows.read(store, destination, [address.name for address in some.values()])
         except (ConfigError, DatabaseError) as error:
-            if address.destination is None and not is_damage(error):
+            if destination is None:
                 raise
-            failures[place] = error
-            if isinstance(error, TransientError):
-                silent[address.destination] = error
+            failures.update(dict.fromkeys(some, error))
+            return
+        for place, address in some.items():
+            try:
+                observations[place] = rows.of(address.name)
+            except DatabaseError as damage:
+                failures[place] = damage
 
-    for some in chunks(list(addresses), _VIEWS_AT_ONCE):
-        await gather(map(observe, some))
+    await gather(observe(*each) for each in by_destination.items())
     return {place: observations[place] for place in addresses if place in observations}, failures
 
 
@@ -187,7 +187,8 @@ async def _with_imports(
         raise
     table = HandlerTable(store)
     if rows is None:  # Every start gets here, and the scripts of all handlers are much to read.
-        rows = await table.read() if await table.names_with_scripts() - stored.state.scripts.keys() else {}
+        names = await store.merger.result("handlers with scripts", table.names_with_scripts)
+        rows = await table.read() if names - stored.state.scripts.keys() else {}
     unknown = {name: row for name, row in rows.items() if row.definitions and name not in stored.state.scripts}
     running = {name for name, row in unknown.items() if len(rows) > 1 and await table.is_running(name, row)}
     for name in sorted(unknown, key=lambda name: (name in running, -unknown[name].report_age)):

@@ -132,7 +132,8 @@ class FeedReader:
                 try:
                     await self._look_before_reading(evict=evict and not self._shared)
                     async with self._db.read_feed(item.table, item.feed, self._consumer) as session:
-                        await self._describe()  # The feed may have been created anew since the last look.
+                        # The feed may have been created anew since the last look.
+                        self._note_partitions(await self._describe(with_offsets=False))
                         if first:
                             first = False
                             task_status.started()
@@ -147,11 +148,16 @@ class FeedReader:
                     evict |= error.status in ("CLIENT_TIMEOUT", "CONNECTION_LOST")
                     await failures.pause_after(error)
 
-    async def _describe(self) -> Topic:
-        topic = await self._db.describe_topic(self._item.table, self._item.feed, self._consumer)
+    async def _describe(self, *, with_offsets: bool = True) -> Topic:
+        topic = await self._db.describe_topic(
+            self._item.table, self._item.feed, self._consumer if with_offsets else None
+        )
         if topic is None or topic.identity != self._identity:
             raise Replan(f"the feed {self._name} was dropped")
         return topic
+
+    def _note_partitions(self, topic: Topic) -> None:
+        self._active_partitions = {partition.id for partition in topic.partitions if partition.active}
 
     async def _look_before_reading(self, *, evict: bool) -> None:
         partitions = (await self._describe()).partitions
@@ -187,9 +193,9 @@ class FeedReader:
             session = self._session
             if session is None or (self._active_partitions and session.open_partitions >= self._active_partitions):
                 continue
-            partitions = (await self._health.retry(self._describe)).partitions
-            self._active_partitions = {partition.id for partition in partitions if partition.active}
-            stalled = watch.stalled(partitions, session.partitions, anyio.current_time())
+            topic = await self._health.retry(self._describe)
+            self._note_partitions(topic)
+            stalled = watch.stalled(topic.partitions, session.partitions, anyio.current_time())
             for some in chunks(stalled, _STALLED_AT_ONCE):
                 await gather(self._read_in_readers_place(partition, watch) for partition in some)
             if stalled:

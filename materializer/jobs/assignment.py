@@ -14,6 +14,7 @@ from materializer.deployment import machine
 from materializer.deployment.stored import FileScripts
 from materializer.deployment.table import Event, Observed, change, decoded, no_event, preview
 from materializer.errors import ConfigError, DatabaseError, MaterializerError
+from materializer.jobs.head_start import HeadStart
 from materializer.jobs.kinds import Mode
 from materializer.jobs.view_failures import ViewFailures
 from materializer.planning.handler_checks import check_script_can_run
@@ -32,6 +33,7 @@ class Assigner:
         self.failures = ViewFailures(interval)
         self._host = host
         self._mode = mode
+        self._head_start: HeadStart | None = None
         self._chooser = Chooser(
             inspector=host.inspector,
             path=self.store.db.path,
@@ -43,6 +45,18 @@ class Assigner:
     @functools.cached_property
     def _file(self) -> FileScripts:
         return FileScripts.of(self._host.definitions, self.store.db.path, [self.health.name])
+
+    async def preview_start(self) -> Choice:
+        """What a service would run if it became the owner now. A start that follows at once goes by the same."""
+        name = self.health.name
+        event = functools.partial(machine.owner_started, own=self._file.scripts[name])
+        observed = await preview(self.store, event, self._file, handlers=[name])
+        choice = await self._chooser.choose(observed)
+        self._head_start = None if choice.blocked or choice.handler_errors else HeadStart(name, observed, choice)
+        return choice
+
+    def forget_preview(self) -> None:
+        self._head_start = None
 
     async def take_views(self) -> Observed:
         """Tells the deployment that this process is the owner, and returns what it then is."""
@@ -62,9 +76,9 @@ class Assigner:
         """A script whose inputs cannot be read does not come into force, since it would retire one that works."""
         name = self.health.name
         own = self._file.scripts[name]
-        check_script_can_run(
-            self._host.definitions, [name], self.store.db.path, self._host.views.settings.dict_consumer
-        )
+        if not self._head_start:  # Making that has checked it.
+            consumer = self._host.views.settings.dict_consumer
+            check_script_can_run(self._host.definitions, [name], self.store.db.path, consumer)
         event = functools.partial(machine.owner_started, own=own)
         state = decoded(await self.store.deployment.read()).state
         if name not in state.scripts or not machine.has_news(state, own):
@@ -95,7 +109,11 @@ class Assigner:
 
     async def assign(self, observed: Observed, pinned: Collection[str]) -> "Assignment":
         held = self.failures.held(anyio.current_time())
-        choice = await self._chooser.choose(observed, pinned=pinned, held=held, for_running=True)
+        head_start, self._head_start = self._head_start, None
+        if head_start and head_start.stands(observed) and not pinned and not held:
+            choice = head_start.choice
+        else:
+            choice = await self._chooser.choose(observed, pinned=pinned, held=held, for_running=True)
         if held and not choice.views:  # With nothing else to run, there is no one to hold them back for.
             choice = await self._chooser.choose(observed, pinned=pinned, for_running=True)
         await note_doubts(self.store, choice.tried, choice.findings)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from materializer.definitions.choice import Choice
 from materializer.definitions.lookup import consumed_inputs
 from materializer.gauges import GaugeSeries, Series
 from materializer.health import Health
@@ -39,6 +40,12 @@ class HandlerKind(JobKind[RunningHandler]):
 
     async def open(self) -> RunningHandler:
         return await self._starter.start()
+
+    async def preview_start(self) -> Choice:
+        return await self._starter.assigner.preview_start()
+
+    def note_standing_by(self) -> None:
+        self._starter.assigner.forget_preview()
 
     def feeds(self, work: RunningHandler | None) -> list[ConsumedFeed]:
         handler = work.plan.handler if work else self._definitions.handlers[self._views.health.name]
@@ -91,6 +98,7 @@ class HandlerKind(JobKind[RunningHandler]):
 
     def note_failure(self) -> None:
         self._inspector.forget_answers()
+        self._starter.assigner.forget_preview()
 
 
 def running_handler(job: Job[Any]) -> RunningHandler | None:

@@ -59,7 +59,7 @@ class HandlerStarter:
         self.warnings = warnings
         self.intervals = intervals
         self._looks = looks
-        self._assigner = Assigner(host, mode, intervals.check_blocked)
+        self.assigner = Assigner(host, mode, intervals.check_blocked)
 
     async def start(self) -> RunningHandler:
         """One attempt, to be made under the handler's lock."""
@@ -68,16 +68,17 @@ class HandlerStarter:
         name = host.health.name
         await store.ensure_tables()
         fence = await take_over_handler(store.main, name)
-        observed = await self._assigner.take_views()
+        observed = await self.assigner.take_views()
         rebuilds = await self.rebuilder.prepare(observed.reachable_views(name))
         if rebuilds.were_any:
-            observed = await self._assigner.take_views()
+            observed = await self.assigner.take_views()
         assignment = await self._assignment(observed, rebuilds.pinned)
         generation = await Generation.begin(store.main, name, fence) if host.settings.shared else None
         positions = Positions(store, name, fence, await read_positions(store, handler=name))
 
         plan = assignment.choice.plan
-        helpers = await all_helpers(store)  # Before the fenced writes, so that none is a later owner's.
+        # Before the fenced writes, so that none is a later owner's.
+        helpers = await store.merger.result("helper tables", lambda: all_helpers(store))
         views = await self._take_over_views(Takeover(host, plan, generation, positions), assignment)
         for shadow in rebuilds.shadows:
             plan, view = await self._take_over_shadow(plan, shadow, generation)
@@ -104,7 +105,7 @@ class HandlerStarter:
     async def _assignment(self, observed: Observed, pinned: Collection[str]) -> Assignment:
         """What is to run. If nothing can, it raises the error, unless a rebuild or a rollback may mend that."""
         health = self.host.views.health
-        assignment = await self._assigner.assign(observed, pinned)
+        assignment = await self.assigner.assign(observed, pinned)
         if (error := assignment.stoppage) and not await self._can_rebuild_alone(assignment.choice):
 
             async def is_blocked() -> bool:

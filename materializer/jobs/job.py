@@ -3,6 +3,8 @@
 import contextlib
 from typing import Generic
 
+import anyio
+
 from materializer.database import Backoff, LockLost
 from materializer.errors import MaterializerError
 from materializer.health import Health, State
@@ -17,6 +19,8 @@ from materializer.language.syntax import Definitions
 from materializer.logs import log_if_unexpected
 from materializer.store.requests import Action, Reply, Request
 from materializer.tasks import background
+
+_AT_ONCE_SECONDS = 1
 
 
 class Job(Generic[W]):
@@ -82,9 +86,12 @@ class Job(Generic[W]):
 
     async def _contend_for_lock(self) -> None:
         backoff = Backoff()
+        started_at = anyio.current_time()
         while True:
             try:
                 async with self._store.lock(self.name, self._lock_holder):
+                    if anyio.current_time() - started_at > _AT_ONCE_SECONDS:
+                        self.kind.note_standing_by()
                     backoff.reset()
                     self.lock_error = None
                     await self._own()

@@ -98,6 +98,10 @@ class JobKind(Protocol[W]):
         """Undoes that, when the lock is lost."""
         return
 
+    def note_standing_by(self) -> None:
+        """Is told, before a start, that the job has waited for its lock or was paused. What it saw before is old."""
+        return
+
     def note_start(self, work: W) -> None:
         """Is told that this work has started."""
         return

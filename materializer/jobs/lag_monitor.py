@@ -13,11 +13,12 @@ from materializer.database import Database
 from materializer.errors import DatabaseError
 from materializer.feeds.lag import InputStatus, measure_lag
 from materializer.gauges import GaugeSeries
-from materializer.health import Health, ReaderPlace
+from materializer.health import Health, ReaderPlace, State
 from materializer.jobs.kinds import ConsumedFeed
 from materializer.language.syntax import Input
 
 _MEASUREMENTS_KEPT = 4
+_SECONDS_TO_CATCH_UP = 0.5
 _MOST_SKIPPED = 24
 """An idle feed is still measured now and then, since its retention may change."""
 _LAG_OF_A_BARRIER = 1
@@ -79,6 +80,10 @@ class LagMonitor:
 
     async def run(self, feeds: Callable[[], Sequence[ConsumedFeed]]) -> None:
         try:
+            # Measuring costs a stream for each partition with unread records, as all have after a stop.
+            with anyio.move_on_after(self._interval):
+                await self._health.changed.until(lambda: self._health.state is not State.STARTING)
+                await anyio.sleep(_SECONDS_TO_CATCH_UP)
             while True:
                 lags = [await self._measure(feed) for feed in feeds()]
                 self._times_and_lags.append((anyio.current_time(), max(lags, default=0)))

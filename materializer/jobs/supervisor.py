@@ -58,6 +58,7 @@ class Supervisor(Generic[W]):
         while True:
             if self.is_paused:
                 await self._stay_paused()
+                self._kind.note_standing_by()
                 health.enter(State.STARTING)
             try:
                 await self._run_once()

@@ -1,6 +1,7 @@
 """Definitions, and the Java form's tree, to which plain SQL is lowered. Positions take no part in comparisons."""
 
 import enum
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -134,7 +135,7 @@ class View:
         """Whether it was written without ASYNC, so that its handler, its inputs and its key are inferred."""
         return self.sql is not None and not self.sql.is_async
 
-    @property
+    @functools.cached_property
     def tables(self) -> tuple[TableName, ...]:
         """The tables that it reads, as it spells them. One may be there several times."""
         if self.sql:

@@ -1,10 +1,9 @@
 """Starting jobs in this process, once they are known to be valid."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from materializer.definitions.choice import Chooser
 from materializer.definitions.lookup import DICTIONARY_JOB, handler_named, has_batch_inputs, is_dictionary_job
 from materializer.definitions.scan_reasons import note_doubts
 from materializer.definitions.stored_checks import check_kept_rows, check_other_readers
@@ -12,6 +11,7 @@ from materializer.deployment import machine
 from materializer.deployment.stored import FileScripts
 from materializer.deployment.table import no_event, note_file, preview
 from materializer.errors import ConfigError, DatabaseError, MaterializerError, as_one_error
+from materializer.jobs.handler_kind import HandlerKind
 from materializer.jobs.job import Job
 from materializer.jobs.local_jobs import LocalJobs, new_job
 from materializer.jobs.resources import Resources
@@ -20,7 +20,7 @@ from materializer.logs import log
 from materializer.operations.plan_changes import dependents_of
 from materializer.planning.handler_checks import check_script_can_run
 from materializer.store.store import Store
-from materializer.tasks import background
+from materializer.tasks import background, gather
 
 
 def job_names(definitions: Definitions, names: Sequence[str]) -> list[str]:
@@ -51,15 +51,12 @@ async def _awaiting_swaps(store: Store, definitions: Definitions) -> set[str]:
     return views
 
 
-async def _error(resources: Resources, definitions: Definitions, name: str) -> MaterializerError | None:
+async def _error(
+    resources: Resources, definitions: Definitions, name: str, kind: HandlerKind
+) -> MaterializerError | None:
     """What would keep the views that the file gives a handler from running. Its warnings are logged."""
     store = resources.store
-    file = FileScripts.of(definitions, store.db.path, [name])
-    observed = await preview(store, lambda old: machine.owner_started(old, file.scripts[name]), file, handlers=[name])
-    chooser = Chooser(
-        inspector=resources.inspector(), path=store.db.path, file=definitions, handler=name, is_service=True
-    )
-    choice = await chooser.choose(observed)
+    choice = await kind.preview_start()
     with contextlib.suppress(DatabaseError):
         await note_doubts(store, choice.tried, choice.findings)
     views = definitions.handlers[name].views
@@ -74,12 +71,16 @@ async def _error(resources: Resources, definitions: Definitions, name: str) -> M
 
 
 async def _check_views_can_run(resources: Resources, definitions: Definitions, jobs: Sequence[Job[Any]]) -> None:
-    handlers = [job.name for job in jobs if job.name in definitions.handlers]
-    failing = [name for name in handlers if await _error(resources, definitions, name)]
+    async def errors_of(kinds: Mapping[str, HandlerKind]) -> dict[str, MaterializerError]:
+        errors = await gather(_error(resources, definitions, *each) for each in kinds.items())  # Their reads merge.
+        return {name: error for name, error in zip(kinds, errors, strict=True) if error}
+
+    kinds = {job.name: job.kind for job in jobs if isinstance(job.kind, HandlerKind)}
+    failing = await errors_of(kinds)
     # In the midst of a swap the tables fit no definition. If it has ended meanwhile, a second look passes.
     if not failing or any([await job.kind.is_changing_tables() for job in jobs]):
         return
-    if error := as_one_error([each for name in failing if (each := await _error(resources, definitions, name))]):
+    if error := as_one_error(list((await errors_of({name: kinds[name] for name in failing})).values())):
         raise error
 
 

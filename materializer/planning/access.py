@@ -1,5 +1,6 @@
 """Reading a table by some of its columns: the access path, lookups that find NULL, and pages."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
@@ -94,7 +95,10 @@ class KeyedQuery:
         self._types = tuple(types)
         self._body = body
         self._variants: dict[Nulls, Query] = {}
-        self.plain = self.variant((False,) * len(types))
+
+    @functools.cached_property
+    def plain(self) -> Query:
+        return self.variant((False,) * len(self._types))
 
     def variant(self, nulls: Nulls) -> Query:
         """The query whose `$keys` hold the columns that are not NULL."""

@@ -239,7 +239,10 @@ class Planner:
 
     async def _check_server_plans(self, plan: ViewPlan) -> list[Finding]:
         server_plans = []
-        for statement in (each for each in plan.statements() if each.hot):
+        statements = [each for each in plan.statements() if each.hot]
+        if await self._accepts_writes(plan):
+            statements = [each for each in statements if each.query not in (plan.upsert, plan.delete)]
+        for statement in statements:
             destination = plan.view.destination if statement.on_view else None
             try:
                 server_plans.append((statement, await self._server.compile(statement.query, destination)))
@@ -247,6 +250,15 @@ class Planner:
                 message = f"the server refuses the query that will {statement.purpose}: {refusal}"
                 return [finding("query-refused", plan.view.position, message)]
         return list(plan_checks.check_scans(plan, server_plans))
+
+    async def _accepts_writes(self, plan: ViewPlan) -> bool:
+        """One question for both, which run in one transaction too. Neither reads anything."""
+        both = Query(f"{plan.delete.body}\n{plan.upsert.body}", {**plan.delete.parameters, **plan.upsert.parameters})
+        try:
+            await self._server.compile(both, plan.view.destination)
+        except QueryRefused:
+            return False
+        return True
 
 
 def _parts_over_sources(parts: Sequence[BoundPart], levels: LevelPlanner | None) -> list[BoundPart]:

@@ -23,6 +23,7 @@ def _escape_character(character: str, mark: str) -> str:
     return character
 
 
+@functools.lru_cache(maxsize=4096)
 def quote(name: str) -> str:
     return f"`{_escape(name, '`')}`"
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import anyio
 
 from materializer.database import BRIEFLY, retry
+from materializer.merging import Merger
 from materializer.planning.yql import Query
 from materializer.store.control_tables import TEXT, ControlTables, read_if_present
 from materializer.tasks import Signal
@@ -28,7 +29,8 @@ def version_row(name: str) -> str:
 class Document:
     """The reader and writer of one document. `latest` is what it last read or wrote, and `changed` says when."""
 
-    def __init__(self, tables: ControlTables, name: str) -> None:
+    def __init__(self, tables: ControlTables, name: str, merger: Merger | None = None) -> None:
+        self._merger = merger or Merger()
         self.latest = Revision()
         self.changed = Signal()
         self._db = tables.db
@@ -44,7 +46,7 @@ class Document:
         )
 
     async def read(self) -> Revision:
-        versions = await read_if_present(self._db, self._select_version, self._names)
+        versions = await self._merger.result(self, lambda: read_if_present(self._db, self._select_version, self._names))
         await self.note_version(versions[0][0] if versions else None)
         return self.latest
 

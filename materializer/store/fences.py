@@ -3,12 +3,14 @@
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+import attrs
+
 from materializer.database import Rows, Transaction, TransientError
 from materializer.errors import DatabaseError
 from materializer.planning.schema import Column, Type
 from materializer.planning.yql import Query
 from materializer.restarts import Fenced
-from materializer.store.control_tables import COUNT, TEXT, ControlTables, Write, together
+from materializer.store.control_tables import COUNT, TEXT, ControlTables, Write, text_columns, together
 
 RECORDS = -1
 """The fence row of whoever writes the subject's records. A lane's row has the lane's number."""
@@ -22,6 +24,14 @@ _OURS = "subject = $fence_subject AND lane = $fence_lane AND token = $fence_toke
 
 Execute = Callable[..., Awaitable[list[Rows]]]
 """`Database.write`, or a method of a transaction that is open."""
+
+
+@attrs.frozen(eq=False)
+class Claim:
+    """One writer's wish for the fence rows of a subject."""
+
+    subject: str
+    lanes: tuple[int, ...]
 
 
 def guard(table: str, condition: str) -> str:
@@ -96,19 +106,30 @@ class Fence:
 
 
 async def take_over(tables: ControlTables, subject: str, lanes: Sequence[int]) -> dict[int, Fence]:
-    """One attempt to replace all the subject's fence rows.
+    """One attempt to replace all the subject's fence rows."""
+    claim = Claim(subject, tuple(lanes))
+    return (await take_over_all(tables, [claim]))[claim]
 
-    Each attempt has its own token, so that one which lands late can revive no writer.
+
+async def take_over_all(tables: ControlTables, claims: Sequence[Claim]) -> dict[Claim, dict[int, Fence]]:
+    """The same for several subjects in one transaction. Of two claims to one subject, the earlier is fenced out.
+
+    Each attempt has its own tokens, so that one which lands late can revive no writer.
     """
     table = tables.quoted("fences")
-    token = secrets.token_hex(12)
+    tokens = {claim: secrets.token_hex(12) for claim in claims}
+    winners = {claim.subject: claim for claim in claims}
     query = Query(
-        f"DELETE FROM {table} WHERE subject = $subject;\n"
-        f"UPSERT INTO {table} SELECT $subject AS subject, lane, $token AS token, 0ul AS epoch FROM AS_TABLE($lanes);",
-        {"subject": TEXT, "token": TEXT, "lanes": (Column("lane", _LANE),)},
+        f"DELETE FROM {table} ON SELECT f.subject AS subject, f.lane AS lane"
+        f" FROM AS_TABLE($subjects) AS k INNER JOIN {table} AS f ON f.subject = k.subject;\n"
+        f"UPSERT INTO {table} SELECT subject, lane, token, 0ul AS epoch FROM AS_TABLE($rows);",
+        {"subjects": text_columns("subject"), "rows": (*text_columns("subject", "token"), Column("lane", _LANE))},
     )
-    await tables.db.write(query, {"subject": subject, "token": token, "lanes": [(lane,) for lane in lanes]})
-    return {lane: Fence(tables, subject, lane, token) for lane in lanes}
+    rows = [(claim.subject, tokens[claim], lane) for claim in winners.values() for lane in claim.lanes]
+    await tables.db.write(query, {"subjects": [(subject,) for subject in winners], "rows": rows})
+    return {
+        claim: {lane: Fence(tables, claim.subject, lane, tokens[claim]) for lane in claim.lanes} for claim in claims
+    }
 
 
 def forgetting_fences(tables: ControlTables, subject: str) -> Write:

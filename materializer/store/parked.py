@@ -58,6 +58,10 @@ def type_names(unit_columns: Iterable[Column]) -> str:
     return " ".join(column.type.name for column in unit_columns)
 
 
+async def is_anything_parked(tables: ControlTables) -> bool:
+    return bool(await read_if_present(tables.db, Query(f"SELECT id FROM {tables.quoted('parked')} LIMIT 1;")))
+
+
 class ParkedTable:
     """One view's rows in the table."""
 

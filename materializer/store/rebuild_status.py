@@ -5,7 +5,6 @@ import attrs
 from materializer.planning.yql import Query
 from materializer.store.control_tables import TEXT, ControlTables, read_if_present
 from materializer.store.scripts import StoredDefinition
-from materializer.store.stored_json import from_json
 
 CHANGING_TABLES = ("swapping", "cleaning")
 """The phases in which a view may be without its feeds."""
@@ -65,9 +64,3 @@ class RebuildSubject:
     @property
     def definition(self) -> StoredDefinition:
         return self.order.definition
-
-
-async def read_rebuild_subject(tables: ControlTables, view: str) -> RebuildSubject | None:
-    query = Query(f"SELECT state FROM {tables.quoted('rebuilds')} WHERE view_path = $view_path;", {"view_path": TEXT})
-    rows = await read_if_present(tables.db, query, {"view_path": tables.db.path(view)})
-    return from_json(rows[0][0], RebuildSubject) if rows else None

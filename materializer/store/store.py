@@ -1,22 +1,25 @@
 """`Store`: where the engine keeps its own state."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 
 import anyio
 import attrs
 
+from materializer.batches import chunks
 from materializer.config import JobSettings
-from materializer.database import BRIEFLY, Database, lock_name, retry
+from materializer.database import BRIEFLY, Database, Key, lock_name, retry
 from materializer.errors import DatabaseError
 from materializer.language.syntax import View
 from materializer.merging import Merger
 from materializer.planning import helper_tables
 from materializer.store import schema
-from materializer.store.control_tables import ControlTables
+from materializer.store.control_tables import ControlTables, looking_up, read_if_present
 from materializer.store.databases import Databases
 from materializer.store.documents import DEPLOYMENT, Document
+
+_VIEWS_IN_A_QUERY = 500
 
 
 class Store:
@@ -38,7 +41,7 @@ class Store:
         self.lock_seconds = settings.coordination_timeout
         self.notifier = self.db.notifier(self.coordination_node, timeout=self.lock_seconds)
         self.merger = Merger()
-        self.deployment = Document(self.main, DEPLOYMENT)
+        self.deployment = Document(self.main, DEPLOYMENT, self.merger)
         self.deploying = anyio.Lock(fast_acquire=True)
         self._complete: set[Database] = set()  # The databases known to have all their tables.
 
@@ -58,6 +61,20 @@ class Store:
     async def beside(self, view: View) -> ControlTables:
         """The control tables in the database of a view's table."""
         return self.tables_in(await self.databases.of(view.destination))
+
+    async def rows_of_views(
+        self, db: Database, table: str, columns: tuple[str, ...], paths: Sequence[str]
+    ) -> Mapping[str, Key]:
+        """Some columns of a control table whose key is a view's path. One query serves all who ask at this moment."""
+
+        async def read(wanted: Sequence[Sequence[str]]) -> dict[str, Key]:
+            query = looking_up(self.tables_in(db), table, ["view_path"], ["view_path", *columns])
+            found: dict[str, Key] = {}
+            for some in chunks(list(set().union(*wanted)), _VIEWS_IN_A_QUERY):
+                found |= {row[0]: row[1:] for row in await read_if_present(db, query, {"keys": [(p,) for p in some]})}
+            return found
+
+        return await self.merger.batch((db, table, columns), paths, read)
 
     async def missing_tables(self, db: Database) -> list[str]:
         """The DDL for what one of the databases lacks."""

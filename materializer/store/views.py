@@ -1,7 +1,6 @@
 """The table `views`: what each view was built from, its scans, and what others ask of its owner."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -9,7 +8,7 @@ import attrs
 from materializer.database import BRIEFLY, Database, Key, retry
 from materializer.language.syntax import View
 from materializer.planning.yql import Query
-from materializer.store.control_tables import TEXT, ControlTables, Write, looking_up, read_if_present
+from materializer.store.control_tables import TEXT, ControlTables, Write, read_if_present
 from materializer.store.scans import Scans
 from materializer.store.scripts import StoredDefinition
 from materializer.store.store import Store
@@ -122,7 +121,7 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
-def _decoded(row: Key) -> ViewRow:
+def decoded_row(row: Key) -> ViewRow:
     texts = {name: text for name, text in zip(_COLUMNS, row, strict=False) if text}
     return ViewRow(**{name: from_json(text, _COLUMNS[name]) for name, text in texts.items()}, texts=texts)
 
@@ -140,7 +139,7 @@ class ViewStore:
 
     async def read(self) -> ViewRow:
         rows = await read_if_present(self.db, self._select, {"view_path": self.path})
-        return _decoded(rows[0] if rows else ())
+        return decoded_row(rows[0] if rows else ())
 
     def setting(self, **fields: object) -> Write:
         """The statement that sets these columns, and its values."""
@@ -164,19 +163,17 @@ class ViewStore:
         await retry(lambda: self.db.write(*self.setting(**fields)), BRIEFLY)
 
 
+async def stored_rows(store: Store, db: Database, paths: Sequence[str]) -> Mapping[str, Key]:
+    """The rows of these views, and perhaps of others, for `decoded_row`."""
+    return await store.rows_of_views(db, "views", tuple(_COLUMNS), paths)
+
+
 async def read_rows_together(store: Store, views: Sequence[ViewStore]) -> list[ViewRow]:
     """The rows of these views, by one query in each database for all the tasks that ask at this moment."""
-    found: dict[Database, dict[str, Key]] = {}
+    found: dict[Database, Mapping[str, Key]] = {}
     for db in dict.fromkeys(view.db for view in views):
-        paths = [view.path for view in views if view.db is db]
-        found[db] = await store.merger.batch(("views", db), paths, functools.partial(_rows_at, store.tables_in(db)))
-    return [_decoded(found[view.db].get(view.path, ())) for view in views]
-
-
-async def _rows_at(tables: ControlTables, paths: Sequence[Sequence[str]]) -> dict[str, Key]:
-    query = looking_up(tables, "views", ["view_path"], ["view_path", *_COLUMNS])
-    keys = [(path,) for path in set().union(*paths)]
-    return {row[0]: row[1:] for row in await read_if_present(tables.db, query, {"keys": keys})}
+        found[db] = await stored_rows(store, db, [view.path for view in views if view.db is db])
+    return [decoded_row(found[view.db].get(view.path, ())) for view in views]
 
 
 async def view_store(store: Store, view: View) -> ViewStore:

@@ -74,13 +74,14 @@ class Lane:
     """One worker of a view, with its own fence and a queue for each route and trigger.
 
     Whoever holds `turn` keeps it from reading and writing. Units that take slices go to `sliced_units`.
+    It sleeps unless it `may_have_work`, which spares a report the look into its queues.
     """
 
     def __init__(self, writer: Writer, fence: Fence, health: Health, sliced_units: LongTasks, most_units: int) -> None:
         self.fence = fence
+        self.may_have_work = False
         self.turn = anyio.Lock(fast_acquire=True)
         self.changed = Signal()
-        self.queues = {(route, trigger): KeyQueue() for trigger in Trigger for route in writer.view.routes}
         self._writer = writer
         self._view_name = writer.view.plan.name
         self._health = health
@@ -89,13 +90,19 @@ class Lane:
         self._batch_size = most_units
         self._live_turns = 0
 
+    @functools.cached_property
+    def queues(self) -> dict[tuple[Route, Trigger], KeyQueue]:
+        return {(route, trigger): KeyQueue() for trigger in Trigger for route in self._writer.view.routes}
+
     @property
     def idle(self) -> bool:
         return not any(queue.load for queue in self.queues.values())
 
     async def run(self) -> None:
         while True:
+            self.may_have_work = False
             await self.changed.until(lambda: any(self.queues.values()))
+            self.may_have_work = True
             async with self._taking_turn():
                 route, trigger = self._next_queue()
                 queue = self.queues[route, trigger]

@@ -37,6 +37,7 @@ class Lanes:
         self._health = host.health
         self._by_range = host.settings.partitioning is Partitioning.RANGE
         self._fence_checks = LongTasks()
+        self._first_work = anyio.Event()
         self._room = room
         self._waits = host.health.metrics.queue_wait.labels(host.health.name)
         self._lanes = [
@@ -48,7 +49,7 @@ class Lanes:
 
     @property
     def queued(self) -> int:
-        return sum(len(queue) for lane in self._lanes for queue in lane.queues.values())
+        return sum(len(queue) for lane in self._lanes if lane.may_have_work for queue in lane.queues.values())
 
     async def check_queries(self) -> None:
         """One attempt to run all of the view's queries for no unit, before the lanes run."""
@@ -57,17 +58,19 @@ class Lanes:
 
     async def run(self) -> None:
         async with task_group() as group:
+            if self._by_range:
+                group.start_soon(self._follow_shards)
+            await self._first_work.wait()  # A process may have hundreds of views that get none for long.
             group.start_soon(self.sliced_units.work)
             group.start_soon(self._fence_checks.work)
             for lane in self._lanes:
                 group.start_soon(lane.run)
-            if self._by_range:
-                group.start_soon(self._follow_shards)
 
     async def submit(
         self, route: Route, units: Sequence[Key], completion: Completion, trigger: Trigger = Trigger.LIVE
     ) -> None:
         """Queues the units, waiting for room. `completion` is held until they are reconciled."""
+        self._first_work.set()
         if trigger is Trigger.CHECK and not route.keeps_values:
             trigger = Trigger.BULK  # There is nothing to keep, and in one queue equal units are merged.
         await self.sliced_units.room(self._room)
@@ -99,6 +102,7 @@ class Lanes:
 
     async def check_fence(self, completion: Completion) -> None:
         """Holds `completion` until the view is known to have been ours at some moment after this call."""
+        self._first_work.set()
         await self._fence_checks.room(self._room)
         self._fence_checks.add("fence", self._view_name, self._check_fence, [completion])
 

@@ -1,6 +1,7 @@
 """The metrics of one kind of step, with its labels bound once."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator, Mapping
 
@@ -24,8 +25,12 @@ class Meter:
         self._labels = (health.name, view, part, kind, source)
         self._done = metrics.processed.labels(*self._labels, "all")
         self._failed = metrics.processing_errors.labels(*self._labels, "all")
-        self._seconds = metrics.processing_seconds.labels(*self._labels, "all")
         self._sql_seconds: dict[str, Histogram] = {}
+
+    @functools.cached_property
+    def _seconds(self) -> Histogram:
+        """A histogram costs much to make, and many a step never runs."""
+        return self._metrics.processing_seconds.labels(*self._labels, "all")
 
     @contextlib.contextmanager
     def step(self, keys: int) -> Iterator[None]:

@@ -35,11 +35,11 @@ class OwnedStep(RunningStep):
 
     async def run(self) -> None:
         async with task_group() as group:
-            group.start_soon(self.lanes.run)
             if self.remover:
                 group.start_soon(self.remover.run)
             if self.outbox:
                 group.start_soon(self.outbox.run)
+            await self.lanes.run()
 
     async def repair(self, keys: Sequence[Key], health: Health) -> None:
         """Makes these keys of its table right. The lanes do the writing, so no newer change is overwritten."""

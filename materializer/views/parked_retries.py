@@ -45,10 +45,14 @@ class ParkedRetries:
 
     async def run(self) -> None:
         async with task_group() as group:
-            group.start_soon(self._unblock_when_rows_are_freed)
+            if self._rows_can_block:
+                group.start_soon(self._unblock_when_rows_are_freed)
             pause = _FIRST_PAUSE_SECONDS
             while True:
-                if await self._are_few():
+                if self._parking.is_empty:
+                    await self._parking.changed.until(lambda: not self._parking.is_empty)
+                    pause = _FIRST_PAUSE_SECONDS
+                elif await self._are_few():
                     await self.retry_all()
                 else:
                     await self._retry(waits_for_another_row)
@@ -82,7 +86,7 @@ class ParkedRetries:
                     return
 
     async def _unblock_when_rows_are_freed(self) -> None:
-        while self._rows_can_block:
+        while True:
             await self._writer.freed.until(lambda: self._writer.times_freed != self._freed_at_last_pass)
             await self.unblock()
             await anyio.sleep(1)

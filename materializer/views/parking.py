@@ -6,6 +6,7 @@ from materializer.database import Key, key_from_json
 from materializer.database.paging import Pages
 from materializer.store.control_tables import Write
 from materializer.store.parked import ParkedRow, ParkedTable, parked_id, type_names
+from materializer.tasks import Signal
 from materializer.view_kinds.protocol import Route, is_unit
 
 _REMEMBERED = 20_000
@@ -18,6 +19,7 @@ class Parking:
         is_incomplete: Whether any unit may be parked, because there are too many or other processes park them too.
         has_foreign: Whether the table has rows that mean nothing under the present plan.
         times_parked: A count that shows whether anything was parked between two moments. `times_mended` is alike.
+        changed: It is notified when a unit is parked.
     """
 
     def __init__(self, table: ParkedTable, routes: Sequence[Route], *, shared: bool) -> None:
@@ -26,6 +28,7 @@ class Parking:
         self.has_foreign = False
         self.times_parked = 0
         self.times_mended = 0
+        self.changed = Signal()
         self._routes = {route.name: route for route in routes}
         self._known: dict[Route, set[Key]] = {route: set() for route in routes}
 
@@ -47,6 +50,7 @@ class Parking:
                 break
 
     def remember(self, route: Route, units: Iterable[Key]) -> None:
+        self.changed.notify()
         known = self._known[route]
         for unit in units:
             if self.is_incomplete or len(known) >= _REMEMBERED:

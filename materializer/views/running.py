@@ -16,7 +16,7 @@ from materializer.store.generations import Generation
 from materializer.store.handlers import HandlerTable
 from materializer.store.parked import ParkedTable
 from materializer.store.views import SCAN_LATER, SCAN_NOW, ScanRequest, ViewRow, ViewStore, WantedDefinition
-from materializer.tasks import gather, task_group
+from materializer.tasks import background
 from materializer.view_kinds.protocol import ViewReader
 from materializer.views.clock import Clock
 from materializer.views.host import ViewHost
@@ -114,7 +114,9 @@ class OwnedView(RunningView):
         self._proposal = proposal
 
     async def _write(self) -> None:
-        await gather(each.run() for each in (*self._steps, self._clock) if each)
+        *others, last = self._steps
+        async with background(*(each.run for each in (*others, self._clock) if each)):
+            await last.run()
 
     async def drain(self) -> bool:
         if self._clock:
@@ -124,12 +126,15 @@ class OwnedView(RunningView):
 
     async def run_scans_and_retries(self) -> None:
         """Does the work that no change brings, until it is cancelled."""
-        async with task_group() as group:
-            group.start_soon(self._scanner.run)
-            group.start_soon(self.retries.run)
-            while self._host.settings.shared:
-                await self._host.store.merger.tick(_REQUEST_POLL_SECONDS)
-                await self.scans.take_requests()
+        async with background(self.retries.run) as group:
+            if self._host.settings.shared:
+                group.start_soon(self._take_scan_requests)
+            await self._scanner.run()
+
+    async def _take_scan_requests(self) -> None:
+        while True:
+            await self._host.store.merger.tick(_REQUEST_POLL_SECONDS)
+            await self.scans.take_requests()
 
     async def finish_deferred_work(self) -> None:
         """Does now what committed offsets have left for later: the later steps, scans and retries."""

@@ -15,11 +15,12 @@ from materializer.planning.clock.plan import clock_of
 from materializer.planning.plan import ViewPlan
 from materializer.restarts import Replan, Restart
 from materializer.store.control_tables import Write
-from materializer.store.fences import EXTRA_ROWS, RECORDS, Fence, take_over
+from materializer.store.fences import EXTRA_ROWS, RECORDS, Claim, Fence, take_over, take_over_all
 from materializer.store.generations import Generation, take_over_handler
 from materializer.store.java_positions import Positions
+from materializer.store.parked import is_anything_parked
 from materializer.store.scans import Scans
-from materializer.store.views import ViewRecord, ViewRow, ViewStore
+from materializer.store.views import ViewRecord, ViewRow, ViewStore, read_rows_together
 from materializer.view_kinds.protocol import ViewReader
 from materializer.views.clock import Clock
 from materializer.views.comparing_writers import SparingWriter
@@ -62,9 +63,11 @@ class Takeover:
             raise again(f"{plan.name} gets its helper tables")
         tables = host.store.tables_in(reader.table_db)
         stored = ViewStore(tables, plan.name)
-        fences = await take_over(tables, stored.path, [RECORDS, EXTRA_ROWS, *range(host.settings.lanes)])
+        merger = host.store.merger
+        claim = Claim(stored.path, (RECORDS, EXTRA_ROWS, *range(host.settings.lanes)))
+        fences = (await merger.batch(("fences", tables), claim, functools.partial(take_over_all, tables)))[claim]
         helper_fences = await take_over_helpers(host, reader)
-        row = await stored.read()
+        [row] = await read_rows_together(host.store, [stored])
         if row.record != choice.row.record:
             raise Replan(f"the record of {plan.name} has changed")
         if row.record and row.record.handler != host.health.name:
@@ -82,7 +85,8 @@ class Takeover:
         scans = first_scans(row, record, plan, reason, empty=empty, last_stage=last_stage)
         if positions := self._positions_for(plan):
             scans = resumed_from_java(scans, reader, positions.get(plan.name))
-        await fences[RECORDS].write_together(_first_writes(stored, row, record, scans, reason, choice))
+        if writes := _first_writes(stored, row, record, scans, reason, choice):
+            await fences[RECORDS].write_together(writes)
         if not row.record and not scans.waiting and not row.verified:
             advice = f"run `materializer verify --repair {plan.name}`"
             host.health.log(logging.WARNING, f"adopted as it is, and never verified: {advice}", plan.name)
@@ -103,7 +107,8 @@ class Takeover:
         for step in steps[:-1]:
             await retry(step.lanes.check_queries, BRIEFLY)
         await lanes.check_queries()
-        await parking.load()
+        if await merger.result(("any parked", tables), functools.partial(is_anything_parked, tables)):
+            await parking.load()
         scanner = Scanner(host, queue, steps, positions, rate_source)
         return OwnedView(host, steps, queue, scanner, await self._clock(steps, queue), choice.row.wanted)
 
@@ -141,11 +146,12 @@ class Takeover:
 def _first_writes(
     stored: ViewStore, row: ViewRow, record: ViewRecord, scans: Scans, reason_to_scan: str | None, choice: ViewChoice
 ) -> list[Write]:
-    """The statements that store the record and the scans, and clear the requests that those answer."""
+    """The statements that store the record and the scans, and clear the requests that those answer. Often none."""
     columns: dict[str, object] = {"record": record, "scans": scans}
     if reason_to_scan:
         columns["verified"] = None
-    writes = [stored.setting(**columns)]
+    is_stored = all(getattr(row, name) == value for name, value in columns.items())
+    writes = [] if is_stored else [stored.setting(**columns)]
     if choice.ends_request:
         writes.append(stored.clearing("wanted", choice.row))
     if row.doubt:
