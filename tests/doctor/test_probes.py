@@ -8,6 +8,7 @@ import pytest
 from materializer.doctor.probes.column_types import TYPE_GROUPS
 from materializer.doctor.probes.shapes import SHAPES
 from materializer.localdb.coordination.semaphore import Semaphore
+from materializer.localdb.coordination.stream import SessionStream
 from materializer.localdb.protos import topic_pb
 from materializer.localdb.services.scheme import SchemeService
 from materializer.localdb.services.topic import TopicService
@@ -400,7 +401,8 @@ async def test_every_shape_notices_a_scan(world, monkeypatch):
 
 
 def test_every_other_probe_has_a_broken_server():
-    covered = {case.values[0] for case in BREAKAGES} | {shape.name for shape in SHAPES} | {"feed auto-partitioning"}
+    only_warn = {"feed auto-partitioning", "notifications"}
+    covered = {case.values[0] for case in BREAKAGES} | {shape.name for shape in SHAPES} | only_warn
     assert [name for name in BY_NAME if name not in covered and not name.startswith("types: ")] == []
 
 
@@ -436,6 +438,12 @@ async def test_auto_partitioning_must_work_for_one_who_has_turned_it_on(world, k
     world.faults.fail_queries("TOPIC_AUTO_PARTITIONING", "BAD_REQUEST")
     found = await results(world.config(settings={key: True}), "feed auto-partitioning")
     assert found["feed auto-partitioning"].outcome == "failed"
+
+
+async def test_notifications_that_do_not_arrive_are_a_warning(world, monkeypatch):
+    monkeypatch.setattr(SessionStream, "semaphore_changed", lambda *_, **__: None)
+    found = await results(world.config(), "notifications", wait_seconds=0.3)
+    assert (found["notifications"].outcome, "by polling" in found["notifications"].detail) == ("warning", True)
 
 
 async def test_a_write_limit_that_is_not_told_is_a_warning(world):

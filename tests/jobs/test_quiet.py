@@ -1,14 +1,17 @@
 """Owners are notified rather than polling, and a process merges what its jobs and its waits ask."""
 
 import asyncio
+import contextlib
+from unittest import mock
 
 import anyio
 import pytest
 from prometheus_client import CollectorRegistry
 
 from materializer.database.notifier import Notifier
-from materializer.jobs import lag_monitor
+from materializer.jobs import job, lag_monitor
 from materializer.merging import Merger
+from materializer.planning.planner import Planner
 from tests.shop import JOINED, ORDERS, VIEW_WRITE, set_status, status_of, stock
 from tests.world import script, until
 
@@ -157,3 +160,31 @@ async def test_a_merged_call_begins_after_each_of_its_callers_and_outlives_none(
     items, outcome = await calls.get()
     outcome.set_result(items)
     assert await asyncio.gather(*late) == [[5, 6], [5, 6]]
+
+
+async def test_a_start_plans_once_and_writes_no_record_again(world, monkeypatch):
+    await stock(world)
+    async with world.running(ORDERS):
+        pass
+    engine = world.engine(ORDERS)
+    records = world.faults.delay_queries("UPSERT INTO `/local/mv/views`", 0, times=None)
+    monkeypatch.setattr(job, "_AT_ONCE_SECONDS", NEVER)
+    with mock.patch.object(Planner, "plan", autospec=True, side_effect=Planner.plan) as plan:
+        async with engine.running():
+            await world.assert_converges(engine)
+    assert (plan.call_count, records.hits) == (1, 0)
+
+
+async def test_a_standby_plans_again_if_the_owner_has_rebuilt_the_view_meanwhile(world, monkeypatch, caplog):
+    monkeypatch.setattr(job, "_AT_ONCE_SECONDS", NEVER)
+    await stock(world)
+    standby = world.engine(ORDERS)
+    async with contextlib.AsyncExitStack() as stack:
+        async with world.running(ORDERS) as owner:
+            await stack.enter_async_context(standby.running())
+            await owner.rebuild("v")
+            caplog.clear()
+        await set_status(world, 1, "paid")
+        await world.assert_converges(standby)
+    assert "scanning" not in caplog.text
+    assert "starting again" not in caplog.text

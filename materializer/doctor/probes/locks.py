@@ -1,12 +1,12 @@
-"""The probe of the locks that give each handler one owner."""
+"""The probes of the coordination node: the locks that give each handler one owner, and notifications."""
 
 import anyio
 
 from materializer.database import LockBusy
-from materializer.doctor.probe import Failed, Probe, expect, waiting
+from materializer.doctor.probe import Failed, Probe, Warned, expect, waiting
 from materializer.doctor.scratch import Scratch
 from materializer.store.deliveries import job_name
-from materializer.tasks import task_group
+from materializer.tasks import background, task_group
 
 
 async def _locks(scratch: Scratch) -> str:
@@ -37,11 +37,32 @@ async def _locks(scratch: Scratch) -> str:
     return "A lock has one holder, names it, and passes to the one that waits"
 
 
+async def _notifications(scratch: Scratch) -> str:
+    node = await scratch.coordination_node()
+    listener, sender = (scratch.db.notifier(node, timeout=scratch.store.lock_seconds) for _ in range(2))
+    channel = "doctor"
+    async with background(listener.run):
+        with listener.listening(channel) as bell:
+            for _ in range(3):  # It rings as the watch begins, and each change ends a watch.
+                if not await bell.wait(anyio.current_time() + scratch.limits.wait_seconds):
+                    raise Warned(
+                        "A change of a semaphore did not reach the session that watched it. Owners will find requests"
+                        " and deploys by polling, so a wait in another process may take 5 s longer"
+                    )
+                await sender.notify_and_wait(channel)
+    return "A change of a semaphore reaches the session that watches it, again and again"
+
+
 PROBES = (
     Probe(
         "locks",
         _locks,
         "No handler could start, two would keep displacing each other, or a standby would never take over."
         " Check that this database offers coordination nodes.",
+    ),
+    Probe(
+        "notifications",
+        _notifications,
+        "Owners would find requests and deploys only by polling, so a wait in another process could take 5 s longer.",
     ),
 )
