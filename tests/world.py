@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import os
+import shutil
 import sys
 from urllib.parse import urlsplit
 
@@ -185,8 +186,14 @@ async def open_world(*, local=False, **server_options):
         yield world
 
 
+def installed(program, required_by):
+    """The program's path. Without one the test is skipped, or fails if the variable `required_by` is set."""
+    give_up = pytest.fail if os.environ.get(required_by) else pytest.skip
+    return shutil.which(program) or give_up(f"{program} is not on PATH")
+
+
 class Process:
-    """`materializer ARGUMENTS` in a process of its own. Its output goes to files in `folder`."""
+    """`materializer ARGUMENTS`, or another program, in a process of its own. Its output goes to files in `folder`."""
 
     def __init__(self, child, out, err):
         self.child = child
@@ -205,12 +212,12 @@ class Process:
 
 
 @contextlib.asynccontextmanager
-async def spawned(folder, *arguments, env=None):
+async def spawned(folder, *arguments, env=None, program=(sys.executable, "-m", "materializer")):
     """The process is killed when the block ends."""
     number = len(list(folder.glob("*.out")))
     out, err = folder / f"{number}.out", folder / f"{number}.err"
     with out.open("wb") as stdout, err.open("wb") as stderr:
-        command = (sys.executable, "-m", "materializer", *map(str, arguments))
+        command = (*program, *map(str, arguments))
         child = await asyncio.create_subprocess_exec(
             *command, cwd=folder, stdout=stdout, stderr=stderr, env={**os.environ, **(env or {})}
         )

@@ -30,12 +30,15 @@ jobs:
     env:
       YDB_VERSION: ${{ matrix.version }}
       YDB_TEST_URL: grpc://localhost:2136/local
+      REQUIRE_REDIS: "1"
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - run: pip install -e '.[test]'
+      # The tests start their own Redis, so the package's service is masked.
+      - run: sudo systemctl mask redis-server && sudo apt-get update -qq && sudo apt-get install -qq redis-server
       - run: docker compose up --detach --wait
       # No -n: each test empties the one database.
       - run: pytest

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -16,7 +15,7 @@ import pytest
 import yaml
 
 from tests.shop import JOINED, set_status, stock
-from tests.world import script, until
+from tests.world import installed, script, until
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "monitoring"
@@ -24,16 +23,11 @@ DASHBOARD = json.loads((FOLDER / "grafana/dashboards/materializer.json").read_te
 [RULES] = [group["rules"] for group in yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"]]
 
 
-def program(name):
-    if found := shutil.which(name):
-        return found
-    give_up = pytest.fail if os.environ.get("REQUIRE_PROMETHEUS") else pytest.skip
-    return give_up(f"{name} is not on PATH: install Prometheus")
-
-
 @pytest.mark.parametrize("arguments", ["check config prometheus.yml", "test rules alerts.test.yml"])
 def test_promtool(arguments):
-    done = subprocess.run([program("promtool"), *arguments.split()], cwd=FOLDER, capture_output=True, text=True)
+    done = subprocess.run(
+        [installed("promtool", "REQUIRE_PROMETHEUS"), *arguments.split()], cwd=FOLDER, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -58,7 +52,11 @@ def test_compose_mounts_what_exists_where_grafana_looks_for_it():
 @contextlib.asynccontextmanager
 async def scraping(registry, folder):
     """A client of a Prometheus that has our configuration, but for its target and its pace."""
-    command = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    command = [
+        installed("prometheus", "REQUIRE_PROMETHEUS"),
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+    ]
     shutil.copytree(FOLDER, folder)
     (folder / "prometheus.yml").write_text((FOLDER / "prometheus.yml").read_text().replace("15s", "1s"))
     async with contextlib.AsyncExitStack() as stack:
