@@ -56,23 +56,24 @@ class Retries:
         while True:
             asked = self._asked
             parked_before = courier.newly_parked
-            started = anyio.current_time()
             await self._retry_all()
             await records.count_parked()
             self._served = asked
             records.changed.notify()
-            rest = _rest_since(started)
-
-            def is_asked() -> bool:
-                return self._asked > self._served
-
             with anyio.move_on_after(pause if records.parked_count else None):
-                await records.changed.until(lambda: is_asked() or courier.newly_parked > parked_before)  # noqa: B023
+                await records.changed.until(lambda: self._is_asked() or courier.newly_parked > parked_before)  # noqa: B023
             has_new = courier.newly_parked > parked_before
             pause = self._tuning.first_retry_seconds if has_new else min(2 * pause, self._tuning.longest_retry_seconds)
-            # Many parked keys must not crowd out live changes.
-            with anyio.move_on_after(min(max(pause if has_new else 0, rest), self._tuning.longest_retry_seconds)):
-                await records.changed.until(is_asked)
+            if has_new:
+                await self._rest(pause)
+
+    def _is_asked(self) -> bool:
+        return self._asked > self._served
+
+    async def _rest(self, seconds: float) -> None:
+        """There is no rest while a caller waits for a pass."""
+        with anyio.move_on_after(min(seconds, self._tuning.longest_retry_seconds)):
+            await self._records.changed.until(self._is_asked)
 
     async def _retry_all(self) -> None:
         """A batch grows while all of it is taken. Keys that are still refused are cheapest alone."""
@@ -84,9 +85,12 @@ class Retries:
                 await records.after_handing_over(former, ())  # The reset has removed their rows.
                 keys = [key for key in keys if not self._rows.is_former(key)]
             while keys:
+                started = anyio.current_time()
                 still_parked = await self._courier.deliver(keys[:size], are_parked=True)
                 keys = keys[size:]
                 size = 1 if still_parked else min(2 * size, self._tuning.batch_rows)
+                if still_parked:  # However many there are, they must not keep the receiver and the database busy.
+                    await self._rest(_rest_since(started))
 
 
 def _rest_since(started: float) -> float:

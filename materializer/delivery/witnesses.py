@@ -10,6 +10,8 @@ from materializer.health import Health
 from materializer.store.deliveries import TypedKey
 
 _REMEMBERED = 4
+_GOLDEN_STEP = (5**0.5 - 1) / 2
+"""Steps of this share of a list spread evenly over it, however few they are. Refused rows often lie together."""
 
 
 class Witnesses:
@@ -47,14 +49,14 @@ class Witnesses:
             elif source == 2:
                 keys = list(reversed(batch))
             else:
-                keys = await self._next_page()
                 round_ = self._pages_read
+                keys = await self._next_page()
             if keys := [each for each in keys if each != suspect]:
-                return keys[round_ % len(keys)]
+                return keys[int(round_ * _GOLDEN_STEP % 1 * len(keys))]
         return None
 
     async def _next_page(self) -> list[TypedKey]:
-        """Goes through the view by pages, since rows that are refused often lie together."""
+        """Goes round the view by pages."""
         keys, self._cursor = await self._health.retry(lambda: self._rows.keys_after(self._cursor, self._stride))
         self._pages_read += 1
         return keys

@@ -1,11 +1,17 @@
 """A receiver that refuses a row, and one that is down."""
 
 import asyncio
+import time
 
+import pytest
 from prometheus_client import CollectorRegistry
 
 from materializer import ConfigError
 from materializer.database import TransientError
+from materializer.delivery.queue import ChangeQueue
+from materializer.delivery.witnesses import Witnesses
+from materializer.health import Health
+from materializer.metrics import Metrics
 from materializer.restarts import Fenced
 from materializer.store.requests import Action, Request
 from tests.delivery.support import JOB, Index, delete, is_bad, put, stock, total
@@ -164,3 +170,36 @@ async def test_an_outage_that_begins_or_ends_at_any_call_of_a_bisection_parks_no
                 await index.comes_to_equal(world, but=[(1,)])  # A key that is parked by mistake is never retried here.
                 await stored.settles()
         await stored.has_parked((1,))
+
+
+async def test_a_pass_over_parked_keys_rests_after_each_refusal(world, stored):
+    async def slow_to_refuse(changes):
+        if any(map(is_bad, changes)):
+            refused_at.append(time.monotonic())
+            await asyncio.sleep(0.2)
+        await index(changes)
+
+    world.tune(deliveries=NO_RETRIES)
+    await stock(world, 3)
+    index = Index()
+    index.refuses = is_bad
+    async with world.engine().delivering("t", index, name="search"):
+        await stored.settles()
+        await world.sql("UPDATE t SET name = 'bad'u WHERE id > 0")  # The first row is a new owner's first witness.
+        await stored.has_parked((1,), (2,))
+        await stored.settles()
+    refused_at = []
+    async with world.engine().delivering("t", slow_to_refuse, name="search"):
+        await until(lambda: len(refused_at) >= 2)
+    assert refused_at[1] - refused_at[0] > 0.95
+
+
+@pytest.mark.parametrize("good", [range(1), range(200, 300), range(400, 450)])
+async def test_a_few_witnesses_find_the_good_rows_wherever_they_lie(good):
+    class Rows:
+        async def keys_after(self, cursor, limit):
+            return list(range(500)), None
+
+    witnesses = Witnesses(Rows(), ChangeQueue(1), Health("h", Metrics(None)), 500)
+    tried = [await witnesses.next_for(range(500), range(500)) for _ in range(16)]
+    assert set(tried) & set(good)
