@@ -243,7 +243,7 @@ async def test_redis_ends_equal_to_the_view_after_each_round(world, stored, redi
     rounds = Rounds(world, stored, redis, stack, tmp_path / "example")
     await rounds.begin()
     await rounds.play(ROUNDS)
-    assert len(await redis.documents()) > 10
+    assert len(await rounds.expected()) > 10
     assert [log.name for log in rounds.folder.glob("*.err") if "Traceback" in log.read_text()] == []
 
 
