@@ -17,6 +17,7 @@ from materializer.replica.follower import UnfitRowsError
 from materializer.replica.shapes import Names, RowOptions, RowShape, Stored
 from materializer.replica.updates import ReplicaError
 from materializer.replica.values import python_value
+from materializer.store.deliveries import other_feeds
 
 _QUERY_SECONDS = 30
 _AS_THEY_COME = frozenset(
@@ -43,8 +44,11 @@ async def describe_row_table(db: Database, name: str) -> Table:
 
 
 def suitable_feeds(table: Table) -> list[Feed]:
-    """The feeds that a replica can follow, the best first. Barriers show a stalled feed, and images are only a cost."""
-    feeds = [feed for feed in table.feeds if feed.format == "JSON" and feed.state != "DISABLED"]
+    """The feeds that a replica can follow, the best first. Barriers show a stalled feed, and images are only a cost.
+
+    The deliveries' feed is not one: it goes with the last delivery, and nothing shows that a replica reads it.
+    """
+    feeds = [feed for feed in other_feeds(table) if feed.format == "JSON" and feed.state != "DISABLED"]
     return sorted(feeds, key=lambda feed: (not feed.barrier_seconds, feed.mode is not FeedMode.KEYS_ONLY, feed.name))
 
 
