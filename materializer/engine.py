@@ -13,6 +13,7 @@ from materializer.cluster.status import Cluster, JobStatus, Status, read_cluster
 from materializer.config import Config
 from materializer.database import Driver
 from materializer.definitions.source import parse_file
+from materializer.delivery.block import Delivering
 from materializer.delivery.opening import check_delivery_name, check_view_name, running_delivery
 from materializer.delivery.receiver import OnReset, Receive, Receiver
 from materializer.doctor import DoctorReport, examine
@@ -230,7 +231,7 @@ class Materializer:
     # Looking at views, and steering them
 
     async def status(self) -> Status:
-        """Each handler's owner, lag and its cause, the state of its views, and the cluster's runners and jobs."""
+        """Each handler's owner, lag and its cause, the state of its views, the deliveries, and the cluster."""
         async with self._connected() as connection:
             return await with_cluster(connection.resources.store, self.config.cluster, await read_status(connection))
 
@@ -293,18 +294,21 @@ class Materializer:
             return bool(await controls.ask_about(connection, view, Action.SET_SCAN_RATE, rate))
 
     async def parked(self, view: str | None = None, *, limit: int = 1000) -> list[ParkedKey]:
-        """The keys that are set aside because their rows cannot be written, up to `limit` of each view."""
+        """The keys that are set aside because their rows cannot be written or delivered, up to `limit` of each.
+
+        `view` is a view's name, or `delivery:NAME`. Without it, all views and deliveries are listed.
+        """
         async with self._connected() as connection:
-            return await controls.parked_keys(connection.resources.store, connection.snapshots, view, limit)
+            return await controls.list_parked(connection, view, limit)
 
     async def retry_parked(self, view: str) -> list[ParkedKey]:
-        """Tries a view's parked keys again now, and returns those that still fail."""
+        """Tries the parked keys of a view, or of `delivery:NAME`, again now, and returns those that still fail."""
         async with self._connected() as connection:
-            await controls.ask_about(connection, view, Action.RETRY_PARKED)
-            return await controls.parked_keys(connection.resources.store, connection.snapshots, view, 1000)
+            await controls.retry_parked(connection, view)
+            return await controls.list_parked(connection, view, 1000)
 
     async def pause(self, handler: str, *, timeout: float | None = 60) -> None:
-        """Stops a handler's reads and writes, wherever it runs and across restarts, until `resume`."""
+        """Stops the work of a handler, or of `delivery:NAME`, wherever it runs and across restarts, until `resume`."""
         async with (
             self._connected() as connection,
             time_limit(connection, timeout, f"The owner of {handler} did not pause"),
@@ -312,7 +316,7 @@ class Materializer:
             await controls.set_paused(connection, handler, True)
 
     async def resume(self, handler: str, *, timeout: float | None = 60) -> None:
-        """Ends a pause, and waits until the handler runs again."""
+        """Ends a pause, and waits until the handler or the delivery runs again."""
         async with (
             self._connected() as connection,
             time_limit(connection, timeout, f"The owner of {handler} did not resume"),
@@ -428,7 +432,7 @@ class Materializer:
     async def drop(self, views: str | Iterable[str], *, keep_table: bool = False, dry_run: bool = False) -> Removal:
         """Stops views for good, and removes their tables, their state, and what was made only for them.
 
-        It refuses while another view reads one. After a kill, the same call finishes the work.
+        It refuses while one has a delivery, or another view reads it. After a kill, the same call finishes the work.
 
         Args:
             views: A view's name, or several.
@@ -520,16 +524,26 @@ class Materializer:
             while True:
                 await anyio.sleep_forever()
 
-    @contextlib.asynccontextmanager
-    async def delivering(
+    def delivering(
         self, view: str, receiver: Receive, *, name: str, on_reset: OnReset | None = None, row_type: type | None = None
-    ) -> AsyncIterator[Self]:
-        """The same in the background. It enters once the feed exists, and no later fault cancels the block."""
+    ) -> Delivering[Self]:
+        """The same in the background of an `async with` block, or of a FastAPI `lifespan`.
+
+        It enters once the feed exists, and no later fault cancels the block.
+        """
         check_view_name(view)
         check_delivery_name(name)
         checked = Receiver.of(receiver, on_reset, row_type)
-        async with self._connected() as connection, hosted(running_delivery(connection.resources, view, name, checked)):
-            yield self
+
+        @contextlib.asynccontextmanager
+        async def run() -> AsyncIterator[Self]:
+            async with (
+                self._connected() as connection,
+                hosted(running_delivery(connection.resources, view, name, checked)),
+            ):
+                yield self
+
+        return Delivering(name, run)
 
     async def restart_delivery(self, name: str, *, timeout: float | None = 60) -> None:
         """Has a delivery hand over every row again, as after a gap. It does not wait for those rows."""

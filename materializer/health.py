@@ -103,14 +103,15 @@ class QueryTimings:
 
 
 class Health:
-    """The condition of one job, with its log and its metrics. `name` is the job's.
+    """The condition of one job, with its log and its metrics. `name` is the job's, and `title` starts its lines.
 
     `blocked_views` says why each view that its owner should keep, and cannot, does not run.
     `readers` has a way to the place of each of its feeds' readers, by the labels of that feed's metrics.
     """
 
-    def __init__(self, name: str, metrics: Metrics) -> None:
+    def __init__(self, name: str, metrics: Metrics, *, title: str | None = None) -> None:
         self.name = name
+        self.title = title or f"handler {name}"
         self.metrics = metrics
         self.state = State.STANDBY
         self.last_error: str | None = None
@@ -132,7 +133,7 @@ class Health:
         """Writes a line, and says whether it did. Of the lines with equal `repeats`, one a minute is written."""
         if repeats is not None and not self._throttle.lets_through((view, repeats)):
             return False
-        place = f"handler {self.name}, view {view}" if view else f"handler {self.name}"
+        place = f"{self.title}, view {view}" if view else self.title
         line = " ".join(each.strip() for each in message.splitlines() if each.strip(" ^"))
         log.log(level, "%s: %s", place, line, extra={"handler": self.name, "view": view})
         return True
@@ -184,6 +185,11 @@ class Health:
             failures.end(recovered=False)
             raise
         failures.end()
+
+    def withdraw_metrics(self) -> None:
+        """For a job that is gone for good, which must not look like one that lacks an owner."""
+        for gauge in (self.metrics.active, self.metrics.blocked, self.metrics.paused, self.metrics.retrying):
+            gauge.remove(self.name)
 
     def _begin_retrying(self, task: "Failures", error: BaseException) -> None:
         self._retrying_tasks.add(task)

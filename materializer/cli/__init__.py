@@ -7,6 +7,7 @@ import click
 
 from materializer.cli import (
     check_commands,
+    delivery_commands,
     demo_command,
     deploy_commands,
     doctor_command,
@@ -24,6 +25,7 @@ from materializer.cli.stdout import guarded_output
 
 _COMMANDS = (
     *check_commands.COMMANDS,
+    *delivery_commands.COMMANDS,
     *demo_command.COMMANDS,
     *deploy_commands.COMMANDS,
     *doctor_command.COMMANDS,

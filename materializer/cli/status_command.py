@@ -22,7 +22,7 @@ _WATCH_SECONDS = 1
 @click.option("--watch", is_flag=True, help="Keep the display up to date until Ctrl-C.")
 @with_config()
 async def status(config: Config, as_json: bool, watch: bool) -> None:
-    """Show each handler's owner and lag, and its views' state."""
+    """Show each handler's owner and lag, its views' state, and the deliveries."""
     engine = Materializer(config)
     console = wide_console()
     if watch:
@@ -45,7 +45,7 @@ async def _watch(engine: Materializer, console: Console, as_json: bool) -> None:
             try:
                 found = await engine.status()
             except DatabaseError as error:
-                found = attrs.evolve(found, handlers={}, error=str(error))
+                found = attrs.evolve(found, handlers={}, deliveries={}, error=str(error))
 
 
 def _print_status(found: Status, console: Console, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""How the status of handlers, views, rebuilds and the cluster is shown to a reader."""
+"""How the status of handlers, views, rebuilds, deliveries and the cluster is shown to a reader."""
 
 from collections.abc import Iterator
 
@@ -8,12 +8,14 @@ from rich.text import Text
 from materializer import Status
 from materializer.cli.formatting import format_duration, plain_table
 from materializer.cluster.status import Cluster, RunnerStatus
+from materializer.operations.delivery_status import DeliveryStatus
 from materializer.operations.status_model import HandlerStatus, ViewStatus
+from materializer.store.deliveries import Stage
 from materializer.store.rebuild_status import RebuildStatus
 
 
 def render_status(status: Status, now: float) -> RenderableType:
-    """The tables of handlers, inputs, views and the cluster, and then what fits in no column."""
+    """The tables of handlers, inputs, views, deliveries and the cluster, and then what fits in no column."""
     if status.error and not status.handlers:
         return Text(f"error: {status.error}")
     handlers = status.handlers.values()
@@ -21,6 +23,12 @@ def render_status(status: Status, now: float) -> RenderableType:
     input_rows = [row for handler in handlers for row in _input_rows(handler)]
     view_rows = [_view_row(view, now) for view in status.views.values()]
     details = [Text(line) for handler in handlers for line in _handler_details(handler, now)]
+    deliveries = status.deliveries.values()
+    details += [Text(f"delivery {each.name}: {line}") for each in deliveries for line in _delivery_details(each, now)]
+    headings = ["DELIVERY", "VIEW", "STATE", "OWNER", "STAGE", "LAG", "RETENTION LEFT", "PARKED", "CAUSE"]
+    delivery_table: list[RenderableType] = []
+    if deliveries:
+        delivery_table += [plain_table(headings, map(_delivery_row, deliveries)), ""]
     return Group(
         plain_table(["HANDLER", "STATE", "OWNER", "LAG", "TREND", "CAUSE"], handler_rows),
         "",
@@ -28,6 +36,7 @@ def render_status(status: Status, now: float) -> RenderableType:
         "",
         plain_table(["VIEW", "FILLED", "VERIFIED", "SCAN", "PARKED"], view_rows),
         "",
+        *delivery_table,
         render_cluster(status.cluster),
         *details,
     )
@@ -101,6 +110,23 @@ def _view_details(view: ViewStatus) -> Iterator[str]:
     if view.rebuild:
         yield rebuild_summary(view.rebuild)
     for example in view.parked_examples:
+        yield f"parked {example}"
+
+
+def _delivery_row(each: DeliveryStatus) -> list[object]:
+    stage: object = each.stage
+    if each.stage in (Stage.COMPARE, Stage.FILL):
+        stage = f"{each.stage} {each.rows_done:,}/{each.rows_total:,}"
+    lag = format_duration(each.lag_seconds)
+    retention_left = format_duration(each.input.headroom_seconds)
+    return [each.name, each.view, each.state, each.owner, stage, lag, retention_left, each.parked, each.cause]
+
+
+def _delivery_details(delivery: DeliveryStatus, now: float) -> Iterator[str]:
+    yield from filter(None, [delivery.detail, delivery.input.error, delivery.input.warning])
+    if delivery.last_error and delivery.last_error not in (delivery.detail or ""):
+        yield f"last error, {format_duration(now - (delivery.last_error_at or 0))} ago: {delivery.last_error}"
+    for example in delivery.parked_examples:
         yield f"parked {example}"
 
 

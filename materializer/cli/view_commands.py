@@ -11,6 +11,7 @@ from materializer.cli.formatting import print_json
 from materializer.cli.options import json_option, parse_seconds, with_config
 from materializer.cli.progress import progress_bar
 from materializer.errors import counted
+from materializer.store.deliveries import NAME_PREFIX
 from materializer.store.parked import ParkedKey
 
 _PARKED_LISTED = 1000
@@ -137,7 +138,10 @@ async def _start_scan(engine: Materializer, view: str, rate: int | None, detach:
 @json_option
 @with_config()
 async def parked(config: Config, views: tuple[str, ...], retry: bool, as_json: bool) -> int:
-    """List the keys whose rows cannot be written. The status is 1 if there are any."""
+    """List the keys whose rows cannot be written. The status is 1 if there are any.
+
+    For the keys that a receiver refuses, give delivery:NAME in place of a view. By default it lists both kinds.
+    """
     engine = Materializer(config)
     keys: list[ParkedKey] = []
     for view in views or await _views_with_parked_keys(engine):
@@ -149,12 +153,16 @@ async def parked(config: Config, views: tuple[str, ...], retry: bool, as_json: b
     if as_json:
         print_json(keys)
     else:
-        click.echo("\n".join(f"{key.view} {key}" for key in keys) or "No key is parked.")
+        click.echo("\n".join(f"{_holder(key)} {key}" for key in keys) or "No key is parked.")
     return 1 if keys else 0
 
 
 async def _views_with_parked_keys(engine: Materializer) -> list[str]:
-    return list(dict.fromkeys(key.view for key in await engine.parked(limit=1)))
+    return list(dict.fromkeys(map(_holder, await engine.parked(limit=1))))
+
+
+def _holder(key: ParkedKey) -> str:
+    return f"{NAME_PREFIX}{key.delivery}" if key.delivery else key.view
 
 
 COMMANDS = (verify, scan, parked)

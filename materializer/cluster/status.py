@@ -16,7 +16,7 @@ from materializer.config import ClusterSettings
 from materializer.database import BRIEFLY, retry
 from materializer.definitions.lookup import is_dictionary_job
 from materializer.errors import DatabaseError
-from materializer.operations.status_model import HandlersStatus
+from materializer.operations.status import WorkStatus
 from materializer.store.store import Store
 from materializer.tasks import gather
 
@@ -66,8 +66,8 @@ class Cluster:
 
 
 @attrs.frozen
-class Status(HandlersStatus):
-    """The status of the handlers and of the cluster. Where JOB mode is not in use, `cluster` is empty."""
+class Status(WorkStatus):
+    """The status of the handlers, the deliveries and the cluster. Where JOB mode is not in use, `cluster` is empty."""
 
     cluster: Cluster = attrs.field(factory=Cluster, kw_only=True)
 
@@ -199,7 +199,7 @@ async def read_cluster(store: Store, settings: ClusterSettings) -> Cluster:
     return _cluster_status(snapshot, live, settings)
 
 
-async def with_cluster(store: Store, settings: ClusterSettings, status: HandlersStatus) -> Status:
+async def with_cluster(store: Store, settings: ClusterSettings, status: WorkStatus) -> Status:
     """The handlers' status with the cluster's added. The first is worth having even if the second cannot be read."""
     cluster = _unreadable(_NO_ANSWER) if status.error else await _cluster_or_warning(store, settings)
     return Status(**attrs.asdict(status, recurse=False), cluster=cluster)

@@ -13,7 +13,7 @@ from materializer.delivery.records import Records
 from materializer.delivery.rows import Reading, ViewRows, shown
 from materializer.delivery.witnesses import Witnesses
 from materializer.health import Health
-from materializer.store.deliveries import TypedKey
+from materializer.store.deliveries import RECEIVER, TypedKey
 
 
 class Courier:
@@ -64,6 +64,7 @@ class Courier:
                 if failure:
                     failures.note(failure)
                     if await self._takes_another(tried, keys):
+                        failures.end()  # A refusal must not show as a receiver that is down.
                         if len(tried) == 1 and tried[0] in suspects:
                             refused = {**refused, tried[0]: str(failure)}
                         else:
@@ -92,7 +93,7 @@ class Courier:
         with_rows = [key for key, change in changes.items() if change.row is not None]
         deleted = [key for key, change in changes.items() if change.row is None]
         await self._records.before_handing_over(with_rows)
-        with self._meters.seconds.time():
+        with self._meters.seconds.time(), self._health.queries.timing(RECEIVER):
             failure = await self._receiver.hand_over(list(changes.values()))
         if failure:
             self._meters.failures.inc()

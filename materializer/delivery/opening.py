@@ -43,7 +43,7 @@ def check_view_name(view: object) -> None:
 @contextlib.asynccontextmanager
 async def running_delivery(resources: Resources, view: str, name: str, receiver: Receiver) -> AsyncIterator[None]:
     db, delivery = await _set_up(resources, view, name, receiver)
-    health = Health(delivery.job, resources.metrics)
+    health = Health(delivery.job, resources.metrics, title=f"delivery {name}")
     kind = DeliveryKind(resources, db, health, delivery, receiver)
     lag = LagMonitor(db, health, resources.tuning.deliveries.look_seconds)
     # It is not among the `LocalJobs`, which are taken for handlers and for the source of this process's definitions.
@@ -51,6 +51,7 @@ async def running_delivery(resources: Resources, view: str, name: str, receiver:
 
     async def run_until_removed() -> None:
         await unless(kind.removed.wait, job.run)
+        health.withdraw_metrics()
         health.log(logging.WARNING, "the delivery has been removed, so this process hands over nothing more")
 
     async with background(run_until_removed):

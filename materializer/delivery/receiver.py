@@ -12,6 +12,7 @@ import attrs
 from materializer.database.tasks import finish
 from materializer.errors import ConfigError, DatabaseError
 from materializer.replica.shapes import RowOptions
+from materializer.store.deliveries import ON_RESET, RECEIVER
 
 Row_co = TypeVar("Row_co", covariant=True)
 
@@ -68,12 +69,12 @@ class Receiver:
         return self._on_reset is not None
 
     async def hand_over(self, changes: list[RowChange[Any]]) -> ReceiverFailure | None:
-        return await _failure_of("the receiver", self._receive, changes)
+        return await _failure_of(RECEIVER, self._receive, changes)
 
     async def reset(self, version: int) -> ReceiverFailure | None:
         assert self._on_reset is not None
         arguments = () if _takes(self._on_reset, 0) else (version,)
-        return await _failure_of("on_reset", self._on_reset, *arguments)
+        return await _failure_of(ON_RESET, self._on_reset, *arguments)
 
 
 def _is_coroutine_function(function: object) -> bool:

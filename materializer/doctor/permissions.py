@@ -108,5 +108,6 @@ NEEDS: Mapping[str, Mapping[Role, Right]] = {
         Role.HELPER_FOLDER: _WRITE | TENDING_HELPERS,
     },
     "replicas": {Role.VIEW: _READ},
+    "deliveries": {**_CONTROLLING, Role.VIEW: _READ, Role.COORDINATION_NODE: _READ | Right.UPDATE_ROW},
 }
 """The rights of each command, as in `docs/requirements.md`. `setup` also needs to create whatever is missing."""

@@ -1,10 +1,11 @@
-"""The lifespan that runs an engine and holds replicas for as long as the app serves."""
+"""The lifespan that runs an engine and deliveries, and holds replicas for as long as the app serves."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+from materializer.delivery.block import Delivering
 from materializer.engine import Handlers, Materializer
 from materializer.errors import ConfigError
 from materializer.replica import Replica
@@ -13,7 +14,7 @@ Lifespan = Callable[[Any], AbstractAsyncContextManager[Any]]
 
 
 def lifespan(
-    *parts: Materializer | Replica[Any] | Lifespan,
+    *parts: Materializer | Replica[Any] | Delivering[Any] | Lifespan,
     handlers: Handlers = None,
     allow_blocked: bool = False,
     apply: bool = False,
@@ -21,14 +22,17 @@ def lifespan(
     """For `FastAPI(lifespan=...)`. The parts start in the order given, and stop in reverse.
 
     Args:
-        parts: Engines to run, replicas to hold, and lifespans of your own, whose state reaches `request.state`.
+        parts: Engines to run, replicas to hold, deliveries from `engine.delivering(...)`, and lifespans of your own,
+            whose state reaches `request.state`.
         handlers: The handlers that the engines run; by default the configured ones, or else all.
         allow_blocked: Start even if a view does not fit the database. That view is blocked until it does.
         apply: Deploy each engine's definitions with `apply(wait=False)` before it runs.
     """
     for part in parts:
-        if not isinstance(part, Materializer | Replica) and not callable(part):
-            raise ConfigError(f"lifespan takes engines, replicas and other lifespans, not {part!r}")
+        if not isinstance(part, Materializer | Replica | Delivering) and not callable(part):
+            raise ConfigError(
+                f"lifespan takes engines, replicas, `engine.delivering(...)` and other lifespans, not {part!r}"
+            )
     if handlers is not None and not any(isinstance(part, Materializer) for part in parts):
         raise ConfigError("lifespan was given handlers=, but no Materializer to run them")
     if apply and not any(isinstance(part, Materializer) for part in parts):
@@ -44,7 +48,7 @@ def lifespan(
                     if apply:
                         await part.apply(wait=False)
                     await stack.enter_async_context(part.running(names, allow_blocked=allow_blocked))
-                elif isinstance(part, Replica):
+                elif isinstance(part, Replica | Delivering):
                     await stack.enter_async_context(part)
                 else:
                     state.update(await stack.enter_async_context(_own_lifespan(part, app)) or {})

@@ -47,6 +47,20 @@ def status_report(
             for name, view in handler.views.items()
             if name in views
         }
+        report["deliveries"] = {
+            name: {
+                "view": each.view,
+                "state": each.state,
+                "stage": each.stage,
+                "rows_done": each.rows_done,
+                "rows_total": each.rows_total,
+                "lag_seconds": each.lag_seconds,
+                "cause": each.cause,
+                "parked": each.parked,
+            }
+            for name, each in status.deliveries.items()
+            if each.view in views
+        }
     return report
 
 

@@ -36,7 +36,7 @@ def router(
     Args:
         engine: The one to report on.
         replicas: Those to stream, by the name that they get in the URL.
-        views: Views to report on, besides those of the replicas.
+        views: Views to report on, with their deliveries, besides those of the replicas.
         dependencies: Guards for every route but the two probes, which tell only yes or no.
         ready_lag: The app is not ready while a replica lags by more seconds than this.
         stream_seconds: A stream ends after so long and the client resumes, which runs the guards again.
@@ -64,7 +64,7 @@ def router(
 
     @routes.get("/ready")
     async def ready() -> JSONResponse:
-        """Every replica is loaded and fresh enough. A standby is as ready as the owner."""
+        """Every replica is loaded and fresh enough. A standby is as ready as the owner, and no receiver counts."""
         limit = float("inf") if ready_lag is None else ready_lag
         ok = all(open_follower(each) and (each.lag or 0) <= limit for each in given.values())
         return JSONResponse({"ok": ok}, 200 if ok else 503)

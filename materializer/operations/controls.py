@@ -10,8 +10,10 @@ from materializer.jobs.kinds import Mode
 from materializer.jobs.owners import OwnerState
 from materializer.jobs.snapshots import Snapshots
 from materializer.language.syntax import Definitions
+from materializer.operations import deliveries
 from materializer.operations.connection import Connection
 from materializer.operations.status_model import ScanStatus, scan_status
+from materializer.store.deliveries import Delivery, DeliveryTable
 from materializer.store.handlers import HandlerTable
 from materializer.store.parked import ParkedKey, ParkedTable
 from materializer.store.requests import Action, Request
@@ -28,8 +30,13 @@ def check_rate(rate: float | None) -> None:
 async def set_paused(connection: Connection, name: str, paused: bool) -> None:
     store = connection.resources.store
     owners = connection.owners
-    if name != DICTIONARY_JOB:
-        handler_named(await connection.snapshots.definitions(), name)
+
+    async def find_handler() -> None:
+        if name != DICTIONARY_JOB:
+            handler_named(await connection.snapshots.definitions(), name)
+
+    if delivery := await deliveries.delivery_meant(store, name, find_handler):
+        name = delivery.job
     await store.ensure_tables()
     await retry(lambda: HandlerTable(store).set_paused(name, paused), BRIEFLY)
     request = Request(Action.PAUSE if paused else Action.RESUME)
@@ -71,6 +78,35 @@ async def scan(
                 raise MaterializerError(f"The scan of {view} was stopped")
             if progress and (status := scan_status(scans, connection.resources.settings.scan_rate)):
                 progress(status)
+
+
+async def _delivery_or_view(connection: Connection, name: str) -> Delivery | None:
+    store = connection.resources.store
+    return await deliveries.delivery_meant(store, name, lambda: connection.snapshots.with_keeper(name))
+
+
+async def list_parked(connection: Connection, name: str | None, limit: int) -> list[ParkedKey]:
+    """The parked keys of one view or delivery, or of all, up to `limit` of each."""
+    resources = connection.resources
+    table = DeliveryTable(resources.store.main)
+    if name is not None:
+        if delivery := await _delivery_or_view(connection, name):
+            return await table.parked(delivery, limit)
+        return await parked_keys(resources.store, connection.snapshots, name, limit)
+    stored = await table.read()
+    found: list[ParkedKey] = []
+    if not stored or await deliveries.snapshot_if_any(connection.snapshots, resources.source, may_lack=True):
+        found += await parked_keys(resources.store, connection.snapshots, None, limit)
+    for each in stored.values():
+        found += await table.parked(each, limit)
+    return found
+
+
+async def retry_parked(connection: Connection, name: str) -> None:
+    if delivery := await _delivery_or_view(connection, name):
+        await deliveries.retry_parked(connection.owners, delivery)
+    else:
+        await ask_about(connection, name, Action.RETRY_PARKED)
 
 
 async def parked_keys(store: Store, snapshots: Snapshots, view: str | None, limit: int) -> list[ParkedKey]:

@@ -1,17 +1,22 @@
-"""Starting a delivery again from the beginning, and removing one. Neither needs an owner, or definitions."""
+"""What commands do with deliveries: finding, starting again and removing them. None of it needs definitions."""
 
 import contextlib
 import functools
+from collections.abc import Awaitable, Callable
 
 from materializer.database import BRIEFLY, retry
 from materializer.database.paging import Pages
-from materializer.errors import DatabaseError, MaterializerError
+from materializer.definitions.source import DefinitionSource
+from materializer.deployment.snapshot import Snapshot
+from materializer.deployment.stored import ViewAddress, place_of
+from materializer.errors import ConfigError, DatabaseError, MaterializerError
 from materializer.jobs.owners import Owners, OwnerState
+from materializer.jobs.snapshots import Snapshots
 from materializer.operations.connection import Connection
 from materializer.planning.schema_objects import SchemaObject
 from materializer.restarts import Fenced
 from materializer.store.control_tables import Write
-from materializer.store.deliveries import DeliveredKeys, Delivery, DeliveryTable
+from materializer.store.deliveries import NAME_PREFIX, DeliveredKeys, Delivery, DeliveryTable
 from materializer.store.fences import RECORDS, Fence, forgetting_fences, take_over
 from materializer.store.handlers import HandlerTable
 from materializer.store.made import MadeRecord, look_up, read_made
@@ -19,6 +24,57 @@ from materializer.store.requests import Action, Request
 from materializer.store.store import Store
 
 _KEYS_AT_ONCE = 1000
+
+
+async def snapshot_if_any(snapshots: Snapshots, source: DefinitionSource, *, may_lack: bool) -> Snapshot | None:
+    """A database may have deliveries, and no definitions at all. With `may_lack` that is no error."""
+    try:
+        return await snapshots.read()
+    except ConfigError:
+        if may_lack and not source.is_configured:
+            return None
+        raise
+
+
+async def delivery_meant(store: Store, name: object, find_other: Callable[[], Awaitable[object]]) -> Delivery | None:
+    """The delivery that a command's argument names, if any. A bare name is first the handler's or the view's.
+
+    `find_other` raises ConfigError if there is no such handler or view, and so does this if there is no delivery.
+    """
+    table = DeliveryTable(store.main)
+    has_prefix = isinstance(name, str) and name.startswith(NAME_PREFIX)
+    bare = str(name).removeprefix(NAME_PREFIX)
+    if has_prefix and (found := (await table.read()).get(bare)):
+        return found
+    try:
+        await find_other()
+    except ConfigError:
+        if has_prefix or bare in await table.read():
+            return await table.named(bare)
+        raise
+    return None
+
+
+async def deliveries_by_place(store: Store) -> dict[str, tuple[str, ...]]:
+    """The names of each view's deliveries, by the view's place."""
+    found: dict[str, tuple[str, ...]] = {}
+    for name, each in (await DeliveryTable(store.main).read()).items():
+        place = place_of(ViewAddress(each.view, each.destination), store.db.path)
+        found[place] = (*found.get(place, ()), name)
+    return found
+
+
+def removal_advice(names: tuple[str, ...]) -> str:
+    return " and ".join(f"`materializer delivery remove {name}`" for name in names)
+
+
+async def retry_parked(owners: Owners, delivery: Delivery) -> None:
+    """Only an owner has the receiver, so no command can stand in for one."""
+    request = Request(Action.RETRY_PARKED)
+    states = (OwnerState.WORKING, OwnerState.SILENT)
+    if not await owners.while_in(delivery.job, states, lambda: owners.ask(delivery.job, request)):
+        why = "has no owner" if await owners.state(delivery.job) is OwnerState.NOBODY else "is paused or blocked"
+        raise MaterializerError(f"The delivery {delivery.name} {why}. Its parked keys are tried once it runs again")
 
 
 async def restart_delivery(connection: Connection, name: str) -> None:

@@ -16,6 +16,7 @@ from materializer.jobs.owners import OwnerState
 from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, Handler, View
 from materializer.operations.connection import Connection
+from materializer.operations.deliveries import deliveries_by_place, removal_advice
 from materializer.operations.drop_decision import Needs
 from materializer.planning.dependencies import tables_read
 from materializer.planning.findings import suggestion_or_choices
@@ -76,6 +77,15 @@ def _deployed(view: ViewState) -> list[str]:
     return [*filter(None, [view.built]), *(each.fingerprint for each in view.queue if each.source is not Proposer.FILE)]
 
 
+def _check_is_undelivered(drop: Drop, deliveries: tuple[str, ...]) -> None:
+    """Even if the table is kept: its receiver would go stale with no sign."""
+    if deliveries:
+        raise ConfigError(
+            f"{drop.name} is delivered by {', '.join(deliveries)}: take that out of your code,"
+            f" and run {removal_advice(deliveries)} first"
+        )
+
+
 class Surveyor:
     """The maker of surveys. It writes nothing, and raises ConfigError if the views may not be dropped."""
 
@@ -102,7 +112,9 @@ class Surveyor:
         undeployed = {place: in_file[place] for place in places if place in in_file and not state.view(place).live}
         after = after_drops(state, places, undeployed)
         first_release = await self._run_by_first_release()
+        delivered = await deliveries_by_place(self._store)
         for drop in drops:
+            _check_is_undelivered(drop, delivered.get(drop.place, ()))
             await self._check_owners(drop, first_release)
             await self._check_is_unread(drop, observed.stored, after, first_release)
         return DropSurvey(

@@ -19,6 +19,7 @@ from materializer.errors import ConfigError, Problem
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import Definitions, View
 from materializer.operations import plan_changes
+from materializer.operations.deliveries import deliveries_by_place
 from materializer.operations.plan_helpers import helper_sizes
 from materializer.operations.plan_indexes import unused_indexes
 from materializer.operations.plan_model import Action, Change, HelperSize, Plan
@@ -138,6 +139,7 @@ class PlanSurvey:
         warnings = [each.problem for each in self.inspection.findings if _remains(each)]
         warnings += dict.fromkeys(problem for problems in self.blocked.values() for problem in problems)
         changes = {}
+        delivered = await deliveries_by_place(resources.store)
         verdicts = self.verdicts()
         known = await self._known_rows(verdicts)
         for name, verdict in verdicts.items():
@@ -157,16 +159,18 @@ class PlanSurvey:
             reason = f"{verdict.reason}; {remark}" if remark else verdict.reason
             dependents = plan_changes.dependents_of(standing.place, views, path)
             helpers = await self._helpers(name, known)
+            deliveries = delivered.get(standing.place, ())
             changes[name] = Change(
-                name, verdict.action, reason, statements, rows, dependents, verdict.under_way, helpers
+                name, verdict.action, reason, statements, rows, dependents, verdict.under_way, helpers, deliveries
             )
 
         left = []
         for place in left_over:
             name = situation.observed.stored.addresses[place].name
             reason = f"no handler of the file lists it: remove it with `apply --prune` or `materializer drop {name}`"
+            dependents = plan_changes.dependents_of(place, views, path)
             left.append(
-                Change(name, Action.LEFT_OVER, reason, dependents=plan_changes.dependents_of(place, views, path))
+                Change(name, Action.LEFT_OVER, reason, dependents=dependents, deliveries=delivered.get(place, ()))
             )
         unlisted = situation.file.views.keys() - changes.keys() - {each.view for each in left}
         changes |= {each.view: each for each in plan_changes.unchanged(unlisted, "it is in no handler")}

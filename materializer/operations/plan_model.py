@@ -18,6 +18,13 @@ class Action(enum.StrEnum):
     LEFT_OVER = "left over"
 
 
+_EFFECT_ON_DELIVERY = {
+    Action.CHANGE_IN_PLACE: "hands over the rows that change, or every row again if it gains a column",
+    Action.REBUILD: "hands over every row again after the swap, and first calls its on_reset if it has one",
+    Action.LEFT_OVER: "stands in the way of the drop, until `materializer delivery remove {name}`",
+}
+
+
 @attrs.frozen
 class HelperSize:
     """One helper table of a view that groups.
@@ -59,6 +66,7 @@ class Change:
         dependents: The views that read it, directly or through others.
         under_way: Whether a fill, a rebuild or a move that an earlier deploy began is still to end.
         helpers: The helper tables that it has once the plan is carried out.
+        deliveries: The names of its deliveries.
     """
 
     view: str
@@ -69,6 +77,7 @@ class Change:
     dependents: tuple[str, ...] = ()
     under_way: bool = False
     helpers: tuple[HelperSize, ...] = ()
+    deliveries: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         lines = [f"{self.view}: {self.action}: {self.reason}"]
@@ -76,6 +85,8 @@ class Change:
             lines.append(f"  reads about {counted(self.rows, 'row')}")
         if self.dependents and self.action is not Action.NOTHING:
             lines.append(f"  read by {', '.join(self.dependents)}")
+        if effect := _EFFECT_ON_DELIVERY.get(self.action):
+            lines += [f"  delivery {name}: {effect.format(name=name)}" for name in self.deliveries]
         lines += [f"  {helper}" for helper in self.helpers]
         return "\n".join([*lines, *map(_indented, self.statements)])
 

@@ -1,4 +1,4 @@
-"""`status`: reading who runs each handler, how far behind it is, and the state of its views."""
+"""`status`: reading who runs each handler, how far behind it is, and the state of its views and deliveries."""
 
 import collections
 import math
@@ -20,6 +20,8 @@ from materializer.errors import ConfigError, DatabaseError, DefinitionError
 from materializer.feeds.lag import InputStatus, measure_lag
 from materializer.language.syntax import Input
 from materializer.operations.connection import Connection
+from materializer.operations.deliveries import snapshot_if_any
+from materializer.operations.delivery_status import DeliveryStatus, delivery_status
 from materializer.operations.status_model import (
     HandlerFacts,
     HandlersStatus,
@@ -34,6 +36,7 @@ from materializer.operations.status_model import (
     with_broken_module,
     with_location,
 )
+from materializer.store.deliveries import Delivery, DeliveryTable
 from materializer.store.handlers import HandlerRow, HandlerTable, OwnerReport
 from materializer.store.parked import ParkedTable
 from materializer.store.rebuild_status import read_rebuild
@@ -49,8 +52,18 @@ _REPORTS_MISSED = 5
 _LAG_POLICY = RetryPolicy(seconds=2)
 
 
-async def read_status(connection: Connection, *, lag: bool = True) -> HandlersStatus:
-    """The status. A process that runs jobs answers even when the database does not."""
+@attrs.frozen
+class WorkStatus(HandlersStatus):
+    """The state of all handlers, and of the deliveries by name."""
+
+    deliveries: dict[str, DeliveryStatus] = attrs.field(factory=dict, kw_only=True)
+
+
+async def read_status(connection: Connection, *, lag: bool = True) -> WorkStatus:
+    """The status. A process that runs jobs answers even when the database does not.
+
+    Without `lag` it has no deliveries, which hold up no wait.
+    """
     if not connection.jobs:
         return await StatusReader(connection, math.inf).read(lag=lag)
     reader = StatusReader(connection, connection.resources.tuning.commands.status_silence)
@@ -61,7 +74,7 @@ async def read_status(connection: Connection, *, lag: bool = True) -> HandlersSt
         except DatabaseError as failure:
             error = str(failure)
     own = {job.name: status_without_database(job.name, job.reporter.current(), error) for job in connection.jobs}
-    return HandlersStatus(own, error)
+    return WorkStatus(own, error)
 
 
 class StatusReader:
@@ -90,10 +103,20 @@ class StatusReader:
     def _allow_silence(self, seconds: float) -> None:
         self.silence_limit.deadline = max(self.silence_limit.deadline, anyio.current_time() + seconds)
 
-    async def read(self, *, lag: bool) -> HandlersStatus:
-        snapshot = await self._heard(self._snapshots.read())
-        definitions = snapshot.definitions
+    async def read(self, *, lag: bool) -> WorkStatus:
+        stored = await self._heard(DeliveryTable(self._store.main).read()) if lag else {}
+        snapshot = await self._heard(snapshot_if_any(self._snapshots, self._source, may_lack=bool(stored)))
         rows = collections.defaultdict(HandlerRow, await self._heard(HandlerTable(self._store).read()))
+        handlers = await self._handlers(snapshot, rows, lag=lag) if snapshot else {}
+        deliveries: list[DeliveryStatus] = []
+        for some in chunks(list(stored.values()), _VIEWS_AT_ONCE):
+            deliveries += await gather(self._delivery(each, rows[each.job]) for each in some)
+        return WorkStatus(handlers, deliveries={each.name: each for each in deliveries})
+
+    async def _handlers(
+        self, snapshot: Snapshot, rows: Mapping[str, HandlerRow], *, lag: bool
+    ) -> dict[str, HandlerStatus]:
+        definitions = snapshot.definitions
         names = list(definitions.handlers)
         if batch_inputs(definitions):
             names.append(DICTIONARY_JOB)
@@ -104,7 +127,49 @@ class StatusReader:
         for name, error in (await self._heard(self._broken_modules())).items():
             known = handlers.get(name) or await self._handler(snapshot, name, rows[name], lag=False)
             handlers[name] = with_broken_module(known, error)
-        return HandlersStatus(handlers)
+        return handlers
+
+    async def _delivery(self, delivery: Delivery, row: HandlerRow) -> DeliveryStatus:
+        owner, report, silent_seconds = await self._heard(self._owner(delivery.job, row))
+        facts = HandlerFacts(
+            name=delivery.job,
+            row=row,
+            owner=owner,
+            report=report,
+            silent_seconds=silent_seconds,
+            inputs=(await self._feed_of(delivery),),
+            views={},
+            locations={},
+        )
+        table = DeliveryTable(self._store.main)
+        examples = tuple(await self._heard(table.parked(delivery, _PARKED_EXAMPLES)))
+        count = await table.parked_table(delivery.name).count() if len(examples) == _PARKED_EXAMPLES else len(examples)
+        return delivery_status(delivery, facts, count, examples)
+
+    async def _feed_of(self, delivery: Delivery) -> InputStatus:
+        """A DESTINATION that is silent, or that this process has no settings for, only leaves the lag unknown."""
+        error = f"the DESTINATION {delivery.destination} does not answer"
+        if delivery.destination is None or delivery.destination not in self._silent_destinations:
+            patience = self._silence_seconds if delivery.destination else math.inf
+            self._allow_silence(2 * patience if delivery.destination else 0)
+            with anyio.move_on_after(patience) as limit:
+                try:
+                    db = await self._store.databases.of(delivery.destination)
+                    return await self._heard(
+                        retry(lambda: measure_lag(db, delivery.input, delivery.consumer), _LAG_POLICY)
+                    )
+                except (ConfigError, DatabaseError) as failure:
+                    error = str(failure)
+            if limit.cancelled_caught:
+                self._silent_destinations.add(delivery.destination)
+        return InputStatus(delivery.view, delivery.feed, delivery.consumer, error=error)
+
+    async def _owner(self, job: str, row: HandlerRow) -> tuple[str | None, OwnerReport | None, float | None]:
+        """The holder of a job's lock, its report, and for how long it has not reported if that is too long."""
+        owner = await self._store.lock_holder(job)
+        report = row.report if row.report and row.report.owner == owner else None
+        is_silent = report and row.report_age > _REPORTS_MISSED * self._report_interval
+        return owner, report, row.report_age if is_silent else None
 
     async def _broken_modules(self) -> dict[str, DefinitionError]:
         try:
@@ -123,10 +188,7 @@ class StatusReader:
             report = job.reporter.current()
             owner = report.owner
         else:
-            owner = await self._store.lock_holder(name)
-            report = row.report if row.report and row.report.owner == owner else None
-            if report and row.report_age > _REPORTS_MISSED * self._report_interval:
-                silent_seconds = row.report_age
+            owner, report, silent_seconds = await self._owner(name, row)
         locations = snapshot.locations_at(name)
         views = await self._views(snapshot, locations, report)
         facts = HandlerFacts(

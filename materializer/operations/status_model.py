@@ -24,17 +24,20 @@ _STEADY_LAG_CHANGE = 0.1
 
 
 class Cause(enum.StrEnum):
-    """Why a handler is behind. The first that holds, in about this order, is shown."""
+    """Why a handler or a delivery is behind. The first that holds, in about this order, is shown."""
 
     NO_OWNER = "no owner"
     PAUSED = "paused"
     BLOCKED = "blocked"
     UNKEPT_VIEW = "unkept view"
+    RECEIVER_DOWN = "receiver down"
     RETRYING = "retrying"
     STALLED_FEED = "stalled feed"
     FAN_OUT = "fan-out"
     SLOW_QUERY = "slow query"
+    SLOW_RECEIVER = "slow receiver"
     SCAN = "scan"
+    FILLING = "filling"
     BACKLOG = "backlog"
 
 

@@ -23,12 +23,23 @@ DELIVERY_FEED = "mv_deliveries"
 It does not start with `ydbmv_`: our indexes do, and a table's indexes and feeds share their names.
 """
 
+NAME_PREFIX = "delivery:"
+"""What tells a delivery from a handler or a view of the same name, in a command that takes either."""
+
+RECEIVER = "the receiver"
+ON_RESET = "on_reset"
+
 _COLUMNS = "name, id, view_name, destination, feed, consumer, progress, gap, version"
 
 
 def job_name(delivery: str) -> str:
     """The name of a delivery's job, by which its lock, its row in `handlers` and its fence go."""
     return f"ydbmv$delivery:{delivery}"
+
+
+def is_receivers_error(text: str) -> bool:
+    """Whether the error in an owner's report was raised by the user's code."""
+    return text.startswith((f"{RECEIVER} raised ", f"{ON_RESET} raised "))
 
 
 def other_feeds(table: Table) -> list[Feed]:
@@ -200,7 +211,7 @@ class DeliveryTable:
     async def parked(self, delivery: Delivery, limit: int) -> list[ParkedKey]:
         """Its parked keys. Their `part` is the delivery's name."""
         keys = await self.parked_table(delivery.name).listed(limit)
-        return [attrs.evolve(each, view=delivery.view, part=delivery.name) for each in keys]
+        return [attrs.evolve(each, view=delivery.view, part=delivery.name, delivery=delivery.name) for each in keys]
 
 
 class TypedKey(NamedTuple):

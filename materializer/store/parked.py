@@ -17,13 +17,17 @@ _PAGE = 1000
 
 @attrs.frozen
 class ParkedKey:
-    """A parked unit, as users see it: a key of `part` whose rows in `view` may be wrong."""
+    """A parked unit, as users see it: a key of `part` whose rows in `view` may be wrong.
+
+    With a `delivery`, it is a key of the view, and the row that may be wrong is that delivery's receiver's.
+    """
 
     view: str
     part: str
     key: tuple[Any, ...]
     error: str
     parked_at: float
+    delivery: str | None = None
 
     def __str__(self) -> str:
         return f"{key_text(self.key)}: {self.error}"

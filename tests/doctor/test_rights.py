@@ -60,7 +60,7 @@ async def test_a_user_who_cannot_make_the_folder_still_learns_their_rights(serve
 
 @pytest.mark.parametrize(
     ("path", "lacking"),
-    [("v", {"run, scan", "jobs"}), ("mv", {"run, scan", "jobs", "verify", "pause, resume"})],
+    [("v", {"run, scan", "jobs"}), ("mv", {"run, scan", "jobs", "verify", "pause, resume", "deliveries"})],
 )
 async def test_one_missing_right_fails_the_commands_that_need_it(server, path, lacking):
     await Materializer(config(server, "root")).setup()
