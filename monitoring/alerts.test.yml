@@ -120,3 +120,64 @@ tests:
             exp_annotations:
               summary: /db/t/feed is at 80% of its write limit
               runbook: docs/runbook.md#feed-near-its-limit
+
+  - name: a delivery's job raises a delivery's alerts, and no handler's
+    interval: 1m
+    input_series:
+      - {series: 'ydbmv_lag_seconds{job="materializer", handler="ydbmv$delivery:late"}', values: 120x9}
+      - {series: 'ydbmv_handler_blocked{job="materializer", handler="ydbmv$delivery:stuck"}', values: 1x9}
+      - {series: 'ydbmv_handler_active{job="materializer", handler="ydbmv$delivery:gone"}', values: 1 1 stale}
+      - {series: 'ydbmv_handler_active{job="materializer", instance="a", handler="ydbmv$delivery:moved"}', values: 1 1 stale}
+      - {series: 'ydbmv_handler_active{job="materializer", instance="b", handler="ydbmv$delivery:moved"}', values: 0 0 0 1x6}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: MaterializerDeliveryLag
+        exp_alerts:
+          - exp_labels: {severity: warning, job: materializer, delivery: late}
+            exp_annotations:
+              summary: Delivery late is 2m 0s behind
+              runbook: docs/runbook.md#a-delivery-is-behind
+      - eval_time: 6m
+        alertname: MaterializerDeliveryNoOwner
+        exp_alerts:
+          - exp_labels: {severity: critical, job: materializer, delivery: gone}
+            exp_annotations:
+              summary: No process runs delivery gone
+              runbook: docs/runbook.md#a-delivery-is-behind
+      - eval_time: 6m
+        alertname: MaterializerDeliveryBlocked
+        exp_alerts:
+          - exp_labels: {severity: critical, job: materializer, delivery: stuck}
+            exp_annotations:
+              summary: A schema or permission error stops delivery stuck
+              runbook: docs/runbook.md#a-delivery-is-behind
+      - {eval_time: 6m, alertname: MaterializerLag}
+      - {eval_time: 6m, alertname: MaterializerNoOwner}
+      - {eval_time: 6m, alertname: MaterializerBlocked}
+
+  - name: a receiver that is down, and one that only refuses some keys
+    interval: 1m
+    input_series:
+      - {series: 'ydbmv_delivery_failures_total{job="materializer", delivery="down"}', values: 0+20x10}
+      - {series: 'ydbmv_delivery_changes_total{job="materializer", delivery="down"}', values: 7x10}
+      - {series: 'ydbmv_delivery_failures_total{job="materializer", delivery="picky"}', values: 0+3x10}
+      - {series: 'ydbmv_delivery_changes_total{job="materializer", delivery="picky"}', values: 0+3x10}
+      - {series: 'ydbmv_delivery_parked_keys{job="materializer", delivery="picky"}', values: 3x10}
+      - {series: 'ydbmv_delivery_parked_keys{job="materializer", delivery="down"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: MaterializerReceiverDown}
+      - eval_time: 6m
+        alertname: MaterializerReceiverDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: materializer, delivery: down}
+            exp_annotations:
+              summary: The receiver of delivery down fails every call
+              runbook: docs/runbook.md#a-delivery-is-behind
+      - {eval_time: 9m, alertname: MaterializerDeliveryParkedKeys}
+      - eval_time: 10m
+        alertname: MaterializerDeliveryParkedKeys
+        exp_alerts:
+          - exp_labels: {severity: warning, job: materializer, delivery: picky}
+            exp_annotations:
+              summary: The receiver of delivery picky refuses 3 keys
+              runbook: docs/runbook.md#a-receiver-refuses-keys

@@ -1,9 +1,10 @@
 # Each rule drops `instance`, so that an alert outlasts a takeover by another process.
+# A delivery's job has a handler's metrics, as `ydbmv$delivery:<name>`, and rules of its own at the end.
 groups:
   - name: materializer
     rules:
       - alert: MaterializerLag
-        expr: max by (job, handler) (ydbmv_lag_seconds) > 60
+        expr: max by (job, handler) (ydbmv_lag_seconds{handler!~"ydbmv[$]delivery:.+"}) > 60
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -13,7 +14,7 @@ groups:
       # A handler whose only process has died has no series left, so the rule remembers it for an hour.
       - alert: MaterializerNoOwner
         expr: >-
-          max by (job, handler) (max_over_time(ydbmv_handler_active[1h]))
+          max by (job, handler) (max_over_time(ydbmv_handler_active{handler!~"ydbmv[$]delivery:.+"}[1h]))
           unless max by (job, handler) (ydbmv_handler_active) == 1
         for: 2m
         labels: {severity: critical}
@@ -31,7 +32,7 @@ groups:
 
       # A blocked handler keeps trying, and a scrape may fall in such an attempt.
       - alert: MaterializerBlocked
-        expr: max by (job, handler) (max_over_time(ydbmv_handler_blocked[1m])) == 1
+        expr: max by (job, handler) (max_over_time(ydbmv_handler_blocked{handler!~"ydbmv[$]delivery:.+"}[1m])) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -74,3 +75,58 @@ groups:
         annotations:
           summary: "The sampler found wrong rows in view {{ $labels.target }}"
           runbook: docs/runbook.md#sampler-findings
+
+      - alert: MaterializerDeliveryLag
+        expr: >-
+          max by (job, delivery) (label_replace(
+            ydbmv_lag_seconds{handler=~"ydbmv[$]delivery:.+"}, "delivery", "$1", "handler", ".+:(.+)"
+          )) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Delivery {{ $labels.delivery }} is {{ $value | humanizeDuration }} behind"
+          runbook: docs/runbook.md#a-delivery-is-behind
+
+      - alert: MaterializerDeliveryNoOwner
+        expr: >-
+          max by (job, delivery) (label_replace(
+            max_over_time(ydbmv_handler_active{handler=~"ydbmv[$]delivery:.+"}[1h])
+            unless on (job, handler) ydbmv_handler_active == 1,
+            "delivery", "$1", "handler", ".+:(.+)"
+          ))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No process runs delivery {{ $labels.delivery }}"
+          runbook: docs/runbook.md#a-delivery-is-behind
+
+      - alert: MaterializerDeliveryBlocked
+        expr: >-
+          max by (job, delivery) (label_replace(
+            max_over_time(ydbmv_handler_blocked{handler=~"ydbmv[$]delivery:.+"}[1m]),
+            "delivery", "$1", "handler", ".+:(.+)"
+          )) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A schema or permission error stops delivery {{ $labels.delivery }}"
+          runbook: docs/runbook.md#a-delivery-is-behind
+
+      # A receiver that only refuses some keys takes another row after each refusal.
+      - alert: MaterializerReceiverDown
+        expr: >-
+          sum by (job, delivery) (rate(ydbmv_delivery_failures_total[2m])) > 0
+          unless sum by (job, delivery) (rate(ydbmv_delivery_changes_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "The receiver of delivery {{ $labels.delivery }} fails every call"
+          runbook: docs/runbook.md#a-delivery-is-behind
+
+      - alert: MaterializerDeliveryParkedKeys
+        expr: max by (job, delivery) (ydbmv_delivery_parked_keys) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The receiver of delivery {{ $labels.delivery }} refuses {{ $value }} keys"
+          runbook: docs/runbook.md#a-receiver-refuses-keys

@@ -14,6 +14,7 @@ import prometheus_client
 import pytest
 import yaml
 
+from tests.delivery.support import Index
 from tests.shop import JOINED, set_status, stock
 from tests.world import installed, script, until
 
@@ -108,7 +109,10 @@ async def test_every_query_finds_data_in_a_prometheus_that_scrapes_an_engine(wor
             "UPDATE orders SET status = NULL WHERE id = 199",
         )
         definitions = script(v=JOINED, w=JOINED, x=JOINED)
-        async with world.running(definitions, {"job.sampler.rate": 20}, registry=registry) as engine:
+        async with (
+            world.running(definitions, {"job.sampler.rate": 20}, registry=registry) as engine,
+            engine.delivering("orders", Index(), name="search"),
+        ):
             await engine.scan("w", rate=1, wait=False)
             await engine.rebuild("x", rate=1, wait=False)
             with contextlib.suppress(TimeoutError):
