@@ -240,6 +240,12 @@ async def test_a_view_in_a_destination_is_found_with_no_definitions(world, store
             await engine.caught_up()
             await index.comes_to_equal(far, "v")
             assert (await stored.table.named("search")).destination == "far"
+            assert (await engine.status()).deliveries["search"].lag_seconds is not None
+            by_url = (await world.engine().status()).deliveries["search"]
+            assert (by_url.stage, by_url.lag_seconds) == ("live", None)
+            assert "far" in by_url.input.error
+            with pytest.raises(ConfigError, match="v is delivered by search"):
+                await engine.drop("v", dry_run=True)
             await engine.remove_delivery("search")
         await far.sql("ALTER TABLE v RENAME TO w")  # It would be refused with a feed.
 
