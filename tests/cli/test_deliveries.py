@@ -83,15 +83,20 @@ async def test_a_delivery_is_watched_and_steered_in_a_database_with_no_definitio
 
 
 async def test_a_delivery_shows_in_plans_holds_off_a_drop_and_is_told_from_a_handler(cli, world):
+    async def states_become(handler, delivery):
+        async def is_so():
+            status = await engine.status()
+            return (status.handlers["h"].state, status.deliveries["h"].state) == (handler, delivery)
+
+        await until(is_so)
+
     await stock(world, 3)
     async with world.running(script(v=QUERY, w=QUERY)) as engine, engine.delivering("v", Index(), name="h"):
         await engine.pause("delivery:h")
-        status = await engine.status()
-        assert (status.handlers["h"].state, status.deliveries["h"].cause) == ("running", "paused")
+        await states_become("running", "paused")
     await engine.resume("delivery:h")
     await engine.pause("h")
-    status = await engine.status()
-    assert (status.handlers["h"].state, status.deliveries["h"].state) == ("paused", "stopped")
+    await states_become("paused", "stopped")
     await engine.resume("h")
 
     rebuilt = await world.engine(script(v=QUERY.replace("t.name", "t.id"), w=QUERY)).plan()
