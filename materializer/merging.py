@@ -50,7 +50,8 @@ class Merger:
     """The merged calls of one connection. Those with equal keys must be able to stand for each other.
 
     One of the tasks that wait makes the call. If that fails or is cancelled, the next makes it again, so each task
-    sees only errors of its own. Results are shared, and must not be changed.
+    sees only errors of a call that it made. A bad item would fail the others' too, so check it first.
+    Results are shared, and must not be changed.
     """
 
     def __init__(self) -> None:

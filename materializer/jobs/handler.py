@@ -135,9 +135,13 @@ class RunningHandler:
         concerned = {
             view.name for view in shadows if any(walk.table.path == table.path for walk in view.plan.all_walks)
         }
+        times_parked = {view: self.views[view].parking.times_parked for view in views}
         synced = await self._flow.sync_rows(table, rows.keys, {*views, *concerned}, () if shadows else to_name)
         if not synced.keys() >= concerned:
             return SyncedRows()
+        for view, before in times_parked.items():
+            if self.views[view].parking.times_parked != before:  # One of the rows may only have waited for another.
+                await self.views[view].retries.unblock()
         changed = {
             view: None if keys is None else TableKeys.of(self.views[view].plan.target, keys)
             for view, keys in synced.items()

@@ -13,24 +13,28 @@ from materializer.store.requests import Reply, StoredKeys
 _MOST_CHARACTERS = 100_000
 
 
+def _key_columns(table: Table) -> str:
+    return f"{' '.join(table.key)}: {type_names(table.key_columns)}"
+
+
 @attrs.frozen(eq=False)
 class TableKeys:
-    """Some keys of the table at `path`. Their `types` tell whether they are of the table that has that path now."""
+    """Some keys of the table at `path`. Their `columns` tell whether they are of the table that has that path now."""
 
     path: str
-    types: str
+    columns: str
     keys: Sequence[Key]
 
     @classmethod
     def of(cls, table: Table, keys: Sequence[Key]) -> Self:
-        return cls(table.path, type_names(table.key_columns), keys)
+        return cls(table.path, _key_columns(table), keys)
 
     @classmethod
     def from_stored(cls, stored: StoredKeys) -> Self:
-        return cls(stored.path, stored.types, [key_from_json(key) for key in stored.keys])
+        return cls(stored.path, stored.columns, [key_from_json(key) for key in stored.keys])
 
     def fit(self, table: Table) -> bool:
-        return self.types == type_names(table.key_columns)
+        return self.columns == _key_columns(table)
 
     def stored(self) -> StoredKeys | None:
         """None if they are too much for a row of the table `requests`."""
@@ -41,7 +45,7 @@ class TableKeys:
             size += len(texts[-1])
             if size > _MOST_CHARACTERS:
                 return None
-        return StoredKeys(self.path, self.types, tuple(texts))
+        return StoredKeys(self.path, self.columns, tuple(texts))
 
 
 @attrs.frozen

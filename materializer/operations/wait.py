@@ -89,7 +89,8 @@ class Waits:
 
         def plot(snapshot: Snapshot, order: ViewOrder) -> Course:
             awaited, sources = views_for_rows(snapshot, order, table, views)
-            return Course.of(snapshot, awaited, {self._path(table), *map(self._path, sources)})
+            tables = {self._path(table), *map(self._path, sources)}
+            return Course.of(snapshot, awaited, tables, are_named=views is not None)
 
         async def settle(course: Course, order: ViewOrder) -> None:
             nonlocal may_have_parked
@@ -192,7 +193,7 @@ class Waits:
             for view in level - left:
                 self.awaited.pop(view, None)
             if left:
-                course.check_input(table, left & direct)
+                course.check_input(table, (left & direct) - sync.given_the_rows)
                 await self._settle_through_feeds(course, left)
                 through_feeds |= left
         return sync.may_have_parked | through_feeds

@@ -22,16 +22,20 @@ class Course:
     gone: Mapping[str, Location]
 
     @classmethod
-    def of(cls, snapshot: Snapshot, views: Iterable[str], tables: Collection[str] | None = None) -> Self:
+    def of(
+        cls, snapshot: Snapshot, views: Iterable[str], tables: Collection[str] | None = None, *, are_named: bool = False
+    ) -> Self:
         """The course for changes to these `tables`, or to any. It raises an error if no wait could end.
 
-        A blocked view that the caller's file does not have is left out: it blocks only those who know of it.
+        A blocked view that the caller's file does not have is left out, unless the views `are_named` by the caller:
+        it blocks only those who know of it.
         """
         locations = {view: snapshot.locate(view, tables) for view in sorted(views)}
         awaited: dict[str, Location] = {}
         gone: dict[str, Location] = {}
         for view, location in locations.items():
-            if snapshot.is_foreign(view) and location.whereabouts not in (Whereabouts.KEPT, Whereabouts.EXPECTED):
+            is_unknown = not are_named and snapshot.is_foreign(view)
+            if is_unknown and location.whereabouts not in (Whereabouts.KEPT, Whereabouts.EXPECTED):
                 continue
             if location.whereabouts is Whereabouts.UNKEPT:
                 raise _nobody_keeps(view, location)
@@ -107,9 +111,13 @@ def views_for_rows(
     for view in wanted:
         if view not in snapshot.addresses:
             raise ConfigError(f"There is no view {view}.{suggestion(view, snapshot.addresses)}")
-    affected &= order.with_upstream(wanted)
+    needed = order.with_upstream(wanted)
+    affected &= needed
+    running = snapshot.definitions.views
+    read = {path for view in needed & running.keys() for path in tables_read(running[view], snapshot.path)}
+    unkept_sources = {view for view in not_running if snapshot.path(view) in read}
     # Of a named view that does not run, nobody knows what it would read.
-    return affected | set(wanted).difference(snapshot.definitions.views), affected
+    return affected | unkept_sources | set(wanted).difference(running), affected
 
 
 def _nobody_keeps(view: str, location: Location) -> ConfigError:

@@ -16,7 +16,8 @@ class RowSync:
     """One attempt to carry some `rows` through the views of a course, level by level.
 
     A view is synced by keys if all its changed sources are known by their keys, and those lead to its units.
-    `may_have_parked` has the synced views whose owners have parked keys.
+    `may_have_parked` has the synced views whose owners have parked keys. Those that were `given_the_rows` need no
+    feed for these, though they may for their other sources.
     """
 
     owners: Owners
@@ -24,6 +25,7 @@ class RowSync:
     order: ViewOrder
     rows: TableKeys
     may_have_parked: set[str] = attrs.field(factory=set)
+    given_the_rows: set[str] = attrs.field(factory=set)
     _changed: dict[str, list[TableKeys]] = attrs.field(factory=dict)  # By synced view, if all its keys are known.
 
     async def sync_level(self, level: Collection[str]) -> set[str]:
@@ -37,8 +39,11 @@ class RowSync:
         answers = await gather(self._ask(*each) for each in asked)
         left = set(level) - hints.keys()
         for view in hints:
-            own = [answer for (_, _, views), answer in zip(asked, answers, strict=True) if view in views]
-            if not all(view in answer.views for answer in own):
+            by_keys = {keys: answer for (_, keys, views), answer in zip(asked, answers, strict=True) if view in views}
+            own = by_keys.values()
+            if self.rows in by_keys and view in by_keys[self.rows].views:
+                self.given_the_rows.add(view)
+            if not self._knows_sources_keys(view) or not all(view in answer.views for answer in own):
                 left.add(view)
                 continue
             if any(answer.may_have_parked for answer in own):
@@ -52,14 +57,17 @@ class RowSync:
         """The views on the course that this one reads."""
         return self.order.upstream[view] & self.course.views.keys()
 
+    def _knows_sources_keys(self, view: str) -> bool:
+        return self.changed_sources(view) <= self._changed.keys()
+
     def _hints_for(self, level: Collection[str]) -> Mapping[str, Sequence[TableKeys]]:
-        """The keys of all the changed rows that each view reads. A view is left out if some are unknown."""
+        """The keys of the changed rows that each view reads. Its sources' are left out unless all are known."""
         snapshot = self.course.snapshot
         direct = views_reading(snapshot.definitions, self.rows.path, snapshot.path)
         hints = {}
         for view in level:
-            sources = self.changed_sources(view)
-            if (view in direct or sources) and sources <= self._changed.keys():
+            sources = self.changed_sources(view) if self._knows_sources_keys(view) else ()
+            if view in direct or sources:
                 own = [self.rows] if view in direct else []
                 hints[view] = own + [keys for source in sources for keys in self._changed[source]]
         return hints

@@ -41,10 +41,10 @@ class Action(enum.StrEnum):
 
 @attrs.frozen
 class StoredKeys:
-    """Keys in JSON of the table at `path`, with the names of their types."""
+    """Keys in JSON of the table at `path`, with the names and the types of their columns."""
 
     path: str
-    types: str
+    columns: str
     keys: tuple[str, ...]
 
 

@@ -2,12 +2,15 @@
 
 import asyncio
 
+import anyio
 import pytest
 
 from materializer import ConfigError, WaitTimeoutError
 from materializer.jobs import synced_rows
+from materializer.planning.schema import Column, Table, Type
 from materializer.views import hint_flow
-from tests.shop import JOINED, ORDERS, VIEW_WRITE, WITH_ITEMS, set_status, status_of, stock
+from materializer.views.parked_retries import ParkedRetries
+from tests.shop import JOINED, ORDERS, VIEW_WRITE, WITH_ITEMS, handler_status, set_status, status_of, stock
 from tests.world import script
 
 OVER_V = "SELECT v.id AS id, v.status AS status, v.name AS name FROM v AS v"
@@ -149,3 +152,55 @@ async def test_a_view_on_a_view_with_no_input_for_it_cannot_be_waited_for(world)
     async with world.running(definitions) as engine:
         with pytest.raises(ConfigError, match="top has no INPUT for v"):
             await engine.sync_rows("orders", [1])
+
+
+@pytest.mark.parametrize("world_options", [{"cdc_delay": 0.2}])
+async def test_a_table_without_an_input_is_synced_by_its_keys_though_another_source_goes_by_the_feed(world):
+    await stock(world)
+    await world.sql("UPSERT INTO items (id, order_id) VALUES (1, 1)")
+    both = "SELECT v.id AS id, v.item AS item, v.status AS copied, o.status AS status FROM v AS v"
+    top = script(handler="top", w=f"{both} INNER JOIN orders AS o ON o.id = v.id")
+    definitions = script(v=WITH_ITEMS) + top.replace(", INPUT `orders` CHANGEFEED feed AS STREAM", "")
+    assert definitions.count("INPUT `orders`") == 1
+    async with world.running(definitions) as owner:
+        await set_status(world, 1, "paid")
+        await owner.sync_rows("orders", [1])
+        assert not await world.differences(definitions)
+
+
+async def test_a_named_view_is_awaited_though_the_file_lacks_it_or_nobody_keeps_its_source(world):
+    world.tune(jobs={"check_schema": 0.2})
+    await stock(world)
+    top = script(handler="top", w="SELECT c.id AS id, c.name AS name FROM customers AS c")
+    async with world.running(script(v=JOINED, x=WITH_ITEMS) + top) as owner:
+        await world.sql("ALTER TABLE items DROP COLUMN title")
+        await handler_status(owner, lambda status: "blocked" in (status.views["x"].unkept or ""))
+        other = world.engine(ORDERS)
+        assert (await other.sync_rows("orders", [1])).ok
+        with pytest.raises(WaitTimeoutError):
+            await other.sync_rows("orders", [1], views="x", timeout=0.5)
+
+        undeployed = world.engine(script(v=JOINED, customers="SELECT i.id AS id FROM items AS i") + top)
+        with pytest.raises(ConfigError, match="Nobody keeps the view customers"):
+            await undeployed.sync_rows("items", [1], views="w")
+
+
+async def test_rows_that_exchange_unique_values_are_not_left_parked(world, monkeypatch):
+    monkeypatch.setattr(ParkedRetries, "run", lambda _: anyio.sleep_forever())
+    await stock(world)
+    await world.sql("CREATE TABLE v (id Int64 NOT NULL, code Text, PRIMARY KEY (id), INDEX i GLOBAL UNIQUE ON (code))")
+    definitions = script(v="SELECT o.id AS id, o.code AS code FROM orders AS o") + script(
+        handler="top", w="SELECT v.id AS id, v.code AS code FROM v AS v"
+    )
+    async with world.running(definitions):
+        with world.faults.hold_feed():
+            await world.sql("UPDATE orders SET code = CAST(9 - id AS Utf8)")
+            assert (await world.engine().sync_rows("orders", range(10))).ok
+            assert not await world.differences(definitions)
+
+
+def test_keys_do_not_fit_a_table_that_has_come_back_with_another_key_of_the_same_types():
+    columns = (Column("id", Type("Int64")), Column("customer_id", Type("Int64")))
+    by_id, by_customer = (Table("/local/v", columns, (column.name,)) for column in columns)
+    keys = synced_rows.TableKeys.of(by_id, [(1,)])
+    assert (keys.fit(by_id), keys.fit(by_customer)) == (True, False)
