@@ -81,8 +81,9 @@ class Inspector:
         for concerned, found in handler_checks.check_script(definitions, path, self._settings.dict_consumer):
             if handlers is None or not concerned.isdisjoint(handlers):
                 run.findings.append(found)
-        for level in view_levels(definitions, path):
-            for name in (name for name in level if name in views):
+        own_views = {name: view for name, view in definitions.views.items() if name in views}
+        for level in view_levels(Definitions(own_views, {}), path):
+            for name in level:
                 own = design.get(name) if isinstance(design, Mapping) else design
                 run.findings += of_view(name, await run.planner.plan(definitions.views[name], own))
         inspected = {handler.name: await run.inspect_handler(handler, chosen) for handler in chosen}

@@ -24,8 +24,10 @@ async def views_left_out(store: Store, plan: HandlerPlan) -> set[str]:
     readers = ReaderTable(store.main)
     views = await _views_by_place(store, plan)
     left_out = set()
-    for item in plan.handler.inputs:
-        for place in await readers.left_out(position_of(plan.handler, item, plan.path), list(views)):
+    positions = {item: position_of(plan.handler, item, plan.path) for item in plan.handler.inputs}
+    stored = await store.merger.batch("readers", list(positions.values()), readers.read_all)
+    for item, position in positions.items():
+        for place in stored.left_out(position, list(views)):
             if item in plan.inputs_of(views[place]):
                 left_out.add(views[place].name)
     return left_out

@@ -152,7 +152,7 @@ class Supervisor(Generic[W]):
         if not health.state.owns:
             raise NotOwner
         why = "paused: resume it first" if health.state is State.PAUSED else f"blocked: {health.last_error}"
-        raise MaterializerError(f"The handler {health.name} is {why}")
+        raise MaterializerError(f"The {health.title} is {why}")
 
     def _fail_run(self, error: Exception) -> None:
         self._failure_in_a_call = error

@@ -5,11 +5,12 @@ A position outlives the definitions that moved it. Whoever was not on its list t
 
 from collections.abc import Mapping, Sequence
 
+import attrs
+
 from materializer.language.syntax import Input
 from materializer.planning.dependencies import Resolve
-from materializer.planning.schema import Column
 from materializer.planning.yql import Query
-from materializer.store.control_tables import TEXT, ControlTables, Write, read_if_present
+from materializer.store.control_tables import ControlTables, Write, looking_up, read_if_present, text_columns
 from materializer.store.stored_json import from_json, to_json
 
 
@@ -18,27 +19,43 @@ def consumer_position(item: Input, consumer: str, path: Resolve) -> str:
     return f"{path(item.table)}/{item.feed} as {consumer}"
 
 
+@attrs.frozen
+class Readers:
+    """Some rows of the table, by position. One that is damaged is an error only for whoever asks about it."""
+
+    _texts: Mapping[str, str]
+
+    def served(self, position: str) -> list[str] | None:
+        """The names that the position was last moved for, unless we have never moved it."""
+        return from_json(self._texts[position], list[str]) if position in self._texts else None
+
+    def left_out(self, position: str, names: Sequence[str]) -> set[str]:
+        """Those of `names` without which the position was last moved."""
+        served = self.served(position)
+        return set() if served is None else set(names).difference(served)
+
+
 class ReaderTable:
     """The reader and writer of the table."""
 
     def __init__(self, tables: ControlTables) -> None:
         self._db = tables.db
-        table = tables.quoted("readers")
-        self._select = Query(f"SELECT served FROM {table} WHERE source = $source;", {"source": TEXT})
+        self._select = looking_up(tables, "readers", ["source"], ["source", "served"])
         self._upsert = Query(
-            f"UPSERT INTO {table} SELECT * FROM AS_TABLE($readers);",
-            {"readers": (Column("source", TEXT), Column("served", TEXT))},
+            f"UPSERT INTO {tables.quoted('readers')} SELECT * FROM AS_TABLE($readers);",
+            {"readers": text_columns("source", "served")},
         )
 
+    async def read_all(self, positions: Sequence[Sequence[str]]) -> Readers:
+        """The rows of the positions in several lists."""
+        keys = [(position,) for position in set().union(*positions)]
+        return Readers({row[0]: row[1] for row in await read_if_present(self._db, self._select, {"keys": keys})})
+
     async def served(self, position: str) -> list[str] | None:
-        """The names that the position was last moved for, unless we have never moved it."""
-        rows = await read_if_present(self._db, self._select, {"source": position})
-        return from_json(rows[0][0], list[str]) if rows else None
+        return (await self.read_all([[position]])).served(position)
 
     async def left_out(self, position: str, names: Sequence[str]) -> set[str]:
-        """Those of `names` without which the position was last moved."""
-        served = await self.served(position)
-        return set() if served is None else set(names).difference(served)
+        return (await self.read_all([[position]])).left_out(position, names)
 
     def setting(self, served: Mapping[str, Sequence[str]]) -> Write:
         """The statement that lists names by position.

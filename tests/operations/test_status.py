@@ -152,20 +152,20 @@ async def test_lag_is_seen_to_grow_and_then_to_shrink(world, monkeypatch):
             late = await handler_status(other, lambda handler: handler.lag_seconds > early.lag_seconds + 2)
             assert late.inputs[0].headroom_seconds < early.inputs[0].headroom_seconds
             # Sampling stops after the recovery, so that a slow machine cannot miss the fall.
-            real = lag_monitor.measure_lag
+            real = lag_monitor.LagMonitor._measure
             recovered = asyncio.Event()
             stopped = asyncio.Event()
 
-            async def until_recovered(db, item, *rest):
-                if item.table == "orders" and recovered.is_set():
+            async def until_recovered(monitor, feed):
+                if feed.item.table == "orders" and recovered.is_set():
                     stopped.set()
                     await asyncio.Event().wait()
-                status = await real(db, item, *rest)
-                if item.table == "orders" and status.lag_seconds < 1:
+                lag = await real(monitor, feed)
+                if feed.item.table == "orders" and lag < 1:
                     recovered.set()
-                return status
+                return lag
 
-            monkeypatch.setattr(lag_monitor, "measure_lag", until_recovered)
+            monkeypatch.setattr(lag_monitor.LagMonitor, "_measure", until_recovered)
         await until(stopped.is_set, 60)
         with world.faults.fail_queries(VIEW_WRITE, "UNAVAILABLE", times=None):
             await set_status(world, 1, "sent")
