@@ -128,6 +128,8 @@ class Notifier:
                     await self._listen(attachment)
             except DatabaseError as error:
                 log.debug("The stream of notifications broke: %s", error)
+                if not self._bells:  # Nobody here waits for what would follow, and the listeners poll.
+                    self._unsent.clear()
                 with anyio.move_on_after(1):
                     await backoff.wait(error)
 
