@@ -64,8 +64,12 @@ class DeliveryKind(JobKind[RunningDelivery]):
         table = await describe_row_table(db, delivery.view)
         most_bytes = resources.tuning.deliveries.batch_bytes
         rows = ViewRows(db, delivery.view, table, self._receiver.options, most_bytes, resources.settings.query_seconds)
-        start = start_of(delivery, table.identity, topic, rows.columns, keeps_keys=not self._receiver.can_reset)
+        key_record = None if self._receiver.can_reset else await self._table.key_record()
+        start = start_of(delivery, table.identity, topic, rows.columns, key_record)
         progress = start.progress
+        if start.may_leave_ghosts:
+            advice = "empty the receiver and restart the delivery"
+            self._health.log(logging.ERROR, f"its record of keys was dropped, so deleted rows may stay: {advice}")
         if progress != delivery.progress or start.has_gap:
             progress = attrs.evolve(progress, rows_total=await db.estimate_rows(delivery.view))
             write = self._table.setting_progress(delivery.name, progress, closes_gap=start.has_gap)

@@ -21,7 +21,7 @@ from materializer.errors import DatabaseError
 from materializer.feeds.reader import FeedReader, RecordSink
 from materializer.health import Health
 from materializer.jobs.resources import Resources
-from materializer.restarts import Fenced, Restart
+from materializer.restarts import Fenced, Replan, Restart
 from materializer.store.deliveries import Delivery, DeliveryTable, Stage
 from materializer.store.fences import Fence
 from materializer.tasks import Completion, background
@@ -90,6 +90,9 @@ class RunningDelivery:
             raise Restart("it has been removed")
         if stored.gap:
             raise Restart(stored.gap)
+        progress = self.records.progress
+        if progress.keeps_keys and await self._health.retry(self._table.key_record) != progress.key_record:
+            raise Replan("its record of keys was dropped")
         was = self.rows.table
         table = await self._health.retry(lambda: self._db.describe_table(was.path))
         if table is None or (table.identity, table.columns) != (was.identity, was.columns):

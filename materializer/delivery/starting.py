@@ -10,10 +10,14 @@ from materializer.store.deliveries import Delivery, Progress, Stage
 
 
 class Start(NamedTuple):
-    """The progress to store. After a gap, what the feed has so far is of no use."""
+    """The progress to store. After a gap, what the feed has so far is of no use.
+
+    It `may_leave_ghosts` if a gap is to be made up for, and the record of keys has been lost too.
+    """
 
     progress: Progress
     has_gap: bool
+    may_leave_ghosts: bool = False
 
 
 def check_knows_deletes(delivery: Delivery, *, keeps_keys: bool) -> None:
@@ -25,11 +29,15 @@ def check_knows_deletes(delivery: Delivery, *, keeps_keys: bool) -> None:
 
 
 def start_of(
-    delivery: Delivery, table_identity: str, topic: Topic, columns: tuple[str, ...], *, keeps_keys: bool
+    delivery: Delivery, table_identity: str, topic: Topic, columns: tuple[str, ...], key_record: str | None
 ) -> Start:
+    """There is no `key_record` for a delivery with an `on_reset`."""
+    keeps_keys = key_record is not None
+    key_record = key_record or ""
     check_knows_deletes(delivery, keeps_keys=keeps_keys)
     origin = (table_identity, topic.identity)
     stored = delivery.progress
+    has_lost_keys = keeps_keys and stored is not None and stored.key_record != key_record
     if stored is None:
         reason = "it is new"
     elif delivery.gap:
@@ -42,10 +50,15 @@ def start_of(
         reason = "its feed dropped records before they were read"
     elif stored.keeps_keys != keeps_keys:
         reason = "it has been given an on_reset"
-    elif stored.columns != columns:
-        return Start(attrs.evolve(stored.filling_again("its columns have changed"), columns=columns), has_gap=False)
+    elif (stored.columns, stored.key_record) != (columns, key_record):
+        # The feed still has every delete, and a fill puts all the other keys on record again.
+        reason = "its columns have changed" if stored.columns != columns else "its record of keys was dropped"
+        progress = attrs.evolve(stored.filling_again(reason), columns=columns, key_record=key_record)
+        return Start(progress, has_gap=False, may_leave_ghosts=has_lost_keys and stored.stage is Stage.COMPARE)
     else:
         return Start(stored, has_gap=False)
     stage = Stage.COMPARE if keeps_keys else Stage.RESET
-    progress = Progress(origin=origin, columns=columns, keeps_keys=keeps_keys, stage=stage, reason=reason)
-    return Start(progress, has_gap=True)
+    progress = Progress(
+        origin=origin, columns=columns, keeps_keys=keeps_keys, key_record=key_record, stage=stage, reason=reason
+    )
+    return Start(progress, has_gap=True, may_leave_ghosts=has_lost_keys)

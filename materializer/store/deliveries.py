@@ -66,6 +66,7 @@ class Progress:
         origin: The identities of the table and the feed that it follows.
         columns: The names and types of the columns that it hands over.
         keeps_keys: Whether it records the delivered keys, which it does unless it has an `on_reset`.
+        key_record: The identity of the table `delivered_keys` that has those keys.
         reason: Why it last began a fill.
         cursor: The last key that the stage has covered.
         rows_done: The keys that the stage has covered.
@@ -75,6 +76,7 @@ class Progress:
     origin: tuple[str, str]
     columns: tuple[str, ...]
     keeps_keys: bool
+    key_record: str = ""
     stage: Stage
     reason: str
     cursor: str | None = None
@@ -204,6 +206,11 @@ class DeliveryTable:
         body = f"SELECT version FROM {self._table} WHERE name = $name;\nSELECT CurrentUtcTimestamp() AS moment;"
         results = await self._db.read(Query(body, {"name": TEXT}), {"name": name})
         return max(int(value or 0) for rows in results for (value,) in rows.tuples())
+
+    async def key_record(self) -> str:
+        """One attempt to find the identity of the table `delivered_keys`."""
+        table = await self._db.describe_table(self._tables.path("delivered_keys"))
+        return table.identity if table else ""
 
     def parked_table(self, name: str) -> ParkedTable:
         return ParkedTable(self._tables, job_name(name))

@@ -198,3 +198,19 @@ async def test_an_old_key_that_the_receiver_takes_for_a_new_one_does_not_cost_th
         await stored.has_parked()
         await index.comes_to_equal(world)
     assert len(await world.rows("mv/delivered_keys")) == 3
+
+
+async def test_a_record_of_keys_that_was_dropped_is_made_again_before_a_gap_needs_it(world, stored, caplog):
+    await stock(world)
+    index = Index()
+    for statement in ("DROP TABLE `mv/delivered_keys`", DROP_FEED, "DROP TABLE `mv/delivered_keys`"):
+        async with world.engine().delivering("t", index, name="search"):
+            await index.comes_to_equal(world)
+            await until(lambda: world.sql("SELECT id FROM `mv/delivered_keys`"))
+            await stored.settles()
+        await world.sql(statement)
+        await delete(world, len(index.rows) - 1)
+    assert "deleted rows may stay" not in caplog.text
+    await world.sql(DROP_FEED)
+    async with world.engine().delivering("t", index, name="search"):
+        await until(lambda: "deleted rows may stay: empty the receiver" in caplog.text)
