@@ -40,11 +40,11 @@ class ControlTables:
 
 
 def looking_up(tables: ControlTables, name: str, by: Sequence[str], outputs: Sequence[str]) -> Query:
-    """The query for the rows of a control table that have the texts of a row of `$keys` in the columns `by`."""
+    """The query for the rows of a control table that have the texts of a row of `$wanted` in the columns `by`."""
     columns = ", ".join(f"t.{column} AS {column}" for column in outputs)
     equalities = " AND ".join(f"t.{column} = k.{column}" for column in by)
-    body = f"SELECT {columns} FROM AS_TABLE($keys) AS k INNER JOIN {tables.quoted(name)} AS t ON {equalities};"
-    return Query(body, {"keys": text_columns(*by)})
+    body = f"SELECT {columns} FROM AS_TABLE($wanted) AS k INNER JOIN {tables.quoted(name)} AS t ON {equalities};"
+    return Query(body, {"wanted": text_columns(*by)})
 
 
 def text_columns(*names: str) -> RowList:

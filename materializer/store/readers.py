@@ -49,7 +49,7 @@ class ReaderTable:
     async def read_all(self, positions: Sequence[Sequence[str]]) -> Readers:
         """The rows of the positions in several lists."""
         keys = [(position,) for position in set().union(*positions)]
-        return Readers({row[0]: row[1] for row in await read_if_present(self._db, self._select, {"keys": keys})})
+        return Readers({row[0]: row[1] for row in await read_if_present(self._db, self._select, {"wanted": keys})})
 
     async def served(self, position: str) -> list[str] | None:
         return (await self.read_all([[position]])).served(position)

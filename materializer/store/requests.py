@@ -152,11 +152,11 @@ class RequestTable:
         await self._merger.batch(query.body, row, lambda rows: self._db.write(query, {"rows": rows}))
 
     async def _read_replies(self, keys: Sequence[Key]) -> dict[str, str | None]:
-        [rows] = await self._db.read(self._replies, {"keys": keys})
+        [rows] = await self._db.read(self._replies, {"wanted": keys})
         return {name: reply for name, reply in rows.tuples()}  # noqa: C416
 
     async def _read_inboxes(self, jobs: Sequence[str]) -> dict[str, Inbox]:
-        requests, flags, versions, moment = await self._db.read(self._poll, {"keys": [(job,) for job in set(jobs)]})
+        requests, flags, versions, moment = await self._db.read(self._poll, {"wanted": [(job,) for job in set(jobs)]})
         [(now,)] = moment.tuples()
         version = next((version for (version,) in versions.tuples()), None)
         paused = {job for job, is_paused in flags.tuples() if is_paused}

@@ -71,7 +71,7 @@ class Store:
             query = looking_up(self.tables_in(db), table, ["view_path"], ["view_path", *columns])
             found: dict[str, Key] = {}
             for some in chunks(list(set().union(*wanted)), _VIEWS_IN_A_QUERY):
-                found |= {row[0]: row[1:] for row in await read_if_present(db, query, {"keys": [(p,) for p in some]})}
+                found |= {row[0]: row[1:] for row in await read_if_present(db, query, {"wanted": [(p,) for p in some]})}
             return found
 
         return await self.merger.batch((db, table, columns), paths, read)

@@ -9,6 +9,8 @@ import pytest
 from materializer import Config, DatabaseError, Materializer, MaterializerError, WaitTimeoutError
 from materializer.database import open_database
 from materializer.planning.yql import Query
+from materializer.store.parked import ParkedTable
+from materializer.store.views import stored_rows
 from materializer.tasks import hosted
 from materializer.testing import LocalServer
 from tests.shop import ORDERS, TABLES, handler_status
@@ -95,9 +97,14 @@ async def test_a_wait_without_the_right_to_write_its_marker_fails_at_once(site):
 
 async def test_a_control_table_that_may_not_be_described_does_not_pass_for_empty(site):
     await site.run("REVOKE DESCRIBE SCHEMA ON `/local` FROM views")
-    with pytest.raises(DatabaseError, match="/local/mv/") as refusal:
+    with pytest.raises(DatabaseError, match="/local/mv") as refusal:  # It begins with a table that may be absent.
         await site.engine().parked()
     assert refusal.value.status == "UNAUTHORIZED"
+    async with site.engine()._connected() as connection:
+        store = connection.resources.store
+        for read in (ParkedTable(store.main, "v").count, lambda: stored_rows(store, store.db, ["/local/v"])):
+            with pytest.raises(DatabaseError, match=r"UNAUTHORIZED.*/local/mv/"):
+                await read()
 
 
 async def test_a_rebuild_that_lacks_a_right_is_refused_before_any_copying(site):
