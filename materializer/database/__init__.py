@@ -1,6 +1,6 @@
 """All talk with YDB. Values are wire-level ones (see `values`), and every failure is a `DatabaseError`."""
 
-from materializer.database.batches import Batch
+from materializer.database.batches import MOST_UNCOMMITTED_BARRIERS, Batch
 from materializer.database.change_records import ChangeRecords, RecordDecoder, record_timestamp
 from materializer.database.client import DDL_SECONDS, Database
 from materializer.database.connect import open_database
@@ -24,6 +24,7 @@ from materializer.planning.schema import Key
 __all__ = [
     "BRIEFLY",
     "DDL_SECONDS",
+    "MOST_UNCOMMITTED_BARRIERS",
     "Backoff",
     "Batch",
     "ChangeRecords",

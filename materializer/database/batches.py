@@ -12,6 +12,8 @@ from materializer.database.sdk import ydb_topic_pb2
 from materializer.errors import DatabaseError
 
 MAX_MESSAGES = 1000
+MOST_UNCOMMITTED_BARRIERS = 8
+"""A reader that has finished all it was sent has fewer than this uncommitted. Waits rely on it, so it must not grow."""
 
 # The server leaves the codec unset for data that was stored without one.
 _PLAIN = (ydb_topic_pb2.CODEC_UNSPECIFIED, ydb_topic_pb2.CODEC_RAW)
@@ -35,6 +37,10 @@ class Batch:
         """Let the range be committed once those before it are done too."""
         self._cursor.mark_done(self.start, self.end)
 
+    def pass_over(self) -> None:
+        """The same for a batch of barriers alone. Its commit is in no hurry, and so an idle feed needs fewer."""
+        self._cursor.mark_done(self.start, self.end, may_wait=True)
+
 
 class Cursor:
     """The progress of one partition session: `committed <= requested <= done <= taken <= received`."""
@@ -51,16 +57,18 @@ class Cursor:
         self._on_progress = on_progress
         self._done_early: dict[int, int] = {}
 
-    def mark_done(self, start: int, end: int) -> None:
+    def mark_done(self, start: int, end: int, *, may_wait: bool = False) -> None:
         if start > self.done:
             # Barriers keep coming while one batch is held up, which may last for days, so runs are joined.
             latest = next(reversed(self._done_early), start)
             self._done_early[latest if self._done_early.get(latest) == start else start] = end
         elif start == self.done:
+            may_wait &= end not in self._done_early and not self.exhausted and self.stop_by is None
             while end in self._done_early:
                 end = self._done_early.pop(end)
             self.done = end
-            self._on_progress()
+            if not may_wait or self.done - self.requested >= MOST_UNCOMMITTED_BARRIERS:
+                self._on_progress()
 
     def skip_to(self, offset: int) -> Batch:
         """A batch that stands for dropped records, when none follow them."""

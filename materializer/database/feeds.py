@@ -20,6 +20,7 @@ from materializer.database.rights import needing
 from materializer.database.tasks import attempt, finish
 from materializer.database.transport import Stream, Transport
 from materializer.errors import DatabaseError
+from materializer.tasks import Signal
 from materializer.tuning import DatabaseTuning
 
 _FromClient = sdk.ydb_topic_pb2.StreamReadMessage.FromClient
@@ -40,6 +41,7 @@ class FeedSession:
         credit: int,
         tuning: DatabaseTuning,
     ) -> None:
+        self.partitions_changed = Signal()  # It has lost one, or has read one to its end.
         self._transport = transport
         self._stream = stream
         self._topic = topic
@@ -135,6 +137,7 @@ class FeedSession:
                 if (lateness := self._loop.time() - probe_at) >= 0:
                     # If this process was held up, answers may be waiting unread.
                     self._probe(strict=lateness < self._probe_seconds / 2)
+                    self._commit()  # The barriers that were passed over.
                     await self._update_token()
                     probe_at = self._loop.time() + self._probe_seconds
         except DatabaseError as error:
@@ -146,6 +149,7 @@ class FeedSession:
             self._cursors.clear()
             self._ready.clear()
             self._arrival.set()
+            self.partitions_changed.notify()
 
     async def _handle(self, message: Any) -> None:
         check(message)
@@ -173,6 +177,8 @@ class FeedSession:
         if (cursor := self._cursors.get(ending.partition_session_id)) is None:
             return
         cursor.exhausted = True
+        self._commit()  # Its children are offered only once it is committed to the end.
+        self.partitions_changed.notify()
         # No later record or probe would show that its last records were dropped unread.
         if cursor.stop_by is None:
             await self._all_dropped(cursor)
@@ -255,8 +261,10 @@ class FeedSession:
         self._ready = collections.deque(entry for entry in self._ready if entry[1] is not cursor)
         if not request.graceful:
             del self._cursors[cursor.session_id]
+            self.partitions_changed.notify()
         elif cursor.stop_by is None:
             cursor.stop_by = self._loop.time() + self._stop_seconds
+            self._commit()
 
     def _answer_stops(self) -> None:
         for cursor in list(self._cursors.values()):
@@ -264,6 +272,7 @@ class FeedSession:
                 continue
             if cursor.committed >= cursor.taken or self._offsets is not None or self._loop.time() >= cursor.stop_by:
                 del self._cursors[cursor.session_id]
+                self.partitions_changed.notify()
                 self._send(stop_partition_session_response={"partition_session_id": cursor.session_id})
 
     def _probe(self, *, strict: bool) -> None:

@@ -125,7 +125,9 @@ class _LockHolder:
                 self.held = True
                 self.scope.deadline = asked_at + self._lease * _TRUSTED
                 self.decided.set()
-                pause_until = asked_at + self._lease * _CONFIRM_EVERY
+                # All of a process's locks are confirmed at the same moments, since waking up is most of the cost.
+                period = self._lease * _CONFIRM_EVERY
+                pause_until = (asked_at // period + 1) * period
                 while not self._stopping.is_set() and self._loop.time() < pause_until:
                     await attachment.receive("acquire_semaphore_result", pause_until)
 

@@ -15,7 +15,15 @@ import anyio
 import attrs
 import msgspec
 
-from materializer.database import Database, Topic, TransientError, record_timestamp, retry
+from materializer.database import (
+    MOST_UNCOMMITTED_BARRIERS,
+    Batch,
+    Database,
+    Topic,
+    TransientError,
+    record_timestamp,
+    retry,
+)
 from materializer.errors import DatabaseError
 from materializer.feeds.awaited import AwaitedFeeds
 from materializer.language.syntax import Input
@@ -60,7 +68,7 @@ class _Passage:
     passed: _Passed = _Passed()
 
 
-def _barrier_step(message: bytes) -> int:
+def barrier_step(message: bytes) -> int:
     with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
         if b'"resolved"' in message and (resolved := msgspec.json.decode(message, type=_Barrier).resolved):
             return resolved[0]
@@ -78,31 +86,44 @@ async def _topic(db: Database, table: str, feed: str, consumer: str | None = Non
     raise TransientError(f"There is no feed {table}/{feed}, or it lacks its consumer", "SCHEME_ERROR")
 
 
+def _end_of_changes(batch: Batch) -> int:
+    """The offset after the batch's last record that is no barrier, or 0 if it has none. Lost ones may have been any."""
+    first = batch.end - len(batch.messages)
+    ends = (first + at + 1 for at in reversed(range(len(batch.messages))) if not barrier_step(batch.messages[at]))
+    return next(ends, first if batch.lost else 0)
+
+
 async def offsets_past(db: Database, table: str, feed: str, step: int) -> Topic:
     """One attempt: the topic, with the `end` of each partition at an offset that no earlier change is beyond."""
-    return (await _goal_past(db, table, feed, step))[0]
+    return (await _goal_past(db, table, feed, step, without_barriers=False))[0]
 
 
-async def _goal_past(db: Database, table: str, feed: str, step: int) -> tuple[Topic, int]:
-    """The same, with the last step of which that is true."""
+async def _goal_past(db: Database, table: str, feed: str, step: int, *, without_barriers: bool) -> tuple[Topic, int]:
+    """The same, with the last step of which that is true. A goal `without_barriers` is committed at once."""
     ends: dict[int, int] = {}
     barriers: list[int] = []
     starts: dict[int, int] = {}
+    change_ends: dict[int, int] = {}
+    looked_back = MOST_UNCOMMITTED_BARRIERS if without_barriers else 1  # The last may be just the barrier that we need.
     first = topic = await _topic(db, table, feed)
     while True:
         ends |= {partition.id: partition.end for partition in topic.partitions if not partition.active}
-        # The last record may be just the barrier that we need.
-        offsets = {p.id: starts.get(p.id, max(p.start, p.end - 1)) for p in topic.partitions if p.id not in ends}
+        offsets = {
+            p.id: starts.get(p.id, max(p.start, p.end - looked_back)) for p in topic.partitions if p.id not in ends
+        }
         if not offsets:
             partitions = tuple(attrs.evolve(p, end=ends[p.id]) for p in topic.partitions)
             return attrs.evolve(topic, partitions=partitions), min(barriers, default=step + 1) - 1
+        change_ends = offsets | change_ends  # Whatever is not read may be a change.
         async with db.read_feed(table, feed, None, offsets=offsets) as session:
             with anyio.move_on_after(_LOOK_AGAIN_SECONDS):  # A partition that is split gets no more barriers.
                 async for batch in session:
-                    starts[batch.partition] = batch.end
-                    barrier = max(map(_barrier_step, batch.messages), default=0)
-                    if barrier > step and batch.partition not in ends:
-                        ends[batch.partition] = batch.end
+                    partition = batch.partition
+                    starts[partition] = batch.end
+                    change_ends[partition] = max(change_ends[partition], _end_of_changes(batch))
+                    barrier = max(map(barrier_step, batch.messages), default=0)
+                    if barrier > step and partition not in ends:
+                        ends[partition] = change_ends[partition] if without_barriers else batch.end
                         barriers.append(barrier)
                     if ends.keys() >= offsets.keys():
                         break
@@ -181,7 +202,7 @@ class Barriers:
         table = await self._db.describe_table(item.table)
         if table and (feed := table.feed(item.feed)) and feed.barrier_seconds:
             with self.awaited.awaiting(f"{item.table}/{item.feed}", usual_seconds=feed.barrier_seconds):
-                topic, step = await _goal_past(self._db, item.table, item.feed, mark.step)
+                topic, step = await _goal_past(self._db, item.table, item.feed, mark.step, without_barriers=True)
             return topic, _Passed(step=step)
         await anyio.sleep_until(mark.since + self._grace_seconds)
         moment = anyio.current_time() - self._grace_seconds

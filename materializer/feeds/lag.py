@@ -1,13 +1,15 @@
 """Lag: the age of the oldest record that a consumer has not committed. Any process can measure it."""
 
+import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import anyio
 import attrs
 
 from materializer.batches import chunks
-from materializer.database import Database, Topic, TransientError
+from materializer.database import MOST_UNCOMMITTED_BARRIERS, Database, Topic, TransientError
+from materializer.feeds.barriers import barrier_step
 from materializer.feeds.flow import near_the_limit, stalled_seconds, write_load
 from materializer.language.syntax import Input
 from materializer.planning.schema import Table
@@ -22,7 +24,8 @@ _PEEK_BYTES = 4096
 class InputStatus:
     """One feed as its consumer stands in it.
 
-    `records` counts barriers too. `headroom_seconds` is the time until retention drops an unread record.
+    `records` counts barriers too, unless a few of them are all that waits.
+    `headroom_seconds` is the time until retention drops an unread record.
     `stalled_seconds` is set while the feed delivers nothing, not even barriers. `write_load` is the share of
     YDB's write limit that its busiest partition has used in the last minute, and `warning` says when that is high.
     """
@@ -45,8 +48,10 @@ async def measure_lag(db: Database, item: Input, consumer: str, table: Table | N
     if topic is None:
         return InputStatus(item.table, item.feed, consumer, error=f"there is no feed {item.table}/{item.feed}")
     starts = {p.id: start for p in topic.partitions if (start := max(p.committed, p.start)) < p.end}
-    records = sum(p.end - starts[p.id] for p in topic.partitions if p.id in starts)
-    lag = max(0.0, time.time() - await _oldest_write(db, item, starts)) if starts else 0.0
+    ends = {partition.id: partition.end for partition in topic.partitions}
+    oldest = await _oldest_writes(db, item, starts, ends)
+    records = sum(ends[partition] - starts[partition] for partition in oldest)
+    lag = max(0.0, time.time() - min(oldest.values())) if oldest else 0.0
     lost = any(partition.committed < partition.start for partition in topic.partitions)
     headroom = 0.0 if lost else max(0.0, topic.retention_seconds - lag)
     stalled = await _stalled_seconds(db, item, topic, table or await db.describe_table(item.table))
@@ -74,14 +79,41 @@ async def _stalled_seconds(db: Database, item: Input, topic: Topic, table: Table
     return stalled_seconds(again or topic, feed, rows.tuples()[0][0] / 1e6)
 
 
-async def _oldest_write(db: Database, item: Input, starts: Mapping[int, int]) -> float:
-    """Reads one record of each partition, with no consumer. Each has a session, or one backlog would hide the rest."""
+async def _oldest_writes(
+    db: Database, item: Input, starts: Mapping[int, int], ends: Mapping[int, int]
+) -> dict[int, float]:
+    """By partition, the time of the oldest record that waits. The few barriers that an idle reader leaves do not wait.
 
-    async def first(partition: int) -> float:
+    It reads with no consumer. A partition with a backlog has a session of its own, or it would hide the rest.
+    """
+
+    async def peek(partitions: Sequence[int]) -> dict[int, float]:
+        found: dict[int, float] = {}
+        last_barrier = dict.fromkeys(partitions, 0.0)
+        unknown = set(partitions)
+        offsets = {partition: starts[partition] for partition in partitions}
         with anyio.move_on_after(_PEEK_SECONDS):
-            offsets = {partition: starts[partition]}
             async with db.read_feed(item.table, item.feed, None, offsets=offsets, credit=_PEEK_BYTES) as session:
-                return (await anext(session)).written_at
+                async for batch in session:
+                    partition = batch.partition
+                    if partition not in unknown:
+                        continue
+                    barriers = list(itertools.takewhile(bool, map(barrier_step, batch.messages)))
+                    if partition in short:
+                        # A batch has the time of its first record, and a change is no older than the barrier before it.
+                        last_barrier[partition] = max([last_barrier[partition], *(step / 1000 for step in barriers)])
+                    if partition not in short or len(barriers) < len(batch.messages):
+                        found[partition] = max(batch.written_at, last_barrier[partition])
+                    if partition in found or batch.end >= ends[partition]:
+                        unknown.remove(partition)
+                    if not unknown:
+                        return found
         raise TransientError(f"The feed {item.table}/{item.feed} did not show its oldest record", "CLIENT_TIMEOUT")
 
-    return min([moment for some in chunks(list(starts), 16) for moment in await gather(map(first, some))])
+    short = [partition for partition, start in starts.items() if ends[partition] - start <= MOST_UNCOMMITTED_BARRIERS]
+    groups = [[partition] for partition in starts if partition not in short] + ([short] if short else [])
+    oldest: dict[int, float] = {}
+    for some in chunks(groups, 16):
+        for found in await gather(map(peek, some)):
+            oldest |= found
+    return oldest

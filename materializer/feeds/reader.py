@@ -96,7 +96,7 @@ class FeedReader:
             self._health.readers[self._labels] = self._place
             try:
                 async for batch in batches:
-                    await self._dispatch(batch, batch.done, group)
+                    await self._dispatch(batch, batch.done, group, on_idle=batch.pass_over)
             finally:
                 self._health.readers.pop(self._labels, None)
 
@@ -106,7 +106,9 @@ class FeedReader:
             return ReaderPlace(offsets, self._busy_batches)
         return None
 
-    async def _dispatch(self, batch: Batch, on_done: Callable[[], None], group: TaskGroup) -> None:
+    async def _dispatch(
+        self, batch: Batch, on_done: Callable[[], None], group: TaskGroup, on_idle: Callable[[], None] | None = None
+    ) -> None:
         async def hand_on() -> None:
             try:
                 await self._hand_on(batch, records, Completion(on_done))
@@ -120,7 +122,7 @@ class FeedReader:
             group.start_soon(hand_on)
         else:
             batch.messages.clear()
-            on_done()  # Barriers alone, which are all that an idle feed has.
+            (on_idle or on_done)()  # Barriers alone, which are all that an idle feed has.
 
     async def _batches(self, task_status: TaskStatus[None]) -> AsyncGenerator[Batch]:
         """Opens one read session after another. A new one repeats whatever was not committed."""
@@ -191,7 +193,10 @@ class FeedReader:
             await anyio.sleep(pause)
             pause = max(_LOOK_SECONDS, self._stall_seconds / 4)
             session = self._session
-            if session is None or (self._active_partitions and session.open_partitions >= self._active_partitions):
+            if session is None:
+                continue
+            if session.open_partitions >= self._active_partitions:
+                await session.partitions_changed.wait()
                 continue
             topic = await self._health.retry(self._describe)
             self._note_partitions(topic)

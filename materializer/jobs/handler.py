@@ -85,11 +85,14 @@ class RunningHandler:
                 )
         group.start_soon(self._rebuilder.run, self)
 
+    @property
+    def queued(self) -> int:
+        return sum(view.queued for view in self.views.values())
+
     def activity(self) -> Activity:
-        queued = sum(view.queued for view in self.views.values())
         choice = self._assignment.choice
         unadopted = {view: problem.message for view, problem in choice.unadopted.items()}
-        return Activity(queued, tuple(sorted(self._flow.fanning_out)), unadopted, dict(choice.unfit))
+        return Activity(self.queued, tuple(sorted(self._flow.fanning_out)), unadopted, dict(choice.unfit))
 
     async def serve(self, request: Request) -> int | Reply:
         if request.rows:  # The poll that has brought it has read the deployment's version too.

@@ -72,7 +72,7 @@ class HandlerKind(JobKind[RunningHandler]):
     async def publish_metrics(self, work: RunningHandler | None) -> None:
         health = self._views.health
         settings = self._views.settings
-        self._set_lane_gauges(settings.lanes, settings.queue_size, work.activity().queued if work else 0)
+        self._set_lane_gauges(settings.lanes, settings.queue_size, work.queued if work else 0)
         if work:
             parked: dict[Series, float] = {}
             for view in work.views.values():

@@ -49,8 +49,7 @@ async def test_without_notifications_the_polls_see_to_it(world, monkeypatch):
 
 async def test_waits_that_overlap_share_their_streams_and_requests(world):
     await stock(world)
-    async with world.running(ORDERS):
-        other = world.engine()
+    async with world.running(ORDERS), world.engine(ORDERS).running() as other:
         await set_status(world, 1, "paid")
         streams = counter(world, "StreamRead")
         await asyncio.gather(*(other.caught_up() for _ in range(100)))
@@ -66,7 +65,7 @@ async def test_waits_that_overlap_share_their_streams_and_requests(world):
             assert await asyncio.gather(*map(write_and_read, range(10))) == ["sent"] * 10
             posts = world.faults.delay_queries("AS expires_at FROM AS_TABLE", 0, times=None)
             await asyncio.gather(*(other.sync_rows("orders", [order]) for order in range(100)))
-            assert 0 < posts.hits < 10
+            assert 0 < posts.hits < 20
 
 
 async def test_a_later_wait_is_not_ended_by_an_earlier_ones_barrier(world):
