@@ -212,15 +212,7 @@ class Materializer:
 
         With `views` it waits only for those, and for the views that they read.
         """
-        names = (
-            None
-            if views is None
-            else list(views)
-            if isinstance(views, Iterable) and not isinstance(views, str)
-            else [views]
-        )
-        if not all(isinstance(name, str) for name in names or ()):
-            raise ConfigError(f"views= takes a view's name or several, not {views!r}")
+        names = None if views is None else _view_names(views)
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
             raise ConfigError(f"sync_rows takes a list of keys, such as [({keys!r},)]")
         async with self._connected() as connection:
@@ -616,6 +608,13 @@ class Materializer:
         check_replica_name(name)
         async with self._connected() as connection:
             return await add_replica_feed(connection.resources, name, dry_run=dry_run)
+
+
+def _view_names(views: str | Iterable[str]) -> list[str]:
+    names = list(views) if isinstance(views, Iterable) and not isinstance(views, str) else [views]
+    if not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"views= takes a view's name or several, not {views!r}")
+    return names
 
 
 def metrics_of(engine: Materializer) -> Metrics:
