@@ -1,6 +1,6 @@
 """Rates and delays when the server is a round trip away, which `proxy.py` adds."""
 
-import itertools
+import asyncio
 from collections.abc import Sequence
 from statistics import median
 
@@ -20,6 +20,10 @@ class Part:
     workload: str
     size: int
     title: str
+
+    def size_at(self, milliseconds: float) -> int:
+        """With no proxy a trial would be over in a second, and what runs every few seconds would count by chance."""
+        return self.size if milliseconds or self.workload not in ("backlog", "trickle") else 4 * self.size
 
 
 PARTS = (
@@ -42,13 +46,18 @@ def cpu(results: Sequence[Result]) -> float:
     return median(result.cpu_per_change for result in results) * 1e6
 
 
-async def take_turns(
+async def run_trials(
     part: Part, sides: Sequence[Side], settings: dict[str, object], milliseconds: float, turns: int
 ) -> list[list[Result]]:
+    """The sides run at the same time, since a machine's speed varies more between trials than they differ."""
     results: dict[Side, list[Result]] = {side: [] for side in sides}
-    for _, side in itertools.product(range(turns), sides):
-        trial = run_trial(part.workload, "engine", part.size, settings, code=side, round_trip=milliseconds / 1000)
-        results[side].append(await trial)
+
+    async def try_once(side: Side) -> None:
+        size, seconds = part.size_at(milliseconds), milliseconds / 1000
+        results[side].append(await run_trial(part.workload, "engine", size, settings, code=side, round_trip=seconds))
+
+    for turn in range(turns):
+        await asyncio.gather(*map(try_once, sides[:: -1 if turn % 2 else 1]))
     return list(results.values())
 
 
@@ -57,7 +66,7 @@ async def measure(
 ) -> report.Findings:
     rows, checks = [], []
     for part in (part for part in PARTS if not only or part.workload in only):
-        results = {each: await take_turns(part, sides, settings, each, turns) for each in milliseconds}
+        results = {each: await run_trials(part, sides, settings, each, turns) for each in milliseconds}
         lines = {part.title: figure}
         if part.workload == "backlog":
             lines["Backlog, µs of CPU a change"] = cpu
@@ -67,10 +76,10 @@ async def measure(
             current, released = results[0]
             if part.workload == "backlog":
                 checks.append(
-                    ("Backlog: CPU over the release's", f"{part.size:,}", cpu(current) / cpu(released), 1, "")
+                    ("Backlog: CPU over the release's", f"{part.size_at(0):,}", cpu(current) / cpu(released), 1, "")
                 )
             elif part.workload == "trickle":
                 ratio = figure(current) / figure(released)
-                checks.append(("Trickle: p50 delay over the release's", f"{part.size:,}", ratio, 1, ""))
+                checks.append(("Trickle: p50 delay over the release's", f"{part.size_at(0):,}", ratio, 1, ""))
     head = [" / ".join(side.name for side in sides), *(f"{each:g} ms" if each else "No proxy" for each in milliseconds)]
     return report.Findings(report.table(head, rows), checks)

@@ -12,17 +12,19 @@ class GaugeSeries:
     """The series that one task has set. A last value that stayed behind would keep an alert firing."""
 
     def __init__(self) -> None:
-        self._series: set[Series] = set()
+        self._values: dict[Series, float] = {}
 
     def set(self, gauge: Gauge, labels: tuple[str, ...], value: float) -> None:
-        self._series.add((gauge, labels))
+        self._values[gauge, labels] = value
         gauge.labels(*labels).set(value)
 
     def replace(self, values: Mapping[Series, float]) -> None:
         """Sets these series, and removes all others."""
-        for gauge, labels in self._series - values.keys():
+        if values == self._values:
+            return
+        for gauge, labels in self._values.keys() - values.keys():
             gauge.remove(*labels)
-        self._series.clear()
+        self._values.clear()
         for (gauge, labels), value in values.items():
             self.set(gauge, labels, value)
 

@@ -89,7 +89,7 @@ class Cursor:
                     if messages:
                         yield self._batch(messages, expected, written_at, lost)
                     messages = []
-                    written_at = chunk.written_at.ToNanoseconds() / 1e9
+                    written_at = _seconds(chunk.written_at)
                     lost = offset > expected
                 messages.append(message.data)
                 expected = offset + 1
@@ -105,7 +105,7 @@ class Cursor:
         # The lists are out of step if a message is empty, or has the offset 0.
         if offsets != list(range(self.received, self.received + len(messages))):
             return None
-        written_at = columns.written_at[0].ToNanoseconds() / 1e9
+        written_at = _seconds(columns.written_at[0])
         pieces = (messages[start : start + MAX_MESSAGES] for start in range(0, len(messages), MAX_MESSAGES))
         return [self._batch(piece, self.received + len(piece), written_at, lost=False) for piece in pieces]
 
@@ -113,6 +113,10 @@ class Cursor:
         start = self.received
         self.received = end
         return Batch(self.partition, start, end, messages, written_at, lost, self)
+
+
+def _seconds(moment: Any) -> float:
+    return float(moment.seconds + moment.nanos / 1e9)
 
 
 def compressed_chunks(response: Any) -> list[Any]:

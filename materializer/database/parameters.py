@@ -18,6 +18,7 @@ _LOW_BITS = (1 << 64) - 1
 _FIXED = {"int32_value": "i", "uint32_value": "I", "int64_value": "q", "uint64_value": "Q"}
 _SHORT = 120
 """Longer strings are rare in keys, and take the general way."""
+_LONGEST_REMEMBERED = 200
 
 
 def bind(parameters: Any, query: Query, values: Mapping[str, Any]) -> None:
@@ -44,12 +45,22 @@ def _header(columns: RowList) -> tuple[bytes, ...]:
     return tuple(message.SerializeToString() for message in messages)
 
 
+def _scalar(kind: Type, value: Any) -> bytes:
+    target = ydb_value_pb2.TypedValue()
+    write_type(target.type, kind)
+    _write_cell(target.value, kind, value)
+    encoded: bytes = target.SerializeToString()
+    return encoded
+
+
+_remembered_scalar = functools.lru_cache(maxsize=1024, typed=True)(_scalar)
+"""Every write has the four values of its fence."""
+
+
 def _typed_value(kind: Type | RowList, value: Any) -> bytes:
     if isinstance(kind, Type):
-        target = ydb_value_pb2.TypedValue()
-        write_type(target.type, kind)
-        _write_cell(target.value, kind, value)
-        return target.SerializeToString()
+        is_small = isinstance(value, int) or (isinstance(value, str) and len(value) < _LONGEST_REMEMBERED)
+        return _remembered_scalar(kind, value) if is_small else _scalar(kind, value)
     if isinstance(value, Rows) and value.header:
         _check(kind, value)
         header = value.header

@@ -1,5 +1,6 @@
 """Fences: a row that every write checks, so that a late write cannot land on a newer one."""
 
+import functools
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
@@ -47,13 +48,16 @@ class Fence:
 
     def __init__(self, tables: ControlTables, subject: str, lane: int, token: str) -> None:
         self._db = tables.db
-        self._table = table = tables.quoted("fences")
+        self._table = tables.quoted("fences")
         self._seconds = tables.query_seconds
         self._values = {"fence_subject": subject, "fence_lane": lane, "fence_token": token}
         self._epoch = 0
         self._write_may_land = False
-        self._look = Query(f"SELECT lane FROM {table} WHERE {_OURS};", _PARAMETERS)
         self._guarded: dict[tuple[str, ...], Query] = {}
+
+    @functools.cached_property
+    def _look(self) -> Query:
+        return Query(f"SELECT lane FROM {self._table} WHERE {_OURS};", _PARAMETERS)
 
     async def exclude_late_writes(self) -> None:
         """Makes sure that no earlier write can still land. What a write is based on must be read after this."""

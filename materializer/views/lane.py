@@ -80,7 +80,6 @@ class Lane:
     def __init__(self, writer: Writer, fence: Fence, health: Health, sliced_units: LongTasks, most_units: int) -> None:
         self.fence = fence
         self.may_have_work = False
-        self.turn = anyio.Lock(fast_acquire=True)
         self.changed = Signal()
         self._writer = writer
         self._view_name = writer.view.plan.name
@@ -89,6 +88,10 @@ class Lane:
         self._most_units = most_units
         self._batch_size = most_units
         self._live_turns = 0
+
+    @functools.cached_property
+    def turn(self) -> anyio.Lock:
+        return anyio.Lock(fast_acquire=True)
 
     @functools.cached_property
     def queues(self) -> dict[tuple[Route, Trigger], KeyQueue]:

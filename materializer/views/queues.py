@@ -36,10 +36,11 @@ class KeyQueue:
 
     def take(self, most: int) -> list[Key]:
         keys = list(itertools.islice(self._keys, most))
-        for key in keys:
-            del self._keys[key]
-        if not self._keys:
+        if len(keys) == len(self._keys):
             self._keys.clear()  # Until then a dictionary walks over the places of its deleted keys.
+        else:
+            for key in keys:
+                del self._keys[key]
         self._taken += len(keys)
         return keys
 
