@@ -1,4 +1,4 @@
-# See docs/cluster.md. This file has not been run yet.
+# See docs/how-to/cluster.md. This file has not been run yet.
 FROM python:3.12-slim
 
 COPY pyproject.toml README.md LICENSE /src/

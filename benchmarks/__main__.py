@@ -18,7 +18,7 @@ from benchmarks.chart import chart
 from benchmarks.sides import open_sides
 from benchmarks.trial import run_trial
 
-CHART = Path(__file__).parent.parent / "docs" / "benchmarks.svg"
+CHART = Path(__file__).parent.parent / "docs/reference/benchmarks.svg"
 COMPARISONS = {
     "own-writes": lambda sides, options: own_writes.measure(sides, options.settings, options.rounds),
     "idle": lambda sides, options: idle.measure(sides, options.settings, options.window),

@@ -1,4 +1,4 @@
-# Three runners: see docs/cluster.md. This file has not been run yet.
+# Three runners: see docs/how-to/cluster.md. This file has not been run yet.
 # Set the image, the URL and the views, and create the Secret `materializer` with the key `password`.
 apiVersion: v1
 kind: ConfigMap

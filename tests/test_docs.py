@@ -69,9 +69,9 @@ async def terminal(world, tmp_path):
 
 
 async def test_the_quick_start_prints_what_it_says(terminal, world):
-    lines = "".join(blocks("docs/quickstart.md", "sh")).splitlines()
+    lines = "".join(blocks("docs/tutorial.md", "sh")).splitlines()
     printed = "".join([await terminal.run(line) for line in lines])
-    expected = blocks("docs/quickstart.md", "text")
+    expected = blocks("docs/tutorial.md", "text")
     assert expected
     assert [text for text in expected if text not in printed] == [], printed
     assert list((await world.describe("orders_by_status")).primary_key) == ["status", "id"]
@@ -118,13 +118,13 @@ async def recipes_of(page, world, notes):
 
 
 async def test_the_roll_ups_hold_what_their_page_says(world):
-    async with recipes_of("docs/rollups.md", world, ["recomputed-groups"]):
+    async with recipes_of("docs/how-to/rollups.md", world, ["recomputed-groups"]):
         assert await world.rows("comment_counts", "post_id, comments, authors") == [(1, 3, 2)]
         assert list((await world.describe("daily")).primary_key) == ["shop", "day"]
 
 
 async def test_the_read_models_hold_what_their_page_says(world):
-    async with recipes_of("docs/read-models.md", world, ["whole-partition"]):
+    async with recipes_of("docs/how-to/read-models.md", world, ["whole-partition"]):
         assert await world.rows("last_totals", "name, last_total") == [("Ada", 5), ("Bo", 20), ("Cy", None)]
         assert await world.rows("best_customers") == [(1, 35), (2, 20)]
         assert list((await world.describe("last_orders")).primary_key) == ["customer_id"]
@@ -136,7 +136,7 @@ def test_ci_runs_the_readme_test_command():
 
 
 def test_every_problem_code_is_listed_with_its_severity():
-    rows = re.findall(r"^\| (`.*?) \| (\w+) \|", (ROOT / "docs/problems.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \| (\w+) \|", (ROOT / "docs/reference/problems.md").read_text(), re.MULTILINE)
     listed = {code: severity for codes, severity in rows for code in re.findall(r"`(.*?)`", codes)}
     files = [*(ROOT / "materializer/language").rglob("*.py"), ROOT / "materializer/definitions/inference.py"]
     source = "".join(file.read_text() for file in files)
@@ -148,7 +148,7 @@ def test_every_problem_code_is_listed_with_its_severity():
 
 
 def manual():
-    return "".join(file.read_text() for file in (ROOT / "docs").glob("*.md"))
+    return "".join(file.read_text() for file in (ROOT / "docs").rglob("*.md"))
 
 
 def test_every_command_and_flag_is_documented():
@@ -165,14 +165,14 @@ def test_every_public_name_is_documented():
 
 
 def test_the_architecture_page_names_every_package_and_no_file_that_is_gone():
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/development/architecture.md").read_text()
     packages = [folder.parent.name for folder in (ROOT / "materializer").glob("*/__init__.py")]
     assert [name for name in packages if f"| `{name}` |" not in page] == []
-    pages = page + (ROOT / "docs/glossary.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    pages = page + (ROOT / "docs/reference/glossary.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
     files = re.findall(r"`([\w/]+\.py)`", pages)
     assert [name for name in files if not (ROOT / "materializer" / name).exists() and not (ROOT / name).exists()] == []
 
 
 def test_the_architecture_page_lists_every_control_table():
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/development/architecture.md").read_text()
     assert [name for name in CONTROL_TABLES if f"| `{name}`" not in page] == []

@@ -14,7 +14,7 @@ from materializer.metrics import Metrics
 from tests.compatibility.support import QUERY, TABLES
 from tests.world import script, until
 
-DOCS = Path(__file__).parents[2] / "docs/metrics.md"
+DOCS = Path(__file__).parents[2] / "docs/reference/metrics.md"
 HANDLER, FEED, SCAN = {"handler"}, {"handler", "consumer", "topic"}, {"handler", "target", "alias"}
 STEP = SCAN | {"type", "source", "action"}
 JAVA = {

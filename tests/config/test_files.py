@@ -8,7 +8,7 @@ from materializer.config.files import MAX_CONFIG_BYTES
 from materializer.errors import ConfigError
 
 SECRET = "hunter2"
-DOCS = (Path(__file__).parents[2] / "docs/configuration.md").read_text(encoding="utf-8")
+DOCS = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text(encoding="utf-8")
 XML = """<?xml version="1.0" encoding="{declared}"?>
 <!DOCTYPE properties SYSTEM "absent/properties.dtd">
 <properties>

@@ -7,7 +7,7 @@ import pytest
 from materializer.config import Config, ViewSettings, keys, views
 from materializer.errors import ConfigError
 
-DOCS = (Path(__file__).parents[2] / "docs/configuration.md").read_text(encoding="utf-8")
+DOCS = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text(encoding="utf-8")
 
 
 def test_every_key_is_documented():

@@ -41,7 +41,7 @@ def test_importing_the_package_does_not_build_the_parser():
 
 
 def test_the_documented_example_gives_its_tree():
-    text = (ROOT / "docs/java-form.md").read_text(encoding="utf-8").split("```sql\n")[1].split("```")[0]
+    text = (ROOT / "docs/java/java-form.md").read_text(encoding="utf-8").split("```sql\n")[1].split("```")[0]
     definitions = parse(text, "shop.sql")
 
     (part,) = definitions.views["shop/order_list"].parts

@@ -161,7 +161,7 @@ def setting_facts(release):
 
 def problem_facts():
     """From the manual, which another test holds against the source."""
-    page = Path("docs/problems.md").read_text()
+    [page] = [file.read_text() for file in Path("docs").rglob("problems.md")]
     for codes, severity in re.findall(r"^\| (`.*?) \| (\w+) \|", page, re.MULTILINE):
         for code in re.findall(r"`(.*?)`", codes):
             yield f"problem {code}"

@@ -390,7 +390,7 @@ async def test_closing_ends_syncs_and_subscribers():
 
 
 def test_the_manuals_example():
-    [program] = [text for text in blocks("docs/replicas.md", "python") if "Hub()" in text]
+    [program] = [text for text in blocks("docs/how-to/replicas.md", "python") if "Hub()" in text]
     names = {}
     exec(program, names)  # It checks itself.
     assert "main" in names

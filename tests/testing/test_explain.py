@@ -9,7 +9,7 @@ from tests.shop import JOINED, ORDERS, stock
 from tests.testing.support import DEFINITIONS, DROP_NAME
 from tests.world import script
 
-PAGE = Path(__file__).parents[2] / "docs/explain.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/explain.md"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,87 @@
+site_name: materializer
+site_description: Materialized views for YDB, kept up to date from change feeds
+strict: true
+use_directory_urls: false # So the built pages open from a folder, with no server.
+
+theme:
+  name: material
+  font: false # The pages load nothing from other hosts.
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.top]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 2
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+
+nav:
+  - Tutorial: tutorial.md
+  - "How to: write views":
+      - how-to/rollups.md
+      - how-to/read-models.md
+
+  - "How to: use them in an application":
+      - how-to/fastapi.md
+      - how-to/replicas.md
+      - how-to/deliveries.md
+
+  - "How to: test":
+      - how-to/ci.md
+
+  - "How to: deploy":
+      - how-to/doctor.md
+      - how-to/deploying.md
+      - how-to/rebuilding.md
+
+  - "How to: operate":
+      - runbook.md
+      - how-to/tuning.md
+      - how-to/cluster.md
+      - how-to/shared-mode.md
+
+  - Reference:
+      - reference/language.md
+      - reference/commands.md
+      - reference/configuration.md
+      - reference/library.md
+      - reference/problems.md
+      - reference/explain.md
+      - reference/metrics.md
+      - reference/requirements.md
+      - reference/local-server.md
+      - reference/local-server-yql.md
+      - reference/glossary.md
+
+  - Explanation:
+      - explanation/guarantees.md
+
+  - Coming from the Java tool:
+      - java/migration.md
+      - java/java-form.md
+      - java/dictionaries.md
+
+  - Working on the project:
+      - development/architecture.md
+      - development/testing.md
