@@ -39,28 +39,11 @@ async def finish(*tasks: asyncio.Task[Any], grace: float = 0) -> None:
         raise interruption
 
 
-async def _until_done(task: "asyncio.Task[Any]", timeout: float) -> None:
-    """`asyncio.wait` for one task, without its sets and its checks. Every call to the database gets here."""
-
-    def wake(_: object) -> None:
-        if not woken.done():
-            woken.set_result(None)
-
-    loop = asyncio.get_running_loop()
-    woken = loop.create_future()
-    task.add_done_callback(wake)
-    alarm = loop.call_later(timeout, wake, None)
-    try:
-        await woken
-    finally:
-        alarm.cancel()
-
-
 async def attempt(work: Coroutine[Any, Any, T], timeout: float) -> T:
     """Run `work` for at most `timeout` seconds. A cancellation that nobody asked for is a lost connection."""
     task = asyncio.create_task(work)
     try:
-        await _until_done(task, timeout)
+        await asyncio.wait([task], timeout=timeout)
     except BaseException:
         await finish(task)
         raise

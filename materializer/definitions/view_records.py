@@ -1,6 +1,5 @@
 """The record that an owner stores about a view before its first write."""
 
-import functools
 import hashlib
 import json
 import time
@@ -28,7 +27,7 @@ async def ledgers(store: Store, handler: HandlerPlan, view: View) -> dict[str, s
         tables.append((store.db, store.db.path(store.history_table)))
     identities = {}
     for db, path in tables:
-        table = await store.merger.result(("table", db, path), functools.partial(db.describe_table, path))
+        table = await store.describe_table(db, path)
         identities[path] = table.identity if table else ""
     return identities
 

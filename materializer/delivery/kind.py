@@ -92,12 +92,12 @@ class DeliveryKind(JobKind[RunningDelivery]):
     def feeds(self, work: RunningDelivery | None) -> list[ConsumedFeed]:
         return [ConsumedFeed(self._delivery.input, self._delivery.consumer, work.rows.table if work else None)]
 
-    async def serve(self, work: RunningDelivery, request: Request) -> int | Reply:
+    async def serve(self, work: RunningDelivery, request: Request) -> Reply:
         if request.action is Action.RETRY_PARKED:
-            return await work.retries.retry_now()
+            return Reply(await work.retries.retry_now())
         if request.action is Action.LOOK_AT_DELIVERY:
             await work.look()
-            return 0
+            return Reply()
         return await super().serve(work, request)
 
     def activity(self, work: RunningDelivery) -> Activity:

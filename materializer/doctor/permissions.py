@@ -110,4 +110,4 @@ NEEDS: Mapping[str, Mapping[Role, Right]] = {
     "replicas": {Role.VIEW: _READ},
     "deliveries": {**_CONTROLLING, Role.VIEW: _READ, Role.COORDINATION_NODE: _READ | Right.UPDATE_ROW},
 }
-"""The rights of each command, as in `docs/reference/requirements.md`. `setup` also needs to create whatever is missing."""
+"""The rights of each command, as the manual lists them. `setup` also needs to create whatever is missing."""

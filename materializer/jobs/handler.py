@@ -94,7 +94,7 @@ class RunningHandler:
         unadopted = {view: problem.message for view, problem in choice.unadopted.items()}
         return Activity(self.queued, tuple(sorted(self._flow.fanning_out)), unadopted, dict(choice.unfit))
 
-    async def serve(self, request: Request) -> int | Reply:
+    async def serve(self, request: Request) -> Reply:
         if request.rows:  # The poll that has brought it has read the deployment's version too.
             synced = await self.sync_rows(TableKeys.from_stored(request.rows), request.views, request.to_name)
             return synced.as_reply()
@@ -106,18 +106,18 @@ class RunningHandler:
             case Action.FINISH_DEFERRED_WORK:
                 await self.finish_deferred_work(views)
             case Action.START_SCAN:
-                return await views[0].scans.start(request.rate, join=request.join)
+                return Reply(await views[0].scans.start(request.rate, join=request.join))
             case Action.STOP_SCAN:
-                return await views[0].scans.stop()
+                return Reply(int(await views[0].scans.stop()))
             case Action.SET_SCAN_RATE:
-                return await views[0].scans.set_rate(request.rate)
+                return Reply(int(await views[0].scans.set_rate(request.rate)))
             case Action.RETRY_PARKED:
                 await gather(view.retry_parked() for view in views)
             case Action.LOOK_AT_REBUILDS:
                 await self._rebuilder.refresh()
             case Action.REPAIR:
                 await views[0].repair(request.step, [key_from_json(key) for key in request.keys])
-        return 0
+        return Reply()
 
     async def finish_deferred_work(self, views: Sequence[OwnedView]) -> None:
         """Does now the work that committed offsets have left for later."""

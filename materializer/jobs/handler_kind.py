@@ -54,7 +54,7 @@ class HandlerKind(JobKind[RunningHandler]):
             for item, consumer in consumed_inputs(handler, self._views.settings.dict_consumer).items()
         ]
 
-    async def serve(self, work: RunningHandler, request: Request) -> int | Reply:
+    async def serve(self, work: RunningHandler, request: Request) -> Reply:
         return await work.serve(request)
 
     async def share(self, started: Callable[[], None]) -> None:

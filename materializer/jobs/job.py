@@ -81,8 +81,7 @@ class Job(Generic[W]):
             await self._follow_pause_flag()
             return Reply()
         waits = request.action in (Action.FINISH_DEFERRED_WORK, Action.SYNC_ROWS)
-        answer = await self.supervisor.with_work(lambda work: self.kind.serve(work, request), waits=waits)
-        return answer if isinstance(answer, Reply) else Reply(int(answer))
+        return await self.supervisor.with_work(lambda work: self.kind.serve(work, request), waits=waits)
 
     async def _contend_for_lock(self) -> None:
         backoff = Backoff()

@@ -71,7 +71,7 @@ class JobKind(Protocol[W]):
     def feeds(self, work: W | None) -> Sequence[ConsumedFeed]:
         """The feeds whose lag is measured."""
 
-    async def serve(self, work: W, request: Request) -> int | Reply:
+    async def serve(self, work: W, request: Request) -> Reply:
         """Does what is asked, which may be asked twice. Pauses never get here."""
         raise ConfigError(f"This job takes no request to {request.action}")
 

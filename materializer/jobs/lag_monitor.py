@@ -22,7 +22,7 @@ _SECONDS_TO_CATCH_UP = 0.5
 _MOST_SKIPPED = 24
 """An idle feed is still measured now and then, since its retention may change."""
 _LAG_OF_A_BARRIER = 1
-"""A barrier that is about to be committed is no older than this."""
+"""A lag below this many seconds may be that of a barrier alone, and counts as none."""
 _NEGLIGIBLE_LOAD = 0.01
 
 

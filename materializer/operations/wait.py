@@ -202,9 +202,7 @@ class Waits:
         db = self._store.db
         path = self._path(table)
         known = (handler.plan.tables.get(path) for handler in self._jobs.running_handlers.values())
-        described = next(filter(None, known), None) or await retry(
-            lambda: self._store.merger.result(("table", db, path), lambda: db.describe_table(path))
-        )
+        described = next(filter(None, known), None) or await retry(lambda: self._store.describe_table(db, path))
         if described is None:
             raise ConfigError(f"There is no table {table}")
         return described

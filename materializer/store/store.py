@@ -14,6 +14,7 @@ from materializer.errors import DatabaseError
 from materializer.language.syntax import View
 from materializer.merging import Merger
 from materializer.planning import helper_tables
+from materializer.planning.schema import Table
 from materializer.store import schema
 from materializer.store.control_tables import ControlTables, looking_up, read_if_present
 from materializer.store.databases import Databases
@@ -61,6 +62,10 @@ class Store:
     async def beside(self, view: View) -> ControlTables:
         """The control tables in the database of a view's table."""
         return self.tables_in(await self.databases.of(view.destination))
+
+    async def describe_table(self, db: Database, path: str) -> Table | None:
+        """One call serves all who ask at this moment."""
+        return await self.merger.result(("table", db, path), functools.partial(db.describe_table, path))
 
     async def rows_of_views(
         self, db: Database, table: str, columns: tuple[str, ...], paths: Sequence[str]

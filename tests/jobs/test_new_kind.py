@@ -16,7 +16,7 @@ from materializer.metrics import Metrics
 from materializer.operations.connection import SharedConnection
 from materializer.restarts import Replan
 from materializer.store.handlers import HandlerTable
-from materializer.store.requests import Action, Request
+from materializer.store.requests import Action, Reply, Request
 from materializer.tasks import background
 from materializer.tuning import Tuning
 from tests.world import until
@@ -44,7 +44,7 @@ class Counting(JobKind):
         return []
 
     async def serve(self, work, request):
-        return self.starts
+        return Reply(self.starts)
 
     def activity(self, work):
         return Activity(queued=7)
