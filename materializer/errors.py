@@ -83,6 +83,11 @@ def as_one_error(errors: Sequence[MaterializerError]) -> MaterializerError | Non
     return DefinitionError(dict.fromkeys(problems)) if problems else next(iter(errors), None)
 
 
+def printable(text: str) -> str:
+    """One line that cannot drive a terminal: what does not print, such as ESC or a newline, is spelt as in Python."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def counted(number: int, noun: str) -> str:
     """A number with its noun, as in `1 row` and `1,200 rows`."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -30,7 +30,15 @@ def wide_console() -> Console:
 
 def print_json(value: Any) -> None:
     """Prints a value as JSON. Values that JSON lacks are given as text; bytes in hex."""
-    click.echo(json.dumps(_for_json(value), indent=2, default=str, ensure_ascii=False))
+    click.echo(json_text(_for_json(value), indent=2))
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    """JSON in which all that prints is left readable, and all that might drive a terminal is escaped."""
+    text = json.dumps(value, indent=indent, default=str, ensure_ascii=False)
+    if text.replace("\n", "").isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
 
 
 def _for_json(value: Any) -> Any:

@@ -13,6 +13,7 @@ from materializer.database.key_json import key_from_json, key_to_json
 from materializer.database.layout import Layout
 from materializer.database.locks import LockBusy, LockLost, lock_name
 from materializer.database.logins import Logins
+from materializer.database.plain_values import plain_rows
 from materializer.database.queries import Transaction
 from materializer.database.retries import BRIEFLY, Backoff, RetryPolicy, retry
 from materializer.database.rows import ResultTooLarge, Rows
@@ -53,6 +54,7 @@ __all__ = [
     "key_to_json",
     "lock_name",
     "open_database",
+    "plain_rows",
     "python_values",
     "record_timestamp",
     "retry",

@@ -55,6 +55,18 @@ def parse_interval(text: str) -> int:
     return -total if parts["sign"] else total
 
 
+def format_interval(microseconds: int) -> str:
+    """An interval as YQL's `Interval("P1DT2H0.5S")` takes it."""
+    rest = abs(microseconds)
+    parts = {}
+    for letter in "DHM":
+        count, rest = divmod(rest, _PERIOD_UNITS[letter])
+        parts[letter] = f"{count}{letter}" if count else ""
+    seconds = f"{rest // SECOND}.{rest % SECOND:06d}".rstrip("0").rstrip(".")
+    time = parts["H"] + parts["M"] + (f"{seconds}S" if rest or not microseconds else "")
+    return f"{'-' if microseconds < 0 else ''}P{parts['D']}{time and 'T'}{time}"
+
+
 def in_units(microseconds: int, family: str) -> int:
     count, rest = divmod(microseconds, UNITS[family])
     if rest:
