@@ -10,6 +10,7 @@ from materializer.cli.daemon import run_daemon
 from materializer.cli.execution import execute, start_logging
 from materializer.cli.health_server import HEALTH_VARIABLE
 from materializer.cli.options import parse_seconds, with_config
+from materializer.cli.schema_option import SchemaCommand
 
 
 @click.command()
@@ -30,9 +31,10 @@ async def run(
     await run_daemon(config, health, cluster=cluster, handlers=handlers, allow_blocked=allow_blocked)
 
 
-@click.command("dev-server")
+@click.command("dev-server", cls=SchemaCommand)
 @click.option("--port", type=click.IntRange(0, 65535), default=2136, show_default=True, help="0 takes a free one.")
 @click.option("--data", metavar="DIR", help="Keep the database in this folder, not in memory.")
+@click.option("--schema", multiple=True, metavar="PATH...", help="Run these migration files or folders first.")
 @click.option(
     "--cdc-delay",
     type=parse_seconds,
@@ -43,16 +45,22 @@ async def run(
 )
 @click.option("--feed-quota", is_flag=True, help="Limit a feed's partition to 1 MiB/s, as YDB does.")
 @click.option("--expire-rows", is_flag=True, help="Delete the rows that have outlived their table's TTL.")
-def dev_server(port: int, data: str | None, cdc_delay: float, feed_quota: bool, expire_rows: bool) -> None:
+def dev_server(
+    port: int, data: str | None, schema: tuple[str, ...], cdc_delay: float, feed_quota: bool, expire_rows: bool
+) -> None:
     """Run the local server in place of YDB. Not for production.
 
-    It listens on 127.0.0.1, has the database /local, and prints its URL once it is ready.
+    It listens on 127.0.0.1, has the database /local, and prints its URL once it is ready. With --data, --schema
+    runs only the migrations that the folder has not had yet.
     """
-    from materializer.localdb import LocalServer, StartError  # Other commands should not pay for loading it.
+    from materializer.localdb import StartError  # Other commands should not pay for loading it.
+    from materializer.testing import LocalServer
 
     async def serve() -> None:
         try:
             async with LocalServer(port, data, cdc_delay, feed_quota=feed_quota, expire_rows=expire_rows) as server:
+                if schema:
+                    await server.migrate(schema)
                 click.echo(server.url)
                 await anyio.sleep_forever()
         except StartError as error:

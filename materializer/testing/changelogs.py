@@ -14,10 +14,11 @@ _CHANGES_NO_TABLE = ("comment", "preConditions", "validCheckSum", "rollback", "t
 _CHANGES_ONLY_ROWS = ("insert", "update", "delete", "loadData", "loadUpdateData")
 
 
-def files_of(changelog: Path, including: tuple[Path, ...] = ()) -> Iterator[Path]:
+def files_of(changelog: Path, with_rows: bool, including: tuple[Path, ...] = ()) -> Iterator[Path]:
     """The files that a changelog runs. `including` are the changelogs that led to it.
 
     A changelog is among the files if it has changes of its own, as is any other that is not XML.
+    Changes to rows alone count only `with_rows`.
     """
     if changelog.suffix.lower() != ".xml":
         yield changelog
@@ -27,21 +28,21 @@ def files_of(changelog: Path, including: tuple[Path, ...] = ()) -> Iterator[Path
     including = (*including, changelog.resolve())
     for element in _read(changelog):
         if _tag(element) == "include":
-            yield from files_of(_located(element, "file", changelog), including)
+            yield from files_of(_located(element, "file", changelog), with_rows, including)
         elif _tag(element) == "includeAll":
             for file in sorted(_located(element, "path", changelog).rglob("*"), key=str):
                 if file.suffix.lower() in _INCLUDED_SUFFIXES and file.resolve() not in including:
-                    yield from files_of(file, including)
+                    yield from files_of(file, with_rows, including)
         elif _tag(element) == "changeSet" and liquibase.runs(element.attrib):
-            yield from _files_of_changeset(element, changelog)
+            yield from _files_of_changeset(element, changelog, with_rows)
 
 
-def _files_of_changeset(changeset: Element, changelog: Path) -> Iterator[Path]:
+def _files_of_changeset(changeset: Element, changelog: Path, with_rows: bool) -> Iterator[Path]:
     for change in changeset:
         if _tag(change) == "sqlFile":
             if liquibase.runs(change.attrib):
                 yield _located(change, "path", changelog)
-        elif _tag(change) not in (*_CHANGES_NO_TABLE, *_CHANGES_ONLY_ROWS):
+        elif _tag(change) not in _CHANGES_NO_TABLE and (with_rows or _tag(change) not in _CHANGES_ONLY_ROWS):
             yield changelog
 
 

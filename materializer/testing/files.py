@@ -14,8 +14,10 @@ from materializer.testing import changelogs, flyway
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
+NOT_YQL = "it is not YQL"
+
 _SQL = (".sql", ".yql")
-_NOT_YQL = (".go", ".java", ".py", ".xml", ".yaml", ".yml", ".json")
+_PROGRAMS = (".go", ".java", ".py", ".xml", ".yaml", ".yml", ".json")
 _DRIZZLE_JOURNAL = "meta/_journal.json"
 # Some tools give each migration a numbered folder, with one of these in it.
 _IN_OWN_FOLDER = ("migration.sql", "up.sql")
@@ -45,24 +47,25 @@ class _DrizzleJournal(msgspec.Struct):
     entries: list[_DrizzleEntry]
 
 
-def find_migrations(schema: Paths, *definition_files: Path) -> MigrationFiles:
+def find_migrations(schema: Paths, *definition_files: Path, with_rows: bool = False) -> MigrationFiles:
     """The migration files at these paths. The `definition_files` are not among them, wherever they lie.
 
     Folders come in the order in which they are first named, and the files of each in their tool's order.
+    `with_rows` says that a change to rows alone matters too.
     """
     paths = [Path(schema)] if isinstance(schema, str | os.PathLike) else [Path(each) for each in schema]
     definitions = {file.resolve() for file in definition_files}
     by_folder = _files_by_folder(paths)
     forward = _forward_steps(by_folder, definitions)
-    found = dict.fromkeys(file for each in flyway.in_order(forward) for file in changelogs.files_of(each))
-    programs = [file for file in found if file.suffix.lower() in _NOT_YQL]
+    found = dict.fromkeys(file for each in flyway.in_order(forward) for file in changelogs.files_of(each, with_rows))
+    programs = [file for file in found if file.suffix.lower() in _PROGRAMS]
     files = [file for file in found if file not in programs]
     if not files:
         advice = "pass .sql files, or the folder that holds them"
         if any(file.resolve() in definitions for by_name in by_folder.values() for file in by_name.values()):
             advice += ". Files of definitions do not count, so keep migrations out of a definitions folder"
         raise ConfigError(f"The schema names no migration file to apply: {advice}")
-    left_out = dict.fromkeys(programs, "it is not YQL")
+    left_out = dict.fromkeys(programs, NOT_YQL)
     for folder in filter(Path.is_dir, paths):
         left_out |= _left_out(folder, by_folder, definitions)
     return MigrationFiles(files, left_out)
@@ -165,7 +168,7 @@ def _left_out(top: Path, named: Mapping[Path, Collection[str]], definitions: Col
         inner[:] = sorted(name for name in inner if not name.startswith("."))
         if folder == top:
             applied = named.get(top.resolve(), ())
-            found |= {top / name: "it is not YQL" for name in names if name not in applied and _may_be_program(name)}
+            found |= {top / name: NOT_YQL for name in names if name not in applied and _may_be_program(name)}
         elif folder.resolve() not in named and (file := _first_migration(folder, names, definitions)):
             found[file] = "--schema does not name its folder"
             inner.clear()

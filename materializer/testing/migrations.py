@@ -21,7 +21,7 @@ from materializer.testing.table_change import TableChange
 from materializer.testing.tokens import Tokens, name_of, shape_of
 from materializer.testing.unknowns import Unknown, may_name
 
-_OTHER_SYNTAX = re.compile(r"--!(syntax_pg|ansi_lexer)")
+OTHER_SYNTAX = re.compile(r"--!(syntax_pg|ansi_lexer)")
 _NAME_IN_OTHER_SYNTAX = re.compile(
     r"""\b(?:TABLE|VIEW|RENAME\s+TO|ON)\s+(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?:ONLY\s+)?(?:"?public"?\.)?["`]?([^\s"`(;]+)""",
     re.IGNORECASE,
@@ -29,7 +29,7 @@ _NAME_IN_OTHER_SYNTAX = re.compile(
 _ANY = "${any}"
 
 
-def _short_path(file: Path) -> str:
+def short_path(file: Path) -> str:
     return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
 
 
@@ -68,14 +68,14 @@ class Migrator:
     def note_left_out(self, migrations: MigrationFiles) -> None:
         for file, why in migrations.left_out.items():
             message = f"not checked: this file, because {why}; the check goes on as if it changed no table"
-            self.problems.append(finding(NOT_CHECKED, Position(_short_path(file), 1, 1), message).problem)
-            self._unresolved.setdefault(_ANY, Unknown(f"{_short_path(file)} may have made the table"))
+            self.problems.append(finding(NOT_CHECKED, Position(short_path(file), 1, 1), message).problem)
+            self._unresolved.setdefault(_ANY, Unknown(f"{short_path(file)} may have made the table"))
 
     async def apply_file(self, file: Path) -> None:
-        shown = _short_path(file)
+        shown = short_path(file)
         text = await anyio.to_thread.run_sync(read_migration, file)
         self._prefix = ""
-        if syntax := _OTHER_SYNTAX.match(text):
+        if syntax := OTHER_SYNTAX.match(text):
             unknown = Unknown.of_skipped(Position(shown, 1, 1), "this file", f"the local server lacks {syntax[0]}")
             self._mark_unknown(_NAME_IN_OTHER_SYNTAX.findall(text), unknown)
             return

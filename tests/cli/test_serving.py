@@ -71,7 +71,7 @@ async def test_status_sees_a_handler_in_another_process_until_sigterm(cli, shop,
 
 @contextlib.asynccontextmanager
 async def dev_server(folder, stop):
-    async with spawned(folder, "dev-server", "--port", 0, "--data", "data") as process:
+    async with spawned(folder, "dev-server", "--port", 0, "--data", "data", "--schema", "seed.sql") as process:
         url = (await until(lambda: process.out.endswith("\n") and process.out)).strip()
         credentials = ydb.AnonymousCredentials()
         async with ydb.aio.Driver(
@@ -86,12 +86,16 @@ async def dev_server(folder, stop):
 
 
 async def test_dev_server_keeps_tables_and_unread_changes_over_a_restart(cli, tmp_path):
+    seed = tmp_path / "seed.sql"
+    seed.write_text("CREATE TABLE seeds (id Int32, PRIMARY KEY (id)); INSERT INTO seeds (id) VALUES (1);")
     async with dev_server(tmp_path, signal.SIGINT) as world:
         await create_sources(world)
         async with world.running(DEFINITIONS):
             pass
         await world.sql("DELETE FROM orders WHERE id = 0")
+    seed.write_text(seed.read_text() + "INSERT INTO seeds (id) VALUES (2);")
     async with dev_server(tmp_path, signal.SIGTERM) as world:
+        assert await world.rows("seeds", "id") == [(1,), (2,)]
         assert await world.rows("v", "id") == [(0,), (1,), (2,)]
         assert (await cli("check", *write_config(tmp_path, world.url)))[0] == 0
         async with world.running(DEFINITIONS):

@@ -1,0 +1,74 @@
+"""`LocalServer` as users get it: the local server, with the means to run statements and migrations on it."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from materializer import localdb
+from materializer.database import BRIEFLY, TransientError, retry
+from materializer.errors import DatabaseError
+from materializer.localdb.access import DEFAULT_OWNER
+from materializer.localdb.status import Status, YdbError
+from materializer.localdb.tables.sessions import QueryTransaction
+from materializer.localdb.yql.runner import Outcome
+from materializer.testing.files import Paths
+from materializer.testing.ledger import Ledger
+from materializer.testing.loading import load_migrations
+from materializer.testing.plain_values import rows_of, typed_parameters
+
+
+class LocalServer(localdb.LocalServer):
+    """A strict imitation of YDB on 127.0.0.1, with the database `/local`. Use it with `async with`."""
+
+    __doc__ = localdb.LocalServer.__doc__  # That one describes the arguments too.
+
+    _ledger: Ledger | None = None
+
+    async def execute(self, yql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        """Run YQL in a transaction of its own, and return the rows of its last result.
+
+        It needs no login, has every right, and is not struck by the faults for queries and calls.
+
+        Args:
+            yql: Statements that read and write rows, or else statements that change the schema.
+            parameters: Python values by name, with or without the `$`. Each is converted to the type that the text
+                declares for it. With no `DECLARE`, its type follows from the value.
+
+        Raises:
+            DatabaseError: The server refuses the query, or a parameter does not fit.
+        """
+        return await retry(functools.partial(self._attempt, yql, parameters or {}), BRIEFLY)
+
+    async def migrate(self, path: Paths) -> None:
+        """Run the migrations that this database has not had yet, with the rows that they write.
+
+        Args:
+            path: A migration file, a folder of them, or several of either. They are read as by `check --schema`.
+
+        Raises:
+            DefinitionError: A statement cannot be run, or has changed since it was. Those before it stay applied.
+            ConfigError: There are no migrations at the path.
+        """
+        if self._ledger is None or self._ledger.disk is not self.state.disk:
+            self._ledger = Ledger(self.state.disk)
+        await load_migrations(path, self.execute, self._ledger)
+
+    async def _attempt(self, yql: str, parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
+        outcome = Outcome()
+        try:
+            typed = typed_parameters(yql, parameters)
+        except ValueError as error:
+            raise DatabaseError(str(error), Status.BAD_REQUEST.name) from None
+        except YdbError as error:
+            raise _as_ours(error) from None
+        try:
+            alone = QueryTransaction(self.state.catalog.transactions.begin())
+            await self.state.runner.run(yql, typed, alone, DEFAULT_OWNER, outcome)
+        except YdbError as error:
+            raise _as_ours(error) from None
+        return rows_of(outcome.results[-1]) if outcome.results else []
+
+
+def _as_ours(error: YdbError) -> DatabaseError:
+    kind = TransientError if error.status is Status.ABORTED else DatabaseError
+    return kind(str(error), error.status.name)
