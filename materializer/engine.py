@@ -61,12 +61,21 @@ _USUAL_TUNING = Tuning()
 class Materializer:
     """The engine. It keeps views up to date, and inspects and controls those that any process keeps.
 
-    Making one costs nothing. Each call connects for as long as it needs, and calls that overlap share the connection.
+    Making one does no I/O. Each call connects for as long as it needs. Calls that overlap, or are made inside
+    `running()`, share one connection. The methods that wait for views, inspect them or steer them work from any
+    process, not only from the one that runs the views.
+
+    Time-outs are in seconds, and `None` waits for ever. Any method may raise `ConfigError` for a wrong argument, and
+    `DatabaseError` if YDB cannot be reached or refuses a request.
 
     Args:
         config: The settings and definitions.
-        driver: A `ydb.aio.Driver` of yours to use in place of `config`'s connection. It is never stopped.
-        registry: Where to register the metrics. Without one they are not exported.
+        driver: A `ydb.aio.Driver` of yours, to use in place of the configured connection. The engine opens its own
+            session pool on it, and never stops it. The engine's time-outs and shutdown do not cancel your queries.
+        registry: The `prometheus_client.CollectorRegistry` that gets the metrics. Without one they are not exported.
+
+    Attributes:
+        config (Config): The settings and definitions that it was given.
     """
 
     def __init__(
@@ -102,29 +111,68 @@ class Materializer:
     # Definitions and the schema
 
     async def parse(self) -> Definitions:
-        """The views and handlers, by name. It needs no database unless the definitions are kept in one."""
+        """Reads the definitions. It needs a database only if they are kept in a table.
+
+        Returns:
+            The views and the handlers by name, with the handler and the inputs that are inferred.
+
+        Raises:
+            DefinitionError: The definitions do not parse.
+        """
         if self.config.definitions_table is None:
             return await parse_file(self.config)
         async with self._connected() as connection:
             return await connection.resources.source.read(needed=None)
 
     async def validate(self) -> Report:
-        """Checks the definitions against the database, and changes nothing."""
+        """Checks the definitions against the database, and changes nothing.
+
+        Returns:
+            The problems that `materializer check` would print.
+        """
         async with self._connected() as connection:
             return await validate(connection.resources)
 
     async def generate(self, *, style: ListingStyle = "full") -> str:
-        """The DDL that `setup` would run and the queries that will run; or the Java tool's SQL or SQL_DEBUG listing."""
+        """Lists the DDL that `setup` would run, and the queries that will keep the views.
+
+        Args:
+            style: `"full"`, or `"SQL"` or `"SQL_DEBUG"` for the Java tool's listings of those names.
+
+        Returns:
+            The listing.
+        """
         async with self._connected() as connection:
             return await generate(connection.resources, style)
 
     async def setup(self, *, dry_run: bool = False, feeds_only: bool = False) -> list[str]:
-        """Creates what is missing, has changed definitions adopted, and returns the statements."""
+        """Creates the missing tables, indexes, changefeeds and consumers, and has changed definitions adopted.
+
+        It drops nothing. It is safe to repeat, and to run in several processes at once. Use `apply` for a change that
+        may need a rebuild.
+
+        Args:
+            dry_run: Only return the statements.
+            feeds_only: Create only changefeeds and consumers.
+
+        Returns:
+            The statements that were run, or would be.
+
+        Raises:
+            DefinitionError: The definitions do not parse, or do not fit the database.
+        """
         async with self._connected() as connection:
             return await setup(connection.resources, dry_run=dry_run, feeds_only=feeds_only)
 
     async def plan(self, *, allow_rollback: bool = False) -> Plan:
-        """What `apply` would do to each view, and why. It changes nothing."""
+        """Tells what `apply` would do to each view, and why. It changes nothing.
+
+        Args:
+            allow_rollback: Plan as `apply(allow_rollback=True)` would.
+
+        Returns:
+            The plan.
+        """
         async with self._connected() as connection:
             return await make_plan(connection.resources, allow_rollback=allow_rollback)
 
@@ -136,21 +184,38 @@ class Materializer:
         allow_rollback: bool = False,
         progress: ApplyProgressCallback = None,
     ) -> Plan:
-        """Carries the plan out, and returns it. Any number of processes may call it at once, with old and new files.
+        """Deploys the definitions, with any rebuilds that they need.
+
+        It is safe to repeat. Any number of processes may call it at once, with old and new files.
 
         Args:
-            wait: Wait for rebuilds and fills, and meanwhile run the handlers that nobody runs.
-            prune: Drop the left-over views afterwards.
-            allow_rollback: Deploy even a retired file. Without it, such a file is logged and changes nothing.
-            progress: Called now and then for each view that is waited for.
+            wait: Wait for rebuilds and first fills, and meanwhile run the handlers that nobody runs.
+            prune: Afterwards, drop the views that no file defines any more.
+            allow_rollback: Deploy the file even if a newer one has replaced it. Without this, such a file is logged and
+                changes nothing.
+            progress: Called now and then for each view that is waited for. Its argument has `view`, `phase`,
+                `rows_done`, `rows_total` and `eta_seconds`. The phase is `filling`, or that of a rebuild.
+
+        Returns:
+            The plan that was carried out.
+
+        Raises:
+            DefinitionError: The definitions do not parse, or do not fit the database.
         """
         async with self._connected() as connection:
             return await apply(connection, wait=wait, prune=prune, allow_rollback=allow_rollback, progress=progress)
 
     async def explain(self, view: str, *, style: ExplainStyle = "tree") -> str:
-        """A view's joins, how a change in each table finds its rows, its ownership case and its lanes.
+        """Shows a view's joins, and how a change in each table finds the view's rows. It changes nothing.
 
-        It goes by the configured definitions, or without any by the stored ones, and changes nothing.
+        It goes by the configured definitions, or without any by the stored ones.
+
+        Args:
+            view: The view's name.
+            style: `"tree"` for text, or `"mermaid"` for a diagram.
+
+        Returns:
+            The text of `materializer explain`.
         """
         async with self._connected() as connection:
             source = connection.resources.source
@@ -158,30 +223,61 @@ class Materializer:
             return await explain_view(connection.resources, definitions, view, style)
 
     async def check_migration(self) -> Migration:
-        """What a move from the Java tool would cost, and what stands in the way of a move back. It changes nothing."""
+        """Reports on a move from the Java tool, or back to it. It changes nothing.
+
+        Returns:
+            What the move would cost, and what stands in the way of a move back.
+        """
         async with self._connected() as connection:
             return await check_migration(connection.resources)
 
     async def doctor(self) -> DoctorReport:
-        """Tries on the server all that the guarantees rest on, in a scratch folder, and judges this user's rights.
+        """Tries on the server all that the guarantees rest on, and checks this user's rights.
 
-        It needs no definitions. If it is cancelled, it first removes the folder.
+        It needs no definitions. It works in a scratch folder, which it removes even if it is cancelled.
+
+        Returns:
+            The outcome of each probe.
         """
         return await examine(self.config, self._driver)
 
     # Running and waiting
 
     async def run(self, handlers: Handlers = None, *, allow_blocked: bool = False) -> NoReturn:
-        """Runs these handlers, or the configured ones, or else all, until it is cancelled."""
+        """Keeps the views up to date until it is cancelled. It is `running()` with no block.
+
+        Args:
+            handlers: A handler's name, or several. By default those of `job.handlers`, or else all.
+            allow_blocked: Start even if a view does not fit the database.
+
+        Raises:
+            DefinitionError: At the start, the definitions do not parse or do not fit the database.
+        """
         async with self.running(handlers, allow_blocked=allow_blocked):
             while True:
                 await anyio.sleep_forever()
 
     @contextlib.asynccontextmanager
     async def running(self, handlers: Handlers = None, *, allow_blocked: bool = False) -> AsyncIterator[Self]:
-        """Runs the handlers in the background. It enters once they are valid, and no later fault cancels the block.
+        """Keeps the views up to date in the background of an `async with` block.
 
-        With `allow_blocked` it enters even if a view does not fit the database. That view is blocked until it does.
+        It enters once the definitions are valid. It does not wait for a view's first fill. Nor does it wait for a
+        handler that another process runs: it stands by, and takes over when that process stops.
+
+        No later fault cancels the block. Outages and blocked handlers show in `status()`. Leaving the block ends every
+        task, releases the locks and closes the engine's own connections. The engine can then run again.
+
+        Args:
+            handlers: A handler's name, or several. By default those of `job.handlers`, or else all. A view that no
+                handler names is in the handler `default`.
+            allow_blocked: Enter even if a view does not fit the database. That view is blocked until it does.
+
+        Yields:
+            This engine.
+
+        Raises:
+            DefinitionError: The definitions do not parse, or do not fit the database.
+            DatabaseError: The database cannot be reached at the start.
         """
         names = self._names(handlers)
         async with (
@@ -191,9 +287,19 @@ class Materializer:
             yield self
 
     async def caught_up(self, handlers: Handlers = None, *, timeout: float | None = 60) -> CaughtUp:
-        """Waits until what was committed before this call is in the views. It raises WaitTimeoutError.
+        """Waits until all that was committed before this call is in the views. It usually takes a second or two.
 
-        By default it waits for the handlers that this object runs, or else the configured ones, or else all.
+        Args:
+            handlers: A handler's name, or several. By default those that this engine is running, or else those of
+                `job.handlers`, or else all.
+            timeout: The longest wait.
+
+        Returns:
+            The keys whose rows could not be written. They are not waited for.
+
+        Raises:
+            WaitTimeoutError: The time ran out. The message says what holds the views back.
+            ConfigError: The definitions have a view that nobody keeps, or is about to.
         """
         async with self._connected() as connection:
             waits = Waits(connection)
@@ -208,9 +314,24 @@ class Materializer:
         views: str | Iterable[str] | None = None,
         timeout: float | None = 60,
     ) -> CaughtUp:
-        """Waits until the views reflect the rows of `table` that have these keys, which are tuples.
+        """Waits until the views reflect some rows of a source table.
 
-        With `views` it waits only for those, and for the views that they read.
+        It hands the keys to the process that keeps the views, so it need not wait for the changefeed. Where a key does
+        not lead to a view's rows, it waits for that view as `caught_up` does.
+
+        Args:
+            table: The table that you wrote to.
+            keys: The primary keys of the rows that you inserted, updated or deleted, as tuples: `[(10,), (11,)]`.
+            views: Wait only for this view or these, and for the views that they read. A view that you name is waited
+                for even if your definitions lack it and it is blocked.
+            timeout: The longest wait.
+
+        Returns:
+            The keys of those views whose rows could not be written.
+
+        Raises:
+            WaitTimeoutError: The time ran out. The message says what holds the views back.
+            ConfigError: A key is wrong, or a view in the Java form reads the table with no `INPUT`.
         """
         names = None if views is None else _view_names(views)
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
@@ -223,7 +344,11 @@ class Materializer:
     # Looking at views, and steering them
 
     async def status(self) -> Status:
-        """Each handler's owner, lag and its cause, the state of its views, the deliveries, and the cluster."""
+        """Tells who runs each handler and delivery, how far behind it is and why, and the state of each view.
+
+        Returns:
+            The status. Inside `running()` it answers during an outage too, with `error` set.
+        """
         async with self._connected() as connection:
             return await with_cluster(connection.resources.store, self.config.cluster, await read_status(connection))
 
@@ -240,18 +365,21 @@ class Materializer:
         timeout: float | None = 600,
         progress: Callable[[int, int], object] | None = None,
     ) -> Verification:
-        """Compares a view with its query. An interrupted run with the same options is resumed, unless `restart`.
+        """Compares a view with its query, while writes go on. An interrupted run with the same options is resumed.
 
         Args:
-            view: Its name.
+            view: The view's name.
             repair: Mend the rows that differ.
-            rate: At most this many keys a second.
-            sample: Check this share of the keys if it is below 1, or about this many.
-            start: The least value of the main key's first column to check.
-            end: The least one not to check.
-            restart: Begin at the beginning.
+            rate: Check at most this many keys a second.
+            sample: Check this share of the keys if it is below 1, or else about this many.
+            start: The least value to check, of the first column of the main table's key.
+            end: The least value of that column not to check.
+            restart: Begin at the beginning, and do not resume.
             timeout: For each wait on the handler, not for the whole run.
-            progress: Called with the keys read, and their estimated total.
+            progress: Called with the number of keys read, and their estimated total.
+
+        Returns:
+            The counts of wrong rows, with examples.
         """
         controls.check_rate(rate)
         options = VerifyOptions(repair, rate, sample, start, end, restart, timeout, progress)
@@ -266,7 +394,15 @@ class Materializer:
         wait: bool = True,
         progress: Callable[[ScanStatus], object] | None = None,
     ) -> None:
-        """Recomputes every row of a view. While it waits, it runs the view's handler if nobody does."""
+        """Recomputes every row of a view.
+
+        Args:
+            view: The view's name.
+            rate: Keys a second, in place of `job.scan.rate`.
+            wait: Wait for the end, and meanwhile run the view's handler if nobody does. Otherwise it returns once the
+                scan is stored.
+            progress: Called now and then with a `ScanStatus`.
+        """
         controls.check_rate(rate)
         async with self._connected() as connection:
             if wait:
@@ -275,32 +411,67 @@ class Materializer:
                 await controls.ask_about(connection, view, Action.START_SCAN, rate)
 
     async def stop_scan(self, view: str) -> bool:
-        """Whether there was one. A scan that the view needs keeps its place, and `scan` starts it again."""
+        """Stops a view's scan. A scan that the view needs keeps its place, and `scan` starts it again.
+
+        Args:
+            view: The view's name.
+
+        Returns:
+            Whether there was a scan.
+        """
         async with self._connected() as connection:
             return bool(await controls.ask_about(connection, view, Action.STOP_SCAN))
 
     async def set_scan_rate(self, view: str, rate: int | None) -> bool:
-        """Whether there was a scan to re-rate. None stands for `job.scan.rate`."""
+        """Changes the rate of a view's scan.
+
+        Args:
+            view: The view's name.
+            rate: Keys a second. `None` stands for `job.scan.rate`.
+
+        Returns:
+            Whether there was a scan.
+        """
         controls.check_rate(rate)
         async with self._connected() as connection:
             return bool(await controls.ask_about(connection, view, Action.SET_SCAN_RATE, rate))
 
     async def parked(self, view: str | None = None, *, limit: int = 1000) -> list[ParkedKey]:
-        """The keys that are set aside because their rows cannot be written or delivered, up to `limit` of each.
+        """Lists the keys that are set aside because their rows cannot be written, or a receiver refuses them.
 
-        `view` is a view's name, or `delivery:NAME`. Without it, all views and deliveries are listed.
+        Args:
+            view: A view's name, or `"delivery:NAME"`. By default, all views and deliveries.
+            limit: The most keys to list for each.
+
+        Returns:
+            The keys, each with its error.
         """
         async with self._connected() as connection:
             return await controls.list_parked(connection, view, limit)
 
     async def retry_parked(self, view: str) -> list[ParkedKey]:
-        """Tries the parked keys of a view, or of `delivery:NAME`, again now, and returns those that still fail."""
+        """Tries parked keys again now.
+
+        Args:
+            view: A view's name, or `"delivery:NAME"`. A delivery must be running.
+
+        Returns:
+            The keys that still fail, up to 1,000.
+        """
         async with self._connected() as connection:
             await controls.retry_parked(connection, view)
             return await controls.list_parked(connection, view, 1000)
 
     async def pause(self, handler: str, *, timeout: float | None = 60) -> None:
-        """Stops the work of a handler, or of `delivery:NAME`, wherever it runs and across restarts, until `resume`."""
+        """Stops the work of a handler or a delivery until `resume`, wherever it runs and across restarts.
+
+        Args:
+            handler: A handler's name, or `"delivery:NAME"`.
+            timeout: The longest wait for it to stop.
+
+        Raises:
+            WaitTimeoutError: It did not stop in time.
+        """
         async with (
             self._connected() as connection,
             time_limit(connection, timeout, f"The owner of {handler} did not pause"),
@@ -308,7 +479,15 @@ class Materializer:
             await controls.set_paused(connection, handler, True)
 
     async def resume(self, handler: str, *, timeout: float | None = 60) -> None:
-        """Ends a pause, and waits until the handler or the delivery runs again."""
+        """Ends a pause, and waits until the handler or the delivery runs again.
+
+        Args:
+            handler: A handler's name, or `"delivery:NAME"`.
+            timeout: The longest wait.
+
+        Raises:
+            WaitTimeoutError: It did not go on in time.
+        """
         async with (
             self._connected() as connection,
             time_limit(connection, timeout, f"The owner of {handler} did not resume"),
@@ -318,7 +497,15 @@ class Materializer:
     # Rebuilds
 
     async def plan_rebuild(self, view: str, *, recreate_feeds: bool = False) -> RebuildPlan:
-        """What `rebuild` would change, its DDL, and the space that it needs. It changes nothing."""
+        """Tells what `rebuild` would do. It changes nothing.
+
+        Args:
+            view: The view's name.
+            recreate_feeds: As for `rebuild`.
+
+        Returns:
+            What would change, the DDL, and the space that it needs.
+        """
         async with self._connected() as connection:
             return (await (await RebuildCommands.of(connection, view, as_configured=True)).plan(recreate_feeds)).plan
 
@@ -335,20 +522,26 @@ class Materializer:
         recreate_feeds: bool = False,
         progress: RebuildProgressCallback = None,
     ) -> RebuildStatus:
-        """Builds the view anew from the configured definition and settings, and swaps it in with no gap.
+        """Builds a view anew from the configured definition and settings, and swaps it in with no gap for readers.
 
-        If the same rebuild is under way, it goes on with the options given here. A failure is a MaterializerError.
+        If the same rebuild is under way, it goes on with the options given here.
 
         Args:
-            view: Its name.
-            wait: Wait as `wait_for_rebuild` does, or return once it is queued.
+            view: The view's name.
+            wait: Wait as `wait_for_rebuild` does. Otherwise it returns once the rebuild is queued.
             priority: Higher ones leave the queue first. The default is 0.
             rate: Rows a second, in place of `job.scan.rate`.
-            duration: Stop working after this long, in seconds or as text such as "2h", until `resume_rebuild`.
-            window: Work only at these times of day, such as "01:00-05:00" (UTC) or "22:00-06:00 Europe/Berlin".
+            duration: Stop working after this long, until `resume_rebuild`. It is seconds, or text such as `"2h"`.
+            window: Work only at these times of day, such as `"01:00-05:00"` (UTC) or `"22:00-06:00 Europe/Berlin"`.
             hold: Stop before the swap, until `swap_rebuild`.
             recreate_feeds: Drop the view's changefeeds for the swap, and add them again.
-            progress: Called now and then with the status.
+            progress: Called now and then with a `RebuildStatus`.
+
+        Returns:
+            The state of the rebuild.
+
+        Raises:
+            MaterializerError: The rebuild is refused, or has failed.
         """
         options = given_options(priority, rate, duration, window)
         async with self._connected() as connection:
@@ -357,12 +550,32 @@ class Materializer:
             return await (commands.wait(progress) if wait else commands.status())
 
     async def wait_for_rebuild(self, view: str, *, progress: RebuildProgressCallback = None) -> RebuildStatus:
-        """Waits until it ends, is held, or runs out of time. Meanwhile it runs the handler if nobody does."""
+        """Waits until a rebuild ends, is held, or has used up its `duration`.
+
+        Meanwhile it runs the view's handler if nobody does.
+
+        Args:
+            view: The view's name.
+            progress: Called now and then with a `RebuildStatus`.
+
+        Returns:
+            The state of the rebuild.
+
+        Raises:
+            MaterializerError: The rebuild has failed.
+        """
         async with self._connected() as connection:
             return await (await RebuildCommands.of(connection, view)).wait(progress)
 
     async def pause_rebuild(self, view: str) -> RebuildStatus:
-        """Stops the copying and the verifying. The new table still gets every change."""
+        """Stops a rebuild's copying and verifying. The new table still gets every change.
+
+        Args:
+            view: The view's name.
+
+        Returns:
+            The state of the rebuild.
+        """
         async with self._connected() as connection:
             commands = await RebuildCommands.of(connection, view)
             await commands.steer(paused=True)
@@ -378,7 +591,19 @@ class Materializer:
         window: str | None = None,
         progress: RebuildProgressCallback = None,
     ) -> RebuildStatus:
-        """Lets it go on, with these changes. If nobody runs the handler, this call does the work."""
+        """Lets a rebuild go on from where it stopped. If nobody runs the view's handler, this call does the work.
+
+        Args:
+            view: The view's name.
+            priority: A new priority, as for `rebuild`.
+            rate: A new rate.
+            duration: A new limit on its working time.
+            window: New times of day.
+            progress: Called now and then with a `RebuildStatus`, if this call does the work.
+
+        Returns:
+            The state of the rebuild.
+        """
         options = given_options(priority, rate, duration, window)
         async with self._connected() as connection:
             commands = await RebuildCommands.of(connection, view)
@@ -386,12 +611,31 @@ class Materializer:
             return await (commands.wait(progress) if await commands.is_unattended() else commands.status())
 
     async def cancel_rebuild(self, view: str) -> RebuildStatus:
-        """Drops the new table. A swap that has begun is finished instead, and a failed rebuild is dismissed."""
+        """Gives a rebuild up, and drops its new table.
+
+        A swap that has begun is finished instead. A rebuild that has failed is dismissed.
+
+        Args:
+            view: The view's name.
+
+        Returns:
+            The state of the rebuild.
+        """
         async with self._connected() as connection:
             return await (await RebuildCommands.of(connection, view)).cancel()
 
     async def swap_rebuild(self, view: str) -> RebuildStatus:
-        """Swaps in a table that is ready, at once."""
+        """Swaps in the new table of a rebuild that was started with `hold=True`.
+
+        Args:
+            view: The view's name.
+
+        Returns:
+            The state of the rebuild after the swap.
+
+        Raises:
+            ConfigError: The new table is not ready.
+        """
         async with self._connected() as connection:
             commands = await RebuildCommands.of(connection, view)
             if (phase := (await commands.status()).phase) not in (Phase.READY, Phase.SWAPPING):
@@ -407,7 +651,17 @@ class Materializer:
         recreate_feeds: bool = False,
         progress: RebuildProgressCallback = None,
     ) -> RebuildStatus:
-        """Catches up the table that the last swap put aside, and swaps it back with its definition."""
+        """Brings up to date the table that the last swap put aside, and swaps it back with its definition.
+
+        Args:
+            view: The view's name.
+            rate: Rows a second, in place of `job.scan.rate`.
+            recreate_feeds: As for `rebuild`.
+            progress: Called now and then with a `RebuildStatus`.
+
+        Returns:
+            The state of the rollback.
+        """
         options = given_options(None, rate, None, None)
         async with self._connected() as connection:
             commands = await RebuildCommands.of(connection, view)
@@ -415,7 +669,14 @@ class Materializer:
             return await commands.wait(progress)
 
     async def drop_old_tables(self, view: str) -> list[str]:
-        """Drops the tables that swaps have put aside, and returns their names. There is no rollback after this."""
+        """Drops the tables that swaps have put aside. There is no rollback after this.
+
+        Args:
+            view: The view's name.
+
+        Returns:
+            The names of the dropped tables.
+        """
         async with self._connected() as connection:
             return await (await RebuildCommands.of(connection, view)).drop_old()
 
@@ -424,12 +685,16 @@ class Materializer:
     async def drop(self, views: str | Iterable[str], *, keep_table: bool = False, dry_run: bool = False) -> Removal:
         """Stops views for good, and removes their tables, their state, and what was made only for them.
 
-        It refuses while one has a delivery, or another view reads it. After a kill, the same call finishes the work.
+        It refuses while a view has a delivery, or another view reads it. If it is interrupted, the same call finishes
+        the work.
 
         Args:
             views: A view's name, or several.
             keep_table: Leave the tables, which nobody then keeps up to date.
             dry_run: Only say what would be removed.
+
+        Returns:
+            What was removed, and what is left for you to judge.
         """
         names = [views] if isinstance(views, str) else list(views)
         async with self._connected() as connection:
@@ -439,18 +704,27 @@ class Materializer:
 
     @property
     def runner_id(self) -> str | None:
-        """This object's name in the cluster, or None while it is not a member: a readiness check."""
+        """This engine's name in the cluster, or `None` while it is not a member. It serves as a readiness check."""
         return self._runner.id if self._runner and self._runner.is_member else None
 
     async def run_cluster(self) -> NoReturn:
-        """Runs its share of the cluster's jobs until it is cancelled, and then hands them over."""
+        """Joins the cluster, and runs its share of the jobs until it is cancelled. It then hands them over."""
         async with self.running_cluster():
             while True:
                 await anyio.sleep_forever()
 
     @contextlib.asynccontextmanager
     async def running_cluster(self) -> AsyncIterator[Self]:
-        """The same in the background. No fault after it has entered cancels the block."""
+        """Does what `run_cluster` does, in the background of an `async with` block.
+
+        It enters once the definitions parse and the cluster's tables are there. No later fault cancels the block.
+
+        Yields:
+            This engine.
+
+        Raises:
+            ConfigError: This engine is in the cluster already.
+        """
         async with self._connected() as connection:
             if self._runner:
                 raise ConfigError("This object is in the cluster already: make another Materializer for another runner")
@@ -463,7 +737,11 @@ class Materializer:
                 self._runner = None
 
     async def jobs(self) -> Cluster:
-        """The jobs, the runners, and which runs where."""
+        """Lists the cluster's jobs and runners.
+
+        Returns:
+            The jobs, the runners, and which runs where.
+        """
         async with self._connected() as connection:
             return await read_cluster(connection.resources.store, self.config.cluster)
 
@@ -476,25 +754,49 @@ class Materializer:
         wait: bool = True,
         timeout: float | None = 60,
     ) -> JobStatus:
-        """Has the cluster run a handler, or `ydbmv$dictionary`. It is safe to repeat.
+        """Has the cluster run a job. It is safe to repeat.
 
         Args:
-            name: The job.
-            settings: Its `job_settings`, in place of those that it has. They apply at its next start.
+            name: A handler's name, or `ydbmv$dictionary`.
+            settings: The job's `job_settings`, in place of those that it has. They apply at its next start.
             copies: On how many runners it is to run.
-            wait: Return only once it runs, unless no runner is alive. A failure to start is raised.
-            timeout: For that wait.
+            wait: Return only once it runs, unless no runner is alive.
+            timeout: The longest wait.
+
+        Returns:
+            The state of the job.
+
+        Raises:
+            MaterializerError: The job failed to start, or did not start in time.
         """
         async with self._connected() as connection:
             return await JobCommands(connection).start(name, settings, copies, wait=wait, timeout=timeout)
 
     async def stop_job(self, name: str, *, wait: bool = True, timeout: float | None = 60) -> JobStatus:
-        """Sets `should_run` to false, and waits until the job has stopped. Its settings stay."""
+        """Has the cluster stop a job. Its settings stay.
+
+        Args:
+            name: The job's name.
+            wait: Return only once it has stopped.
+            timeout: The longest wait.
+
+        Returns:
+            The state of the job.
+        """
         async with self._connected() as connection:
             return await JobCommands(connection).stop(name, wait=wait, timeout=timeout)
 
     async def remove_job(self, name: str, *, wait: bool = True, timeout: float | None = 60) -> JobStatus:
-        """Deletes a job's row and its requests for scans, which stops it. Its views and consumers stay."""
+        """Deletes a job and its requests for scans, which stops it. Its views and consumers stay.
+
+        Args:
+            name: The job's name.
+            wait: Return only once it has stopped.
+            timeout: The longest wait.
+
+        Returns:
+            The last state of the job.
+        """
         async with self._connected() as connection:
             return await JobCommands(connection).remove(name, wait=wait, timeout=timeout)
 
@@ -505,12 +807,21 @@ class Materializer:
     ) -> NoReturn:
         """Hands every row of a view to `receiver`, and then each change, until it is cancelled.
 
+        The process need not run the view's handler, or have any definitions.
+
         Args:
-            view: Its name.
-            receiver: A coroutine function that takes a list of `RowChange`. If it raises, it gets them again.
-            name: The delivery's. Of all the processes that give the same, one delivers at a time.
-            on_reset: A coroutine function that empties the receiver. It spares a table of the delivered keys.
-            row_type: An attrs class or dataclass whose fields name the columns. Without one, rows are dicts.
+            view: A view, also one in a `DESTINATION`, or any other row table. Its table must exist.
+            receiver: An `async def` function that takes a list of `RowChange`. It must raise unless it has stored them
+                all, and then gets them again.
+            name: The delivery's name: up to 64 letters, digits, `_` and `-`. A name belongs to one view. Of all the
+                processes that give the same name, one delivers at a time.
+            on_reset: An `async def` function that empties the receiver. It is called before the first fill and after a
+                gap, and is retried if it raises. If it has a parameter with no default, that gets a version. Without
+                `on_reset`, the delivered keys are recorded in a table.
+            row_type: An attrs class or a dataclass whose fields name the columns. Without one, rows are dicts.
+
+        Raises:
+            DatabaseError: At the start, this user may not create the changefeed or the tables. The message has the DDL.
         """
         async with self.delivering(view, receiver, name=name, on_reset=on_reset, row_type=row_type):
             while True:
@@ -519,9 +830,19 @@ class Materializer:
     def delivering(
         self, view: str, receiver: Receive, *, name: str, on_reset: OnReset | None = None, row_type: type | None = None
     ) -> Delivering[Self]:
-        """The same in the background of an `async with` block, or of a FastAPI `lifespan`.
+        """Does what `deliver` does, in the background of an `async with` block or of a FastAPI `lifespan`.
 
-        It enters once the feed exists, and no later fault cancels the block.
+        It enters once the changefeed exists, without waiting for any row. No later fault cancels the block.
+
+        Args:
+            view: As for `deliver`.
+            receiver: As for `deliver`.
+            name: As for `deliver`.
+            on_reset: As for `deliver`.
+            row_type: As for `deliver`.
+
+        Returns:
+            An async context manager that gives this engine.
         """
         check_view_name(view)
         check_delivery_name(name)
@@ -538,7 +859,14 @@ class Materializer:
         return Delivering(name, run)
 
     async def restart_delivery(self, name: str, *, timeout: float | None = 60) -> None:
-        """Has a delivery hand over every row again, as after a gap. It does not wait for those rows."""
+        """Has a delivery hand over every row again, as after a gap. It does not wait for those rows.
+
+        It works whether or not the delivery is running.
+
+        Args:
+            name: The delivery's name.
+            timeout: The longest wait for a running delivery to start again.
+        """
         check_delivery_name(name)
         async with (
             self._connected() as connection,
@@ -547,7 +875,15 @@ class Materializer:
             await deliveries.restart_delivery(connection, name)
 
     async def remove_delivery(self, name: str, *, timeout: float | None = 600) -> None:
-        """Stops a delivery wherever it runs, and removes its consumer and its state. It is safe to repeat."""
+        """Stops a delivery in every process, and removes its consumer and its state. It is safe to repeat.
+
+        Calls of `deliver` that are running log a warning and stay idle. A new call makes the delivery anew, so take it
+        out of your code first.
+
+        Args:
+            name: The delivery's name.
+            timeout: The longest wait for the removal.
+        """
         check_delivery_name(name)
         async with (
             self._connected() as connection,
@@ -591,20 +927,35 @@ class Materializer:
         max_rows: int | None = MAX_ROWS,
         until_filled: bool = False,
     ) -> Replica[Any]:
-        """A live copy of a view or table in this process's memory, to be entered with `async with`.
+        """Makes a live copy of a view or a table in this process's memory. It loads when `async with` enters it.
 
         Args:
-            name: The view or table. It must have a JSON changefeed.
-            prefix: Only the rows whose key starts with these values.
-            columns: Only these columns.
-            row_type: An attrs class or dataclass whose fields name the columns. Without one, rows are dicts.
-            max_rows: Fail rather than hold more rows than this.
-            until_filled: On entering, wait until it holds all of the view's first fill.
+            name: A view, or any other row table. It must have a JSON changefeed, which `setup_replica` adds.
+            prefix: Hold only the rows whose key starts with these values, such as `(tenant,)`. Keys stay whole. A
+                prefix cannot hold `None`.
+            columns: Hold only these columns. A change to another column is then no change.
+            row_type: An attrs class or a dataclass whose fields choose the columns. With `columns`, fields that have
+                defaults may be left out. Without a `row_type`, rows are dicts.
+            max_rows: With more rows than this, entering raises `ReplicaError`. If the table outgrows it later, the
+                replica keeps its last state, is not `solid`, and says so in `error`. `None` lifts the limit.
+            until_filled: On entering, wait until the replica holds all of the view's first fill. That wait has no time
+                limit.
+
+        Returns:
+            The replica, not yet loaded.
         """
         return new_replica(self._connected, name, prefix, columns, row_type, max_rows, until_filled=until_filled)
 
     async def setup_replica(self, name: str, *, dry_run: bool = False) -> list[str]:
-        """Adds a feed to a view or table, unless it has one that a replica can follow. Returns the statements."""
+        """Adds a changefeed to a view or a table, unless it has one that a replica can follow.
+
+        Args:
+            name: The view or table.
+            dry_run: Only return the statements.
+
+        Returns:
+            The statements that were run, or would be.
+        """
         check_replica_name(name)
         async with self._connected() as connection:
             return await add_replica_feed(connection.resources, name, dry_run=dry_run)

@@ -8,7 +8,14 @@ import attrs
 
 @attrs.frozen(order=True)
 class Position:
-    """A place in a definitions file. Lines and columns count from 1."""
+    """A place in a definitions file.
+
+    Attributes:
+        file: The file's name.
+        line: The line, counted from 1.
+        column: The column, counted from 1.
+        source_line: The text of that line.
+    """
 
     file: str
     line: int
@@ -19,7 +26,11 @@ class Position:
         return f"{self.file}:{self.line}:{self.column}"
 
     def excerpt(self, width: int = 120) -> str:
-        """The source line, cut to `width` around the place, with a caret under it."""
+        """Gives the source line, with a caret under the place.
+
+        Args:
+            width: A longer line is cut to so many characters around the place.
+        """
         start = max(0, min(self.column - 1 - width // 2, len(self.source_line) - width))
         shown = "".join(c if c.isprintable() else " " for c in self.source_line[start : start + width])
         return f"{shown.rstrip()}\n{' ' * (self.column - 1 - start)}^"
@@ -27,7 +38,16 @@ class Position:
 
 @attrs.frozen
 class Problem:
-    """A fault or remark in the definitions. `code` is stable; `fix` is DDL or advice; `view` is the one concerned."""
+    """An error, a warning or a note about the definitions. `str()` shows it with its source line and a caret.
+
+    Attributes:
+        code: The kind of problem. Codes do not change between releases.
+        severity: `error`, `warning` or `note`.
+        position: Where it is, if it has a place.
+        message: What is wrong.
+        fix: The DDL that mends it, or advice.
+        view: The view that it concerns, if any.
+    """
 
     code: str
     severity: Literal["error", "warning", "note"]
@@ -55,7 +75,11 @@ class ConfigError(MaterializerError):
 
 
 class DefinitionError(MaterializerError):
-    """The definitions do not parse, or do not fit the database."""
+    """The definitions do not parse, or do not fit the database.
+
+    Attributes:
+        problems (tuple[Problem, ...]): What is wrong, and where.
+    """
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
@@ -66,7 +90,11 @@ class DefinitionError(MaterializerError):
 
 
 class DatabaseError(MaterializerError):
-    """YDB could not be reached, or refused a request. `status` is YDB's name for the outcome."""
+    """YDB could not be reached, or refused a request.
+
+    Attributes:
+        status (str): YDB's name for the outcome, such as `UNAVAILABLE`.
+    """
 
     def __init__(self, message: str, status: str = "") -> None:
         super().__init__(message)
@@ -74,7 +102,7 @@ class DatabaseError(MaterializerError):
 
 
 class WaitTimeoutError(MaterializerError, TimeoutError):
-    """A call that waits for a handler ran out of time."""
+    """A wait ran out of time. Its text says what was in the way. It is also a `TimeoutError`."""
 
 
 def as_one_error(errors: Sequence[MaterializerError]) -> MaterializerError | None:

@@ -50,7 +50,12 @@ class State(enum.StrEnum):
 
 @attrs.frozen
 class SlowQuery:
-    """The text of a query, and the 99th percentile of its recent durations."""
+    """A handler's slowest query.
+
+    Attributes:
+        text: Its YQL.
+        p99_seconds: The 99th percentile of its recent durations.
+    """
 
     text: str
     p99_seconds: float

@@ -26,9 +26,15 @@ _NO_ANSWER = "the database does not answer"
 
 @attrs.frozen
 class RunnerStatus:
-    """A runner and its jobs.
+    """A process of the cluster, and its jobs.
 
-    `heartbeat_age` is in seconds, or None. One that is not `alive` is listed until a coordinator drops it.
+    Attributes:
+        id: Its `runner_id`.
+        identity: Its host, process id and start time.
+        alive: Whether it is a member now. One that is not is listed until the coordinator drops it.
+        coordinator: Whether it is the one that places the jobs.
+        heartbeat_age: Seconds since its last heartbeat, or `None`.
+        jobs: The names of its jobs.
     """
 
     id: str
@@ -43,7 +49,15 @@ class RunnerStatus:
 class JobStatus:
     """A job of the cluster, and where it runs.
 
-    `state` is running, starting, waiting, failing, stopping or stopped. `settings` is JSON text.
+    Attributes:
+        name: A handler's name, or `ydbmv$dictionary`.
+        should_run: Whether the cluster is to run it.
+        state: `running`, `starting`, `waiting`, `failing`, `stopping` or `stopped`.
+        runners: The ids of the runners that have it.
+        copies: On how many runners it is to run.
+        settings: Its `job_settings`, as JSON text.
+        failures: How many times in a row its start has failed.
+        detail: Why it is failing or waiting.
     """
 
     name: str
@@ -58,7 +72,13 @@ class JobStatus:
 
 @attrs.frozen
 class Cluster:
-    """The jobs and the runners of JOB mode, by name, and warnings of what keeps views stale."""
+    """The jobs of a cluster, and the processes that run them.
+
+    Attributes:
+        jobs: The jobs, by name.
+        runners: The processes, by id.
+        warnings: Whatever keeps views stale, in sentences.
+    """
 
     jobs: dict[str, JobStatus] = attrs.field(factory=dict)
     runners: dict[str, RunnerStatus] = attrs.field(factory=dict)
@@ -67,7 +87,14 @@ class Cluster:
 
 @attrs.frozen
 class Status(WorkStatus):
-    """The status of the handlers, the deliveries and the cluster. Where JOB mode is not in use, `cluster` is empty."""
+    """The state of the handlers, their views, the deliveries and the cluster.
+
+    Attributes:
+        handlers: The handlers, by name.
+        error: Why the database could not be asked, or `None`. If it is set, the rest is only what this process knows.
+        deliveries: The deliveries, by name.
+        cluster: The jobs and runners. It is empty if no cluster is in use.
+    """
 
     cluster: Cluster = attrs.field(factory=Cluster, kw_only=True)
 

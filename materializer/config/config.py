@@ -26,9 +26,26 @@ _SECRET_KEY = re.compile(r"(?!view\.)(.+\.)?ydb\.(auth\..*|cafile|.*\.env)")
 
 @attrs.frozen(init=False, repr=False)
 class Config:
-    """Checked settings. `definitions` is text; `settings` has dotted keys, flat or nested.
+    """Checked settings, and the definitions or the place to find them.
 
-    The named arguments outrank `settings`. Nothing is logged: what is doubtful is in `warnings`.
+    The named arguments outrank `settings`. Only commands look for `materializer.toml` and `MATERIALIZER_URL` by
+    themselves: a program calls `Config.load`.
+
+    Args:
+        url: The database, such as `grpc://localhost:2136/local`.
+        definitions: The definitions, as text.
+        definitions_file: A file of definitions, or a folder of `.sql` files.
+        handlers: The handler or handlers to run, in place of `job.handlers`.
+        settings: Any other settings by their dotted keys, flat or nested: `{"job.scan.rate": 500}`.
+
+    Attributes:
+        job: The `job.*` settings.
+        cluster: The `mv.*` settings.
+        metrics: The `metrics.*` settings.
+        warnings: Unknown keys and other doubts. A `Config` logs nothing, but `Materializer` logs these.
+
+    Raises:
+        ConfigError: A setting is wrong.
     """
 
     job: JobSettings
@@ -54,7 +71,18 @@ class Config:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, secrets: bool = True) -> Self:
-        """Reads Java XML properties or TOML. Without `secrets` it skips credentials and `ydb.*.env`, which CI lacks."""
+        """Reads a configuration file.
+
+        Args:
+            path: A TOML file, or an XML file of Java properties.
+            secrets: With `False`, credentials and `ydb.*.env` are skipped. That suits CI, which lacks them.
+
+        Returns:
+            The file's settings.
+
+        Raises:
+            ConfigError: The file cannot be read, or a setting is wrong.
+        """
         file = Path(path)
         return cls.__new__(cls)._fill(file_layer(file, secrets=secrets), None, file)
 
@@ -67,7 +95,18 @@ class Config:
         handlers: str | Iterable[str] | None = None,
         settings: Mapping[str, object] | None = None,
     ) -> Self:
-        """A copy with these laid over it. In `settings`, None puts a key back to its default."""
+        """Makes a copy with some things changed.
+
+        Args:
+            url: Another database.
+            definitions: Other definitions, as text.
+            definitions_file: Another file or folder of definitions.
+            handlers: Other handlers to run.
+            settings: Settings to lay over the present ones. `None` as a value puts a key back to its default.
+
+        Returns:
+            The copy.
+        """
         entries = {**self._entries, **_arguments(url, definitions, definitions_file, handlers, settings)}
         if definitions is None and definitions_file is None:
             definitions = self._definitions
@@ -102,6 +141,7 @@ class Config:
 
     @property
     def connection(self) -> ConnectionSettings:
+        """The main database and the way to log in to it. Reading it raises `ConfigError` if no database is named."""
         if self.url is None:
             raise ConfigError(
                 f"{origin_of(self._file)}no database is named: set ydb.url, or pass --url (url= in Python), "
@@ -110,7 +150,14 @@ class Config:
         return self._connection_of("")
 
     def destination(self, name: str) -> ConnectionSettings:
-        """The database of `DESTINATION name`. It inherits nothing from the main connection."""
+        """Gives the database of `DESTINATION name`. It inherits nothing from the main connection.
+
+        Args:
+            name: The destination's name.
+
+        Raises:
+            ConfigError: `<name>.ydb.url` is not set.
+        """
         prefix = f"{name.strip().lower()}."
         if f"{prefix}ydb.url" not in self._values:
             advice = f"set {prefix}ydb.url"
@@ -125,6 +172,7 @@ class Config:
 
     @property
     def handlers(self) -> tuple[str, ...]:
+        """The names in `job.handlers`. If there are none, all handlers run."""
         return tuple(self._values.get("job.handlers", ()))
 
     @property
@@ -142,9 +190,13 @@ class Config:
         return self._definitions is not None or named or by_default
 
     def read_definitions(self) -> tuple[str, str]:
-        """The definitions, read afresh, and the file name to show in positions.
+        """Reads the definitions afresh. A folder gives its files as one script.
 
-        A folder gives its files as one script, and its own name.
+        Returns:
+            The text, and the name of the file or folder, as problems show it.
+
+        Raises:
+            ConfigError: The file cannot be read, or the definitions are kept in a table.
         """
         if self._definitions is not None:
             return self._definitions, _TEXT_NAME
@@ -170,9 +222,15 @@ class Config:
 
     @property
     def configured_views(self) -> tuple[str, ...]:
+        """The names of the views that have `view.<name>.*` settings."""
         return tuple(self._views)
 
     def view(self, name: str) -> ViewSettings:
+        """Gives a view's `view.<name>.*` settings, which are empty if it has none.
+
+        Args:
+            name: The view's name.
+        """
         return self._views.get(name, ViewSettings())
 
 

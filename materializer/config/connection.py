@@ -36,7 +36,20 @@ def _default_pool_size(*, as_in_java: bool = False) -> int:
 
 @attrs.frozen(kw_only=True)
 class ConnectionSettings:
-    """The address of one database, and the way to log in to it. `endpoint` is `host:port`."""
+    """The address of one database, and the way to log in to it.
+
+    Attributes:
+        endpoint: `host:port`, from `ydb.url`.
+        database: The database's path, from `ydb.url`.
+        secure: Whether the connection uses TLS.
+        ca_file: `ydb.cafile`.
+        pool_size: `ydb.poolSize`.
+        prefer_local_dc: `ydb.preferLocalDc`.
+        auth_mode: `ydb.auth.mode`.
+        username: `ydb.auth.username`.
+        password: `ydb.auth.password`.
+        sa_key_file: `ydb.auth.sakey`.
+    """
 
     endpoint: str
     database: str

@@ -49,7 +49,35 @@ def _setting(key: str, default: object, read: Reader) -> Any:
 
 @attrs.frozen(kw_only=True)
 class JobSettings:
-    """The `job.*` settings: how handlers run. A `max_row_changes` of 0 is no limit; a `sampler_rate` of 0 is off."""
+    """The `job.*` settings, which say how handlers run. Each field holds the setting that is named beside it.
+
+    Attributes:
+        scan_table: `job.scan.table`.
+        scan_rate: `job.scan.rate`.
+        coordination_path: `job.coordination.path`.
+        coordination_timeout: `job.coordination.timeout`.
+        dict_consumer: `job.dict.consumer`.
+        dict_hist_table: `job.dict.hist.table`.
+        dict_scan_seconds: `job.dict.scan.seconds`.
+        dict_trim: `job.dict.trim`.
+        max_row_changes: `job.max.row.changes`. 0 is no limit.
+        partitioning: `job.apply.partitioning`.
+        cdc_threads: `job.cdc.threads`.
+        lanes: `job.apply.threads`.
+        queue_size: `job.apply.queue`.
+        select_batch: `job.batch.select`.
+        upsert_batch: `job.batch.upsert`.
+        query_seconds: `job.query.seconds`.
+        streams_create: `job.streams.create`.
+        default_handler: `job.default.handler`.
+        control_dir: `job.control.dir`.
+        grace_seconds: `job.grace.seconds`.
+        clock_lag: `job.clock.lag.seconds`.
+        sampler_rate: `job.sampler.rate`. 0 is off.
+        shared: `job.shared`.
+        rebuild_concurrency: `job.rebuild.concurrency`.
+        rebuild_most_lag: `job.rebuild.max.lag.seconds`.
+    """
 
     scan_table: str = _setting("job.scan.table", "mv/scans_state", sanitised_table)
     scan_rate: int = _setting("job.scan.rate", 10_000, integer(1))
@@ -80,7 +108,20 @@ class JobSettings:
 
 @attrs.frozen(kw_only=True)
 class ClusterSettings:
-    """The tables and timing of JOB mode."""
+    """The `mv.*` settings, which are a cluster's tables and timing. Each field holds the setting named beside it.
+
+    Attributes:
+        jobs_table: `mv.jobs.table`.
+        scans_table: `mv.scans.table`.
+        runners_table: `mv.runners.table`.
+        runner_jobs_table: `mv.runner.jobs.table`.
+        commands_table: `mv.commands.table`.
+        scan_period_ms: `mv.scan.period.ms`.
+        report_period_ms: `mv.report.period.ms`.
+        runner_timeout_ms: `mv.runner.timeout.ms`.
+        coord_startup_ms: `mv.coord.startup.ms`.
+        coord_runners_count: `mv.coord.runners.count`.
+    """
 
     jobs_table: str = _setting("mv.jobs.table", "mv/jobs", text)
     scans_table: str = _setting("mv.scans.table", "mv/job_scans", text)
@@ -96,7 +137,13 @@ class ClusterSettings:
 
 @attrs.frozen(kw_only=True)
 class MetricsSettings:
-    """The `metrics.*` settings: where the daemon serves its metrics."""
+    """The `metrics.*` settings, which say where `materializer run` serves its metrics.
+
+    Attributes:
+        enabled: `metrics.enabled`.
+        host: `metrics.host`.
+        port: `metrics.port`.
+    """
 
     enabled: bool = _setting("metrics.enabled", False, boolean)
     host: str = _setting("metrics.host", "0.0.0.0", text)

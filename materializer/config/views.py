@@ -12,7 +12,14 @@ from materializer.errors import ConfigError
 
 @attrs.frozen(kw_only=True)
 class ViewSettings:
-    """The user's settings for one view's table, with no defaults. `partitioning` maps YQL options to their values."""
+    """The settings that you gave for one view's table. No defaults are filled in.
+
+    Attributes:
+        key: `view.<name>.key`.
+        indexes: The columns of each `view.<name>.index.<index>`, by index.
+        partitioning: `view.<name>.partitioning.*`, as YQL's options and their values.
+        partitions: `view.<name>.partitioning.count`.
+    """
 
     key: tuple[str, ...] = ()
     indexes: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict, hash=False)

@@ -19,9 +19,14 @@ Row_co = TypeVar("Row_co", covariant=True)
 
 @attrs.frozen
 class RowChange(Generic[Row_co]):
-    """What a view now has under one key. `row` is None if it has no row there.
+    """What a view now has under one key. A delivery's receiver gets lists of these.
 
-    Of two changes of one key, the later has the higher `version`. Versions stay below 2**53.
+    Attributes:
+        key: The view's primary key, as a tuple.
+        row: The row as it now is, or `None` if the view has none. It is a dict or a `row_type`, with the same Python
+            values as a replica's rows.
+        version: An integer below 2**53. Of two changes of one key, the later has the higher version. That holds across
+            owners, restarts and removals too.
     """
 
     key: tuple[Any, ...]

@@ -21,7 +21,13 @@ def printable(text: str) -> str:
 
 @attrs.frozen
 class ProbeResult:
-    """What one probe saw. The `detail` of a failure goes on to say what that means, and what to do."""
+    """The result of one of `doctor`'s trials of the server.
+
+    Attributes:
+        name: The probe's name.
+        outcome: `passed`, `failed`, `warning` or `skipped`.
+        detail: What it saw. For a failure, also what that means and what to do.
+    """
 
     name: str
     outcome: Outcome
@@ -30,11 +36,17 @@ class ProbeResult:
 
 @attrs.frozen
 class DoctorReport:
-    """The results of all the probes. `version` is the server's, or None if it does not tell."""
+    """The result of `doctor`.
+
+    Attributes:
+        version: The server's version, or `None` if it does not tell.
+        probes: The result of each probe.
+    """
 
     version: str | None = attrs.field(converter=attrs.converters.optional(printable))
     probes: tuple[ProbeResult, ...]
 
     @property
     def ok(self) -> bool:
+        """Whether no probe has failed."""
         return all(probe.outcome is not Outcome.FAILED for probe in self.probes)

@@ -225,16 +225,30 @@ def http_replica(
     until_filled: bool = False,
     _tuning: ReplicaTuning = _USUAL_TUNING,
 ) -> Replica[Any]:
-    """A live copy of the replica that a `router` streams at `url`, to be entered with `async with`.
+    """Makes a live copy of a replica that a `router` streams. It needs no access to the database.
+
+    It is the same `Replica` as a table's, with the same Python values. Enter it with `async with`, or put it in a
+    `lifespan`. A `router` can stream it on.
+
+    Its `solid`, `lag` and `filled` are the server's, as of its last heartbeat. A broken stream turns `solid` off, and
+    is resumed. With a server of the first release, `filled` is `None`, and waiting for it raises `ReplicaError`.
+    `caught_up()`, `sync_rows()` and `until_filled()` reopen the stream with `?caught_up=true`.
 
     Args:
-        url: Such as https://shop.example/views/replicas/orders.
+        url: The stream, such as `https://shop.example/views/replicas/orders`.
         headers: Sent with each request, for the server's auth.
-        client: One of yours, for TLS settings or auth that changes. It is never closed.
-        columns: Keep only these columns.
-        row_type: An attrs class or dataclass whose fields name the columns. Without one, rows are dicts.
-        max_rows: Fail rather than hold more rows than this.
+        client: An `httpx.AsyncClient` of yours, for TLS settings or tokens that change. It is never closed.
+        columns: Hold only these columns. All of the server's columns still cross the network.
+        row_type: An attrs class or a dataclass whose fields choose the columns. Without one, rows are dicts.
+        max_rows: Fail rather than hold more rows than this. `None` lifts the limit.
         until_filled: On entering, wait until it holds all of the view's first fill.
+
+    Returns:
+        The replica, not yet loaded.
+
+    Raises:
+        ReplicaError: On entering, the server gives an answer such as 401 or 404, or stays unreachable for 10 s. Later
+            faults show in `error`, and are retried.
     """
     options = RowOptions.of(columns, row_type, max_rows)
     sent_headers = _checked_headers(headers or {})

@@ -19,14 +19,24 @@ def lifespan(
     allow_blocked: bool = False,
     apply: bool = False,
 ) -> Lifespan:
-    """For `FastAPI(lifespan=...)`. The parts start in the order given, and stop in reverse.
+    """Makes a lifespan for `FastAPI(lifespan=...)`. Its parts start in the order given, and stop in reverse.
+
+    A part is one of these:
+
+    - A `Materializer`. It runs as in `running()`, which does not wait for a view's first fill. Leave it out of a
+    service that only reads replicas.
+    - A `Replica`. It is loaded before the app serves.
+    - `engine.delivering(...)`. The app serves once its changefeed exists, whatever the receiver does.
+    - A lifespan of your own. The state that it yields reaches `request.state`.
 
     Args:
-        parts: Engines to run, replicas to hold, deliveries from `engine.delivering(...)`, and lifespans of your own,
-            whose state reaches `request.state`.
-        handlers: The handlers that the engines run; by default the configured ones, or else all.
+        *parts: The engines, replicas, deliveries and lifespans.
+        handlers: The handlers that the engines run. By default those of `job.handlers`, or else all.
         allow_blocked: Start even if a view does not fit the database. That view is blocked until it does.
-        apply: Deploy each engine's definitions with `apply(wait=False)` before it runs.
+        apply: Deploy each engine's definitions with `apply(wait=False)` before it runs. That is safe in every worker.
+
+    Returns:
+        The lifespan.
     """
     for part in parts:
         if not isinstance(part, Materializer | Replica | Delivering) and not callable(part):

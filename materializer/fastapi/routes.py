@@ -31,15 +31,23 @@ def router(
     ready_lag: float | None = 30,
     stream_seconds: float | None = 60,
 ) -> APIRouter:
-    """Routes for `app.include_router`. Its engine and replicas must be in the app's `lifespan`.
+    """Makes the routes `/health`, `/ready`, `/status`, `/metrics` and `/replicas/{name}`.
+
+    Its engine and replicas must be in the app's `lifespan`.
 
     Args:
-        engine: The one to report on.
-        replicas: Those to stream, by the name that they get in the URL.
-        views: Views to report on, with their deliveries, besides those of the replicas.
-        dependencies: Guards for every route but the two probes, which tell only yes or no.
-        ready_lag: The app is not ready while a replica lags by more seconds than this.
-        stream_seconds: A stream ends after so long and the client resumes, which runs the guards again.
+        engine: The engine to report on.
+        replicas: The replicas to stream, by the name that they get in the URL.
+        views: Views to show in status and metrics, with their deliveries, besides those of the replicas.
+        dependencies: Guards, such as `[Depends(auth)]`, for every route but `/health` and `/ready`. To guard those two
+            as well, pass the guards to `include_router`.
+        ready_lag: The app is not ready while a replica lags by more seconds than this. With `None`, an outage of the
+            database never takes the app out of service.
+        stream_seconds: A stream ends after so long and its client resumes, which runs the guards again. `None` never
+            ends it.
+
+    Returns:
+        A router for `app.include_router`.
     """
     if not isinstance(engine, Materializer | None):
         raise ConfigError(f"router takes a Materializer, not {engine!r}")

@@ -22,12 +22,19 @@ _PEEK_BYTES = 4096
 
 @attrs.frozen
 class InputStatus:
-    """One feed as its consumer stands in it.
+    """How far a handler or a delivery has read one changefeed.
 
-    `records` counts barriers too, unless a few of them are all that waits.
-    `headroom_seconds` is the time until retention drops an unread record.
-    `stalled_seconds` is set while the feed delivers nothing, not even barriers. `write_load` is the share of
-    YDB's write limit that its busiest partition has used in the last minute, and `warning` says when that is high.
+    Attributes:
+        table: The table that has the feed.
+        feed: The feed's name.
+        consumer: The name under which it is read.
+        lag_seconds: The age of the oldest unprocessed record.
+        records: How many records wait. Barriers count too, unless a few of them are all that waits.
+        headroom_seconds: The time until retention drops an unread record.
+        error: Why the feed could not be inspected.
+        stalled_seconds: For how long the feed has delivered nothing, not even barriers. `None` unless it has stalled.
+        write_load: The share of YDB's write limit that its busiest partition has used in the last minute.
+        warning: Set when that share is high.
     """
 
     table: str

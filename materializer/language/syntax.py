@@ -172,7 +172,12 @@ class Handler:
 
 @attrs.frozen
 class Definitions:
-    """A parsed script: its views and handlers by name, in the order written."""
+    """The parsed definitions. The names are public, but the syntax trees that they lead to are not.
+
+    Attributes:
+        views: The views by name, in the order written.
+        handlers: The handlers by name, in the order written.
+    """
 
     views: Mapping[str, View]
     handlers: Mapping[str, Handler]

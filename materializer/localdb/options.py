@@ -14,7 +14,12 @@ JOIN_LIMIT_BYTES = 48 * 2**20
 
 @attrs.frozen
 class Tls:
-    """The server's certificate chain and key, in PEM. The certificate must name the address 127.0.0.1."""
+    """What a local server needs to serve `grpcs://`: `Tls(certificate, private_key)`.
+
+    Attributes:
+        certificate: The certificate chain, in PEM. It must name the address 127.0.0.1.
+        private_key: Its key, in PEM.
+    """
 
     certificate: bytes
     private_key: bytes = attrs.field(repr=False)

@@ -132,20 +132,24 @@ class LocalServer:
 
     @property
     def endpoint(self) -> str:
+        """The address without the database, such as `grpc://127.0.0.1:40123`, for a `ydb.aio.Driver`."""
         return f"{'grpcs' if self.options.tls else 'grpc'}://{HOST}:{self.port}"
 
     @property
     def url(self) -> str:
+        """The address with the database, such as `grpc://127.0.0.1:40123/local`, for a `Config`."""
         return self.endpoint + DATABASE
 
     @property
     def state(self) -> State:
+        """All that a restart keeps. Its contents are internal, and may change in any release."""
         if self._state is None:
             raise RuntimeError("The local server has not been started")
         return self._state
 
     @property
     def faults(self) -> Faults:
+        """The faults that a test can bring about, such as `faults.fail_queries("UPSERT", "UNAVAILABLE")`."""
         return self.state.faults
 
     @property
@@ -199,6 +203,7 @@ class LocalServer:
         self.state.coordinator.suspend()
 
     async def restart(self) -> None:
+        """Does `stop`, and then `start`."""
         await self.stop()
         await self.start()
 

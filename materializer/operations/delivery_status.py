@@ -12,13 +12,30 @@ _SLOW_SECONDS = 1
 
 @attrs.frozen(kw_only=True)
 class DeliveryStatus:
-    """One delivery's state. The fields that a handler's status has too mean the same.
+    """The state of one delivery.
 
     Attributes:
-        stage: What it owes its receiver besides live changes. None until an owner has begun, or begun again.
+        name: The delivery's name.
+        view: The view that it delivers.
+        destination: That view's `DESTINATION`, if it has one.
+        state: As in `HandlerStatus`.
+        owner: The process that delivers, if any does.
+        stage: `reset`, `compare` or `fill` while it hands over every row, and then `live`. It is `None` until an owner
+            has begun, also after a restart.
         reason: Why it last began to hand over every row, or is about to.
-        rows_done: The keys that the stage has covered. `rows_total` is an estimate of the view's.
-        input: Its place in its feed.
+        rows_done: The keys that the stage has covered.
+        rows_total: An estimate of the view's rows.
+        lag_seconds: The age of the oldest change that is not yet delivered.
+        trend: Whether the lag is `growing`, `shrinking` or `steady`.
+        cause: Why it is behind: `no owner`, `paused`, `blocked`, `receiver down`, `retrying`, `stalled feed`, `slow
+            receiver`, `filling` or `backlog`.
+        detail: The same in a sentence.
+        last_error: The latest error, which may have passed.
+        last_error_at: When that was, in Unix seconds.
+        queued: How many changes wait in memory.
+        input: How far it has read its changefeed.
+        parked: How many keys the receiver refuses.
+        parked_examples: Up to five of them.
     """
 
     name: str

@@ -35,13 +35,14 @@ from materializer.views.helpers.tables import all_helpers
 
 @attrs.frozen
 class Removal:
-    """What a drop has done, or would do.
+    """What `drop` has done, or would do. `str()` gives the command's text.
 
     Attributes:
         views: The views, without those that were dropped before.
         statements: The DDL that was run, or would be.
-        left: The DDL for each thing that no view needs any more, but that is not recorded as made by the engine.
-        notes: What else the user should know, in sentences.
+        left: The DDL to drop each thing that no view needs any more, but that may be someone else's. It was not run.
+        notes: What else you should know, in sentences.
+        dry_run: Whether this only says what would be done.
     """
 
     views: tuple[str, ...] = ()

@@ -39,7 +39,13 @@ JavaPositions = Mapping[tuple[str, str], str]
 class ViewMigration:
     """What one view costs after a move from the Java tool.
 
-    `sweeps` are the causes of scans, each of which takes at least `sweep_seconds`. `feed_steps` leave no gap.
+    Attributes:
+        name: The view's name.
+        estimated_rows: An estimate of its rows.
+        sweep_seconds: The least time that a scan of it takes.
+        sweeps: The causes for which it will be scanned.
+        missing_indexes: The DDL of the indexes that it lacks.
+        feed_steps: How to replace, with no gap, the changefeeds that lack old images.
     """
 
     name: str
@@ -54,7 +60,11 @@ class ViewMigration:
 class Migration:
     """What a move from the Java tool, or back to it, involves.
 
-    `errors` stop us from running. `outstanding` is work that the Java tool would not see, and its cure.
+    Attributes:
+        views: What each view costs after the move.
+        jobs_to_stop: The jobs whose `should_run` is false, which this engine will not run.
+        errors: The problems that keep this engine from running the definitions.
+        outstanding: What the Java tool would not see or read after a move back, each with its cure.
     """
 
     views: tuple[ViewMigration, ...]
@@ -64,6 +74,7 @@ class Migration:
 
     @property
     def ok(self) -> bool:
+        """Whether there are no errors, and nothing is outstanding."""
         return not self.errors and not self.outstanding
 
 

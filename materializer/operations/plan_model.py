@@ -27,13 +27,15 @@ _EFFECT_ON_DELIVERY = {
 
 @attrs.frozen
 class HelperSize:
-    """One helper table of a view that groups.
+    """The size of one helper table, in which the engine keeps a view's intermediate results.
 
     Attributes:
         role: What it holds and for which level, such as `members1`.
-        path: None if a rebuild is to make it, or the plan was made with no database.
-        exists: Whether `rows` and `bytes` are the server's statistics. If not, they are estimated from the sources',
-            as if each source row were a group of its own.
+        path: Its path. It is `None` if a rebuild is to make it, or the plan was made with no database.
+        exists: Whether it is there, so that the sizes are the server's statistics. If not, they are estimated from the
+            sources, as if each source row were a group of its own.
+        rows: Its rows.
+        bytes: Its size.
     """
 
     role: str
@@ -62,6 +64,10 @@ class Change:
     """One view's part of a plan.
 
     Attributes:
+        view: The view's name.
+        action: `nothing`, `create`, `change in place`, `rebuild`, `move` or `left over`.
+        reason: Why.
+        statements: The DDL for this view.
         rows: An estimate of the rows to read, for its scan and for the indexes that are built.
         dependents: The views that read it, directly or through others.
         under_way: Whether a fill, a rebuild or a move that an earlier deploy began is still to end.
@@ -93,11 +99,11 @@ class Change:
 
 @attrs.frozen
 class Plan:
-    """What `apply` would do, or has done.
+    """What `apply` would do, or has done. `str()` gives the text of `materializer plan`.
 
     Attributes:
-        changes: One for each view of the file, and then one for each left-over view.
-        statements: Those that belong to no view, such as the control tables'.
+        changes: One for each view of the file, and then one for each view that no file defines any more.
+        statements: The statements that belong to no view, such as those for the control tables.
         handlers: The handlers whose views, inputs or consumer are not yet deployed as the file has them.
         retired: Why deploying the file would be a rollback. If there is any reason, nothing changes.
         warnings: The problems that will remain. An error among them is that of a view which stays blocked.
@@ -121,6 +127,7 @@ class Plan:
 
     @property
     def left_over(self) -> list[str]:
+        """The views that no file defines any more. `apply(prune=True)` drops them."""
         return [each.view for each in self.changes if each.action is Action.LEFT_OVER]
 
     def __str__(self) -> str:

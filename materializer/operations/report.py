@@ -16,9 +16,11 @@ _IN_PROPERTY = {ord(mark): f"%{ord(mark):02X}" for mark in "%\r\n:,"}
 
 @attrs.frozen
 class Report:
-    """The problems of some definitions: errors first, then warnings, then notes, each in the order of the text.
+    """The result of checking some definitions. `str()` gives the text of `materializer check`.
 
-    `ok` says that no error was found, and `complete` that nothing was left unchecked.
+    Attributes:
+        problems: Errors first, then warnings, then notes, each in the order of the text.
+        complete: Whether nothing was left unchecked.
     """
 
     problems: tuple[Problem, ...]
@@ -28,6 +30,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether no problem is an error."""
         return all(problem.severity != "error" for problem in self.problems)
 
     def judged(self, *, strict: bool = False, ignore: str | Iterable[str] = ()) -> "Report":
@@ -49,7 +52,7 @@ class Report:
         return attrs.evolve(self, problems=kept, complete=self.complete and not hides_a_refusal)
 
     def annotations(self) -> list[str]:
-        """Lines that GitHub Actions, once they are printed, shows beside the code."""
+        """Gives a line for each problem. Print them in GitHub Actions, and it shows the problems beside the code."""
         return [_annotation(problem) for problem in self.problems]
 
     def __str__(self) -> str:

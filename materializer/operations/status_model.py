@@ -43,7 +43,17 @@ class Cause(enum.StrEnum):
 
 @attrs.frozen
 class ScanStatus:
-    """A view's scan. `state` is running, waiting or stopped. `total` is an estimate."""
+    """The progress of a scan, which recomputes every row of a view.
+
+    Attributes:
+        state: `running`, `waiting` or `stopped`.
+        reason: Why the view is scanned.
+        done: The keys that it has covered.
+        total: An estimate of all the keys, those of the main table and those of the view.
+        rate_limit: The most keys a second.
+        eta_seconds: An estimate of the time left.
+        another_follows: Whether a further scan waits behind this one.
+    """
 
     state: str
     reason: str
@@ -56,12 +66,22 @@ class ScanStatus:
 
 @attrs.frozen
 class ViewStatus:
-    """One view's state.
+    """The state of one view.
 
-    `verified_at` is Unix time. `pending` says why the configured definition is not the one that runs.
-    `verify_failed_at` is set from a `verify` that found wrong rows until a clean one, a scan or a rebuild.
-    `unkept` says why no process keeps the view up to date just now, if none does.
-    If the view's DESTINATION cannot be asked, `filled` and `parked` are None, and `advice` says why.
+    If the view's `DESTINATION` cannot be asked, `filled` and `parked` are `None`, and `advice` says why.
+
+    Attributes:
+        name: The view's name.
+        filled: Whether its first fill has ended.
+        verified_at: When a `verify`, a whole scan or a rebuild last left it right, in Unix seconds.
+        scan: Its scan, if it has one.
+        parked: How many keys have rows that cannot be written.
+        parked_examples: A few of them.
+        pending: Why the configured definition is not the one that runs, if it is not.
+        advice: What you should do about the view, if anything.
+        rebuild: Its rebuild, if it has one.
+        verify_failed_at: When `verify` found wrong rows. A clean `verify`, a scan or a rebuild clears it.
+        unkept: Why no process keeps the view up to date just now, if none does.
     """
 
     name: str
@@ -79,7 +99,26 @@ class ViewStatus:
 
 @attrs.frozen
 class HandlerStatus:
-    """One handler's state. `state` is its owner's, wherever that is, and `here` that of this process's job, if any."""
+    """The state of one handler, which is a group of views that one process keeps.
+
+    Attributes:
+        name: The handler's name.
+        state: `starting`, `running`, `paused`, `blocked` or `stopped`, wherever it runs. It is `unknown` if its owner
+            has not reported.
+        owner: The process that runs it, if any does.
+        here: Its state in this process, such as `standby` or `sharing`. It is `None` if this engine does not run it.
+        lag_seconds: The age of the oldest unprocessed change.
+        trend: Whether the lag is `growing`, `shrinking` or `steady`.
+        cause: Why it is behind: `no owner`, `paused`, `blocked`, `unkept view`, `retrying`, `stalled feed`, `fan-out`,
+            `slow query`, `scan` or `backlog`.
+        detail: The same in a sentence.
+        last_error: The latest error, which may have passed.
+        last_error_at: When that was, in Unix seconds.
+        queued: How many changes wait in memory.
+        slowest_query: The slowest of its recent queries.
+        inputs: How far it has read each changefeed.
+        views: Its views, by name.
+    """
 
     name: str
     state: str
@@ -106,6 +145,7 @@ class HandlersStatus:
 
     @property
     def views(self) -> dict[str, ViewStatus]:
+        """The views of all the handlers, by name."""
         return {name: view for handler in self.handlers.values() for name, view in handler.views.items()}
 
 

@@ -34,9 +34,19 @@ _KINDS = ("missing", "stale", "extra", "failed")
 
 @attrs.frozen
 class Verification:
-    """The result of a `verify`.
+    """The result of `verify`. The counts are of what was found, before any repair.
 
-    The counts are of what was found, of which `repaired` are right now. `examples` has up to ten of each kind.
+    Attributes:
+        view: The view's name.
+        checked: The rows that were compared.
+        missing: The rows that the query gives and the view lacks.
+        stale: The rows that have wrong values.
+        extra: The rows that the view has and the query does not give.
+        failed: The keys whose rows could not be computed.
+        repaired: How many of all those are right now.
+        examples: Up to ten differences of each kind.
+        resumed: Whether this run went on from an interrupted one.
+        notes: What else you should know, in sentences.
     """
 
     view: str
@@ -52,6 +62,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether no row is left wrong."""
         return self.missing + self.stale + self.extra + self.failed == self.repaired
 
 

@@ -30,12 +30,17 @@ _LOOK_AGAIN_SECONDS = 3
 
 @attrs.frozen
 class CaughtUp:
-    """The result of a wait. `parked` has the keys whose rows could not be written, up to 1000 of each view."""
+    """The result of waiting for views.
+
+    Attributes:
+        parked: The keys whose rows could not be written, up to 1,000 of each view. Those rows may be wrong.
+    """
 
     parked: tuple[ParkedKey, ...] = ()
 
     @property
     def ok(self) -> bool:
+        """Whether no key is parked."""
         return not self.parked
 
 

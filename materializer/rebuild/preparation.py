@@ -38,7 +38,16 @@ _NO_GROUPS_TO_SAMPLE = "the table is not pre-split: its keys are not known until
 
 @attrs.frozen
 class RebuildPlan:
-    """What a rebuild would do. `extra_bytes` is the size of the live table and its helpers, as the server has it."""
+    """What a rebuild would do.
+
+    Attributes:
+        view: The view's name.
+        changes: What would change, in words.
+        statements: The DDL that it would run.
+        warnings: What to know before you start, such as settings that are not carried over.
+        estimated_rows: The rows of the present table, as the server estimates them.
+        extra_bytes: The space that it needs. That is the size of the present table and its helper tables.
+    """
 
     view: str
     changes: tuple[str, ...]

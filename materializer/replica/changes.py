@@ -18,7 +18,13 @@ _STEPS_PER_CHECKPOINT = 1000
 
 @attrs.frozen
 class Change(Generic[Row]):
-    """The change of one row. `old` is None for a new row, and `new` for a removed one."""
+    """The change of one row of a replica.
+
+    Attributes:
+        key: The row's primary key, as a tuple.
+        old: The row as it was, or `None` if it is new.
+        new: The row as it is, or `None` if it was removed.
+    """
 
     key: tuple[Any, ...]
     old: Row | None

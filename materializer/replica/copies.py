@@ -131,7 +131,10 @@ class CopyTracker:
 
 
 class Copy:
-    """An entity's local copy, as `hub[entity]` gives it. It is always a state that the source really had."""
+    """An entity's local copy, as `hub[entity]` gives it.
+
+    Reading it never waits. It always equals a state that the source really had.
+    """
 
     def __init__(self, tracker: CopyTracker) -> None:
         self._tracker = tracker
@@ -141,10 +144,12 @@ class Copy:
 
     @property
     def clock(self) -> Clock | None:
+        """The source's clock at that state, or `None` until it is loaded."""
         return self._tracker.clock
 
     @property
     def loaded(self) -> bool:
+        """Whether it has been loaded. Until then, reading `value` raises `NotLoadedError`."""
         return self.clock is not None
 
     @property

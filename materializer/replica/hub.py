@@ -30,16 +30,28 @@ _LONGEST_PAUSE = 3.0
 
 
 class Source(Protocol):
-    """The origin of an entity, which the hub asks for what it has missed."""
+    """The origin of an entity, which the hub asks for what it has missed. Any object with `since` will do."""
 
     async def since(self, entity: Entity, clock: Clock | None) -> Update:
-        """Everything since `clock`. The whole entity is always a right answer."""
+        """Gives everything that has changed since a clock. The whole entity is always a right answer.
+
+        Args:
+            entity: The entity that is asked for.
+            clock: The clock of the hub's copy. For `None`, or a clock on another line, give the whole entity.
+
+        Returns:
+            A `Value` or a `Delta`.
+        """
 
 
 class Hub:
-    """The copies of some entities, with their sources and subscribers. It is an async context manager.
+    """The copies of some entities, with their sources and subscribers. Enter it with `async with`.
 
-    A source has `sync_timeout` seconds to answer before it is asked again.
+    `hub[entity]` gives an entity's `Copy`. Call the hub from its own event loop only. It stores each update in one
+    step.
+
+    Args:
+        sync_timeout: A source that fails, or takes more seconds than this to answer, is asked again with back-off.
     """
 
     def __init__(self, *, sync_timeout: float | None = 60) -> None:
@@ -72,7 +84,15 @@ class Hub:
         return Copy(self._trackers[entity])
 
     def register(self, entity: Entity, source: Source) -> None:
-        """Gives an entity its source, from which the hub loads it in the background."""
+        """Gives an entity its source, from which the hub loads it in the background.
+
+        Args:
+            entity: The entity.
+            source: Its source.
+
+        Raises:
+            ConfigError: The entity has a source already, or the hub is not open.
+        """
         if not self._open:
             raise ConfigError("The hub is not open: enter it with `async with`")
         if entity in self._sources:
@@ -84,7 +104,12 @@ class Hub:
         self._require_sync(entity)
 
     def unregister(self, entity: Entity, *, forget: bool = False) -> None:
-        """Takes an entity's source away. The copy stays readable, though not solid, unless it is to be forgotten."""
+        """Takes an entity's source away. The copy stays readable, but is not solid.
+
+        Args:
+            entity: The entity.
+            forget: Remove the copy too.
+        """
         self._sources.pop(entity, None)
         if sync := self._syncs.pop(entity, None):
             sync.cancel()
@@ -94,18 +119,34 @@ class Hub:
                 del self._trackers[entity]
 
     def publish(self, entity: Entity, update: Update) -> None:
-        """Takes an update from the source. Updates may be lost, repeated and reordered on their way here."""
+        """Stores an update from the source. Updates may be lost, repeated and reordered on their way here.
+
+        An update that follows a lost one is held back, and the source is asked for what is missing.
+
+        Args:
+            entity: An entity that has a source.
+            update: A `Value` or a `Delta`. Do not change its values afterwards.
+        """
         self._registered(entity).receive(update)
         self._tell_subscribers(entity)
         self._sync_if_needed(entity)
 
     def heartbeat(self, entity: Entity, clock: Clock, *, solid: bool = True) -> None:
-        """Takes the source's present clock, which shows up a lost last update, and whether the source is whole."""
+        """Takes the source's present clock, which shows whether the last update was lost.
+
+        A source should send one regularly, because silence alone leaves the copy solid.
+
+        Args:
+            entity: An entity that has a source.
+            clock: The source's clock.
+            solid: `False` says that the source is behind itself.
+        """
         check_clock(clock)
         self._registered(entity).take_heartbeat(clock, solid)
         self._sync_if_needed(entity)
 
     def subscriber(self) -> "Subscriber":
+        """Makes a subscriber, which has no subscriptions yet."""
         subscriber = Subscriber(self)
         if self._open:
             self._subscribers.add(subscriber)
@@ -169,7 +210,12 @@ class Hub:
 
 
 class Subscriber:
-    """An async iterator of `(entity, update)`. It holds no queue: what it has missed comes as one update."""
+    """An async iterator of `(entity, update)`, from `hub.subscriber()`. It ends at `close()`, or with the hub.
+
+    It hears of real changes only, after they are stored. It has no queue: what it has missed comes as one update. That
+    update is the whole collection if more than 10,000 changes were missed, if the source has named a new line, or if
+    the copy never stood at the subscriber's clock.
+    """
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
@@ -181,9 +227,14 @@ class Subscriber:
         self._closed = False
 
     def subscribe(self, entity: Entity, clock: Clock | None = None) -> bool:
-        """Subscribes from the last clock that the caller knows.
+        """Starts to hear of an entity.
 
-        It returns False if the entity has no source; it is heard once it has.
+        Args:
+            entity: The entity.
+            clock: The last clock that you know. Without one, the first update is the whole entity.
+
+        Returns:
+            Whether the entity has a source. If not, it is heard once it has.
         """
         if clock is not None:
             check_clock(clock)
@@ -198,7 +249,14 @@ class Subscriber:
         return True
 
     def resync(self, clocks: Mapping[Entity, Clock | None]) -> set[Entity]:
-        """Subscribes to just these, from these clocks, and has their sources asked. Returns those that have none."""
+        """Subscribes to just these entities, and has their sources asked for news.
+
+        Args:
+            clocks: The last clock that you know of each entity, or `None`.
+
+        Returns:
+            The entities that have no source.
+        """
         for entity in self._clocks.keys() - clocks.keys():
             self.unsubscribe(entity)
         sourceless = {entity for entity, clock in clocks.items() if not self.subscribe(entity, clock)}
@@ -207,6 +265,11 @@ class Subscriber:
         return sourceless
 
     def unsubscribe(self, entity: Entity) -> None:
+        """Stops hearing of an entity.
+
+        Args:
+            entity: The entity.
+        """
         for known in (self._clocks, self._told, self._values, self._due):
             known.pop(entity, None)
 

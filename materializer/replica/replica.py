@@ -49,9 +49,22 @@ class _Rows(Mapping[Key, Row]):
 
 
 class Replica(Mapping[Key, Row]):
-    """A live, read-only mapping from key to row, made by `Materializer.replica`.
+    """A live copy of a view or a table: a read-only `Mapping` from primary key to row.
 
-    It loads when `async with` enters it, and follows until the block ends.
+    `Materializer.replica` and `http_replica` make one. It loads when `async with` enters it, and follows its table
+    until the block ends. After that, its last state stays readable.
+
+    `rows[key]`, `get`, `in`, `len` and iteration never wait, and other threads may use them too. Each read makes a new
+    row object, so changing one harms nothing. A loop sees the keys as they were when it began, so it may await.
+
+    A key is a tuple. A key of one column may be given bare, and a value may be given as its text, such as `"a"` for
+    `b"a"`. A time without a zone is in UTC.
+
+    Raises:
+        ReplicaError: On entering, the table has no changefeed or too many rows, or cannot be loaded. For a missing
+            changefeed, the message has the DDL. A fault that may pass is first retried for 10 s.
+        NotLoadedError: It is read before its first load.
+        ConfigError: A key has the wrong length or type.
     """
 
     def __init__(
@@ -62,7 +75,7 @@ class Replica(Mapping[Key, Row]):
         *,
         until_filled: bool = False,
     ) -> None:
-        """`make` turns a stored row into the caller's. `keep` runs a follower for the length of its block."""
+        # `make` turns a stored row into the caller's. `keep` runs a follower for the length of its block.
         if not isinstance(until_filled, bool):
             raise ConfigError(f"until_filled must be True or False, not {until_filled!r}")
         self._name = name
@@ -119,6 +132,12 @@ class Replica(Mapping[Key, Row]):
 
     def get(self, key: Any, default: object = None) -> object:
         # Mapping's own would take a KeyError from the row type's code for a row that is absent.
+        """Gives the row with this key, if there is one.
+
+        Args:
+            key: The primary key.
+            default: What to give if there is no such row.
+        """
         row = self._stored.get(key) or self._find(key)
         return default if row is None else self._make_row(row)
 
@@ -144,58 +163,103 @@ class Replica(Mapping[Key, Row]):
         return iter(list(self._loaded().storage.items))
 
     def items(self) -> ItemsView[Key, Row]:
-        """The keys and rows as they are at this call."""
+        """Gives the keys and rows as they are at this call, so a loop over them may await."""
         return _Rows(self._loaded().storage.items.copy(), self._make_row).items()
 
     def values(self) -> ValuesView[Row]:
-        """The rows as they are at this call."""
+        """Gives the rows as they are at this call, so a loop over them may await."""
         return _Rows(self._loaded().storage.items.copy(), self._make_row).values()
 
     @property
     def name(self) -> str:
-        """The view or table, or the URL, that it is a replica of."""
+        """The view, table or URL that it is a replica of, as it was given."""
         return self._name
 
     @property
     def loaded(self) -> bool:
+        """Whether it has been loaded, so that it can be read."""
         return self._follower is not None
 
     @property
     def solid(self) -> bool:
-        """Whether it is following its table, with no hole, and is at most a few seconds behind."""
+        """Whether it is following its table, has missed no change, and has a `lag` of at most 5 s."""
         return self._follower is not None and self._follower.solid
 
     @property
     def filled(self) -> bool | None:
-        """Whether its rows hold all of its view's first fill, as a plain table's always do. None if that is unknown."""
+        """Whether its rows hold all of its view's first fill.
+
+        It is always true for a table that is no view. It is `None` if this user may not read the view's state.
+        """
         return self._follower.filled if self._follower else False
 
     @property
     def lag(self) -> float | None:
-        """Seconds since it was last known to hold all that the feed had. None until it is loaded."""
+        """Seconds since it was last known to hold all that the changefeed had, or `None` until it is loaded.
+
+        It checks once a second, so up to 1 is normal. The feed's own delay and the view's are not included.
+        """
         return self._follower.lag if self._follower else None
 
     @property
     def error(self) -> str | None:
-        """The fault that it is recovering from."""
+        """The fault that it is recovering from, or `None`."""
         return str(self._follower.error) if self._follower and self._follower.error else None
 
     def changes(self) -> AsyncIterator[Change[Row]]:
-        """The changes from this call on, until the replica closes. A slow reader gets each row's net change."""
+        """Follows the changes from this call on, until the replica closes.
+
+        A change is reported after it is stored, and only if the row differs. A slow reader gets each row's net change,
+        and holds up nobody. A time-out around one step of the iterator loses nothing.
+
+        Returns:
+            An async iterator of changes.
+
+        Raises:
+            FellBehindError: From the iterator, if more than 10,000 changes were left unread. Call `changes()` again,
+                and then read the rows. With no `await` between those two steps, nothing is missed.
+        """
         return ChangeStream(self._loaded(), self._make_row)
 
     async def sync_rows(self, keys: Iterable[object], *, timeout: float | None = 60) -> None:
-        """Waits until the rows with these keys of the replica's own table are as they were at this call, or newer."""
+        """Reads some rows afresh, so that they are as they were at this call, or newer.
+
+        Args:
+            keys: Primary keys of the replica's own table, as tuples.
+            timeout: The longest wait in seconds, or `None` for no limit.
+
+        Raises:
+            WaitTimeoutError: The time ran out.
+            ReplicaError: The replica is closed, or can no longer hold its table's rows.
+        """
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
             raise ConfigError(f"sync_rows takes a list of keys, such as [({keys!r},)]")
         await self._wait(list(keys), timeout)
 
     async def caught_up(self, *, timeout: float | None = 60) -> None:
-        """Waits until it holds all that was committed to its table before this call."""
+        """Waits until it holds all that was committed to its table before this call.
+
+        It does not wait for a view to catch up with its sources. `Materializer.caught_up` does that.
+
+        Args:
+            timeout: The longest wait in seconds, or `None` for no limit.
+
+        Raises:
+            WaitTimeoutError: The time ran out.
+            ReplicaError: The replica is closed, or can no longer hold its table's rows.
+        """
         await self._wait(None, timeout)
 
     async def until_filled(self, *, timeout: float | None = 60) -> None:
-        """Waits until it is `filled`, by what is stored about its view at this call or later."""
+        """Reads the view's state afresh, and waits until the replica is `filled`.
+
+        Args:
+            timeout: The longest wait in seconds, or `None` for no limit.
+
+        Raises:
+            WaitTimeoutError: The time ran out.
+            ReplicaError: The view's state cannot be read, or the replica is closed.
+        """
         _check_timeout(timeout)
         follower = self._loaded()
         await self._wait_for_fill(follower, follower.request_look_at_fill(), timeout)
@@ -229,7 +293,15 @@ class Replica(Mapping[Key, Row]):
         raise WaitTimeoutError(f"The replica of {self._name} {failure} within {seconds:g} s{cause}")
 
     async def publish_to(self, hub: Hub, entity: Entity) -> NoReturn:
-        """Is the source of `entity`, a collection of these rows, until it is cancelled or the replica closes."""
+        """Makes this replica the source of an entity, until it is cancelled.
+
+        Args:
+            hub: The hub, which holds a second copy of the rows.
+            entity: The name for the collection of these rows.
+
+        Raises:
+            ReplicaError: The replica has closed.
+        """
         follower = self._loaded()
         storage = follower.storage
         source = _AsSource(follower, self._make_row)

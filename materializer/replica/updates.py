@@ -11,20 +11,27 @@ from materializer.errors import ConfigError, MaterializerError
 
 
 class ReplicaError(MaterializerError):
-    """The error for a copy that cannot be made, or cannot be kept."""
+    """A replica or a hub's copy cannot be made, or cannot be kept."""
 
 
 class NotLoadedError(ReplicaError):
-    """The error for a copy that is read before its first load. That is not the same as being empty."""
+    """A replica or a hub's copy was read before its first load. That is not the same as being empty."""
 
 
 class FellBehindError(ReplicaError):
-    """The error for a stream of changes that was read so slowly that its next changes are no longer kept."""
+    """`Replica.changes()` was read so slowly that its next changes are no longer kept."""
 
 
 @attrs.frozen
 class Entity:
-    """Some data that has a single source."""
+    """The name of some data that has a single source: `Entity(kind, id)`.
+
+    The data is either atomic, and changes by `Value`, or a collection, and changes by `Delta`.
+
+    Attributes:
+        kind: What sort of data it is, such as `"prices"`.
+        id: Which one of that sort, such as `"eu"`.
+    """
 
     kind: str
     id: Hashable
@@ -32,9 +39,14 @@ class Entity:
 
 @attrs.frozen
 class Clock:
-    """A point in an entity's history.
+    """A point in an entity's history: `Clock(tick, line="")`.
 
-    Ticks grow along a line. A source that forgets its ticks, as in a restart, must name a new line.
+    A source that forgets its ticks, as in a restart, must name a new line. If the hub sees a tick go back, it logs
+    that. It then keeps the copy as it was, not solid, until the source has passed it.
+
+    Attributes:
+        tick: A number that grows with each update along a line.
+        line: The name of one unbroken history.
     """
 
     tick: int
@@ -45,6 +57,11 @@ class Clock:
             raise ConfigError(f"In a clock, the tick is a whole number and the line is text, unlike in {self}")
 
     def precedes(self, other: "Clock") -> bool:
+        """Tells whether this clock is the earlier of two on one line.
+
+        Args:
+            other: The other clock.
+        """
         return self.line == other.line and self.tick < other.tick
 
 
@@ -66,7 +83,12 @@ def _keys(keys: Iterable[Any]) -> frozenset[Any]:
 
 @attrs.frozen
 class Value:
-    """The whole of an atomic entity."""
+    """An update with the whole of an atomic entity: `Value(clock, value)`. The newest wins.
+
+    Attributes:
+        clock: The source's clock.
+        value: The data at that clock.
+    """
 
     clock: Clock
     value: Any
@@ -77,7 +99,14 @@ class Value:
 
 @attrs.frozen
 class Delta:
-    """What became of a collection between two clocks. Without a `previous_clock` it is the whole collection."""
+    """An update of a collection: `Delta(previous_clock, clock, changed={}, removed=())`.
+
+    Attributes:
+        previous_clock: The clock before the change. With `None`, `changed` is the whole collection.
+        clock: The clock after the change.
+        changed: The new and the changed elements, by key.
+        removed: The keys of the removed elements.
+    """
 
     previous_clock: Clock | None
     clock: Clock
@@ -96,7 +125,14 @@ class Delta:
             raise ConfigError(f"An update cannot both change and remove {both[0]!r}")
 
     def merge(self, later: "Delta") -> "Delta":
-        """One update that stands for this one and the next."""
+        """Makes one update that stands for this one and the next.
+
+        Args:
+            later: The update that starts at this one's `clock`.
+
+        Raises:
+            ConfigError: It starts at another clock.
+        """
         if later.previous_clock != self.clock:
             raise ConfigError(f"An update from {later.previous_clock} does not follow one that ends at {self.clock}")
         changed = {key: value for key, value in self.changed.items() if key not in later.removed}

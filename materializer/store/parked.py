@@ -17,9 +17,15 @@ _PAGE = 1000
 
 @attrs.frozen
 class ParkedKey:
-    """A parked unit, as users see it: a key of `part` whose rows in `view` may be wrong.
+    """A key that is set aside with an error, so that other keys flow on. Its rows may be wrong meanwhile.
 
-    With a `delivery`, it is a key of the view, and the row that may be wrong is that delivery's receiver's.
+    Attributes:
+        view: The view's name.
+        part: The `SELECT` that the key belongs to. A view with `UNION ALL` has several.
+        key: The key of the view's main table, as Python values. With a `delivery`, it is the view's own key.
+        error: Why its rows cannot be written, or why the receiver refused it.
+        parked_at: When it was parked, in Unix seconds.
+        delivery: The delivery whose receiver refuses it, if any. Then it is the receiver's row that may be wrong.
     """
 
     view: str

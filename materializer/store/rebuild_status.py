@@ -12,9 +12,20 @@ CHANGING_TABLES = ("swapping", "cleaning")
 
 @attrs.frozen
 class RebuildStatus:
-    """A rebuild as users see it.
+    """The state of a rebuild.
 
-    Rows, rate and ETA are those of the present phase. `waiting` says what holds it back or slows it.
+    Attributes:
+        view: The view's name.
+        phase: `queued`, `copying`, `indexing`, `verifying`, `ready`, `swapping` and then `done`. One that is given up
+            is `cleaning`, and then `failed` or `cancelled`.
+        priority: Higher ones leave the queue first.
+        waiting: What holds it back or slows it, if anything.
+        rows_done: The rows that the present phase has covered.
+        rows_total: An estimate of all the rows of that phase.
+        rate: Rows a second, in that phase.
+        eta_seconds: An estimate of the time left in that phase.
+        error: Why it failed.
+        old_tables: The tables that swaps have put aside.
     """
 
     view: str
@@ -30,6 +41,7 @@ class RebuildStatus:
 
     @property
     def is_active(self) -> bool:
+        """Whether it has yet to end."""
         return self.phase not in ("done", "failed", "cancelled")
 
 

@@ -26,13 +26,21 @@ from materializer.testing.uses import Use, meet_unknowns
 async def check(
     config: ConfigOrFile, *, schema: Paths, strict: bool = False, ignore: str | Iterable[str] = ()
 ) -> Report:
-    """What `Materializer.validate` would find once these migrations and `setup` have run. It connects to no database.
+    """Checks definitions against migrations, with no database.
+
+    It finds what `Materializer.validate` would, once the migrations and `setup` have run.
 
     Args:
-        config: The settings and definitions, or the path of a configuration file.
-        schema: Migration files or their folders.
+        config: A `Config`, or the path of a configuration file.
+        schema: The path of a migration file or folder, or several.
         strict: Make errors of the warnings under which a view may stay wrong.
-        ignore: The codes of warnings and notes to leave out.
+        ignore: The warnings and notes to leave out, each as `CODE`, or as `CODE:VIEW` for one view.
+
+    Returns:
+        The problems, and whether anything was left unchecked.
+
+    Raises:
+        ConfigError: A path cannot be read, or a code is unknown.
     """
     views = None
     try:
@@ -45,7 +53,17 @@ async def check(
 
 
 async def explain(config: ConfigOrFile, view: str, *, schema: Paths, style: ExplainStyle = "tree") -> str:
-    """What `Materializer.explain` would give once these migrations and `setup` have run."""
+    """Gives the text of `Materializer.explain` with no database, as it would be after the migrations and `setup`.
+
+    Args:
+        config: A `Config`, or the path of a configuration file.
+        view: The view's name.
+        schema: The path of a migration file or folder, or several.
+        style: `"tree"` for text, or `"mermaid"` for a diagram.
+
+    Raises:
+        DefinitionError: The view has an error, or a part that cannot be checked.
+    """
     async with _migrated_server(config, schema) as migrated:
         try:
             text = await explain_view(migrated.resources, await migrated.resources.source.read(), view, style)

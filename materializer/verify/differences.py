@@ -29,9 +29,15 @@ class StoredDifference:
 
 @attrs.frozen
 class Difference:
-    """A wrong row. `kind` is missing, stale or extra; or failed, with the unit and `error` of an uncomputable one.
+    """A wrong row that `verify` has found.
 
-    `helper` is the helper table that the row is in, if it is not in the view itself.
+    Attributes:
+        kind: `missing`, `stale` or `extra`. It is `failed` if the row could not be computed.
+        key: The row's primary key. For `failed`, it is the key whose rows were being computed.
+        stored: The row that the view holds, if any.
+        expected: The row that the query gives, if any.
+        error: For `failed`, the cause.
+        helper: The path of the helper table that the row is in, or `None` if it is in the view itself.
     """
 
     kind: str
