@@ -7,7 +7,7 @@ from typing import Any
 from materializer import localdb
 from materializer.database import BRIEFLY, TransientError, retry
 from materializer.errors import DatabaseError
-from materializer.localdb.access import DEFAULT_OWNER
+from materializer.localdb.namespace import DEFAULT_OWNER
 from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.sessions import QueryTransaction
 from materializer.localdb.yql.runner import Outcome
