@@ -116,6 +116,11 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def printable_lines(value: object) -> str:
+    """The same for a message that may have several lines."""
+    return "\n".join(map(printable, str(value).replace("\t", " ").split("\n")))
+
+
 def counted(number: int, noun: str) -> str:
     """A number with its noun, as in `1 row` and `1,200 rows`."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

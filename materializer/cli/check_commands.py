@@ -6,7 +6,7 @@ They import `testing` late, because other commands should not pay for loading th
 import click
 
 from materializer import Config, ConfigError, DefinitionError, Materializer, Report
-from materializer.cli.formatting import format_duration, print_json
+from materializer.cli.formatting import echo, format_duration, print_json
 from materializer.cli.options import json_option
 from materializer.cli.schema_option import SchemaCommand, with_config_or_schema
 from materializer.errors import counted
@@ -56,7 +56,7 @@ async def check(
         print_json(report)
     else:
         annotations = report.annotations() if github else ()
-        click.echo("\n".join([*annotations, str(report)]))
+        echo("\n".join([*annotations, str(report)]))
     return 0 if report.ok else 1
 
 
@@ -96,7 +96,7 @@ def _print_migration(migration: Migration) -> None:
 def _print_section(title: str, items: tuple[object, ...], indent: str = "") -> None:
     click.echo(f"{indent}{title}:{'' if items else ' none'}")
     for item in items:
-        click.echo(f"{indent}  " + str(item).replace("\n", f"\n{indent}  "))
+        echo(f"{indent}  " + str(item).replace("\n", f"\n{indent}  "))
 
 
 @click.command(cls=SchemaCommand, short_help="Show how a view is maintained.")

@@ -6,7 +6,7 @@ import attrs
 import click
 
 from materializer import Config, Materializer
-from materializer.cli.formatting import print_json
+from materializer.cli.formatting import echo, print_json
 from materializer.cli.options import json_option, with_config
 from materializer.cli.progress import progress_bar
 from materializer.cli.questions import agrees, can_ask
@@ -56,7 +56,7 @@ async def plan(
     if as_json:
         print_json({"ok": found.ok, "has_changes": found.has_changes, **attrs.asdict(found, recurse=False)})
     else:
-        click.echo(found)
+        echo(found)
     differs = found.has_changes or bool(found.retired)
     return 1 if not found.ok or (check and differs) else 0
 
@@ -93,7 +93,7 @@ async def apply(config: Config, prune: bool, allow_rollback: bool, detach: bool,
         except asyncio.CancelledError:
             click.echo("What was deployed stays so: run `materializer apply` again to finish.", err=True)
             raise
-    click.echo(done)
+    echo(done)
     if prune and done.left_over:
         click.echo(f"Dropped {', '.join(done.left_over)}.")
     if done.handlers or any(each.action not in (Action.NOTHING, Action.LEFT_OVER) for each in done.changes):

@@ -3,6 +3,7 @@
 import click
 
 from materializer import Config, Materializer
+from materializer.cli.formatting import echo
 from materializer.cli.options import with_config
 from materializer.cli.questions import agrees, can_ask
 
@@ -27,13 +28,13 @@ async def drop(config: Config, views: tuple[str, ...], keep_table: bool, dry_run
     engine = Materializer(config)
     if not (yes or dry_run):
         planned = await engine.drop(views, keep_table=keep_table, dry_run=True)
-        click.echo(planned, err=bool(planned.views))
+        echo(planned, err=bool(planned.views))
         if not planned.views:
             return 0
         if not agrees("Go on?"):
             click.echo("Nothing was dropped.", err=True)
             return 1
-    click.echo(await engine.drop(views, keep_table=keep_table, dry_run=dry_run))
+    echo(await engine.drop(views, keep_table=keep_table, dry_run=dry_run))
     return 0
 
 

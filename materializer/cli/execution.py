@@ -10,10 +10,9 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn
 
-import click
-
 from materializer import MaterializerError
-from materializer.errors import DefinitionError
+from materializer.cli.formatting import echo
+from materializer.errors import DefinitionError, printable_lines
 
 Work = Callable[[], Awaitable[int | None]]
 """What a command does. It returns the exit status, with None for 0."""
@@ -21,8 +20,17 @@ Work = Callable[[], Awaitable[int | None]]
 _INTERRUPTED = 130
 
 
+class _PrintableFormatter(logging.Formatter):
+    """The form of the log, whose messages may quote the server and so stored text."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
+
+
 def start_logging(level: int) -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", stream=sys.stderr)
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("materializer").setLevel(level)
     logging.getLogger("ydb").setLevel(logging.CRITICAL)  # Its failures reach us as errors, and are logged once.
     # gRPC's core writes notes such as "Got goaway" straight to stderr. It reads this when the first channel opens.
@@ -34,7 +42,7 @@ async def exit_status(work: Work) -> int:
     try:
         return int(await work() or 0)
     except MaterializerError as error:
-        click.echo(error if isinstance(error, DefinitionError) else f"error: {error}", err=True)
+        echo(error if isinstance(error, DefinitionError) else f"error: {error}", err=True)
         return 1
 
 

@@ -11,6 +11,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from materializer.errors import printable, printable_lines
+
+
+def echo(message: object, *, err: bool = False) -> None:
+    """Prints a message that may hold text from the database."""
+    click.echo(printable_lines(message), err=err)
+
 
 def plain_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     """A table with no borders. Cells are `Text`, so that users' names are never read as markup."""
@@ -18,7 +25,7 @@ def plain_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Ta
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
-        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in row))
+        table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
     return table
 
 

@@ -7,7 +7,7 @@ import click
 
 from materializer import Config, ConfigError, Materializer
 from materializer.cli.execution import for_each
-from materializer.cli.formatting import print_json, wide_console
+from materializer.cli.formatting import echo, print_json, wide_console
 from materializer.cli.options import json_option, with_config
 from materializer.cli.status_display import render_cluster
 from materializer.cluster.settings import as_object
@@ -23,7 +23,7 @@ async def _change_each(names: Iterable[str], change: Callable[[str], Awaitable[J
         job = await change(name)
         place = f" on {', '.join(job.runners)}" if job.runners else ""
         detail = f": {job.detail}" if job.detail else ""
-        click.echo(f"{job.name} is {prefix}{job.state}{place}{detail}")
+        echo(f"{job.name} is {prefix}{job.state}{place}{detail}")
 
     return await for_each(names, change_one)
 

@@ -1,9 +1,15 @@
-"""The command that runs YQL: query."""
+"""The command that runs YQL: query.
+
+It imports `script` late, since that loads `testing` and so the local server, which other commands should not pay for.
+"""
+
+from __future__ import annotations
 
 import os
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio.lowlevel
 import click
@@ -12,7 +18,6 @@ from materializer import Config, ConfigError, DatabaseError
 from materializer.cli.options import json_option, with_config
 from materializer.cli.questions import can_ask
 from materializer.cli.result_display import json_lines, table_lines
-from materializer.cli.script import Request, requests_of
 from materializer.config.files import MAX_DEFINITIONS_BYTES, decode_text, read_bytes
 from materializer.database import (
     BRIEFLY,
@@ -26,6 +31,9 @@ from materializer.database import (
 )
 from materializer.errors import printable
 from materializer.tuning import DatabaseTuning
+
+if TYPE_CHECKING:
+    from materializer.cli.script import Request
 
 _TUNING = DatabaseTuning(result_bytes=256 * 2**20)
 
@@ -52,6 +60,8 @@ async def query(config: Config, yql: str | None, path: str | None, as_json: bool
     Each change of the schema runs by itself, and the statements between two of them are one transaction. The first
     error stops the rest, with status 1. A write whose outcome is unknown is not sent again.
     """
+    from materializer.cli.script import requests_of
+
     requests = requests_of(*_read_script(yql, path))
     async with open_database(config.connection, tuning=_TUNING) as db:
         if as_json:

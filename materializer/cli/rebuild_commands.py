@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from materializer import Config, Materializer, MaterializerError, RebuildPlan
+from materializer.cli.formatting import echo
 from materializer.cli.options import with_config
 from materializer.cli.progress import progress_bar
 from materializer.cli.status_display import rebuild_summary
@@ -42,7 +43,7 @@ async def _run_with_progress(views: Sequence[str], call: Callable[..., Awaitable
         def progress(status: RebuildStatus) -> None:
             waiting = None if status.rate else status.waiting
             if waiting and waiting != last_waiting.get(status.view):
-                click.echo(f"{status.view}: {waiting}", err=True)
+                echo(f"{status.view}: {waiting}", err=True)
             last_waiting[status.view] = waiting
             if status.rows_total and (status.rate or len(views) == 1):
                 bar.show(status.rows_done, status.rows_total, status.eta_seconds, f"{status.view}: {status.phase}")
@@ -60,9 +61,9 @@ async def _run_with_progress(views: Sequence[str], call: Callable[..., Awaitable
             raise
     for each in outcomes:
         if isinstance(each, RebuildStatus):
-            click.echo(f"{each.view}: {rebuild_summary(each)}")
+            echo(f"{each.view}: {rebuild_summary(each)}")
         else:
-            click.echo(f"error: {each}", err=True)
+            echo(f"error: {each}", err=True)
     succeeded = all(isinstance(each, RebuildStatus) and each.phase != "cancelled" for each in outcomes)
     return 0 if succeeded else 1
 
@@ -95,12 +96,12 @@ async def start(config: Config, views: tuple[str, ...], detach: bool, dry_run: b
     if dry_run:
         plans = [await engine.plan_rebuild(view, recreate_feeds=options["recreate_feeds"]) for view in views]
         for plan in plans:
-            click.echo(_plan_text(plan))
+            echo(_plan_text(plan))
         return 0
     for view in views:
         status = await engine.rebuild(view, wait=False, **options)
         if detach:
-            click.echo(f"{view}: {rebuild_summary(status)}")
+            echo(f"{view}: {rebuild_summary(status)}")
     return 0 if detach else await _run_with_progress(views, engine.wait_for_rebuild)
 
 
@@ -145,7 +146,7 @@ def _add_command(
         phases: set[str] = set()
         for view in views:
             status = await call(engine, view)
-            click.echo(f"{view}: {rebuild_summary(status)}")
+            echo(f"{view}: {rebuild_summary(status)}")
             phases.add(status.phase)
         return 1 if unwanted in phases else 0
 

@@ -8,6 +8,7 @@ from rich.text import Text
 from materializer import Status
 from materializer.cli.formatting import format_duration, plain_table
 from materializer.cluster.status import Cluster, RunnerStatus
+from materializer.errors import printable_lines
 from materializer.operations.delivery_status import DeliveryStatus
 from materializer.operations.status_model import HandlerStatus, ViewStatus
 from materializer.store.deliveries import Stage
@@ -17,14 +18,14 @@ from materializer.store.rebuild_status import RebuildStatus
 def render_status(status: Status, now: float) -> RenderableType:
     """The tables of handlers, inputs, views, deliveries and the cluster, and then what fits in no column."""
     if status.error and not status.handlers:
-        return Text(f"error: {status.error}")
+        return _line(f"error: {status.error}")
     handlers = status.handlers.values()
     handler_rows = [_handler_row(handler) for handler in handlers]
     input_rows = [row for handler in handlers for row in _input_rows(handler)]
     view_rows = [_view_row(view, now) for view in status.views.values()]
-    details = [Text(line) for handler in handlers for line in _handler_details(handler, now)]
+    details = [_line(line) for handler in handlers for line in _handler_details(handler, now)]
     deliveries = status.deliveries.values()
-    details += [Text(f"delivery {each.name}: {line}") for each in deliveries for line in _delivery_details(each, now)]
+    details += [_line(f"delivery {each.name}: {line}") for each in deliveries for line in _delivery_details(each, now)]
     headings = ["DELIVERY", "VIEW", "STATE", "OWNER", "STAGE", "LAG", "RETENTION LEFT", "PARKED", "CAUSE"]
     delivery_table: list[RenderableType] = []
     if deliveries:
@@ -40,6 +41,11 @@ def render_status(status: Status, now: float) -> RenderableType:
         render_cluster(status.cluster),
         *details,
     )
+
+
+def _line(text: str) -> Text:
+    """Further lines are indented, so that stored text cannot pass for a line of ours."""
+    return Text(printable_lines(text).replace("\n", "\n  "))
 
 
 def _handler_row(handler: HandlerStatus) -> list[object]:
@@ -152,7 +158,7 @@ def render_cluster(cluster: Cluster) -> RenderableType:
     if runner_rows:
         tables += [plain_table(["RUNNER", "ROLE", "JOBS", "HEARTBEAT", "IDENTITY"], runner_rows), ""]
     details = [f"{job.name}: {job.detail}" for job in cluster.jobs.values() if job.detail]
-    return Group(*tables, *map(Text, [*details, *cluster.warnings]))
+    return Group(*tables, *map(_line, [*details, *cluster.warnings]))
 
 
 def _runner_row(runner: RunnerStatus) -> list[object]:

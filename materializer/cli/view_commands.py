@@ -7,7 +7,7 @@ import click
 
 from materializer import Config, Materializer, Verification
 from materializer.cli.execution import for_each
-from materializer.cli.formatting import print_json
+from materializer.cli.formatting import echo, print_json
 from materializer.cli.options import json_option, parse_seconds, with_config
 from materializer.cli.progress import progress_bar
 from materializer.errors import counted
@@ -86,7 +86,7 @@ def _print_verification(result: Verification) -> None:
     for example in result.examples:
         click.echo(f"  {example}")
     for note in result.notes:
-        click.echo(f"  note: {note}")
+        echo(f"  note: {note}")
 
 
 @click.command()

@@ -4,6 +4,8 @@ import enum
 
 import attrs
 
+from materializer.errors import printable
+
 
 class Outcome(enum.StrEnum):
     """How a probe has ended."""
@@ -14,9 +16,9 @@ class Outcome(enum.StrEnum):
     SKIPPED = "skipped"
 
 
-def printable(text: str) -> str:
+def _one_line(text: str) -> str:
     """One line that cannot drive a terminal, whatever the server has put into it."""
-    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in " ".join(text.split()))
+    return printable(" ".join(text.split()))
 
 
 @attrs.frozen
@@ -31,7 +33,7 @@ class ProbeResult:
 
     name: str
     outcome: Outcome
-    detail: str = attrs.field(converter=printable)
+    detail: str = attrs.field(converter=_one_line)
 
 
 @attrs.frozen
@@ -43,7 +45,7 @@ class DoctorReport:
         probes: The result of each probe.
     """
 
-    version: str | None = attrs.field(converter=attrs.converters.optional(printable))
+    version: str | None = attrs.field(converter=attrs.converters.optional(_one_line))
     probes: tuple[ProbeResult, ...]
 
     @property

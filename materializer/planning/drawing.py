@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from materializer.errors import printable
 from materializer.planning.explained import ExplainedPart, Explanation, JoinedTable
 
 _Node = tuple[str, list["_Node"]]
@@ -17,7 +18,7 @@ def as_tree(explanation: Explanation) -> str:
         [("inferred", [(each, []) for each in explanation.inferred])] if explanation.inferred else []
     )
     lines = [explanation.title, *_branches(inferred + (parts if len(parts) > 1 else parts[0][1]), "")]
-    return "".join(f"{_printable(line)}\n" for line in lines)
+    return "".join(f"{printable(line)}\n" for line in lines)
 
 
 def _joined(part: ExplainedPart, table: JoinedTable) -> _Node:
@@ -32,10 +33,6 @@ def _branches(nodes: list[_Node], indent: str) -> Iterator[str]:
         last = number == len(nodes)
         yield f"{indent}{'└─ ' if last else '├─ '}{text}"
         yield from _branches(children, indent + ("   " if last else "│  "))
-
-
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def as_mermaid(explanation: Explanation) -> str:
@@ -70,7 +67,7 @@ def _readers(explanation: Explanation, part: ExplainedPart) -> list[str]:
 def _label(*lines: str) -> str:
     """A label with its marks as entity codes: even inside quotes, Mermaid reads HTML, Markdown and directives."""
     # Formulas, icons and \n are looked for after the codes are decoded, so an invisible character breaks them up.
-    parted = (re.sub(r"([$:\\])(?=\S)", "\\1\N{WORD JOINER}", _printable(line)) for line in lines)
+    parted = (re.sub(r"([$:\\])(?=\S)", "\\1\N{WORD JOINER}", printable(line)) for line in lines)
     marks = re.compile(r"[^\w ,.()='/-]|(?<![^\W_])_|_(?![^\W_])")
     escaped = (marks.sub(lambda mark: f"#{ord(mark[0])};", line) for line in parted)
     return f'"{"<br>".join(escaped)}"'

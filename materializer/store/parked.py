@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from materializer.database import Key, key_from_json, key_text, key_to_json, python_values
+from materializer.errors import printable
 from materializer.planning.schema import Column, Type
 from materializer.planning.yql import Query
 from materializer.store.control_tables import COUNT, TEXT, ControlTables, Write, read_if_present
@@ -36,7 +37,7 @@ class ParkedKey:
     delivery: str | None = None
 
     def __str__(self) -> str:
-        return f"{key_text(self.key)}: {self.error}"
+        return printable(f"{key_text(self.key)}: {self.error}")
 
 
 class ParkedRow(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from materializer.database import key_from_json, key_text, python_values, value_text
+from materializer.errors import printable
 from materializer.planning.clock.plan import clock_of
 from materializer.verify.comparison import Comparer
 from materializer.view_kinds.protocol import ViewReader
@@ -56,7 +57,8 @@ class Difference:
         else:
             parts = [f"{name} is {value_text(value)}" for name, value in (stored or expected).items()]
         place = f" in {self.helper}" if self.helper else ""
-        return f"{self.kind} {key_text(self.key)}{place}: {(self.error or '; '.join(parts))[:_LONGEST_DETAIL]}"
+        detail = (self.error or "; ".join(parts))[:_LONGEST_DETAIL]
+        return printable(f"{self.kind} {key_text(self.key)}{place}: {detail}")
 
 
 def difference(view: ViewReader, example: StoredDifference) -> Difference:
