@@ -2,6 +2,7 @@ site_name: materializer
 site_description: Materialized views for YDB, kept up to date from change feeds
 strict: true
 use_directory_urls: false # So the built pages open from a folder, with no server.
+exclude_docs: "*.py"
 
 theme:
   name: material
@@ -27,14 +28,21 @@ plugins:
         python:
           paths: [.]
           options:
+            docstring_section_style: list
+            extensions: [docs/private_parameters.py]
+            filters: ["!^_"]
             heading_level: 2
+            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
+            show_overloads: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
+            signature_crossrefs: true
 
 nav:
   - Tutorial: tutorial.md
@@ -43,6 +51,7 @@ nav:
       - how-to/read-models.md
 
   - "How to: use them in an application":
+      - how-to/service.md
       - how-to/fastapi.md
       - how-to/replicas.md
       - how-to/deliveries.md
@@ -65,7 +74,8 @@ nav:
       - reference/language.md
       - reference/commands.md
       - reference/configuration.md
-      - reference/library.md
+      - reference/replicas.md
+      - reference/deliveries.md
       - reference/problems.md
       - reference/explain.md
       - reference/metrics.md
@@ -74,8 +84,20 @@ nav:
       - reference/local-server-yql.md
       - reference/glossary.md
 
+  - "Reference: Python":
+      - reference/library.md
+      - reference/python/materializer.md
+      - reference/python/config.md
+      - reference/python/results.md
+      - reference/python/errors.md
+      - reference/python/replica.md
+      - reference/python/fastapi.md
+      - reference/python/testing.md
+
   - Explanation:
       - explanation/guarantees.md
+      - explanation/replicas.md
+      - explanation/deliveries.md
 
   - Coming from the Java tool:
       - java/migration.md

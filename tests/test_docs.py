@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import inspect
 import re
 import shlex
 import shutil
@@ -11,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-import materializer
 from materializer.planning.findings import SEVERITIES
 from materializer.store.schema import CONTROL_TABLES
 from tests import oracle
@@ -156,12 +154,6 @@ def test_every_command_and_flag_is_documented():
     names = [path.removeprefix("materializer ") for path, _ in commands()]
     flags = [flag for _, each in commands() for option in each.params for flag in option.opts if flag.startswith("-")]
     assert [word for word in names + flags if word not in page] == []
-
-
-def test_every_public_name_is_documented():
-    page = manual()
-    methods = [name for name, _ in inspect.getmembers(materializer.Materializer) if not name.startswith("_")]
-    assert [name for name in materializer.__all__ + methods if f"`{name}" not in page] == []
 
 
 def test_the_architecture_page_names_every_package_and_no_file_that_is_gone():

@@ -17,6 +17,7 @@ from redis.asyncio import Redis, RedisError
 
 from materializer import RowChange
 from materializer.store.deliveries import job_name
+from tests.manual.pages import ROOT, steps_of
 from tests.world import installed, spawned, until
 
 EXAMPLE = Path(__file__).parents[2] / "examples/redis_cache"
@@ -260,3 +261,8 @@ async def test_what_a_frozen_owner_sends_late_is_ignored(redis):
     await cache.reset(change(0, None, 2).version)
     await cache.store([change(3, "old", 3)])
     assert await redis.documents() == {1: "newer"}
+
+
+def test_the_manual_shows_the_receiver_that_is_tested_here():
+    [step] = [step for step in steps_of(ROOT / "docs/how-to/deliveries.md") if step.remark.startswith("tested in")]
+    assert step.text in (EXAMPLE / "app.py").read_text()

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from materializer import ConfigError
 from materializer.replica import Clock, Delta, Entity, Hub, NotLoadedError, Value
 from materializer.replica.storage import HISTORY, Storage
-from tests.test_docs import blocks
 from tests.world import until
 
 E, OTHER = Entity("things", 1), Entity("things", 2)
@@ -387,10 +386,3 @@ async def test_closing_ends_syncs_and_subscribers():
         await until(lambda: source.questions)
     assert asyncio.all_tasks() == before
     assert [news async for news in subscriber] == []
-
-
-def test_the_manuals_example():
-    [program] = [text for text in blocks("docs/how-to/replicas.md", "python") if "Hub()" in text]
-    names = {}
-    exec(program, names)  # It checks itself.
-    assert "main" in names
