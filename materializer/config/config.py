@@ -249,6 +249,16 @@ def config_from_layer(
     return Config.__new__(Config)._fill(entries, None, file)
 
 
+def layer_of(config: Config) -> dict[str, Entry]:
+    """A configuration's settings as they were given."""
+    return dict(config._entries)
+
+
+def with_layer(config: Config, layer: Mapping[str, Entry]) -> Config:
+    """A copy that has these settings and no others, with the same text of definitions."""
+    return Config.__new__(Config)._fill(dict(layer), config._definitions, config._file)
+
+
 def definition_files(config: Config) -> tuple[tuple[str, str], ...]:
     """The definitions, read afresh: each file's text, and its name to show in positions."""
     if config._definitions is not None:

@@ -49,9 +49,7 @@ class LocalServer(localdb.LocalServer):
             DefinitionError: A statement cannot be run, or has changed since it was. Those before it stay applied.
             ConfigError: There are no migrations at the path.
         """
-        if self._ledger is None or self._ledger.disk is not self.state.disk:
-            self._ledger = Ledger(self.state.disk)
-        await load_migrations(path, self.execute, self._ledger)
+        await load_migrations(path, self.execute, ledger_of(self))
 
     async def _attempt(self, yql: str, parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
         outcome = Outcome()
@@ -67,6 +65,13 @@ class LocalServer(localdb.LocalServer):
         except YdbError as error:
             raise _as_ours(error) from None
         return rows_of(outcome.results[-1]) if outcome.results else []
+
+
+def ledger_of(server: LocalServer) -> Ledger:
+    """The record of a server's migrations. One that was closed and started again has a new one."""
+    if server._ledger is None or server._ledger.disk is not server.state.disk:
+        server._ledger = Ledger(server.state.disk)
+    return server._ledger
 
 
 def _as_ours(error: YdbError) -> DatabaseError:
