@@ -47,6 +47,7 @@ plugins:
 nav:
   - Tutorial: tutorial.md
   - "How to: write views":
+      - how-to/joins.md
       - how-to/rollups.md
       - how-to/read-models.md
 
@@ -72,6 +73,9 @@ nav:
 
   - Reference:
       - reference/language.md
+      - reference/expressions.md
+      - reference/groups.md
+      - reference/subqueries.md
       - reference/commands.md
       - reference/configuration.md
       - reference/replicas.md
@@ -98,6 +102,7 @@ nav:
       - explanation/guarantees.md
       - explanation/replicas.md
       - explanation/deliveries.md
+      - explanation/helper-tables.md
 
   - Coming from the Java tool:
       - java/migration.md

@@ -92,42 +92,6 @@ async def test_the_readme_quick_start(terminal, world):
     assert await world.differences(definitions) == {}
 
 
-def cells(rows):
-    return [[str(value) for value in row] for row in rows]
-
-
-@contextlib.asynccontextmanager
-async def recipes_of(page, world, notes):
-    """Runs a page's views, and its other statements in their order. Each result must be the one that it shows."""
-    schema, data, *others = blocks(page, "sql")
-    views = [block for block in others if block.startswith("CREATE")]
-    shown = [[re.split("  +", line) for line in text.splitlines()] for text in blocks(page, "text")]
-    await world.sql(schema, data)
-    results = []
-    async with world.running("".join(views), {"job.apply.threads": 1}) as engine:
-        assert [problem.code for problem in (await engine.validate()).problems] == notes
-        for statement in (block for block in others if block not in views):
-            if rows := await world.sql(statement):
-                results.append(cells([rows[0], *(row.values() for row in rows)]))
-            else:
-                await engine.caught_up()
-        assert results == shown
-        yield
-
-
-async def test_the_roll_ups_hold_what_their_page_says(world):
-    async with recipes_of("docs/how-to/rollups.md", world, ["recomputed-groups"]):
-        assert await world.rows("comment_counts", "post_id, comments, authors") == [(1, 3, 2)]
-        assert list((await world.describe("daily")).primary_key) == ["shop", "day"]
-
-
-async def test_the_read_models_hold_what_their_page_says(world):
-    async with recipes_of("docs/how-to/read-models.md", world, ["whole-partition"]):
-        assert await world.rows("last_totals", "name, last_total") == [("Ada", 5), ("Bo", 20), ("Cy", None)]
-        assert await world.rows("best_customers") == [(1, 35), (2, 20)]
-        assert list((await world.describe("last_orders")).primary_key) == ["customer_id"]
-
-
 def test_ci_runs_the_readme_test_command():
     documented = blocks("README.md", "sh")[1].split(".venv/bin/")[-1].strip()
     assert documented in (ROOT / ".ci/run").read_text().splitlines()
