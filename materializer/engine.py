@@ -937,7 +937,8 @@ class Materializer:
             row_type: An attrs class or a dataclass whose fields choose the columns. With `columns`, fields that have
                 defaults may be left out. Without a `row_type`, rows are dicts.
             max_rows: With more rows than this, entering raises `ReplicaError`. If the table outgrows it later, the
-                replica keeps its last state, is not `solid`, and says so in `error`. `None` lifts the limit.
+                replica keeps its last state, is not `solid`, and says so in `error`. The default is 1,000,000, and
+                `None` lifts the limit.
             until_filled: On entering, wait until the replica holds all of the view's first fill. That wait has no time
                 limit.
 

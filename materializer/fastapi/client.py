@@ -240,7 +240,7 @@ def http_replica(
         client: An `httpx.AsyncClient` of yours, for TLS settings or tokens that change. It is never closed.
         columns: Hold only these columns. All of the server's columns still cross the network.
         row_type: An attrs class or a dataclass whose fields choose the columns. Without one, rows are dicts.
-        max_rows: Fail rather than hold more rows than this. `None` lifts the limit.
+        max_rows: Fail rather than hold more rows than this. The default is 1,000,000, and `None` lifts the limit.
         until_filled: On entering, wait until it holds all of the view's first fill.
 
     Returns:

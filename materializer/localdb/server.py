@@ -68,26 +68,7 @@ class State:
 
 
 class LocalServer:
-    """A strict imitation of YDB on 127.0.0.1, with the database `/local`. Use it with `async with`.
-
-    Args:
-        port: The port to listen on; 0 takes a free one.
-        data: A folder that keeps the database; without one it lives in memory.
-        cdc_delay: A change reaches its feed after 1 to 1.5 times this many seconds, depending on the partition.
-        barrier_interval: Seconds between barriers on feeds that have them, in place of the feed's own interval.
-        partitions: How many partitions the feed of a one-shard table has unless its DDL says. None means one for
-            each shard, as in YDB.
-        require_declare: Refuse parameters without DECLARE, as YDB 24.4 does.
-        seed: Seeds all that is random: delays, the order of rows, random faults.
-        users: Passwords by user name. If given, every call needs a token from a login.
-        token_seconds: How long such a token lasts.
-        tls: Serve `grpcs://` with this certificate and key.
-        join_limit_bytes: The most that the left side of a look-up join may hold, as before YDB 25.4. None is no limit.
-        check_rights: Enforce owners and permissions. It needs `users`.
-        admins: The users who then have every right.
-        feed_quota: Let a feed's partition take 1 MiB/s, and refuse a table's writers while too many changes wait.
-        expire_rows: Delete the rows that have outlived their table's TTL.
-    """
+    """A strict imitation of YDB. Its public subclass, in `materializer.testing`, describes the arguments."""
 
     def __init__(
         self,
