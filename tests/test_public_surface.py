@@ -15,7 +15,13 @@ from materializer.cli import materializer
 from materializer.language.syntax import Handler, View
 
 SNAPSHOT = Path(__file__).with_name("public-surface.txt")
-MODULES = ("materializer", "materializer.testing", "materializer.replica", "materializer.fastapi")
+MODULES = (
+    "materializer",
+    "materializer.testing",
+    "materializer.replica",
+    "materializer.fastapi",
+    "materializer.alembic",
+)
 SPECIAL = ("__init__", "__aenter__", "__aexit__", "__getitem__", "__iter__", "__len__", "__call__")
 
 

@@ -24,6 +24,10 @@ def new_folder(parent: str) -> str:
     return f"{parent}/{_PREFIX}{secrets.token_hex(8)}"
 
 
+def is_in_scratch_folder(path: str) -> bool:
+    return any(map(_NAME.fullmatch, path.split("/")[:-1]))
+
+
 def path_and_parents(db: Database, name: str) -> list[str]:
     """The path itself, and then each folder above it, as far as the database."""
     paths = [db.path(name)]

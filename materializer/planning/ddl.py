@@ -8,6 +8,8 @@ from materializer.config import ViewSettings
 from materializer.planning.schema import Column, FeedMode, Index, Table
 from materializer.planning.yql import quote
 
+INDEX_PREFIX = "ydbmv_"
+
 
 def _names(names: Sequence[str]) -> str:
     return ", ".join(map(quote, names))
@@ -26,7 +28,7 @@ def _index(index: Index) -> str:
 
 def new_index(table: Table, columns: Sequence[str]) -> Index:
     """An index on `columns`, under a name that the table does not use."""
-    name = stem = "ydbmv_" + "_".join(columns)[:200]
+    name = stem = INDEX_PREFIX + "_".join(columns)[:200]
     taken = {index.name for index in table.indexes} | {feed.name for feed in table.feeds}
     number = 1
     while name in taken:

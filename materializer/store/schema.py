@@ -4,7 +4,7 @@ import functools
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping
 
-from materializer.config import ClusterSettings
+from materializer.config import ClusterSettings, Config
 from materializer.database import BRIEFLY, Database, TransientError, retry
 from materializer.errors import DatabaseError
 from materializer.planning import ddl
@@ -44,6 +44,7 @@ _FOR_DELIVERIES = {
 }
 CONTROL_TABLES_BESIDE_VIEWS = tuple(_BESIDE_VIEWS)
 CONTROL_TABLES = (*_BESIDE_VIEWS, *_IN_MAIN_DATABASE)
+ALL_CONTROL_TABLES = (*CONTROL_TABLES, *_FOR_DELIVERIES)
 _SCANS_STATE = (
     "job_name Text NOT NULL, table_name Text NOT NULL, updated_at Timestamp, key_position JsonDocument,"
     " PRIMARY KEY (job_name, table_name)"
@@ -70,6 +71,11 @@ def _job_tables(names: ClusterSettings) -> dict[str, str]:
         " command_diag Text, INDEX ix_command_no GLOBAL SYNC ON (command_no),"
         " INDEX ix_command_status GLOBAL SYNC ON (command_status, runner_id), PRIMARY KEY (runner_id, command_no)",
     }
+
+
+def named_tables(config: Config) -> list[str]:
+    """The tables that have settings of their own for their names, and so need not be with the other control tables."""
+    return [config.job.scan_table, config.job.dict_hist_table, *_job_tables(config.cluster)]
 
 
 async def _missing_tables(db: Database, tables: Mapping[str, str]) -> list[str]:
