@@ -76,6 +76,7 @@ nav:
       - reference/expressions.md
       - reference/groups.md
       - reference/subqueries.md
+      - reference/handlers.md
       - reference/commands.md
       - reference/configuration.md
       - reference/replicas.md
@@ -99,16 +100,20 @@ nav:
       - reference/python/testing.md
 
   - Explanation:
+      - explanation/how-it-works.md
       - explanation/guarantees.md
       - explanation/replicas.md
       - explanation/deliveries.md
       - explanation/helper-tables.md
+      - explanation/costs.md
 
   - Coming from the Java tool:
       - java/migration.md
+      - java/differences.md
       - java/java-form.md
-      - java/dictionaries.md
+      - java/files-and-commands.md
 
   - Working on the project:
       - development/architecture.md
+      - development/glossary.md
       - development/testing.md

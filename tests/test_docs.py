@@ -124,7 +124,7 @@ def test_the_architecture_page_names_every_package_and_no_file_that_is_gone():
     page = (ROOT / "docs/development/architecture.md").read_text()
     packages = [folder.parent.name for folder in (ROOT / "materializer").glob("*/__init__.py")]
     assert [name for name in packages if f"| `{name}` |" not in page] == []
-    pages = page + (ROOT / "docs/reference/glossary.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    pages = page + (ROOT / "docs/development/glossary.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
     files = re.findall(r"`([\w/]+\.py)`", pages)
     assert [name for name in files if not (ROOT / "materializer" / name).exists() and not (ROOT / name).exists()] == []
 

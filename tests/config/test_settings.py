@@ -7,7 +7,9 @@ import pytest
 from materializer.config import Config, ViewSettings, keys, views
 from materializer.errors import ConfigError
 
-DOCS = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text(encoding="utf-8")
+MANUAL = Path(__file__).parents[2] / "docs"
+JAVA_KEYS = (MANUAL / "java/files-and-commands.md").read_text(encoding="utf-8").partition("### Keys")[2]
+DOCS = (MANUAL / "reference/configuration.md").read_text(encoding="utf-8") + JAVA_KEYS
 
 
 def test_every_key_is_documented():
