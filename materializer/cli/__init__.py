@@ -61,10 +61,14 @@ def materializer() -> None:
     """Materialized views for YDB, kept up to date from change feeds."""
 
 
+def command_for(arguments: list[str]) -> click.Command:
+    """The command that reads these arguments: our group, or the Java tool's form."""
+    if arguments and arguments[0] not in materializer.commands and java_command.is_java_form(arguments):
+        return java_command.java_form
+    return materializer
+
+
 def main() -> None:
     arguments = sys.argv[1:]
-    command: click.Command = materializer
-    if arguments and arguments[0] not in materializer.commands and java_command.is_java_form(arguments):
-        command = java_command.java_form
     with guarded_output():
-        command(arguments, prog_name="materializer")
+        command_for(arguments)(arguments, prog_name="materializer")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import click
 
 from materializer import DefinitionError, Materializer, Report
+from materializer.cli import execution
 from materializer.cli.configuration import command_config
 from materializer.cli.daemon import run_daemon
-from materializer.cli.execution import execute, start_logging
 from materializer.cli.health_server import HEALTH_VARIABLE
 from materializer.language.syntax import Definitions
 
@@ -50,8 +50,8 @@ def java_form(file: str, mode: str) -> None:
                 await run_daemon(config, os.environ.get(HEALTH_VARIABLE), cluster=mode == "JOB")
         return 0
 
-    start_logging(logging.INFO)
-    execute(work, daemon=mode in ("LOCAL", "JOB"))
+    execution.start_logging(logging.INFO)
+    execution.execute(work, daemon=mode in ("LOCAL", "JOB"))
 
 
 async def _check(engine: Materializer) -> int:

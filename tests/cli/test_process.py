@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from materializer import Materializer
-from materializer.cli import java_command
+from materializer.cli import execution, java_command
 from materializer.cli.progress import progress_bar
 from materializer.cli.stdout import guarded_output
 
@@ -29,7 +29,7 @@ async def test_only_a_daemon_succeeds_by_being_stopped(mode, status, monkeypatch
     for name in ("parse", "generate", "setup"):
         monkeypatch.setattr(Materializer, name, stopped)
     monkeypatch.setattr(java_command, "run_daemon", stopped)
-    monkeypatch.setattr(java_command, "start_logging", lambda level: None)
+    monkeypatch.setattr(execution, "start_logging", lambda level: None)
     monkeypatch.setattr(asyncio.SelectorEventLoop, "add_signal_handler", lambda _, n, call: handlers.update({n: call}))
     (tmp_path / "config.xml").write_text("<properties/>")
     arguments = [str(tmp_path / "config.xml"), mode]

@@ -34,7 +34,7 @@ from pathlib import Path
 import pytest
 
 from materializer import Config, DefinitionError, Materializer, Report
-from materializer.cli import execution, materializer
+from materializer.cli import command_for, execution, materializer
 from tests.manual.pages import commands_of
 
 DOCUMENTED_ADDRESS = "localhost:2136"
@@ -191,7 +191,7 @@ class Player:
             return await self._dev_server(arguments[1:])
         self._printed()
         with pytest.raises(SystemExit) as parsed:
-            materializer(arguments, prog_name="materializer")
+            command_for(arguments)(arguments, prog_name="materializer")
         if not self._parsed:
             return parsed.value.code, self._printed()
         work, is_daemon = self._parsed.pop()
