@@ -41,7 +41,9 @@ _COMMANDS = (
     *view_commands.COMMANDS,
 )
 _CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
-_EPILOG = f"\b\nThe Java tool's form works too:\n  materializer {java_command.USAGE}"
+_EPILOG = (
+    f"\b\nIf you come from ydb-materializer (Java), its command line works too:\n  materializer {java_command.USAGE}"
+)
 
 
 class _MainGroup(click.Group):

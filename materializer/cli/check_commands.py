@@ -31,7 +31,7 @@ def _checked_waivers(_: click.Context, __: click.Parameter, codes: tuple[str, ..
     callback=_checked_waivers,
     help="Leave out a warning or a note, in every view or in one. May be repeated.",
 )
-@click.option("--migration", is_flag=True, help="Report on a move from the Java tool, or back to it.")
+@click.option("--migration", is_flag=True, help="Report on a move from ydb-materializer (Java), or back.")
 @json_option
 @click.option("--github", is_flag=True, help="Also print annotations for GitHub Actions.")
 @with_config_or_schema

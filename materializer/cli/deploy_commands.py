@@ -14,7 +14,7 @@ from materializer.cli.schema_option import SchemaCommand, with_config_or_schema
 from materializer.operations.apply_wait import ApplyProgress
 from materializer.operations.plan_model import Action
 
-_rollback_option = click.option("--allow-rollback", is_flag=True, help="Go back to this file even if it is retired.")
+_rollback_option = click.option("--allow-rollback", is_flag=True, help="Go back to this file even if it was replaced.")
 
 
 def _needs_schema(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -31,10 +31,15 @@ def _previous_config(config: Config, previous: str) -> Config:
 
 
 @click.command(cls=SchemaCommand)
-@click.option("--check", is_flag=True, help="Exit with 1 if anything would change, or the file is retired.")
+@click.option("--check", is_flag=True, help="Exit with 1 if anything would change, or the file was replaced.")
 @_rollback_option
 @click.option("--previous", metavar="PATH", callback=_needs_schema, help="With --schema: the deployed file or folder.")
-@click.option("--since", metavar="MIGRATION", callback=_needs_schema, help="The first one that is newer than that.")
+@click.option(
+    "--since",
+    metavar="MIGRATION",
+    callback=_needs_schema,
+    help="With --previous: the first migration since that deploy.",
+)
 @json_option
 @with_config_or_schema
 async def plan(
@@ -70,7 +75,7 @@ async def plan(
 async def apply(config: Config, prune: bool, allow_rollback: bool, detach: bool, yes: bool) -> int:
     """Deploy the definitions: create, change, rebuild and move views as `plan` says.
 
-    It is safe to repeat, also after a kill. A retired file changes nothing.
+    It is safe to repeat, also after a kill. A file that a later deploy has replaced changes nothing.
     """
     engine = Materializer(config)
     if prune and not yes:

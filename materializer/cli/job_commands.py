@@ -47,7 +47,7 @@ async def list_jobs(config: Config, as_json: bool) -> None:
 
 @jobs.command()
 @click.argument("names", nargs=-1, metavar="[JOB]...")
-@click.option("--settings", metavar="JSON", help="""Replace its job_settings, as in '{"applyThreads": 8}'.""")
+@click.option("--settings", metavar="JSON", help="""Replace its own settings, as in '{"applyThreads": 8}'.""")
 @click.option("--copies", type=click.IntRange(1), metavar="N", help="Share its work among N runners.")
 @_no_wait_option
 @with_config()

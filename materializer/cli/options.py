@@ -44,7 +44,7 @@ def with_config(*, daemon: bool = False) -> Callable[[AsyncCommand], Callable[..
             "file",
             type=_not_empty,
             metavar="CONFIG",
-            help=f"Java XML properties or TOML; by default ./{LOCAL_FILE}.",
+            help=f"The settings, in TOML or XML; by default ./{LOCAL_FILE}.",
         )
         @click.option(
             "--url",
