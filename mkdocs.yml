@@ -54,10 +54,12 @@ nav:
   - "How to: use them in an application":
       - how-to/service.md
       - how-to/fastapi.md
+      - how-to/alembic.md
       - how-to/replicas.md
       - how-to/deliveries.md
 
   - "How to: test":
+      - how-to/trying.md
       - how-to/ci.md
 
   - "How to: deploy":
@@ -78,6 +80,9 @@ nav:
       - reference/subqueries.md
       - reference/handlers.md
       - reference/commands.md
+      - reference/query.md
+      - reference/offline-check.md
+      - reference/migration-files.md
       - reference/configuration.md
       - reference/replicas.md
       - reference/deliveries.md
@@ -97,6 +102,7 @@ nav:
       - reference/python/errors.md
       - reference/python/replica.md
       - reference/python/fastapi.md
+      - reference/python/alembic.md
       - reference/python/testing.md
 
   - Explanation:

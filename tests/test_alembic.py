@@ -1,6 +1,7 @@
 """`materializer.alembic` and the offline check, with the real Alembic and the real dialect."""
 
 import asyncio
+import functools
 import io
 from pathlib import Path
 
@@ -19,7 +20,9 @@ from materializer import Config
 from materializer.alembic import autogenerate_filters
 from materializer.store import schema
 from materializer.testing import check
+from tests.manual.pages import ROOT, steps_of
 
+PAGE = ROOT / "docs/how-to/alembic.md"
 VIEWS = """
 CREATE MATERIALIZED VIEW order_list AS
 SELECT o.id, c.name AS customer FROM orders o LEFT JOIN customers c ON c.id = o.customer_id;
@@ -54,9 +57,9 @@ async def connected(world, work, **options):
     return await asyncio.to_thread(run)
 
 
-def proposals(connection, metadata, config=None, **own):
-    """What autogenerate would do, as `action name`. Without a `config`, there are no filters."""
-    filters = autogenerate_filters(connection, config, **own) if config else {}
+def proposals(connection, metadata, config=None, **filters):
+    """What autogenerate would do, as `action name`. The filters are those of `config`, or those given."""
+    filters = autogenerate_filters(connection, config) if config else filters
     changes = compare_metadata(MigrationContext.configure(connection, opts=filters), metadata)
     changes = [each for change in changes for each in (change if isinstance(change, list) else [change])]
     return {f"{change[0]} {change[3] if change[0].startswith('modify') else change[-1].name}" for change in changes}
@@ -98,11 +101,13 @@ async def test_it_hides_all_that_is_ours_and_nothing_else(world):
         wanted = {"add_column email", "remove_column name", "add_index ydbmv_email", "modify_nullable customer_id"}
         assert proposals(connection, changed, config) == users | wanted | {"add_table invoices"}
 
-        own = {
-            "include_name": lambda name, type_, parents: name != "app/notes",
-            "include_object": lambda item, name, type_, reflected, compare_to: type_ != "index",
-        }
-        assert proposals(connection, models(), config, **own) == {"remove_table order_list_old_2019"}
+        def no_indexes(item, name, type_, reflected, compare_to):
+            return type_ != "index"
+
+        [example] = [step.text for step in steps_of(PAGE) if step.remark.startswith("tested in")]
+        with_ours = functools.partial(autogenerate_filters, config=config, include_object=no_indexes)
+        exec(example, names := {"autogenerate_filters": with_ours, "connection": connection})
+        assert proposals(connection, models(), **names["filters"]) == {"remove_table order_list_old_2019"}
 
     await connected(world, compare)
 
