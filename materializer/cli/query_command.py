@@ -30,6 +30,7 @@ from materializer.database import (
     retry,
 )
 from materializer.errors import printable
+from materializer.planning.yql import Query
 from materializer.tuning import DatabaseTuning
 
 if TYPE_CHECKING:
@@ -98,11 +99,11 @@ async def _results(db: Database, requests: Sequence[Request]) -> AsyncIterator[R
 
 
 async def _send(db: Database, request: Request) -> list[Rows]:
+    """A request that may be repeated names its transaction, so that the server holds it to what it is taken for."""
+    send = db.read if request.only_reads else db.write if request.is_atomic else db.run
     # Giving up on a write's large result would leave its outcome unknown.
-    return await retry(
-        lambda: db.run(request.text, bounded=request.only_reads, timeout=DDL_SECONDS),
-        RetryPolicy(BRIEFLY.seconds, request.may_repeat_after),
-    )
+    whole = Query(request.text, is_bounded=request.only_reads)
+    return await retry(lambda: send(whole, timeout=DDL_SECONDS), RetryPolicy(BRIEFLY.seconds, request.may_repeat_after))
 
 
 def _failure(error: DatabaseError, request: Request, requests: Sequence[Request]) -> str:

@@ -50,9 +50,9 @@ class Database:
     async def ddl(self, text: str, *, timeout: float = 30) -> None:
         await queries.run_ddl(self._borrow_session(), text, timeout)
 
-    async def run(self, text: str, *, bounded: bool = False, timeout: float = 30) -> list[Rows]:
-        """Run a user's YQL of any kind. The server puts it in a serializable transaction, unless it is DDL."""
-        return await queries.run_implicit(self._borrow_session(), text, bounded, timeout)
+    async def run(self, query: Query, values: Values = NO_VALUES, *, timeout: float = 30) -> list[Rows]:
+        """Run a query of any kind. The server decides whether it gets a transaction."""
+        return await queries.run_implicit(self._borrow_session(), query, values, timeout)
 
     async def explain(self, query: Query, *, timeout: float = 30) -> str:
         """Compile a query without running it, and give the server's plan."""

@@ -181,17 +181,17 @@ async def run_alone(
         session.release()
 
 
-async def run_implicit(session: BorrowedSession, text: str, bounded: bool, timeout: float) -> list[Rows]:
+async def run_implicit(session: BorrowedSession, query: Query, values: Values, timeout: float) -> list[Rows]:
     """A query that names no transaction."""
     try:
-        return await session.execute(_request(Query(text), NO_VALUES), timeout, writes=True, bounded=bounded)
+        return await session.execute(_request(query, values), timeout, writes=True)
     finally:
         session.release()
 
 
 async def run_ddl(session: BorrowedSession, text: str, timeout: float) -> None:
     with needing(right_for_ddl(text)):
-        await run_implicit(session, text, False, timeout)
+        await run_implicit(session, Query(text), NO_VALUES, timeout)
 
 
 async def explain(session: BorrowedSession, query: Query, timeout: float) -> str:
