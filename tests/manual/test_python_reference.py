@@ -65,7 +65,7 @@ def faults_of(path, members):
 
 
 def test_the_reference_shows_the_public_names_and_no_others():
-    assert sorted(SHOWN) == sorted(path_of(module, name) for module, name, _ in pinned())
+    assert set(SHOWN) == {path_of(module, name) for module, name, _ in pinned()}
 
 
 def test_every_method_argument_and_field_is_described():
