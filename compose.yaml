@@ -1,4 +1,4 @@
-# A real YDB for the tests: see docs/reference/requirements.md. This file has not been run yet.
+# A real YDB for the tests: see docs/development/real-ydb.md. This file has not been run yet.
 services:
   ydb:
     image: ydbplatform/local-ydb:${YDB_VERSION:-latest}

@@ -66,10 +66,12 @@ nav:
       - how-to/doctor.md
       - how-to/deploying.md
       - how-to/rebuilding.md
+      - how-to/upgrading.md
 
   - "How to: operate":
       - runbook.md
       - how-to/tuning.md
+      - how-to/handlers.md
       - how-to/cluster.md
       - how-to/shared-mode.md
 
@@ -89,7 +91,12 @@ nav:
       - reference/problems.md
       - reference/explain.md
       - reference/metrics.md
+      - reference/deploys.md
+      - reference/rebuilds.md
+      - reference/cluster.md
+      - reference/probes.md
       - reference/requirements.md
+      - reference/permissions.md
       - reference/local-server.md
       - reference/local-server-yql.md
       - reference/glossary.md
@@ -108,6 +115,10 @@ nav:
   - Explanation:
       - explanation/how-it-works.md
       - explanation/guarantees.md
+      - explanation/deploys.md
+      - explanation/rebuilds.md
+      - explanation/scaling.md
+      - explanation/throughput.md
       - explanation/replicas.md
       - explanation/deliveries.md
       - explanation/helper-tables.md
@@ -118,8 +129,10 @@ nav:
       - java/differences.md
       - java/java-form.md
       - java/files-and-commands.md
+      - java/operating.md
 
   - Working on the project:
       - development/architecture.md
       - development/glossary.md
       - development/testing.md
+      - development/real-ydb.md

@@ -19,7 +19,7 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
-  # This job has not been run yet: see docs/reference/requirements.md.
+  # This job has not been run yet: see docs/development/real-ydb.md.
   ydb:
     runs-on: ubuntu-latest
     timeout-minutes: 90

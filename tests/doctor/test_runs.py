@@ -16,6 +16,8 @@ from materializer.localdb.status import Status, YdbError
 from materializer.localdb.tables.catalog import Catalog
 from tests.cli.conftest import cli as cli
 from tests.doctor.support import BY_NAME, paths, results, rewrite_queries
+from tests.manual.pages import ROOT, commands_of, steps_of
+from tests.manual.player import DOCUMENTED_ADDRESS, assert_shows
 from tests.world import script, spawned, until
 
 TABLE = "CREATE TABLE `{}` (id Int64 NOT NULL, note Utf8, PRIMARY KEY (id))"
@@ -26,11 +28,14 @@ def scratch_paths(server):
     return [path for path in paths(server) if "ydbmv_doctor_" in path]
 
 
-async def test_on_a_sound_server_nothing_fails(world):
-    report = await world.engine().doctor()
-    assert [probe for probe in report.probes if probe.outcome == "failed"] == []
-    assert report.ok
-    assert report.version
+async def test_on_a_sound_server_nothing_fails_as_the_manual_shows(world, cli):
+    [step] = steps_of(ROOT / "docs/how-to/doctor.md")
+    [(line, _, shown)] = commands_of(step.text)
+    status, out, _ = await cli(*line.replace(f"grpc://{DOCUMENTED_ADDRESS}/local", world.url).split()[1:])
+    assert status == 0, out
+    assert "failed" not in out.splitlines()[-1]
+    assert not out.startswith("Server version: unknown")
+    assert_shows(shown, out)
 
 
 async def test_all_pass_beside_a_running_engine_and_touch_nothing_else(world):

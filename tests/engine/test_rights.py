@@ -16,7 +16,7 @@ from materializer.testing import LocalServer
 from tests.shop import ORDERS, TABLES, handler_status
 from tests.world import FAST_SERVER
 
-PAGE = (Path(__file__).parents[2] / "docs/reference/requirements.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/permissions.md").read_text()
 TO_RUN, TO_MAKE_HELPERS, TO_REBUILD = (
     block.replace("order_list", "v").strip().splitlines()
     for block in re.findall(r"```sql\n(GRANT.*?)```", PAGE, re.DOTALL)
