@@ -23,6 +23,7 @@ import ast
 import asyncio
 import doctest
 import inspect
+import math
 import os
 import re
 import shlex
@@ -34,7 +35,7 @@ from pathlib import Path
 import pytest
 
 from materializer import Config, DefinitionError, Materializer, Report
-from materializer.cli import command_for, execution, materializer
+from materializer.cli import command_for, execution, materializer, progress
 from tests.manual.pages import commands_of
 
 DOCUMENTED_ADDRESS = "localhost:2136"
@@ -77,6 +78,7 @@ class Player:
         monkeypatch.setitem(sys.modules, "page", self._module)
         monkeypatch.setattr(execution, "execute", lambda work, daemon=False: self._parsed.append((work, daemon)))
         monkeypatch.setattr(execution, "start_logging", lambda level: None)
+        monkeypatch.setattr(progress, "_SECONDS_BEFORE_FIRST_LINE", math.inf)  # Only a slow machine would print one.
         self._write("materializer.toml", SETTINGS)
 
     async def play(self, steps):
