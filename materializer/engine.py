@@ -38,6 +38,7 @@ from materializer.operations.setup import setup
 from materializer.operations.status import read_status
 from materializer.operations.status_model import ScanStatus
 from materializer.operations.time_limit import time_limit
+from materializer.operations.trace import check_key_arguments, explain_key
 from materializer.operations.validate import validate
 from materializer.operations.verify import Verification, VerifyOptions, verify
 from materializer.operations.wait import CaughtUp, Waits
@@ -205,7 +206,9 @@ class Materializer:
         async with self._connected() as connection:
             return await apply(connection, wait=wait, prune=prune, allow_rollback=allow_rollback, progress=progress)
 
-    async def explain(self, view: str, *, style: ExplainStyle = "tree") -> str:
+    async def explain(
+        self, view: str, *, style: ExplainStyle = "tree", key: object = None, of: str | None = None
+    ) -> str:
         """Shows a view's joins, and how a change in each table finds the view's rows. It changes nothing.
 
         It goes by the configured definitions, or without any by the stored ones.
@@ -213,11 +216,19 @@ class Materializer:
         Args:
             view: The view's name.
             style: `"tree"` for text, or `"mermaid"` for a diagram.
+            key: Follow this primary key of the view instead, and say why its row is missing or wrong. Several values
+                go in a tuple, and so does None for NULL. A key's first values stand for all the rows that have them.
+            of: The source table whose primary key `key` is, if it is not the view's.
 
         Returns:
             The text of `materializer explain`.
         """
+        check_key_arguments(key, of)
+        if key is not None and style != "tree":
+            raise ConfigError(f"A key cannot be explained in the style {style!r}")
         async with self._connected() as connection:
+            if key is not None:
+                return await explain_key(connection, view, key, of)
             source = connection.resources.source
             definitions = await (source.read() if source.is_configured else connection.snapshots.definitions())
             return await explain_view(connection.resources, definitions, view, style)
@@ -364,6 +375,8 @@ class Materializer:
         restart: bool = False,
         timeout: float | None = 600,
         progress: Callable[[int, int], object] | None = None,
+        key: object = None,
+        of: str | None = None,
     ) -> Verification:
         """Compares a view with its query, while writes go on. An interrupted run with the same options is resumed.
 
@@ -377,12 +390,17 @@ class Materializer:
             restart: Begin at the beginning, and do not resume.
             timeout: For each wait on the handler, not for the whole run.
             progress: Called with the number of keys read, and their estimated total.
+            key: Check only this primary key of the view, given as for `explain`.
+            of: The source table whose primary key `key` is, if it is not the view's.
 
         Returns:
             The counts of wrong rows, with examples.
+
+        Raises:
+            ConfigError: The key or the range has no row, either in the view or in its query.
         """
         controls.check_rate(rate)
-        options = VerifyOptions(repair, rate, sample, start, end, restart, timeout, progress)
+        options = VerifyOptions(repair, rate, sample, start, end, restart, timeout, progress, key, of)
         async with self._connected() as connection:
             return await verify(connection, view, options)
 

@@ -7,6 +7,7 @@ import click
 
 from materializer import Config, ConfigError, DefinitionError, Materializer, Report
 from materializer.cli.formatting import echo, format_duration, print_json
+from materializer.cli.key_option import Key, KeyCommand, key_options
 from materializer.cli.options import json_option
 from materializer.cli.schema_option import SchemaCommand, with_config_or_schema
 from materializer.errors import counted
@@ -99,19 +100,24 @@ def _print_section(title: str, items: tuple[object, ...], indent: str = "") -> N
         echo(f"{indent}  " + str(item).replace("\n", f"\n{indent}  "))
 
 
-@click.command(cls=SchemaCommand, short_help="Show how a view is maintained.")
+@click.command(cls=KeyCommand, short_help="Show how a view is maintained, or why a row is missing or wrong.")
 @click.argument("view")
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart, not a tree.")
+@key_options("Follow")
 @with_config_or_schema
-async def explain(config: Config, view: str, schema: tuple[str, ...], mermaid: bool) -> None:
-    """Show a view's joins, how each change finds its rows, its ownership case and its lanes."""
+async def explain(config: Config, view: str, schema: tuple[str, ...], mermaid: bool, key: Key, of: str | None) -> None:
+    """Show a view's joins, how each change finds its rows, its ownership case and its lanes.
+
+    With --key, show why a row is missing or wrong: its source rows, the join or condition that leaves it out, what the
+    query gives, what the view holds, and whether it is parked or waiting. Nothing is changed.
+    """
     style: ExplainStyle = "mermaid" if mermaid else "tree"
     if schema:
         from materializer import testing
 
         click.echo(await testing.explain(config, view, schema=schema, style=style), nl=False)
     else:
-        click.echo(await Materializer(config).explain(view, style=style), nl=False)
+        click.echo(await Materializer(config).explain(view, style=style, key=key, of=of), nl=False)
 
 
 COMMANDS = (check, explain)

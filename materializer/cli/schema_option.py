@@ -16,18 +16,18 @@ class SchemaCommand(click.Command):
     """A command for which `--schema A B` means `--schema A --schema B`, which is all that click knows."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        for argument in args:
-            if _ends_with_schema_path(spread) and not argument.startswith("-"):
-                spread.append("--schema")
-            spread.append(argument)
-        return super().parse_args(ctx, spread)
+        return super().parse_args(ctx, spread("--schema", args))
 
 
-def _ends_with_schema_path(arguments: list[str]) -> bool:
-    if not arguments:
-        return False
-    return arguments[-2:-1] == ["--schema"] or arguments[-1].startswith("--schema=")
+def spread(option: str, arguments: list[str]) -> list[str]:
+    """The arguments, with the option before each further value that follows it. A negative number is a value."""
+    found: list[str] = []
+    for argument in arguments:
+        follows_a_value = found[-2:-1] == [option] or (bool(found) and found[-1].startswith(f"{option}="))
+        if follows_a_value and (not argument.startswith("-") or argument[1:2].isdigit()):
+            found.append(option)
+        found.append(argument)
+    return found
 
 
 def with_config_or_schema(command: AsyncCommand) -> Callable[..., None]:

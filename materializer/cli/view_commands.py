@@ -8,6 +8,7 @@ import click
 from materializer import Config, Materializer, Verification
 from materializer.cli.execution import for_each
 from materializer.cli.formatting import echo, print_json
+from materializer.cli.key_option import KeyCommand, key_options
 from materializer.cli.options import json_option, parse_seconds, with_config
 from materializer.cli.progress import progress_bar
 from materializer.errors import counted
@@ -36,7 +37,7 @@ def _parse_sample(text: str) -> float | None:
     return None if number == 100 else number / 100
 
 
-@click.command()
+@click.command(cls=KeyCommand)
 @click.argument("views", nargs=-1, metavar="[VIEW]...")
 @click.option("--repair", is_flag=True, help="Mend the rows that differ.")
 @_rate_option
@@ -48,6 +49,7 @@ def _parse_sample(text: str) -> float | None:
 )
 @click.option("--from", "start", metavar="VALUE", help="Begin at this value of the main key's first column.")
 @click.option("--to", "end", metavar="VALUE", help="End before this one.")
+@key_options("Check only")
 @click.option("--restart", is_flag=True, help="Do not resume an interrupted run.")
 @click.option(
     "--timeout",
@@ -60,7 +62,10 @@ def _parse_sample(text: str) -> float | None:
 @json_option
 @with_config()
 async def verify(config: Config, views: tuple[str, ...], as_json: bool, **options: Any) -> int:
-    """Compare these views, or all, with their queries. The status is 1 if any row is left wrong."""
+    """Compare these views, or all, with their queries. The status is 1 if any row is left wrong.
+
+    A key or a range that has no row, either in the view or in its query, is an error.
+    """
     engine = Materializer(config)
     results: list[Verification] = []
 

@@ -406,7 +406,7 @@ class Statement:
 
     Attributes:
         query: The query, under the names of the statement's list of columns.
-        text: The query as it was written, and `digest` a hash of its words.
+        text: The query as it was written, which is at `start`, and `digest` a hash of its words.
         is_async: Whether it begins as the Java tool's form does. Then nothing is inferred for it.
         adopts: Whether it may take over a table that holds rows of unknown origin.
         recomputes: Whether its groups are computed afresh at each change, with no helper tables.
@@ -418,6 +418,7 @@ class Statement:
     query: NamedQuery
     text: str = attrs.field(eq=False, repr=False)
     digest: str
+    start: Position | None = attrs.field(default=None, eq=False, repr=False)
     is_async: bool = False
     key: tuple[str, ...] = ()
     indexes: tuple[tuple[str, tuple[str, ...]], ...] = ()

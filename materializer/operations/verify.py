@@ -1,11 +1,13 @@
 """`verify` from any process: its options, its waits and repairs through the owner, and its result."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
-from materializer.database import BRIEFLY, Key, from_python, key_to_json, retry
+from materializer.database import BRIEFLY, Key, from_python, key_to_json, python_values, retry
+from materializer.database.paging import page
 from materializer.definitions.choice import Choice, choose_for_command
 from materializer.errors import ConfigError, DatabaseError, MaterializerError, Problem
 from materializer.jobs.kinds import Mode
@@ -14,7 +16,9 @@ from materializer.language import fingerprint
 from materializer.language.syntax import Definitions, View
 from materializer.operations.connection import Connection
 from materializer.operations.time_limit import time_limit
+from materializer.operations.trace import check_key_arguments, follow
 from materializer.operations.wait import Waits
+from materializer.planning.access import Pager
 from materializer.planning.clock.plan import clock_of
 from materializer.planning.plan import ViewPlan
 from materializer.store.control_tables import ControlTables
@@ -25,7 +29,14 @@ from materializer.store.views import Verified, ViewStore
 from materializer.verify.checkpoint import Checkpoint
 from materializer.verify.clock import verify_clock
 from materializer.verify.differences import Difference, difference
-from materializer.verify.verifier import VerifyHooks, VerifyProgress, VerifyScope, estimate_keys_to_read, verify_steps
+from materializer.verify.verifier import (
+    VerifyHooks,
+    VerifyProgress,
+    VerifyScope,
+    estimate_keys_to_read,
+    verify_keys,
+    verify_steps,
+)
 from materializer.view_kinds.protocol import EVERY_KEY, KeyRange, ViewReader
 from materializer.views.host import open_reader
 
@@ -78,6 +89,8 @@ class VerifyOptions:
     restart: bool = False
     timeout: float | None = None
     progress: Callable[[int, int], object] | None = None
+    key: object = None
+    of: str | None = None
 
 
 def _key_range(view: ViewReader, options: VerifyOptions) -> KeyRange:
@@ -126,7 +139,33 @@ def _input_error(choice: Choice, view: View) -> Problem | None:
     return next((each.problem for each in choice.findings if each.is_error and each.problem.position in inputs), None)
 
 
+def _check_key_options(options: VerifyOptions) -> None:
+    check_key_arguments(options.key, options.of)
+    if options.key is not None and any(each is not None for each in (options.sample, options.start, options.end)):
+        raise ConfigError("A key does not go with a range or a sample")
+
+
+async def _check_range_has_rows(view: ViewReader, within: KeyRange, options: VerifyOptions) -> None:
+    """Where the view has no column to go by, its rows cannot be told to be in a range."""
+    for _, source in view.unit_sources:
+        if (await retry(functools.partial(source.units, view, None, 1, within), BRIEFLY)).units:
+            return
+    if filters := within.table_filters(view.plan):
+        pager = Pager.of(view.plan.target, filters=filters)
+        if (await retry(lambda: page(view.table, pager, None, 1, within.values), BRIEFLY))[0]:
+            return
+    column = view.unit_sources[0][1].cursor_columns[0].name
+    tables = " or ".join(dict.fromkeys(route.label for route in view.routes))
+    bounds = (("from", options.start), ("to", options.end))
+    span = " ".join(f"{word} {value}" for word, value in bounds if value is not None)
+    raise ConfigError(
+        f"The range {span} is empty: no row of {tables} has such a value of {column},"
+        f" and {view.plan.name} has none from one"
+    )
+
+
 async def verify(connection: Connection, view: str, options: VerifyOptions) -> Verification:
+    _check_key_options(options)
     resources = connection.resources
     store = resources.store
     snapshot, handler = await connection.snapshots.with_keeper(view)
@@ -137,6 +176,12 @@ async def verify(connection: Connection, view: str, options: VerifyOptions) -> V
         choice = await choose_for_command(store, resources.inspector(), snapshot.file, handler)
         plan = _plan_to_verify(choice, view, options)
     reader = await open_reader(store, plan)
+    if options.key is not None:
+        tables = await _writable_tables(store, plan.view, required=options.repair)
+        result = await _Run(connection, snapshot.definitions, choice, reader, options).run_for_key()
+        if tables and not result.ok:
+            await _record_failure(tables, plan, result)
+        return result
     source_rows = await retry(reader.steps[0].estimate_source_rows, BRIEFLY)
     scope = VerifyScope(_key_range(reader, options), _share(options.sample, source_rows), options.rate)
     tables = await _writable_tables(store, plan.view, required=options.repair)
@@ -212,15 +257,51 @@ class _Run:
             )
         progress = await self._compare(scope, checkpoint, earlier or VerifyProgress())
         await checkpoint.delete()
+        if scope.within != EVERY_KEY and not progress.checked and not progress.found:
+            await _check_range_has_rows(self._reader, scope.within, self._options)
         if error := _input_error(self._choice, self._plan.view):
             self._notes.append(f"this run is not recorded, since later changes may pass the view by: {error.message}")
+        return self._result(progress, resumed=earlier is not None)
+
+    async def run_for_key(self) -> Verification:
+        """Compares the rows of each step's table that the key depends on."""
+        options = self._options
+        if unadopted := self._choice.views[self._view].unadopted:
+            self._notes.append(unadopted.message)
+        sought, trace = await follow(
+            self._connection.resources, self._reader, options.key, options.of, by_stored_clock=True
+        )
+        if trace.given is None and not trace.failure:
+            raise ConfigError(f"In {self._view}, {sought.words} cannot be verified alone: {'; '.join(trace.doubts)}")
+        self._notes += trace.doubts
+        if not self._plan.traits.keys_give_units and trace.keys.get(self._plan):
+            self._notes.append(f"a key of {self._view} does not tell its source row, so its whole main table was read")
+        hooks = VerifyHooks(self._let_changes_land, self._repair if options.repair else None, _save_nothing)
+        progress = VerifyProgress()
+        if clock := clock_of(self._plan):
+            progress = await verify_clock(self._reader, clock, hooks, progress)
+        progress = await verify_keys(self._reader, trace.keys, hooks, progress)
+        result = self._result(progress, resumed=False)
+        if trace.failure:
+            key = python_values((sought.source or self._plan.target).key_columns, *sought.wanted.values)
+            failure = Difference("failed", key, error=trace.failure)
+            return attrs.evolve(result, failed=result.failed + 1, examples=(*result.examples, failure))
+        if not trace.given and not trace.stored and not progress.found:
+            why = "".join(f" ({each})" for each in trace.doubts)
+            raise ConfigError(
+                f"Nothing to verify for {sought.words}: {self._view} holds no row for that, and its query was found to"
+                f" give none{why}. `materializer explain {self._view} {sought.arguments}` says why"
+            )
+        return result
+
+    def _result(self, progress: VerifyProgress, *, resumed: bool) -> Verification:
         counts: Mapping[str, int] = {kind: progress.found.get(kind, 0) for kind in _KINDS}
         return Verification(
             view=self._view,
             checked=progress.checked,
             repaired=progress.repaired,
             examples=tuple(difference(self._reader, each) for each in progress.examples),
-            resumed=earlier is not None,
+            resumed=resumed,
             notes=tuple(dict.fromkeys(self._notes)),
             **counts,
         )

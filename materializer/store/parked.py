@@ -133,6 +133,18 @@ class ParkedTable:
         rows = {identifier: ParkedRow(*row) for _, identifier, *row in found}
         return rows, max(rows) if rows and len(rows) == limit else None
 
+    async def among(self, identifiers: Sequence[str]) -> dict[str, ParkedRow]:
+        """The rows that have these identifiers."""
+        query = Query(
+            "SELECT t.id AS id, t.route AS route, t.main_key AS main_key, t.key_types AS key_types, t.error AS error,"
+            f" t.parked_at AS parked_at FROM AS_TABLE($sought) AS s INNER JOIN {self._table} AS t"
+            " ON t.view_path = s.view_path AND t.id = s.id;",
+            {"sought": (Column("view_path", TEXT), Column("id", TEXT))},
+        )
+        sought = [(self._key["view_path"], each) for each in identifiers]
+        found = await read_if_present(self._db, query, {"sought": sought})
+        return {identifier: ParkedRow(*row) for identifier, *row in found}
+
     async def has_more_than(self, count: int) -> bool:
         """A test whose cost does not grow with the number of rows."""
         rows, _ = await self.page(None, count + 1)

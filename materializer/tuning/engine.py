@@ -36,10 +36,12 @@ class JobIntervals:
 
 @attrs.frozen(kw_only=True)
 class CommandIntervals:
-    """The periods and time limits of operations, in seconds."""
+    """The periods and time limits of operations, in seconds, and their limits in rows."""
 
     save_verify: float = 1
     resume_verify: float = 24 * 3600
     """A `verify` that was interrupted longer ago starts afresh."""
+    traced_rows: int = 10_000
+    """Following one key reads no more rows than this at a time."""
     status_silence: float = 3
     """After this long with no answer, `status` in a process that runs jobs gives what that process knows."""

@@ -15,6 +15,7 @@ from materializer.database.paging import Pages, fetch_in_parts
 from materializer.database.row_faults import may_be_a_rows_fault
 from materializer.errors import DatabaseError
 from materializer.planning.kept_values import LostPartners
+from materializer.planning.schema import Column
 from materializer.planning.sieves import Sieve
 from materializer.verify.sifting import Sifter, sift_page
 from materializer.view_kinds.protocol import Diff, KeyRange, Route, TooManyRows, UnitSource, ViewReader
@@ -82,6 +83,12 @@ def _is_close(one: object, other: object, tolerance: float) -> bool:
     if isinstance(one, float) and isinstance(other, float):
         return math.isclose(one, other, rel_tol=tolerance, abs_tol=tolerance**2)
     return one == other
+
+
+def is_same_value(column: Column, one: object, other: object, *, is_approximate: bool) -> bool:
+    """A float that `is_approximate` depends on the order of the rows, and is right if it is close."""
+    tolerance = _TOLERANCES.get(column.type.name, 0) if is_approximate else 0
+    return _is_close(comparable(one), comparable(other), tolerance)
 
 
 class Comparer:

@@ -6,13 +6,14 @@ for the feeds with neither side changed. Where a stage has a sieve, only that si
 
 import functools
 import random
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 
 import anyio
 import attrs
 
 from materializer.batches import chunks
 from materializer.database import BRIEFLY, Key, key_from_json, key_to_json, retry
+from materializer.planning.plan import ViewPlan
 from materializer.tasks import RateLimit, background
 from materializer.verify.comparison import Comparer, RowPair
 from materializer.verify.differences import StoredDifference
@@ -112,6 +113,17 @@ async def verify_steps(
     return progress
 
 
+async def verify_keys(
+    view: ViewReader, keys: Mapping[ViewPlan, Collection[Key]], hooks: VerifyHooks, progress: VerifyProgress
+) -> VerifyProgress:
+    """A run over some keys of each step's table."""
+    for number, step in enumerate(view.steps):
+        progress = attrs.evolve(progress, step=number)
+        verifier = Verifier(comparer_of(step), VerifyScope(), hooks, progress, is_last=step is view)
+        progress = await verifier.run_over(list(keys.get(step.plan, ())))
+    return progress
+
+
 class Verifier:
     """The run over one step. Its stages are the step's sources of units, and then its table."""
 
@@ -154,6 +166,14 @@ class Verifier:
             if not self._suspects:
                 confirm_at = anyio.current_time() + _CONFIRM_SECONDS
                 await self._hooks.save(self._progress)
+        await self._confirm()
+        return self._progress
+
+    async def run_over(self, keys: Sequence[Key]) -> VerifyProgress:
+        for some in chunks(keys, _MOST_SUSPECTS):
+            pairs = await self._compare(some)
+            self._count_checked(len([each for each in pairs.values() if each.given]))
+            await self._suspect(pairs)
         await self._confirm()
         return self._progress
 

@@ -73,6 +73,7 @@ def _view(script: Script, parsed: ParsedView, query_tokens: Sequence[Token], is_
         query=attrs.evolve(parsed.query, name=None),
         text=script.text[query_tokens[0].index : query_tokens[-1].end],
         digest=_digest(query_tokens),
+        start=script.position(query_tokens[0].index),
         is_async=is_async,
         key=next((each.columns for each in clauses if each.word == "PRIMARY KEY"), ()),
         indexes=tuple((each.name, each.columns) for each in clauses if each.word == "INDEX"),

@@ -63,7 +63,7 @@ class RecomputedPart(BoundPart):
         keys: str = KEYS,
     ) -> str:
         alias = self.main.source.alias
-        totals = _totals(self.level, self.design, [self.unit[name] for name in by], nulls, keys)
+        totals = totals_select(self.level, self.design, [self.unit[name] for name in by], nulls, keys)
         return super().select(outputs, filtered=filtered, substitutes={alias: f"(\n{totals}\n) AS {quote(alias)}"})
 
 
@@ -139,7 +139,14 @@ def _unit(level: Level, members: BoundPart) -> dict[str, str]:
     )
 
 
-def _totals(level: Level, design: LevelDesign, by: Sequence[str], nulls: Nulls, sought: str) -> str:
+def totals_select(
+    level: Level,
+    design: LevelDesign,
+    by: Sequence[str] = (),
+    nulls: Nulls = (),
+    sought: str = KEYS,
+    substitutes: Mapping[str, str] | None = None,
+) -> str:
     """The SELECT of the totals of the groups whose main rows have the values of `sought` in the columns `by`."""
     [members] = design.members.parts
     outputs = [f"{members.raw_yql(name)} AS {quote(name)}" for name in members.outputs]
@@ -153,7 +160,7 @@ def _totals(level: Level, design: LevelDesign, by: Sequence[str], nulls: Nulls, 
         values |= _values(result, aggregates.get(result.column.name))
     return select(
         [*named(MEMBER, keys), *(f"{value} AS {quote(name)}" for name, value in values.items())],
-        [f"(\n{members.select(outputs, by, nulls, keys=sought)}\n) AS {quote(MEMBER)}"],
+        [f"(\n{members.select(outputs, by, nulls, substitutes=substitutes, keys=sought)}\n) AS {quote(MEMBER)}"],
         tail=f"GROUP BY {', '.join(column_of(MEMBER, name) for name in keys)}",
     )
 

@@ -126,6 +126,10 @@ class RoutePlan:
             self.stored_unit_positions = tuple(map(selected.index, copies))
 
     @property
+    def view_key(self) -> tuple[str, ...]:
+        return self._target.key
+
+    @property
     def needs_search(self) -> bool:
         """Whether going from a view row back to its unit means a pass over the whole main table."""
         return self._inverse is None and self.stored_units is None
