@@ -43,7 +43,7 @@ def _check_one_source(context: click.Context, _: click.Parameter, yql: str | Non
     path = context.params.get("path")
     if yql is not None and path is not None:
         raise click.UsageError("Give the YQL or -f FILE, not both.")
-    if yql is None and path is None and (sys.stdin is None or can_ask()):
+    if yql is None and path is None and can_ask():
         raise click.UsageError("Give the YQL as an argument, with -f FILE, or on standard input.")
     if yql and len(yql.split()) == 1 and yql.lower().endswith((".sql", ".yql")):
         raise click.UsageError(f"To run a file, write -f {printable(yql)}.")
@@ -81,6 +81,8 @@ def _read_script(yql: str | None, path: str | None) -> tuple[str, str]:
         source, data = "<argument>", os.fsencode(yql)
     elif path is not None and path != "-":
         source, data = path, read_bytes(Path(path), "YQL", MAX_DEFINITIONS_BYTES)
+    elif sys.stdin is None:
+        raise ConfigError("Standard input is closed")
     else:
         source, data = "<stdin>", sys.stdin.buffer.read(MAX_DEFINITIONS_BYTES + 1)
         if len(data) > MAX_DEFINITIONS_BYTES:

@@ -1,6 +1,7 @@
 """Values of every YQL type as the plain data that JSON can hold, with nothing lost."""
 
 import base64
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -70,7 +71,7 @@ def _scalar(of: Any, cell: Any) -> Any:
     field = cell.WhichOneof("value")
     if field in (None, "null_flag_value"):
         return None
-    type, value = type_from_wire(of), getattr(cell, field)
+    type, value = _type(of.SerializeToString()), getattr(cell, field)
     if field == WIDE:
         return _wide(type, cell.high_128 << 64 | value)
     if field == "bytes_value":
@@ -82,6 +83,11 @@ def _scalar(of: Any, cell: Any) -> Any:
     if type.family in ("Interval", "Interval64"):
         return times.format_interval(value)
     return value
+
+
+@functools.lru_cache(maxsize=256)
+def _type(serialized: bytes) -> Type:
+    return type_from_wire(ydb_value_pb2.Type.FromString(serialized))
 
 
 def _wide(type: Type, value: int) -> str:

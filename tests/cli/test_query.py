@@ -136,6 +136,8 @@ async def test_standard_input_and_bad_input(query, monkeypatch):
         assert await query(*arguments) == (0, "a\né\n", "")
     feed(monkeypatch, b"-- nothing\n;")
     assert await query() == (1, "", "error: <stdin> holds no statement\n")
+    monkeypatch.setattr("sys.stdin", None)
+    assert await query() == (1, "", "error: Standard input is closed\n")
     feed(monkeypatch, b"", terminal=True)
     for arguments, status, message in [
         ((), 2, "Give the YQL as an argument"),
