@@ -83,7 +83,7 @@ async def test_the_readme_quick_start(terminal, world):
     terminal.write("views.sql", definitions)
     terminal.write("materializer.toml", *blocks("README.md", "toml"))
     terminal.write("readme.py", program)
-    await terminal.run("python yql.py schema.sql data.sql")
+    await world.sql(*((terminal.folder / name).read_text() for name in ("schema.sql", "data.sql")))
     assert await terminal.run("python readme.py") == "2 rows, all right\n"
     await world.sql("DELETE FROM orders WHERE id = 10")
     printed = [await terminal.run(line) for line in blocks("README.md", "sh")[2].splitlines()]
