@@ -60,6 +60,7 @@ nav:
 
   - "How to: test":
       - how-to/trying.md
+      - how-to/testing.md
       - how-to/ci.md
 
   - "How to: deploy":
@@ -97,6 +98,7 @@ nav:
       - reference/probes.md
       - reference/requirements.md
       - reference/permissions.md
+      - reference/pytest.md
       - reference/local-server.md
       - reference/local-server-yql.md
       - reference/glossary.md

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -34,7 +35,10 @@ _NO_SCHEMA = (
 )
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    # pytest would rewrite the asserts of all that a plugin's distribution holds. For the library that takes seconds,
+    # and there is no public way to decline. With --assert=plain the hook has no such set.
+    getattr(getattr(pluginmanager, "rewrite_hook", None), "_must_rewrite", set()).discard("materializer")
     parser.addini("materializer_config", "the configuration file, from the root folder", default="materializer.toml")
     parser.addini("materializer_schema", "the migration files or folders", type="paths")
 
@@ -68,6 +72,8 @@ def _materializer_project(
     if isinstance(materializer_settings, Mapping) and not file.exists():
         fail(_NO_CONFIG.format(file))
     with pytest.MonkeyPatch.context() as patch:
+        # gRPC's core would write a note straight to stderr whenever a server stops.
+        patch.setenv("GRPC_VERBOSITY", os.environ.get("GRPC_VERBOSITY", "ERROR"))
         opening = local_project(file, materializer_settings, materializer_schema, patch.setenv)
         with _held(_materializer_loop, opening) as project:
             yield project

@@ -1,11 +1,12 @@
 """`Project`: a user's migrations, views and settings on local servers, for one test."""
 
+import asyncio
 import contextlib
 import functools
 import inspect
 import posixpath
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,7 @@ async def local_project(
     layer = _layer(file, settings)
     urls = {_URL: Entry(_URL, None)} | {key: entry for key, entry in layer.items() if f".{key}".endswith(f".{_URL}")}
     async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(_without_stray_completions())
         servers: dict[str, LocalServer] = {}
         for key, entry in urls.items():
             same = next((server for other, server in servers.items() if _is_same(urls[other], entry)), None)
@@ -107,6 +109,29 @@ async def local_project(
         await engine.setup()
         destinations = {name: view.destination for name, view in (await engine.parse()).views.items()}
         yield Project(config, servers, destinations)
+
+
+@contextlib.contextmanager
+def _without_stray_completions() -> Iterator[None]:
+    """Keeps two harmless errors of gRPC from the running loop's handler, since anyio would fail the test for them.
+
+    All loops of a process share gRPC's queue of finished calls. So this one may find a call of an earlier test, whose
+    loop is closed, or find that another loop has emptied the queue.
+    """
+    loop = asyncio.get_running_loop()
+    usual = loop.get_exception_handler()
+
+    def handle(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        is_stray = isinstance(error, BlockingIOError) or str(error) == "Event loop is closed"
+        if not (is_stray and "PollerCompletionQueue" in context["message"]):
+            (usual or type(loop).default_exception_handler)(loop, context)
+
+    loop.set_exception_handler(handle)
+    try:
+        yield
+    finally:
+        loop.set_exception_handler(usual)
 
 
 def _layer(file: Path, settings: Mapping[str, object] | Config) -> dict[str, Entry]:

@@ -8,9 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.manual.pages import GIVEN, steps_of
+from tests.manual.test_examples import forget_modules
+
 pytest_plugins = ["pytester"]
 
 ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs/how-to/testing.md"
 SETTINGS = """\
 [tool.pytest.ini_options]
 asyncio_default_fixture_loop_scope = "function"
@@ -33,31 +37,44 @@ def run(pytester, monkeypatch):
     pytester.makefile(".sql", **{"views": AMOUNTS, "migrations/1_orders": ORDERS + SEED})
 
     def run(tests, *options, plugins=("pytest_asyncio.plugin", "anyio.pytest_plugin")):
-        pytester.makepyfile(test_app=f"import pytest\nROWS = {ROWS}\n{tests}")
+        pytester.makepyfile(test_project=f"import pytest\nROWS = {ROWS}\n{tests}")
         loading = [f"-p{name}" for name in (*plugins, "pytest_materializer")]
         return pytester.runpytest_inprocess(*loading, "--import-mode=importlib", "--assert=plain", *options)
 
     yield run
-    sys.modules.pop("test_app", None)
+    forget_modules(pytester.path)
+
+
+def write_files_of(page, *, only=None, without=()):
+    for step in steps_of(page):
+        if step.title and step.title not in without and (only is None or step.title in only):
+            Path(step.title).parent.mkdir(parents=True, exist_ok=True)
+            Path(step.title).write_text(step.text)
 
 
 def test_it_imports_nothing_heavy_until_a_fixture_is_used(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     [module] = project["project"]["entry-points"]["pytest11"].values()
     assert module in project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
-    (tmp_path / "test_other.py").write_text(
-        "import sys\ndef test_other():\n"
-        f"    assert {{'materializer', 'ydb', 'grpc', 'anyio', {module!r}}} & set(sys.modules) == {{{module!r}}}"
-    )
-    command = [sys.executable, "-m", "pytest", "-p", module]
+    tests = f"""
+import importlib.util, sys
+
+def test_other():
+    assert {{"materializer", "ydb", "grpc", "anyio", {module!r}}} & set(sys.modules) == {{{module!r}}}
+    assert type(importlib.util.find_spec("materializer").loader).__name__ == "SourceFileLoader"
+"""
+    (tmp_path / "test_other.py").write_text(tests)
+    # pytest does this itself for every package of an installed wheel that has a plugin.
+    (tmp_path / "as_installed.py").write_text("import pytest; pytest.register_assert_rewrite('materializer')")
+    command = [sys.executable, "-m", "pytest", "-p", "as_installed", "-p", module]
     environment = {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_every_kind_of_test_gets_a_database_of_its_own(run):
+def test_each_async_test_gets_a_database_of_its_own(run):
     tests = """
-import ydb
+import asyncio
 
 ADD = "INSERT INTO orders (id, amount) VALUES (0, 1)"  # It would fail in a database that another test has used.
 ADDED = [{"id": 0, "amount": 1}, *ROWS]
@@ -70,19 +87,12 @@ async def test_strict_mode_with_a_shared_loop(materializer_server, assert_view):
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_anyio(materializer_server, assert_view, anyio_backend):
+    stray = {"message": "Exception in callback PollerCompletionQueue._handle_events", "exception": BlockingIOError()}
+    asyncio.get_running_loop().call_exception_handler(stray)
     await materializer_server.execute(ADD)
     assert await assert_view("amounts") == ADDED
-
-def test_blocking(materializer_server, assert_view, materializer_portal):
-    credentials = ydb.AnonymousCredentials()
-    with ydb.Driver(endpoint=materializer_server.endpoint, database="/local", credentials=credentials) as driver:
-        driver.wait(30)
-        with ydb.QuerySessionPool(driver) as pool:
-            pool.execute_with_retries(ADD)
-    assert assert_view("amounts") == ADDED
-    assert materializer_portal.call(materializer_server.execute, "SELECT COUNT(*) AS n FROM orders") == [{"n": 3}]
 """
-    run(tests).assert_outcomes(passed=3)
+    run(tests).assert_outcomes(passed=2)
 
 
 def test_a_wrong_view_fails_with_its_rows(run, pytester):
@@ -161,35 +171,65 @@ def test_the_variable_is_put_back():
             real.accept()
 
 
-def test_an_app_with_a_lifespan_a_replica_and_a_delivery(run, pytester):
+def test_a_config_from_python_a_migration_of_a_view_and_a_delivery(run, pytester):
     (pytester.path / "materializer.toml").unlink()
     pytester.makefile(".sql", **{"migrations/2_index": "ALTER TABLE amounts ADD INDEX by_amount GLOBAL ON (amount);"})
     tests = f"""
 import asyncio
-from fastapi import FastAPI
-from materializer import Config, Materializer
-from materializer.fastapi import lifespan
+from materializer import Config
 
 @pytest.fixture
 def materializer_settings():
     return Config(None, {AMOUNTS!r}, settings={{"ydb.cafile": "missing.pem"}})
 
-async def test_app(materializer_config, materializer_server, assert_view):
-    engine = Materializer(materializer_config)
-    await engine.setup_replica("amounts")
-    replica = engine.replica("amounts")
+async def test_app(materializer_server, materializer_engine):
     received = asyncio.Queue()
-    app = FastAPI(lifespan=lifespan(engine, replica, engine.delivering("amounts", received.put, name="queue")))
-    async with app.router.lifespan_context(app):
-        await materializer_server.execute("UPDATE orders SET amount = 31 WHERE id = 1")
-        await assert_view("amounts")
-        await replica.caught_up()
-        assert replica.get((1,))["amount"] == 31
-        while not any(change.row["amount"] == 31 for change in await received.get()):
-            pass
-    assert await materializer_server.execute("SELECT id FROM amounts VIEW by_amount WHERE amount = 31") == [{{"id": 1}}]
+    async with materializer_engine.delivering("amounts", received.put, name="queue"):
+        rows = {{}}
+        while len(rows) < 2:
+            rows |= {{change.key: change.row for change in await received.get()}}
+    assert [rows[1,], rows[2,]] == ROWS
+    assert await materializer_server.execute("SELECT id FROM amounts VIEW by_amount WHERE amount = 30") == [{{"id": 1}}]
 """
     run(tests, "--asyncio-mode=auto").assert_outcomes(passed=1)
+
+
+def test_the_manuals_tests_pass(run, pytester):
+    """The first of them is run with the page, in a process of its own."""
+    (pytester.path / "migrations/1_orders.sql").unlink()
+    write_files_of(PAGE, without=("conftest.py", "test_revenue.py"))
+    pytester.syspathinsert()
+    run("").assert_outcomes(passed=4)
+
+
+def test_alembics_migrations_as_sql_and_from_a_blocking_function(run, pytester):
+    (pytester.path / "migrations/1_orders.sql").unlink()
+    write_files_of(GIVEN / "alembic-project.md")
+    write_files_of(ROOT / "docs/how-to/alembic.md", only=["migrations/env.py"])
+    write_files_of(PAGE, only=["conftest.py"])
+    pytester.syspathinsert()
+    tests = """
+import sqlalchemy, ydb
+from models import metadata
+
+async def test_as_sql(materializer_server):
+    assert len(await materializer_server.execute("SELECT * FROM alembic_version")) == 1
+    assert await materializer_server.execute("SELECT * FROM order_list") == []
+
+class TestFunction:
+    @pytest.fixture
+    def materializer_schema(self):
+        def create(server):
+            url = f"yql+ydb://127.0.0.1:{server.port}/local"
+            engine = sqlalchemy.create_engine(url, connect_args={"credentials": ydb.AnonymousCredentials()})
+            metadata.create_all(engine)
+            engine.dispose()
+        return create
+
+    async def test_blocking(self, materializer_server):
+        assert await materializer_server.execute("SELECT * FROM order_list") == []
+"""
+    run(tests, "--asyncio-mode=auto").assert_outcomes(passed=2)
 
 
 def test_what_is_missing_is_named(run, pytester):
