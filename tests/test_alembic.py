@@ -19,7 +19,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from materializer import Config
 from materializer.alembic import autogenerate_filters
 from materializer.store import schema
-from materializer.testing import check
+from materializer.testing import LocalServer, check
 from tests.manual.pages import ROOT, steps_of
 
 PAGE = ROOT / "docs/how-to/alembic.md"
@@ -219,3 +219,10 @@ async def test_what_a_migration_meets_on_a_source(world):
     renamed = VIEWS.replace("FROM orders", "FROM purchases")
     await world.engine(renamed).apply()
     assert await world.differences(renamed) == {}
+
+
+async def test_the_local_server_runs_what_alembic_writes(tmp_path):
+    async with LocalServer() as server:
+        await server.migrate(offline_sql(tmp_path, CREATION, ADDITIONS))
+        assert await server.execute("SELECT version_num FROM alembic_version") == [{"version_num": "r2"}]
+        assert await server.execute("SELECT id FROM customers") == [{"id": 1}]
