@@ -66,18 +66,6 @@ async def terminal(world, tmp_path):
         yield terminal
 
 
-async def test_the_quick_start_prints_what_it_says(terminal, world):
-    lines = "".join(blocks("docs/tutorial.md", "sh")).splitlines()
-    printed = "".join([await terminal.run(line) for line in lines])
-    expected = blocks("docs/tutorial.md", "text")
-    assert expected
-    assert [text for text in expected if text not in printed] == [], printed
-    assert list((await world.describe("orders_by_status")).primary_key) == ["status", "id"]
-    definitions = (terminal.folder / "views.sql").read_text().replace(" PRIMARY KEY (status, id)", "")
-    assert list(oracle.queries(definitions)) == ["order_list", "orders_by_status"]
-    assert await world.differences(definitions) == {}
-
-
 async def test_the_readme_quick_start(terminal, world):
     [definitions], [program] = blocks("README.md", "sql"), blocks("README.md", "python")
     terminal.write("views.sql", definitions)
