@@ -57,6 +57,7 @@ nav:
       - how-to/alembic.md
       - how-to/replicas.md
       - how-to/deliveries.md
+      - how-to/marketplace.md
 
   - "How to: test":
       - how-to/trying.md
@@ -89,6 +90,7 @@ nav:
       - reference/configuration.md
       - reference/replicas.md
       - reference/deliveries.md
+      - reference/http.md
       - reference/problems.md
       - reference/explain.md
       - reference/metrics.md

@@ -1,92 +1,88 @@
-"""A shop whose page shows its orders changing live. After `python store.py`, run `uvicorn app:app`."""
+"""A small marketplace. Try it with `python demo.py`, or serve it with `uvicorn --factory app:from_environment`."""
 
 import contextlib
-import dataclasses
-import datetime
 import os
-import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import ydb
-from fastapi import Body, FastAPI, HTTPException, Request
-from fastapi.responses import FileResponse
-from store import CONFIG, open_pool
+import api
+import store
+from export import Export
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
+from fastapi.staticfiles import StaticFiles
+from live import Live
 
-from materializer import Materializer
+from materializer import Config, Materializer
 from materializer.fastapi import lifespan, router
 
-
-@dataclasses.dataclass(frozen=True)
-class Order:
-    id: uuid.UUID
-    customer: str | None
-    item: str
-    status: str
-    placed_at: datetime.datetime
+HERE = Path(__file__).parent
+SMALL_VIEWS = ["product_cards", "sold_out", "seller_revenue", "latest_orders"]
 
 
-@contextlib.asynccontextmanager
-async def database(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
-    async with open_pool() as pool:
-        yield {"pool": pool}
+def create_app(config: Config, exports: Path) -> FastAPI:
+    engine = Materializer(config)
+    # The replicas of the two views of orders only tell open pages when to read again. Each worker holds all their
+    # rows, so leave them out of a shop that has millions.
+    replicas = {view: engine.replica(view, until_filled=True) for view in SMALL_VIEWS + api.ORDER_VIEWS}
+    live = Live(replicas, shown=SMALL_VIEWS)
+    delivery = engine.delivering("order_documents", Export(exports).store, name="export")
+
+    @contextlib.asynccontextmanager
+    async def resources(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        """Deploys the views and the feeds of their replicas, which is safe in every worker, and opens a pool."""
+        await engine.apply(wait=False)
+        for view in replicas:
+            await engine.setup_replica(view)
+        async with store.open_pool(config.url) as pool:
+            yield {"pool": pool, "engine": engine, "replicas": replicas}
+
+    app = FastAPI(
+        title="Marketplace",
+        # The first two add feeds to the views. An engine that was already running would start again for those.
+        lifespan=lifespan(resources, delivery, engine, *replicas.values(), live.watching),
+        exception_handlers={store.NotFound: not_found, store.Conflict: conflict, RequestValidationError: invalid},
+        docs_url=None,  # FastAPI's two pages of docs load their scripts from another host.
+        redoc_url=None,
+    )
+    app.state.live = live
+    app.include_router(api.routes)
+    # Probes, status, metrics and the catalogue as a stream. A real shop guards them with dependencies=[...].
+    streamed = {"products": replicas["product_cards"]}
+    app.include_router(router(engine, replicas=streamed, views=list(replicas)), prefix="/views")
+    app.mount("/static", StaticFiles(directory=HERE / "static"))
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(HERE / "static/index.html", headers={"Content-Security-Policy": "default-src 'self'"})
+
+    @app.get("/events")
+    async def events() -> StreamingResponse:
+        unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingResponse(live.events(), media_type="text/event-stream", headers=unbuffered)
+
+    return app
 
 
-engine = Materializer(CONFIG)
-orders = engine.replica("order_list", row_type=Order)
-
-app = FastAPI(lifespan=lifespan(database, engine, orders))
-# A real shop passes its auth as dependencies=[...].
-app.include_router(router(engine, replicas={"orders": orders}), prefix="/views")
-
-
-async def write(request: Request, order_id: uuid.UUID, statement: str, **values: object) -> None:
-    """Returns once this worker's replica shows the write."""
-    parameters = {"$id": (order_id, ydb.PrimitiveType.UUID)} | {f"${name}": value for name, value in values.items()}
-    await request.state.pool.execute_with_retries(f"DECLARE $id AS Uuid; {statement}", parameters)
-    await engine.sync_rows("orders", [(order_id,)])
-    await orders.sync_rows([(order_id,)])
+def from_environment() -> FastAPI:
+    """The app on the database of materializer.toml, or on that of MATERIALIZER_URL, as for the commands."""
+    config = Config.load(HERE / "materializer.toml")
+    if "MATERIALIZER_URL" in os.environ:
+        config = config.replace(url=os.environ["MATERIALIZER_URL"])
+    return create_app(config, Path(os.environ.get("SHOP_EXPORTS", "exports")))
 
 
-@app.get("/")
-async def page() -> FileResponse:
-    return FileResponse(Path(__file__).with_name("index.html"))
+async def not_found(request: Request, error: store.NotFound) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 404)
 
 
-@app.get("/worker")
-async def worker() -> int:
-    return os.getpid()
+async def conflict(request: Request, error: store.Conflict) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 409)
 
 
-@app.get("/orders/{order_id}")
-async def get_order(order_id: uuid.UUID) -> Order:
-    if (order := orders.get((order_id,))) is None:
-        raise HTTPException(404, "There is no such order")
-    return order
-
-
-@app.post("/orders")
-async def place_order(
-    request: Request,
-    customer_id: Annotated[int, Body(ge=1, lt=2**63)],
-    item: Annotated[str, Body(min_length=1, max_length=200)],
-) -> Order:
-    order_id = uuid.uuid4()
-    statement = """
-        DECLARE $customer_id AS Int64; DECLARE $item AS Utf8;
-        UPSERT INTO orders (id, customer_id, item, status, placed_at)
-        VALUES ($id, $customer_id, $item, 'new'u, CurrentUtcTimestamp())"""
-    await write(request, order_id, statement, customer_id=customer_id, item=item)
-    return await get_order(order_id)
-
-
-@app.post("/orders/{order_id}/ship")
-async def ship_order(request: Request, order_id: uuid.UUID) -> Order:
-    await write(request, order_id, "UPDATE orders SET status = 'shipped'u WHERE id = $id")
-    return await get_order(order_id)
-
-
-@app.delete("/orders/{order_id}", status_code=204)
-async def cancel_order(request: Request, order_id: uuid.UUID) -> None:
-    await write(request, order_id, "DELETE FROM orders WHERE id = $id")
+async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+    """One sentence, as for the other errors. FastAPI's own answer repeats the input, which may not fit in JSON."""
+    faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+    return JSONResponse({"detail": "; ".join(faults)}, 422)

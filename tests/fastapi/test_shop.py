@@ -2,56 +2,78 @@
 
 import asyncio
 import contextlib
-import importlib
+import os
 import re
+import signal
 import sys
 from pathlib import Path
 
 import pytest
 
 from materializer.fastapi import http_replica
+from materializer.testing import LocalServer
 from tests.fastapi.browser import needs_browser, open_browser, process_group
-from tests.fastapi.support import client, serving
+from tests.fastapi.support import client
+from tests.manual.pages import steps_of
 from tests.world import until
 
-SHOP = Path(__file__).parents[2] / "examples/shop"
+ROOT = Path(__file__).parents[2]
+SHOP = ROOT / "examples/shop"
 MARKUP = "<img src=x onerror=\"document.title='run'\"> & '</td>"
+ENTER = "\ue007"
 
 pytestmark = pytest.mark.timeout(300)
 
 
-@pytest.fixture
-async def shop(world, monkeypatch):
-    """The shop's database is set up, and its modules can be imported."""
-    monkeypatch.setenv("SHOP_YDB_URL", world.url)
-    monkeypatch.syspath_prepend(SHOP)
-    await importlib.import_module("store").main()
-    yield
-    for name in ("store", "app"):
-        sys.modules.pop(name, None)
+def python(log, *arguments, **variables):
+    """A process in the shop's folder."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    environment = own | {"PYTHONPATH": str(ROOT)} | variables
+    return process_group(log, sys.executable, *arguments, cwd=SHOP, env=environment)
 
 
 @contextlib.asynccontextmanager
-async def uvicorn_workers(folder, workers):
+async def serving(folder, *arguments, workers=1, **variables):
+    """Yields the URL of a program that runs uvicorn. Ctrl-C must then end it cleanly."""
     log = folder / "shop.log"
-    flags = f"--port 0 --workers {workers} --timeout-graceful-shutdown 1 --timeout-worker-healthcheck 120"
-    async with process_group(log, sys.executable, "-m", "uvicorn", "app:app", *flags.split(), cwd=SHOP) as server:
+    async with python(log, *arguments, "--port", "0", **variables) as server:
 
         def started():
             text = log.read_text()
             assert "Traceback" not in text, text
             return text.count("startup complete") == workers and re.search(r"http://127.0.0.1:\d+", text)
 
-        yield (await until(started, 150))[0]
-        server.terminate()
+        yield (await until(started, 200))[0]
+        server.send_signal(signal.SIGINT)
         await server.wait()
         assert log.read_text().count("Application shutdown complete") == workers
 
 
-async def test_of_four_workers_one_runs_the_handler_and_all_are_ready_and_read_their_writes(world, shop, tmp_path):
-    async with uvicorn_workers(tmp_path, 4) as url, contextlib.AsyncExitStack() as stack:
-        await world.engine((SHOP / "views.sql").read_text()).caught_up()
-        states = {}
+def blocks_of(page, *languages):
+    return [step.text for step in steps_of(ROOT / "docs/how-to" / page) if step.language in languages]
+
+
+def test_the_tour_quotes_its_files():
+    files = (SHOP / "views.sql").read_text() + (SHOP / "api.py").read_text()
+    assert [block in files for block in blocks_of("marketplace.md", "sql", "python")] == [True, True]
+
+
+async def test_its_own_tests_pass(tmp_path):
+    log = tmp_path / "pytest.log"
+    async with python(log, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'base'}") as tests:
+        assert await tests.wait() == 0, log.read_text()
+
+
+async def test_of_four_workers_one_runs_the_handler_and_all_are_ready_and_read_their_writes(tmp_path):
+    async with contextlib.AsyncExitStack() as stack:
+        database = await stack.enter_async_context(LocalServer())
+        await database.migrate(SHOP / "migrations")
+        await database.execute((SHOP / "seed.sql").read_text())
+        flags = "--workers 4 --timeout-graceful-shutdown 1 --timeout-worker-healthcheck 120"
+        command = ["-m", "uvicorn", "tests.fastapi.shop_worker:app", *flags.split()]
+        variables = {"MATERIALIZER_URL": database.url, "SHOP_EXPORTS": str(tmp_path / "exports")}
+        url = await stack.enter_async_context(serving(tmp_path, *command, workers=4, **variables))
+        states, turn = {}, asyncio.Lock()
 
         async def visit():
             """A connection stays with its worker."""
@@ -59,11 +81,13 @@ async def test_of_four_workers_one_runs_the_handler_and_all_are_ready_and_read_t
                 if (pid := (await http.get("/worker")).json()) not in states:
                     states[pid] = None
                     probes = [(await http.get(f"/views/{path}")).status_code for path in ("health", "ready")]
-                    here = (await http.get("/views/status")).json().get("views", {}).get("order_list", {}).get("here")
-                    order = (await http.post("/orders", json={"customer_id": 1, "item": "tea"})).json()
-                    assert (probes, order["customer"], order["status"]) == ([200, 200], "Customer 1", "new")
+                    here = (await http.get("/views/status")).json().get("views", {}).get("sold_out", {}).get("here")
+                    async with turn:
+                        await http.patch("/products/1", json={"title": f"Tea {pid}"})
+                        card = (await http.get("/products/1")).json()
+                    assert (probes, card["title"]) == ([200, 200], f"Tea {pid}")
                     states[pid] = here
-                    if here is None or (await http.get("/worker")).json() != pid:
+                    if here in (None, "starting") or (await http.get("/worker")).json() != pid:
                         del states[pid]
 
         async def all_seen():
@@ -73,33 +97,89 @@ async def test_of_four_workers_one_runs_the_handler_and_all_are_ready_and_read_t
         await until(all_seen, 120)
         assert sorted(states.values()) == ["running", "standby", "standby", "standby"]
         http = await stack.enter_async_context(client(url))
-        orders = await stack.enter_async_context(http_replica("/views/replicas/orders", client=http))
-        await orders.caught_up()
-        assert sorted(orders) == sorted(await world.rows("orders", "id"))
+        cards = await stack.enter_async_context(http_replica("/views/replicas/products", client=http))
+        await cards.caught_up()
+        products = await database.execute("SELECT id, title FROM products")
+        assert {key: card["title"] for key, card in cards.items()} == {(row["id"],): row["title"] for row in products}
 
 
 @needs_browser
-async def test_the_page_shows_orders_changing_and_text_stays_text(world, shop, tmp_path):
-    async with serving(importlib.import_module("app").app) as http, open_browser(tmp_path) as browser:
+async def test_the_page_shows_every_view_changing_by_keyboard_and_text_stays_text(tmp_path):
+    async with open_browser(tmp_path) as browser, serving(tmp_path, "demo.py") as url, client(url) as elsewhere:
 
-        async def shows(*rows):
-            cells = "[...row.cells].slice(0, 3).map(cell => cell.textContent)"
-            script = f"return [...document.querySelectorAll('tbody tr')].map(row => {cells})"
+        async def shows(selector, *texts):
+            script = f"return [...document.querySelectorAll({selector!r})].map(each => each.textContent)"
 
             async def matches():
-                return await browser.run(script) == list(rows)
+                return await browser.run(script) == list(texts)
 
             await until(matches, 60)
 
-        await browser.call("url", url=str(http.base_url))
-        await until(lambda: browser.run("return document.querySelector('#state').textContent === 'live'"), 60)
-        await browser.act("input", "value", text=MARKUP)
-        await browser.act("form button", "click")
-        await shows(["Customer 1", MARKUP, "new"])
-        await world.sql("UPDATE customers SET name = '<b>bold</b>'u WHERE id = 1")
-        await shows(["<b>bold</b>", MARKUP, "new"])
-        assert await browser.run("return [document.title, document.querySelectorAll('img, b').length]") == ["Orders", 0]
-        await browser.act("tbody button", "click")
-        await shows(["<b>bold</b>", MARKUP, "shipped"])
-        await browser.act("tbody button", "click")
-        await shows()
+        async def press(selector, keys=ENTER):
+            await browser.act(selector, "value", text=keys)
+
+        async def document_has(text):
+            script = "return JSON.parse(document.querySelector('#document').textContent || '{}')"
+
+            async def matches():
+                order = await browser.run(script)
+                return text in [order.get("customer"), order.get("status")]
+
+            await until(matches, 60)
+
+        narrow = {"width": 320, "height": 640, "deviceScaleFactor": 1, "mobile": False}
+        await browser.call("goog/cdp/execute", cmd="Emulation.setDeviceMetricsOverride", params=narrow)
+        await browser.call("url", url=url)
+        await shows("#state", "live")
+        await shows("#orders .badge", "placed", "paid")
+
+        # The manual's client of the library's own stream runs beside the page's.
+        [follow] = blocks_of("fastapi.md", "js")
+        await browser.run(follow + "follow('views/replicas/products', rows => { window.cards = rows; })")
+
+        await press("#products [data-key='6'] .add")
+        await press("#products [data-key='3'] .add")
+        await press("#order")
+        await shows("#orders strong", "2 items, €32.00", "3 items, €30.00", "3 items, €35.00")
+        await shows("#sold-out strong", "Teapot", "Wall calendar")
+        await press("#orders .pay")
+        await shows("#revenue [data-text=revenue]", "€18.00", "€14.00", "€8.50", "€42.00", "€17.00", "€18.00")
+        await shows("#latest [data-text=total]", "€32.00", "€50.50", "")
+        await document_has("paid")
+        await press("#sold-out .restock")
+        await shows("#sold-out strong", "Wall calendar")
+
+        await press("#products [data-key='6'] .rename")
+        await browser.act("#name", "clear")
+        await press("#name", MARKUP + ENTER)
+        await shows("#sold-out strong", MARKUP)
+        await press("#products [data-key='6'] [data-stars='4']")
+        await shows("#products [data-key='6'] :is(h3, [data-text=rating])", MARKUP, "★ 4.0 from 1 review")
+
+        await until(lambda: browser.run("return window.cards?.get('[6]').reviews === 1 && cards.size === 6"), 60)
+
+        # What someone else does shows too, and leaves the focus where it was.
+        await elsewhere.patch("/customers/1", json={"name": "<b>bold</b>"})
+        await shows("#latest [data-text=customer]", "<b>bold</b>", "night_owl", "just_looking")
+        await document_has("<b>bold</b>")
+        older = (await elsewhere.get("/customers/1/orders")).json()[1]["id"]
+        await elsewhere.post(f"/orders/{older}/cancel")
+        await shows("#orders .badge", "paid", "cancelled", "paid")
+        assert await browser.run(
+            """return {
+                title: document.title,
+                markup: document.querySelectorAll('img, b').length,
+                focus: document.activeElement.ariaLabel,
+                problem: document.querySelector('#problem').textContent,
+                fits: document.documentElement.scrollWidth <= document.documentElement.clientWidth,
+                origins: [...new Set(performance.getEntriesByType('resource').map(each => new URL(each.name).origin))],
+            }"""
+        ) == {
+            "title": "Marketplace",
+            "markup": 0,
+            "focus": f"Give {MARKUP} 4 stars",
+            "problem": "",
+            "fits": True,
+            "origins": [url],
+        }
+    assert "Traceback" not in (tmp_path / "shop.log").read_text()  # Though the page's stream was open.
