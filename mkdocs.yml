@@ -72,6 +72,7 @@ nav:
 
   - "How to: operate":
       - runbook.md
+      - how-to/missing-row.md
       - how-to/tuning.md
       - how-to/handlers.md
       - how-to/cluster.md

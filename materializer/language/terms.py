@@ -21,14 +21,23 @@ def terms_of_yql(condition: str) -> list[str]:
 
 
 def term_at(statement: Statement, position: Position) -> str | None:
-    """The innermost term that holds this place, on one line."""
+    """The innermost term that holds this place, on one line. None for the other clauses of a subquery within it."""
     if (start := statement.start) is None or position.line < start.line:
         return None
     lines = statement.text.split("\n")[: position.line - start.line]
     index = sum(len(line) + 1 for line in lines) + position.column - (1 if lines else start.column)
     terms = (term for clause in _conditions(list(token_matches(statement.text))) for term in _terms(clause))
     holding = [term for term in terms if term[0].start() <= index < term[-1].end()]
-    return _text(min(holding, key=len)) if holding else None
+    term = min(holding, key=len, default=())
+    return _text(term) if term and not _is_in_a_subquery(term, index) else None
+
+
+def _is_in_a_subquery(term: _Tokens, index: int) -> bool:
+    """Its first word stands for the subquery as a whole."""
+    opened: list[int] = []
+    for _, word, depth in _words([token for token in term if token.start() < index]):
+        opened = [each for each in opened if each <= depth] + [depth] * (word in ("SELECT", "WITH"))
+    return bool(opened)
 
 
 def _words(tokens: _Tokens) -> Iterator[tuple[int, str, int]]:

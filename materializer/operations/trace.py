@@ -22,14 +22,14 @@ from materializer.planning.windows.plan import WindowPlan
 from materializer.store.parked import ParkedTable, parked_id
 from materializer.trace.keys import Sought, sought_key
 from materializer.trace.model import Trace
-from materializer.trace.report import Delay, Standing, report, wrong_rows
+from materializer.trace.report import Delay, Standing, is_up_to_date, report, wrong_rows
 from materializer.trace.tracer import trace_key
 from materializer.view_kinds.clock import look
 from materializer.view_kinds.opening import routes_of
 from materializer.view_kinds.protocol import ViewReader
 from materializer.views.host import open_reader
 
-_AGAIN = "ask again in a moment"
+_AGAIN = "ask again in a moment, or run `materializer verify` with this key, which waits"
 _SEE_STATUS = "see `materializer status`"
 _STOPPED = (Cause.NO_OWNER, Cause.PAUSED, Cause.BLOCKED, Cause.RETRYING, Cause.STALLED_FEED)
 
@@ -72,12 +72,13 @@ async def explain_key(connection: Connection, view: str, key: object, of: str | 
         choice.check_can_run(view)
         raise ConfigError(f"The tables of {view} have not been made yet: run `materializer apply`")
     reader = await open_reader(resources.store, plan)
-    # Before the rows, so that a change which lands in between is still seen to have been waiting.
-    status = (await read_status(connection)).handlers.get(handler)
     sought, trace = await follow(resources, reader, key, of)
-    delays = list(_delays(status, choice, plan)) if status else []
-    delays += await _unfolded(reader, trace)
-    delays += await _clock_delay(resources, reader, trace, key, of)
+    delays: list[Delay] = []
+    if not is_up_to_date(plan, trace):
+        status = (await read_status(connection)).handlers.get(handler)
+        delays += _delays(status, choice, plan) if status else ()
+        delays += await _unfolded(reader, trace)
+        delays += await _clock_delay(resources, reader, trace, key, of)
     standing = Standing(
         await _parked(resources, plan, trace), delays, list(_notes(choice, plan, snapshot.definitions.views))
     )

@@ -272,8 +272,8 @@ class _Run:
             self._connection.resources, self._reader, options.key, options.of, by_stored_clock=True
         )
         if trace.given is None and not trace.failure:
-            raise ConfigError(f"In {self._view}, {sought.words} cannot be verified alone: {'; '.join(trace.doubts)}")
-        self._notes += trace.doubts
+            raise ConfigError(f"In {self._view}, {sought.words} cannot be verified alone: {'; '.join(trace.caveats)}")
+        self._notes += trace.caveats
         if not self._plan.traits.keys_give_units and trace.keys.get(self._plan):
             self._notes.append(f"a key of {self._view} does not tell its source row, so its whole main table was read")
         hooks = VerifyHooks(self._let_changes_land, self._repair if options.repair else None, _save_nothing)
@@ -287,7 +287,7 @@ class _Run:
             failure = Difference("failed", key, error=trace.failure)
             return attrs.evolve(result, failed=result.failed + 1, examples=(*result.examples, failure))
         if not trace.given and not trace.stored and not progress.found:
-            why = "".join(f" ({each})" for each in trace.doubts)
+            why = "".join(f" ({each})" for each in trace.caveats)
             raise ConfigError(
                 f"Nothing to verify for {sought.words}: {self._view} holds no row for that, and its query was found to"
                 f" give none{why}. `materializer explain {self._view} {sought.arguments}` says why"

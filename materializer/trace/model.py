@@ -40,9 +40,9 @@ class Trace:
 
     Attributes:
         given: The view rows that the query gives. None if they could not be computed, for the reason in `failure` if
-            the query itself fails, or else in `doubts`.
+            the query itself fails, or else in `caveats`.
         stored: The view's rows. None if they could not be told.
-        doubts: Why `given` or `stored` may not be the whole truth.
+        caveats: Why `given` or `stored` may not be the whole truth.
         is_used: For a source row, whether it goes into any row of the view.
         keys: By step, the keys of its table that the view's rows depend on.
         units: By route and unit, the words for each unit that they depend on.
@@ -52,7 +52,7 @@ class Trace:
     given: list[Row] | None = None
     stored: list[Row] | None = None
     failure: str | None = None
-    doubts: dict[str, None] = attrs.field(factory=dict)
+    caveats: dict[str, None] = attrs.field(factory=dict)
     is_used: bool = False
     keys: dict[ViewPlan, set[Key]] = attrs.field(factory=dict)
     units: dict[tuple[str, Key], str] = attrs.field(factory=dict)

@@ -68,6 +68,11 @@ def wrong_rows(plan: ViewPlan, given: Sequence[Row], stored: Sequence[Row]) -> d
     return wrong | dict.fromkeys(by_key, WrongRow(DifferenceKind.MISSING))
 
 
+def is_up_to_date(plan: ViewPlan, trace: Trace) -> bool:
+    """Whether the view surely holds what the query gives, so that nothing which waits concerns this key."""
+    return trace.given is not None and not trace.caveats and not wrong_rows(plan, trace.given, trace.stored or ())
+
+
 def report(plan: ViewPlan, sought: Sought, trace: Trace, standing: Standing) -> str:
     wrong = {} if trace.given is None or trace.stored is None else wrong_rows(plan, trace.given, trace.stored)
     sightings = _worth_telling(trace.sightings)
@@ -79,7 +84,7 @@ def report(plan: ViewPlan, sought: Sought, trace: Trace, standing: Standing) -> 
         *_section("the view holds", _rows(plan, trace.stored, wrong), _none(trace.stored)),
         *_section("parked", standing.parked, None),
         *_section("waiting", [each.what for each in standing.delays], None),
-        *(f"note: {each}" for each in (*trace.doubts, *_remarks(plan, trace), *standing.notes)),
+        *(f"note: {each}" for each in (*trace.caveats, *_remarks(plan, trace), *standing.notes)),
         f"verdict: {_verdict(plan, sought, trace, standing, wrong, sightings)}",
     ]
     return "".join(f"{_one_line(line)}\n" for line in lines)
@@ -163,13 +168,13 @@ def _verdict(
         if why := _why_it_may_be_right(plan, wrong):
             return f"cannot tell: the rows differ, but {why}; `{verify}` allows for that"
         is_one = max(len(trace.given or ()), len(trace.stored or ())) == 1
-        how = _how_wrong(wrong, is_sure=not trace.doubts, is_one=is_one)
+        how = _how_wrong(wrong, is_sure=not trace.caveats, is_one=is_one)
         if standing.parked:
             return f"{how}, and a key that it depends on is parked: {unpark}"
         if standing.delays:
             return f"{how}, and {standing.delays[0].what}: {standing.delays[0].advice}"
         return f"{how}, and no cause was found: unless a source has only just changed, run `{verify} --repair`"
-    if trace.given is None or trace.doubts:
+    if trace.given is None or trace.caveats:
         advice = f"follow one source row with `--of TABLE`, or run `materializer verify {plan.name}`"
         if sought.source:
             advice = f"run `{verify}`" if trace.given is not None else f"run `materializer verify {plan.name}`"

@@ -2,7 +2,7 @@
 
 It goes back from the key to the source rows that may give it, and computes each level afresh on the way up. So a helper
 table that is behind, or damaged, cannot mislead it. Where that takes too many rows, it goes by what is stored, and
-records a doubt.
+records a caveat.
 """
 
 import contextlib
@@ -46,14 +46,14 @@ async def trace_key(reader: ViewReader, view: TracedView, sought: Sought, now: i
         async with reader.snapshot() as snapshot:
             await Tracer(reader, snapshot, view, trace, now, most).follow(sought)
     except TooMany as excess:
-        trace.doubts[_too_many(excess, most)] = None
+        trace.caveats[_too_many(excess, most)] = None
     except _QueryFails as failure:
         trace.failure = str(failure)
     except DatabaseError as error:
         if is_too_much(error):
-            trace.doubts[f"its rows are too much to read at once: {error}"] = None
+            trace.caveats[f"its rows are too much to read at once: {error}"] = None
         elif is_surely_a_rows_fault(error):
-            trace.doubts[f"an expression fails on one of the rows that had to be looked at: {error}"] = None
+            trace.caveats[f"an expression fails on one of the rows that had to be looked at: {error}"] = None
         else:
             raise
     return trace
@@ -142,8 +142,8 @@ class Tracer:
             known = Wanted.like([*named.rows, *self._known_mains.get(part, ())], main_key)
             mains = await self._find(part, part.main, known, tells=False)
             table = part.names[part.main]
-            doubt = f"{_too_many(excess, self._most)}, so only the rows of {table} that the view knows of were read"
-            self._trace.doubts[doubt] = None
+            caveat = f"{_too_many(excess, self._most)}, so only the rows of {table} that the view knows of were read"
+            self._trace.caveats[caveat] = None
         return await self._joined(step, part, mains, wanted, cells, tells=tells)
 
     async def _joined(
@@ -250,12 +250,12 @@ class Tracer:
             if not self._reader.plan.view.skip_deletes:
                 self._note_keys(plan, filter(wanted.accepts, rows))
                 return rows
-            doubt = "with SKIP_DELETES, deleted rows go on counting"
+            caveat = "with SKIP_DELETES, deleted rows go on counting"
         except TooMany as excess:
-            doubt = _too_many(excess, self._most)
+            caveat = _too_many(excess, self._most)
         stored = await self._sources.rows(plan.target, wanted, (column.name for column in plan.columns))
         what = "totals" if isinstance(plan, GroupPlan) else "ranks"
-        self._trace.doubts[f"{doubt}, so the stored {what} were taken on trust"] = None
+        self._trace.caveats[f"{caveat}, so the stored {what} were taken on trust"] = None
         return stored
 
     async def _recomputed(self, level: TracedLevel, groups: Wanted, *, tells: bool) -> list[Row]:
@@ -322,7 +322,7 @@ class Tracer:
             given, keys, is_used = await self._reach(level.members, touched)
             rows = [row for _, row in given]
             if isinstance(level.plan, WindowPlan) and level.plan.level.windowing.top:
-                with contextlib.suppress(TooMany):  # Computing the view's rows then records the doubt.
+                with contextlib.suppress(TooMany):  # Computing the view's rows then records the caveat.
                     _, outranked = await self._ranked(level, level.plan, given, is_whole=False)
                     self._tell_outranked(level, level.plan, given, outranked)
                     key = level.plan.tables.members.key
@@ -361,13 +361,10 @@ class Tracer:
                 is_used |= each.is_used and any(map(part.is_counted, rows))
                 keys.update(values_in(row, key) for row in rows)
                 if step.plan:
-                    held = each.rows.renamed({column: name for name, column in part.copies(alias).items()})
-                    owned = await self._owned(step.plan, part, main_keys)
-                    keys.update(
-                        k
-                        for k in owned
-                        if not part.is_inner(alias) or held.only(key).accepts(dict(zip(key, k, strict=True)))
-                    )
+                    owned = Wanted(key, frozenset(await self._owned(step.plan, part, main_keys)))
+                    outputs = {column: name for name, column in part.copies(alias).items() if name in key}
+                    held = each.rows.renamed(outputs if part.is_inner(alias) else {})
+                    keys.update(values_in(row, key) for row in owned.rows if held.accepts(row))
         wanted = Wanted(key, frozenset(keys))
         self._note_keys(step.plan, wanted.rows)
         return given, wanted, is_used
@@ -379,7 +376,7 @@ class Tracer:
         units = Wanted.like((row for row in mains if row.keys() >= set(part.unit)), part.unit).values
         units = frozenset(filter(functools.partial(is_unit, route), units))
         if plan.traits.leaves_extra_rows:
-            self._trace.doubts[
+            self._trace.caveats[
                 f"{plan.name} holds no key of its source, so a row that is left over cannot be found"
             ] = None
         if not units:

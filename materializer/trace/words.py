@@ -45,11 +45,13 @@ def row_words(part: TracedPart, alias: str, row: Row, names: Sequence[str] | Non
 
 
 def joined_words(part: TracedPart, joined: Joined) -> str:
-    named = (alias for alias in joined if part.wording.is_source(part.names[alias]) or alias == part.main)
-    return ", ".join(
-        row_words(part, alias, row) if (row := joined[alias]) is not None else f"no row of {part.names[alias]}"
-        for alias in named
-    )
+    def one(alias: str) -> str:
+        if (row := joined[alias]) is not None:
+            return row_words(part, alias, row)
+        links = _seen(part, joined, (cell for cell in part.linked_cells(alias) if joined[cell[0]] is not None))
+        return f"no partner in {part.names[alias]}" + (f" ({links})" if links else "")
+
+    return ", ".join(one(alias) for alias in joined if part.wording.is_source(part.names[alias]) or alias == part.main)
 
 
 def absence(part: TracedPart, alias: str, wanted: Wanted) -> str:
@@ -70,14 +72,15 @@ def _seen(part: TracedPart, joined: Joined, cells: Iterable[tuple[str, str]]) ->
         is_level = part.names[alias] in part.wording.levels
         subquery = f"the subquery on {part.wording.sources(part.names[alias])}"
         if is_level and row is None:
-            seen[f"{subquery} finds no row"] = None
+            seen[f"{subquery} finds no match"] = None
         elif is_level and row is not None and not part.is_inner(alias) and name in table.key:
             values = _values(part, alias, row, table.key)
             seen[f"{subquery} finds a row{f' with {values}' if values else ''}"] = None
         elif row is None:
-            seen[f"{words} is NULL (no row of {part.names[alias]} is joined)"] = None
+            seen[f"no row of {part.names[alias]} matches"] = None
         elif words:
-            seen[f"{words} is {shown(column, row[name])}"] = None
+            within = f" in {subquery}" if is_level and not part.is_inner(alias) else ""
+            seen[f"{words}{within} is {shown(column, row[name])}"] = None
     return ", ".join(seen)
 
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from materializer import ConfigError
-from tests.world import script
+from materializer import ConfigError, MaterializerError
+from tests.world import script, until
 
 TABLES = (
     "CREATE TABLE customers (id Int64 NOT NULL, name Utf8, PRIMARY KEY (id))",
@@ -57,8 +57,6 @@ async def test_a_join_says_what_leaves_a_row_out_and_what_is_wrong(cli, project,
         "  orders (id = 3), customers (id = 1): left out, since o.status = 'paid' is false: o.status is 'new'\n"
         "the query gives: no row\n"
         "the view holds: no row\n"
-        "waiting:\n"
-        "  no process runs the handler default\n"
         "verdict: the view is right: the query leaves out orders (id = 3), since o.status = 'paid' is false:"
         " o.status is 'new'\n",
         "",
@@ -103,7 +101,7 @@ async def test_a_join_says_what_leaves_a_row_out_and_what_is_wrong(cli, project,
     assert (await engine.verify("paid", start=3, end=6)).ok  # Its source rows are all rightly left out.
 
 
-async def test_a_group_is_computed_from_its_sources_or_else_the_doubt_is_told(cli, project, world):
+async def test_a_group_is_computed_from_its_sources_or_else_the_caveat_is_told(cli, project, world):
     engine = await project(REVENUE)
     out = await engine.explain("revenue", key=1)
     assert "  orders (id = 3): left out, since status = 'paid' is false: o.status is 'new'\n" in out
@@ -114,6 +112,12 @@ async def test_a_group_is_computed_from_its_sources_or_else_the_doubt_is_told(cl
     await world.sql("UPSERT INTO orders (id, customer_id, status, amount) VALUES (7, 1, 'paid'u, 70)")
     out = await engine.explain("revenue", key=1)
     assert "the query gives:\n  customer_id = 1, total = 100\nthe view holds: no row\n" in out
+    assert "verdict: the row is missing, and no process runs the handler default" in out
+
+    async def shows_lag():
+        return "  changes of orders have waited" in await engine.explain("revenue", key=1)
+
+    await until(shows_lag)
 
     world.tune(commands={"traced_rows": 4})
     wary = world.engine(REVENUE)
@@ -129,6 +133,33 @@ async def test_a_group_is_computed_from_its_sources_or_else_the_doubt_is_told(cl
     assert (1, 100) in await world.rows("revenue", "customer_id, total")
     await world.sql("UPDATE revenue SET total = 0")
     assert (await engine.verify("revenue", key=4, of="orders")).stale == 1
+    deltas = result.examples[0].helper.replace("members1", "deltas1")
+    await world.sql(f"UPSERT INTO `{deltas}` (group_key, id, delta) VALUES ('[1]'u, 'x'u, '')")
+    assert "  changes of its group have yet to be added to the totals\n" in await engine.explain("revenue", key=1)
+
+
+async def test_what_is_unfilled_or_kept_is_not_called_wrong(world):
+    definitions = """
+        CREATE MATERIALIZED VIEW kept OPTIONS SKIP_DELETES 'true' AS
+        SELECT id FROM orders WHERE amount IS NOT NULL AND Unwrap(amount) > 15;
+        CREATE MATERIALIZED VIEW sold OPTIONS SKIP_DELETES 'true' AS
+        SELECT customer_id, COUNT(*) AS n FROM orders WHERE status = 'paid' GROUP BY customer_id;
+    """
+    await world.sql(*TABLES)
+    engine = world.engine(definitions)
+    with pytest.raises(MaterializerError, match="kept"):
+        await engine.explain("kept", key=2)
+    await engine.setup()
+    assert "  the view's first fill has not finished\n" in await engine.explain("kept", key=2)
+    async with engine.running():
+        await engine.caught_up()
+    await world.sql("DELETE FROM orders WHERE id = 2")
+    assert (await verdict(engine, "kept", -6)).endswith("amount IS NOT NULL is false: orders.amount is NULL")
+    assert (await verdict(engine, "kept", 2)).startswith("cannot tell: the rows differ, but with SKIP_DELETES")
+    assert (await engine.verify("kept", key=2)).ok
+    out = await engine.explain("sold", key=1)
+    assert "  orders (id = 3): left out, since status = 'paid' is false" in out
+    assert "the query gives:\n  customer_id = 1, n = 2\n" in out
 
 
 async def test_ranks_subqueries_the_clock_and_parked_keys(project, world):

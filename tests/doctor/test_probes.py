@@ -92,6 +92,11 @@ def null_is_pickled_as_an_empty_text(server, monkeypatch):
     rewrite_queries(monkeypatch, r"(StablePickle\(AsTuple\(sys_v0, sys_v1,) sys_v2", r"\1 COALESCE(sys_v2, ''u)")
 
 
+@breaks("joined parameters", r"joined rows: missing \[1, 4, NULL\]")
+def an_empty_list_empties_a_left_join(server, monkeypatch):
+    rewrite_queries(monkeypatch, r"LEFT (JOIN AS_TABLE\(\$rows2\))", r"INNER \1")
+
+
 @breaks("query plans", "in a form that the engine knows")
 def plans_have_another_form(server, monkeypatch):
     monkeypatch.setattr(explain, "document", lambda nodes: json.dumps({"Plan": {}}))

@@ -13,10 +13,12 @@ PAGE = Path(__file__).parents[2] / "docs/reference/explain.md"
 
 
 @pytest.mark.parametrize(
-    ("at", "flags", "language"), [(0, (), "text"), (0, ("--mermaid",), "mermaid"), (1, (), "text")]
+    ("flags", "block"),
+    [((), r"\$ materializer explain v\n"), (("--mermaid",), "```mermaid\n")],
+    ids=["tree", "mermaid"],
 )
-async def test_it_prints_what_the_manual_shows(cli, project, at, flags, language):
-    view, shown = (re.findall(rf"```{each}\n(.*?)```", PAGE.read_text(), re.DOTALL)[at] for each in ("sql", language))
+async def test_it_prints_what_the_manual_shows(cli, project, flags, block):
+    view, shown = (re.search(rf"{each}(.*?)```", PAGE.read_text(), re.DOTALL)[1] for each in ("```sql.*?\n", block))
     (project / "views.sql").write_text(view)
     assert await cli("explain", "v", "--schema", "migrations", "--definitions", "views.sql", *flags) == (0, shown, "")
 

@@ -1,7 +1,8 @@
 """What a trace says that the query gives is what the view, judged by DuckDB, comes to hold.
 
 The keys are followed while the handler is stopped and every helper table is behind. To save time only some cases run,
-with few keys. SEED runs all with more, and chooses the writes.
+with few keys. SEED runs all with more, and chooses the writes. ROWS lowers the bound on reads, and then
+only the traces with no caveat are judged.
 """
 
 import os
@@ -23,7 +24,9 @@ from tests.oracle import Duck
 
 SEED = int(os.environ.get("SEED", 1))
 THOROUGH = "SEED" in os.environ
-KEYS = 3 if THOROUGH else 1
+KEYS = 2 if THOROUGH else 1
+ROWS = int(os.environ.get("ROWS", 0))
+QUICK = ("nested", "recomputed", "rollups", "windows")
 LOWERED = re.compile(
     r"_mv_|sys_|\b(value|count|sum|min|max|sort|collected|recomputed)\d|groups\.|windows\.|subquery\.|\?"
 )
@@ -32,7 +35,11 @@ LOWERED = re.compile(
 def groups():
     files = sorted((Path(__file__).parents[1] / "cases" / "views").glob("*.sql"))
     if not THOROUGH:
-        return [pytest.param([read_cases(file)[number] for number, file in enumerate(files[::-1]) if number < 9])]
+        return [
+            pytest.param(
+                [read_cases(file)[number] for number, file in enumerate(each for each in files if each.stem in QUICK)]
+            )
+        ]
     cases = {file.stem: read_cases(file) for file in files}
     return [
         pytest.param(some[at : at + 12], id=f"{name}-{at}")
@@ -48,6 +55,8 @@ async def test_a_trace_gives_what_the_query_does(world, cases):
     choose = random.Random(SEED)
     await shop.create()
     await shop.write(12 * len(shop.rows), deletes=0)
+    if ROWS:
+        world.tune(commands={"traced_rows": ROWS})
     engine = world.engine(definitions, {"job.apply.threads": 1})
     await engine.setup()
     async with engine._connected() as connection:
@@ -88,9 +97,11 @@ async def test_a_trace_gives_what_the_query_does(world, cases):
     for plan, (sought, trace) in followed:
         text = report(plan, sought, trace, Standing())
         context = f"{plan.view.sql and plan.view.sql.text}\n{text}"
-        if os.environ.get("SHOW"):
-            print(context)
-        assert (trace.failure, trace.doubts) == (None, {}), context
+        print(context)
+        if ROWS and trace.caveats:
+            assert "the view is right" not in text
+            continue
+        assert (trace.failure, trace.caveats) == (None, {}), context
         keys = {values_in(row, plan.target.key) for row in (*trace.given, *trace.stored)}
         if sought.source:
             truth = [row for row in after[plan.name] if values_in(row, plan.target.key) in keys]

@@ -17,6 +17,7 @@ from materializer.doctor.probes import (
     readers,
     swap,
     time_buckets,
+    traces,
     writes,
 )
 
@@ -29,6 +30,7 @@ PROBES = (
     *documents.PROBES,
     *nested.PROBES,
     *checksums.PROBES,
+    *traces.PROBES,
     *delivery.PROBES,
     *column_types.PROBES,
     *feeds.PROBES,

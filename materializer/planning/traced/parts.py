@@ -73,6 +73,8 @@ class TracedPart:
             alias: tuple(c for c in table.columns if c.name in part.used_columns(alias).union(table.key))
             for alias, table in self.tables.items()
         }
+        self.cell_words = functools.cache(self._cell_words)
+        self.join_words = functools.cache(self._join_words)
         self.main_alone = Nest((self.main,))
         key = self.tables[self.main].key
         self.main_key_copies = {name: column for name, column in self.copies(self.main).items() if column in key}
@@ -156,7 +158,7 @@ class TracedPart:
 
     # Its words
 
-    def cell_words(self, cell: Cell) -> str | None:
+    def _cell_words(self, cell: Cell) -> str | None:
         return self.wording.column(self.names[cell[0]], *cell)
 
     def output_words(self, name: str) -> str | None:
@@ -165,7 +167,7 @@ class TracedPart:
             return self.cell_words((value.alias, value.column))
         return None
 
-    def join_words(self, alias: str) -> str:
+    def _join_words(self, alias: str) -> str:
         """The equalities by which a table is joined."""
         join = self._part.joins[alias]
         terms = (self.wording.written(tree.Constant("", position=each.position)) for each in join.source.on)
