@@ -5,9 +5,10 @@ use_directory_urls: false # So the built pages open from a folder, with no serve
 exclude_docs: "*.py"
 
 theme:
-  name: material
-  font: false # The pages load nothing from other hosts.
-  features: [content.code.copy, navigation.footer, navigation.sections, navigation.top]
+  name: readthedocs
+  highlightjs: false # Pygments colours the code as the pages are built.
+  navigation_depth: 3
+extra_css: [style.css]
 
 validation:
   omitted_files: warn
@@ -16,7 +17,8 @@ validation:
   anchors: warn
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      noclasses: true
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -45,6 +47,7 @@ plugins:
             signature_crossrefs: true
 
 nav:
+  - Contents: index.md
   - Tutorial: tutorial.md
   - "How to: write views":
       - how-to/joins.md
@@ -105,6 +108,7 @@ nav:
       - reference/local-server.md
       - reference/local-server-yql.md
       - reference/glossary.md
+      - reference/figures.md
 
   - "Reference: Python":
       - reference/library.md

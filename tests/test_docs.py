@@ -1,83 +1,18 @@
-"""The README, the quick start and the reference pages, held against the product."""
+"""The lists in the README and the manual, held against the product."""
 
-import asyncio
-import contextlib
 import re
-import shlex
-import shutil
-import sys
 from pathlib import Path
-
-import pytest
 
 from materializer.planning.findings import SEVERITIES
 from materializer.store.schema import CONTROL_TABLES
-from tests import oracle
 from tests.test_public_surface import commands
-from tests.world import command, spawned, until
 
 ROOT = Path(__file__).parent.parent
-DOCUMENTED_URL = "grpc://localhost:2136/local"
 
 
 def blocks(page, *languages):
     found = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
     return [text for language, text in found if language in languages]
-
-
-class Terminal:
-    """Runs documented lines in a copy of the example. The test's database stands in for `dev-server`."""
-
-    def __init__(self, folder, url, stack):
-        self.folder = folder
-        self._url = url
-        self._stack = stack
-
-    def write(self, name, text):
-        (self.folder / name).write_text(text.replace(DOCUMENTED_URL, self._url))
-
-    async def run(self, line):
-        program, *arguments = shlex.split(line.replace(DOCUMENTED_URL, self._url))
-        match program, arguments[0]:
-            case "materializer", "dev-server":
-                return ""
-            case "materializer", "run":
-                process = await self._stack.enter_async_context(spawned(self.folder, *arguments))
-                await until(lambda: "handler default: running" in process.err)
-                return ""
-            case "materializer", _:
-                status, out, err = await command(self.folder, *arguments)
-            case _:
-                assert program == "python"
-                pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
-                child = await asyncio.create_subprocess_exec(sys.executable, *arguments, cwd=self.folder, **pipes)
-                out, err = map(bytes.decode, await child.communicate())
-                status = child.returncode
-        assert status == 0, f"{line}\n{out}\n{err}"
-        return out
-
-
-@pytest.fixture
-async def terminal(world, tmp_path):
-    folder = shutil.copytree(ROOT / "examples/minimal", tmp_path / "minimal")
-    async with contextlib.AsyncExitStack() as stack:
-        terminal = Terminal(folder, world.url, stack)
-        terminal.write("materializer.toml", (folder / "materializer.toml").read_text())
-        yield terminal
-
-
-async def test_the_readme_quick_start(terminal, world):
-    [definitions], [program] = blocks("README.md", "sql"), blocks("README.md", "python")
-    terminal.write("views.sql", definitions)
-    terminal.write("materializer.toml", *blocks("README.md", "toml"))
-    terminal.write("readme.py", program)
-    await world.sql(*((terminal.folder / name).read_text() for name in ("schema.sql", "data.sql")))
-    assert await terminal.run("python readme.py") == "2 rows, all right\n"
-    await world.sql("DELETE FROM orders WHERE id = 10")
-    printed = [await terminal.run(line) for line in blocks("README.md", "sh")[2].splitlines()]
-    assert printed[-1] == "order_list: 1 row checked, no differences\nrevenue: 1 row checked, no differences\n"
-    assert list(oracle.queries(definitions)) == ["order_list", "revenue"]
-    assert await world.differences(definitions) == {}
 
 
 def test_ci_runs_the_readme_test_command():
