@@ -76,7 +76,8 @@ class Joining:
             self._rows[alias] = await find(alias, Wanted.like(sought, names)) if sought else []
 
     def _sought(self, alias: str, values: Key) -> Row:
-        return {**self._narrowed.get(alias, {}), **dict(zip(self._part.joined_by(alias), values, strict=True))}
+        joined = dict(zip(self._part.joined_by(alias), values, strict=True))
+        return joined | {name: value for name, value in self._narrowed.get(alias, {}).items() if name not in joined}
 
     def _own_outputs(self, stage: Stage) -> list[str]:
         return [column.name for column in self._part.outputs_within(stage.aliases, self._wanted.columns)]
@@ -135,8 +136,14 @@ class Joining:
         joined = {each.identity[: len(stage.aliases)] for each in after}
         for each in before:
             if (alias := stage.following) and each.is_wanted and each.identity not in joined:
-                reason = words.failed_join(self._part, each.rows, alias, self._sought(alias, each.rest))
-                yield self._sighting(Fate.LEFT_OUT, each.rows, reason, depth)
+                sought = self._sought(alias, each.rest)
+                if len(sought) > len(each.rest) and None not in each.rest:
+                    # The row may well have other partners, which give other keys.
+                    absence = words.absence(self._part, alias, Wanted.like([sought], list(sought)))
+                    yield Sighting(Fate.ABSENT, "", absence, depth)
+                else:
+                    reason = words.failed_join(self._part, each.rows, alias, sought)
+                    yield self._sighting(Fate.LEFT_OUT, each.rows, reason, depth)
 
     def _judged(self, combinations: Sequence[_Combination], depth: int) -> Iterator[Sighting]:
         part = self._part

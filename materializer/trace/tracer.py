@@ -158,9 +158,12 @@ class Tracer:
         tells_levels: bool = True,
     ) -> Joining:
         narrowed = {
-            alias: each.rows[0] for alias, each in cells.items() if len(each.values) == 1 and part.is_inner(alias)
+            alias: each.rows[0]
+            for alias, each in cells.items()
+            if len(each.values) == 1 and part.is_inner(alias) and not part.has_one_partner(alias)
         }
-        joining = Joining(part, mains, wanted, narrowed, self._reader.compute, self._most, chosen=bool(cells))
+        chosen = any(map(part.leads_back, cells))
+        joining = Joining(part, mains, wanted, narrowed, self._reader.compute, self._most, chosen=chosen)
 
         async def find(alias: str, partners: Wanted) -> list[Row]:
             return await self._find(part, alias, partners, tells=tells and tells_levels and part.is_inner(alias))

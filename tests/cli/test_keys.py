@@ -138,6 +138,22 @@ async def test_a_group_is_computed_from_its_sources_or_else_the_caveat_is_told(c
     assert "  changes of its group have yet to be added to the totals\n" in await engine.explain("revenue", key=1)
 
 
+async def test_a_row_that_gives_another_key_is_not_said_to_be_left_out(project):
+    engine = await project(
+        """
+        CREATE MATERIALIZED VIEW pairs AS
+        SELECT c.id AS buyer, o.id FROM customers c JOIN orders o ON o.customer_id = c.id;
+        CREATE MATERIALIZED VIEW named AS SELECT o.status, c.name, COUNT(*) AS n
+        FROM orders o JOIN customers c ON c.id = o.customer_id GROUP BY o.status, c.name;
+        """,
+        "ALTER TABLE orders ADD INDEX by_status GLOBAL SYNC ON (status)",
+    )
+    assert (
+        await verdict(engine, "pairs", (1, -6)) == "the view is right: orders has no row with customer_id = 1, id = -6"
+    )
+    assert await verdict(engine, "named", ("new", "Bob")) == "the view is right: the query gives no row with this key"
+
+
 async def test_what_is_unfilled_or_kept_is_not_called_wrong(world):
     definitions = """
         CREATE MATERIALIZED VIEW kept OPTIONS SKIP_DELETES 'true' AS

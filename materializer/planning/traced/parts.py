@@ -112,6 +112,14 @@ class TracedPart:
         parent = alike[0][1][0]
         return parent, {column: name for column, (other, name) in alike if other == parent}
 
+    def leads_back(self, alias: str) -> bool:
+        """Whether `links_back` goes all the way to the main table."""
+        back = self.links_back(alias)
+        return alias == self.main or (back is not None and self.leads_back(back[0]))
+
+    def has_one_partner(self, alias: str) -> bool:
+        return set(self.tables[alias].key) <= set(self.joined_by(alias))
+
     def joined_by(self, alias: str) -> tuple[str, ...]:
         return self._part.joins[alias].columns
 
