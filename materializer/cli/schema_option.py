@@ -16,7 +16,17 @@ class SchemaCommand(click.Command):
     """A command for which `--schema A B` means `--schema A --schema B`, which is all that click knows."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, spread("--schema", args))
+        try:
+            return super().parse_args(ctx, spread("--schema", args))
+        except click.MissingParameter as missing:
+            greedy = [each for each in ("--schema", "--key") if any(arg.partition("=")[0] == each for arg in args)]
+            if not greedy or not isinstance(missing.param, click.Argument):
+                raise
+            name = missing.param.human_readable_name
+            advice = (
+                f"{greedy[0]} takes all the values that follow it, so write `{ctx.command_path} {name} {greedy[0]} ...`"
+            )
+            raise click.UsageError(f"Missing argument '{name}'. {advice}.", ctx) from None
 
 
 def spread(option: str, arguments: list[str]) -> list[str]:

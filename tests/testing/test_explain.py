@@ -23,6 +23,13 @@ async def test_it_prints_what_the_manual_shows(cli, project, flags, block):
     assert await cli("explain", "v", "--schema", "migrations", "--definitions", "views.sql", *flags) == (0, shown, "")
 
 
+@pytest.mark.parametrize("option", ["--schema migrations", "--schema=migrations", "--key 1"])
+async def test_a_view_that_an_option_has_swallowed_is_told_where_to_go(cli, option):
+    status, _, error = await cli("explain", *option.split(), "v")
+    assert status == 2
+    assert re.search(r"takes all the values that follow it, so write `.*explain VIEW --(schema|key) \.\.\.`", error)
+
+
 async def test_nothing_is_inferred_for_the_java_form(project):
     assert (await explain(Config(definitions=DEFINITIONS), "v", schema="migrations")).splitlines() == [
         "view v: key (id), handler h",
