@@ -963,7 +963,9 @@ class Materializer:
         Returns:
             The replica, not yet loaded.
         """
-        return new_replica(self._connected, name, prefix, columns, row_type, max_rows, until_filled=until_filled)
+        replica = new_replica(self._connected, name, prefix, columns, row_type, max_rows, until_filled=until_filled)
+        replica._engine = self
+        return replica
 
     async def setup_replica(self, name: str, *, dry_run: bool = False) -> list[str]:
         """Adds a changefeed to a view or a table, unless it has one that a replica can follow.
@@ -985,6 +987,11 @@ def _view_names(views: str | Iterable[str]) -> list[str]:
     if not all(isinstance(name, str) for name in names):
         raise ConfigError(f"views= takes a view's name or several, not {views!r}")
     return names
+
+
+def engine_of(replica: Replica[Any]) -> Materializer | None:
+    """The engine that has made a replica, for the lifespan. One that follows a stream over HTTP has none."""
+    return replica._engine if isinstance(replica._engine, Materializer) else None
 
 
 def metrics_of(engine: Materializer) -> Metrics:

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from materializer.delivery.block import Delivering
-from materializer.engine import Handlers, Materializer
+from materializer.engine import Handlers, Materializer, engine_of
 from materializer.errors import ConfigError
 from materializer.replica import Replica
 
@@ -33,7 +33,8 @@ def lifespan(
         *parts: The engines, replicas, deliveries and lifespans.
         handlers: The handlers that the engines run. By default those of `job.handlers`, or else all.
         allow_blocked: Start even if a view does not fit the database. That view is blocked until it does.
-        apply: Deploy each engine's definitions with `apply(wait=False)` before it runs. That is safe in every worker.
+        apply: Deploy each engine's definitions with `apply(wait=False)` before it runs, and add the changefeeds that
+            the replicas lack, as `setup_replica` does. That is safe in every worker.
 
     Returns:
         The lifespan.
@@ -48,6 +49,7 @@ def lifespan(
     if apply and not any(isinstance(part, Materializer) for part in parts):
         raise ConfigError("lifespan was given apply=True, but no Materializer whose definitions it could deploy")
     names = handlers if handlers is None or isinstance(handlers, str) else list(handlers)
+    replicas = [part for part in parts if isinstance(part, Replica)]
 
     @contextlib.asynccontextmanager
     async def run(app: Any) -> AsyncIterator[dict[str, Any] | None]:
@@ -56,15 +58,26 @@ def lifespan(
             for part in parts:
                 if isinstance(part, Materializer):
                     if apply:
-                        await part.apply(wait=False)
+                        await _deploy(part, replicas)
                     await stack.enter_async_context(part.running(names, allow_blocked=allow_blocked))
                 elif isinstance(part, Replica | Delivering):
+                    # A table that is no view of ours may be made by any earlier part, so its feed waits until here.
+                    if apply and isinstance(part, Replica) and (engine := engine_of(part)):
+                        await engine.setup_replica(part.name)
                     await stack.enter_async_context(part)
                 else:
                     state.update(await stack.enter_async_context(_own_lifespan(part, app)) or {})
             yield state or None
 
     return run
+
+
+async def _deploy(engine: Materializer, replicas: list[Replica[Any]]) -> None:
+    """Deploys the views with their replicas' feeds. A handler that was running would start again for a new feed."""
+    replicated = {each.name for each in replicas if engine_of(each) is engine}
+    for change in (await engine.apply(wait=False)).changes:
+        if change.view in replicated:
+            await engine.setup_replica(change.view)
 
 
 def _own_lifespan(part: Lifespan, app: Any) -> AbstractAsyncContextManager[Any]:

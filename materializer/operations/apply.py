@@ -21,9 +21,9 @@ from materializer.operations.plan_model import Action, Plan
 from materializer.operations.plan_standing import Standing
 from materializer.operations.rebuild import RebuildCommands, goes_on
 from materializer.operations.setup import SetupRun
+from materializer.rebuild.saved_feeds import feeds_at_stake
 from materializer.rebuild.state import Phase
 from materializer.rebuild.table import RebuildTable
-from materializer.store.deliveries import other_feeds
 from materializer.store.schema import ensure_job_tables
 from materializer.store.views import view_store
 
@@ -246,7 +246,8 @@ class _Deployer:
         self.postponed = {}
         for name, needed in survey.needed.items():
             standing = survey.situation.standings[name]
-            has_feeds = bool(other_feeds(needed.live.table))
+            db = await self._store.databases.of(standing.view.destination)
+            has_feeds = bool(await feeds_at_stake(db, needed.live.table))
             if standing.rebuild and standing.keeps_its_rebuild:
                 # The file may have given the table its first feed since the rebuild was queued.
                 if has_feeds and not standing.rebuild.options.recreate_feeds and not await survey.foreign_feed(name):

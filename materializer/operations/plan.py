@@ -27,8 +27,9 @@ from materializer.operations.plan_rebuilds import NeededRebuild, RebuildFinder
 from materializer.operations.plan_standing import Standing, read_standings, retired_definitions, retired_key
 from materializer.operations.setup import control_steps
 from materializer.planning.findings import Finding
+from materializer.planning.schema_objects import Kind, SchemaObject
 from materializer.rebuild.preparation import PreparedRebuild, Replacement, prepare_replacement
-from materializer.store.deliveries import other_feeds
+from materializer.rebuild.saved_feeds import consumers_of, feeds_at_stake
 from materializer.store.drops import UnfinishedDrops
 from materializer.store.made import read_made
 from materializer.store.scripts import parse_if_known
@@ -217,9 +218,8 @@ class PlanSurvey:
         needed = self.needed[name]
         if feed := await self.foreign_feed(name):
             raise ConfigError(
-                f"{name} needs a rebuild, since {needed.reason}. Its swap would drop the changefeed {feed}, which is "
-                f"not the engine's, and lose its unread records. To accept that, run "
-                f"`materializer rebuild start {name} --recreate-feeds`"
+                f"{name} needs a rebuild, since {needed.reason}. Its swap would drop the changefeed {feed}, and lose "
+                f"its unread records. To accept that, run `materializer rebuild start {name} --recreate-feeds`"
             )
         views = {other: each.view for other, each in standings.items()}
         readers = plan_changes.dependents_of(standings[name].place, views, resources.store.db.path)
@@ -231,33 +231,36 @@ class PlanSurvey:
         )
 
     async def foreign_feed(self, name: str) -> str | None:
-        """A feed of the view's table that the engine has not made, and that is not read by its handlers alone."""
+        """A feed of the view's table that someone else may read, in words: its name, and why it is taken for theirs."""
         store = self._resources.store
         standing = self.situation.standings[name]
-        table = standing.table
-        if table is None or not table.feeds:
+        destination = standing.view.destination
+        db = await store.databases.of(destination)
+        if standing.table is None or not (feeds := await feeds_at_stake(db, standing.table)):
             return None
-        made = await read_made(store, [standing.view.destination])
-        destination = standing.view.destination.strip().lower() if standing.view.destination else None
-        for feed in other_feeds(table):
-            if not made.has_feed(table.path, feed.name, destination) and not await self._is_input(standing, feed.name):
-                return feed.name
+        made = await read_made(store, [destination])
+        path = db.path(name)
+        for feed in feeds:
+            named = self._input_consumers(standing, feed)
+            for consumer in await consumers_of(db, standing.table, feed):
+                if consumer not in named and not made.has(
+                    SchemaObject(Kind.CONSUMER, path, feed, consumer, destination)
+                ):
+                    return f"{feed}, whose consumer {consumer} is not the engine's"
+            if not named and not made.has_feed(path, feed, destination):
+                return f"{feed}, which is not the engine's"
         return None
 
-    async def _is_input(self, standing: Standing, feed: str) -> bool:
-        """Whether the file or the deployment names this feed of the view, and nobody else has a consumer in it."""
+    def _input_consumers(self, standing: Standing, feed: str) -> set[str]:
+        """The consumers by which the file or the deployment reads this feed of the view."""
         db = self._resources.store.db
         scripts = [*self.situation.scripts.scripts.values(), *self.situation.observed.state.scripts.values()]
-        consumers = {
+        return {
             self._resources.settings.dict_consumer if item.batch else script.consumer
             for script in scripts
             for item in script.inputs
             if db.path(item.table) == standing.place and feed in (item.feed, f"{item.feed}_images")
         }
-        if not consumers:
-            return False
-        topic = await retry(lambda: db.describe_topic(standing.place, feed), BRIEFLY)
-        return topic is None or consumers.issuperset(topic.consumers)
 
 
 def _remains(found: Finding) -> bool:

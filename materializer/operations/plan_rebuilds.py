@@ -126,7 +126,7 @@ class RebuildFinder:
         view = standing.view
         live = needed.live
         try:
-            checks.check_renamable(view.name, live.table, recreate_feeds=True)
+            checks.check_renamable(view.name, live.table)
             db = await self._store.databases.of(view.destination)
             await checks.check_nothing_is_lost(db, live.table, live.layout, needed.old.view, view)
         except ConfigError as refusal:

@@ -18,8 +18,8 @@ from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Column, Table
 from materializer.planning.yql import Query, quote
 from materializer.rebuild.collisions import colliding_keys
+from materializer.rebuild.saved_feeds import feeds_at_stake
 from materializer.store.control_tables import ControlTables
-from materializer.store.deliveries import other_feeds
 from materializer.store.scripts import parse_stored
 from materializer.store.store import Store
 from materializer.store.views import ViewStore
@@ -28,11 +28,13 @@ from materializer.view_kinds.protocol import ViewReader
 EXAMPLES = 5
 
 
-def check_renamable(name: str, live: Table, recreate_feeds: bool) -> None:
+def check_renamable(name: str, live: Table) -> None:
     if live.column_store:
         raise ConfigError(f"{name} is a column table, and only a row table can be rebuilt")
-    if other_feeds(live) and not recreate_feeds:
-        feeds = ", ".join(feed.name for feed in other_feeds(live))
+
+
+async def check_feeds(db: Database, name: str, live: Table, recreate_feeds: bool) -> None:
+    if not recreate_feeds and (feeds := ", ".join(await feeds_at_stake(db, live))):
         raise ConfigError(
             f"YDB cannot rename a table that has a changefeed, and {name} has {feeds}. "
             "With --recreate-feeds they are dropped and added again around the swap, which loses their unread records"

@@ -15,10 +15,9 @@ from materializer.rebuild import checks, live_table
 from materializer.rebuild.host import HandlerHost, LiveHandler
 from materializer.rebuild.live_table import DescribedTable
 from materializer.rebuild.run import RebuildRun
-from materializer.rebuild.saved_feeds import saved_feeds
+from materializer.rebuild.saved_feeds import feeds_at_stake, saved_feeds
 from materializer.rebuild.state import Phase
 from materializer.restarts import Restart
-from materializer.store.deliveries import DELIVERY_FEED
 from materializer.store.scans import Scans
 from materializer.store.views import ViewStore
 from materializer.tasks import Polling
@@ -243,7 +242,8 @@ class ShadowBuilder:
             await anyio.sleep(_RETRY_SWAP_SECONDS)
             return
         feeds = await saved_feeds(self._db, name)
-        others = [feed.name for feed in feeds if feed.name != DELIVERY_FEED]
+        # The table is described after its feeds were saved, so that none is saved unchecked.
+        others = await feeds_at_stake(self._db, (await DescribedTable.of(self._db, name)).table)
         if others and not run.options.recreate_feeds:
             raise _UnfitShadow(f"{name} has been given the changefeed {others[0]}: start again with --recreate-feeds")
         await live_table.copy_settings(self._db, run.rebuild, live, shadow)

@@ -28,6 +28,7 @@ from materializer.planning.schema import Table
 from materializer.planning.yql import quote
 from materializer.rebuild import checks, partitions, shadow_design, table_changes
 from materializer.rebuild.live_table import DescribedTable
+from materializer.rebuild.saved_feeds import feeds_at_stake
 from materializer.rebuild.state import OldTable, RebuildSpec
 from materializer.store.scripts import StoredDefinition, parse_stored, stored_form
 from materializer.store.store import Store
@@ -180,9 +181,10 @@ async def prepare_rebuild(
     view = definitions.views[name]
     handler = handler_of(definitions, name)
     settings = settings_of(view, config.view)
-    checks.check_renamable(name, old.target, recreate_feeds)
+    checks.check_renamable(name, old.target)
 
     db = await store.databases.of(view.destination)
+    await checks.check_feeds(db, name, old.target, recreate_feeds)
     rebuild_id = _new_id()
     shadow = attrs.evolve(view, name=_shadow_name(name, rebuild_id), shadow_of=name)
     record = choice.views[name].row.record
@@ -224,9 +226,9 @@ async def prepare_replacement(
     warnings += await checks.check_dependents(
         store, inspector, definitions, view, live.table, table, replacement.fitted
     )
-    warnings += shadow_design.losses(live.table, live.layout, table)
-
     db = await store.databases.of(view.destination)
+    warnings += shadow_design.losses(live.table, live.layout, table, await feeds_at_stake(db, live.table))
+
     bounds = await retry(lambda: db.shard_bounds(view.name), BRIEFLY)
     count = partitions.partition_count(bounds, replacement.settings)
     split_points = None
@@ -257,7 +259,8 @@ async def prepare_rollback(
     rebuild_id = _new_id()
     live = await DescribedTable.of(db, name)
     earlier = await DescribedTable.of(db, old.name)
-    checks.check_renamable(name, live.table, recreate_feeds)
+    checks.check_renamable(name, live.table)
+    await checks.check_feeds(db, name, live.table, recreate_feeds)
     built = await checks.built_view(store.tables_in(db), name)
     [view] = (await parse_stored(old.definition.text)).views.values()
     await checks.check_nothing_is_lost(db, live.table, live.layout, built, view)

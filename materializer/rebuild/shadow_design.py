@@ -12,7 +12,6 @@ from materializer.planning.conversion import MOMENT_PRECISION, UNKEYABLE, holds
 from materializer.planning.plan import ViewPlan
 from materializer.planning.schema import Column, Index, Table
 from materializer.planning.yql import quote
-from materializer.store.deliveries import other_feeds
 from materializer.store.views import ViewRecord
 
 MIN_PARTITIONS = "AUTO_PARTITIONING_MIN_PARTITIONS_COUNT"
@@ -91,7 +90,7 @@ def carried_layout(live: Table, layout: Layout, table: Table) -> Layout:
     )
 
 
-def losses(live: Table, layout: Layout, table: Table) -> Iterator[str]:
+def losses(live: Table, layout: Layout, table: Table, feeds: list[str]) -> Iterator[str]:
     """What the user has not asked to lose, and `table` will not have."""
     kept = carried_layout(live, layout, table)
     names = {index.name for index in table.indexes}
@@ -104,9 +103,9 @@ def losses(live: Table, layout: Layout, table: Table) -> Iterator[str]:
         if name in table.key:
             yield f"the column {name} leaves the family {family}, since it is in the key now"
     yield from (f"{each} cannot be carried over" for each in layout.unknown)
-    for feed in other_feeds(live):
+    for feed in feeds:
         yield (
-            f"the changefeed {feed.name} loses its unread records, its topic's partitioning and permissions, "
+            f"the changefeed {feed} loses its unread records, its topic's partitioning and permissions, "
             "and its consumers' settings other than `important`"
         )
 

@@ -7,6 +7,8 @@ never used twice, so of all the renames that are sent at most one can succeed.
 
 import time
 
+import attrs
+
 from materializer.database import TransientError
 from materializer.errors import DatabaseError
 from materializer.planning.schema import REBUILD_ATTRIBUTE
@@ -14,7 +16,7 @@ from materializer.planning.yql import quote
 from materializer.rebuild import endings
 from materializer.rebuild.live_table import set_ttl
 from materializer.rebuild.run import RebuildRun
-from materializer.rebuild.saved_feeds import drop_feeds, rename_without_feeds, restore_feeds
+from materializer.rebuild.saved_feeds import drop_feeds, late_replica_feeds, rename_without_feeds, restore_feeds
 from materializer.rebuild.state import Rebuild
 from materializer.store.fences import RECORDS, take_over
 from materializer.store.parked import ParkedTable
@@ -29,6 +31,8 @@ async def swap(run: RebuildRun) -> None:
     for table in (name, spec.shadow):
         await take_over(run.tables, db.path(table), [RECORDS])
     if not await _has_landed(run):
+        if late := await late_replica_feeds(db, name, run.rebuild.feeds):
+            await run.save(attrs.evolve(run.rebuild, feeds=(*run.rebuild.feeds, *late)))
         try:
             await drop_feeds(db, name, run.rebuild.feeds)
             await rename_without_feeds(db, name, [(name, spec.old), (spec.shadow, name)])

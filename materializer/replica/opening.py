@@ -4,9 +4,11 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
+import anyio
+
 from materializer.database import BRIEFLY, retry
 from materializer.definitions.setup_steps import SetupStep
-from materializer.errors import ConfigError, DatabaseError
+from materializer.errors import ConfigError, DatabaseError, MaterializerError
 from materializer.jobs.resources import Resources
 from materializer.operations.connection import SharedConnection
 from materializer.operations.ddl_steps import reserve_for_replicas, run_step
@@ -16,7 +18,16 @@ from materializer.replica.follower import Follower
 from materializer.replica.replica import Replica
 from materializer.replica.shapes import RowOptions
 from materializer.replica.table_follower import TableFollower
-from materializer.replica.tables import database_and_view, describe_row_table, feed_ddl, suitable_feeds
+from materializer.replica.tables import (
+    database_and_view,
+    describe_row_table,
+    feed_ddl,
+    is_being_swapped,
+    suitable_feeds,
+)
+from materializer.tasks import Polling
+
+_SWAP_SECONDS = 120
 
 
 def check_replica_name(name: object) -> None:
@@ -61,8 +72,17 @@ async def add_replica_feed(resources: Resources, name: str, *, dry_run: bool) ->
         table = await retry(lambda: describe_row_table(db, name), BRIEFLY)
         return [] if suitable_feeds(table) else [feed_ddl(table)]
 
+    async def missing_between_swaps() -> list[str]:
+        """A swap takes the feed away and puts it back, and a new one would be in the way of its rename."""
+        tables = resources.store.tables_in(db)
+        with anyio.move_on_after(_SWAP_SECONDS):
+            async for _ in Polling():
+                if not (found := await missing()) or not await retry(lambda: is_being_swapped(tables, name), BRIEFLY):
+                    return found
+        raise MaterializerError(f"A rebuild of {name} has not ended its swap: see `materializer status`")
+
     destination = view.destination if view else None
-    statements = await missing()
+    statements = await missing() if dry_run else await missing_between_swaps()
     if statements and not dry_run:
         try:
             await run_step(resources.store, SetupStep(destination, statements[0]), for_replicas=True)

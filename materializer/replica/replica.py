@@ -82,6 +82,7 @@ class Replica(Mapping[Key, Row]):
         self._waits_for_fill = until_filled
         self._make_row = make
         self._run_follower = keep
+        self._engine: object = None  # The Materializer that has made it, if one has.
         self._follower: Follower | None = None
         self._stored: dict[Key, Stored] = {}
         self._stack: contextlib.AsyncExitStack | None = None

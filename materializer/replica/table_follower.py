@@ -25,8 +25,7 @@ from materializer.replica.fill_watch import FillWatch
 from materializer.replica.fills import FillReader
 from materializer.replica.follower import Follower, PendingUpdate
 from materializer.replica.shapes import RowOptions
-from materializer.replica.tables import TableReader, describe_row_table, no_feed, suitable_feeds
-from materializer.store.rebuild_status import CHANGING_TABLES, read_rebuild
+from materializer.replica.tables import TableReader, describe_row_table, is_being_swapped, no_feed, suitable_feeds
 from materializer.tasks import background
 
 _WAITING_KEYS = 5000
@@ -135,7 +134,8 @@ class TableFollower(Follower):
         table = await describe_row_table(self._db, self.name)
         reader = self._new_reader(table)
         if not (feeds := suitable_feeds(table)):
-            if await self._is_being_swapped() or suitable_feeds(await describe_row_table(self._db, self.name)):
+            is_swapping = await is_being_swapped(self._store.tables_in(self._db), self.name)
+            if is_swapping or suitable_feeds(await describe_row_table(self._db, self.name)):
                 raise _passing_fault(f"a rebuild is swapping {self.name}")
             raise no_feed(self.name, table)
         feed = next((each for each in feeds if each.name == self._feed_name), feeds[0])
@@ -157,15 +157,6 @@ class TableFollower(Follower):
             self._origin = origin
         self._offsets = {p.id: self._offsets.get(p.id, 0) for p in topic.partitions}
         return topic
-
-    async def _is_being_swapped(self) -> bool:
-        try:
-            rebuild = await read_rebuild(self._store.tables_in(self._db), self.name)
-        except DatabaseError as error:
-            if error.status != "UNAUTHORIZED":
-                raise
-            return False
-        return rebuild is not None and rebuild.phase in CHANGING_TABLES
 
     def _has_lost_records(self, topic: Topic) -> bool:
         gone = self._offsets.keys() - {p.id for p in topic.partitions}

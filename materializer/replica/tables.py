@@ -6,18 +6,21 @@ from typing import Any
 
 from materializer.database import BRIEFLY, Database, Key, Rows, from_python, retry
 from materializer.database.paging import Pages, fetch, page_rows, reader
-from materializer.errors import ConfigError
+from materializer.errors import ConfigError, DatabaseError
 from materializer.jobs.resources import Resources
 from materializer.language.syntax import View
 from materializer.planning import ddl
 from materializer.planning.access import Filter, Pager, lookup
 from materializer.planning.findings import suggestion
 from materializer.planning.schema import Column, Feed, FeedMode, Table
+from materializer.rebuild.saved_feeds import REPLICA_FEED
 from materializer.replica.follower import UnfitRowsError
 from materializer.replica.shapes import Names, RowOptions, RowShape, Stored
 from materializer.replica.updates import ReplicaError
 from materializer.replica.values import python_value
+from materializer.store.control_tables import ControlTables
 from materializer.store.deliveries import other_feeds
+from materializer.store.rebuild_status import CHANGING_TABLES, read_rebuild
 
 _QUERY_SECONDS = 30
 _AS_THEY_COME = frozenset(
@@ -52,9 +55,20 @@ def suitable_feeds(table: Table) -> list[Feed]:
     return sorted(feeds, key=lambda feed: (not feed.barrier_seconds, feed.mode is not FeedMode.KEYS_ONLY, feed.name))
 
 
+async def is_being_swapped(tables: ControlTables, name: str) -> bool:
+    """Whether a rebuild may have taken the table's feeds away, as far as this user may know."""
+    try:
+        rebuild = await read_rebuild(tables, name)
+    except DatabaseError as error:
+        if error.status != "UNAUTHORIZED":
+            raise
+        return False
+    return rebuild is not None and rebuild.phase in CHANGING_TABLES
+
+
 def feed_ddl(table: Table) -> str:
     taken = {each.name for each in table.feeds} | {each.name for each in table.indexes}
-    names = ("replica", *(f"replica_{number}" for number in range(2, len(taken) + 2)))
+    names = (REPLICA_FEED, *(f"{REPLICA_FEED}_{number}" for number in range(2, len(taken) + 2)))
     return ddl.add_feed(table.path, next(name for name in names if name not in taken), ddl.FeedOptions())
 
 
