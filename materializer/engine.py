@@ -42,6 +42,7 @@ from materializer.operations.trace import check_key_arguments, explain_key
 from materializer.operations.validate import validate
 from materializer.operations.verify import Verification, VerifyOptions, verify
 from materializer.operations.wait import CaughtUp, Waits
+from materializer.operations.wait_delivery import may_name_a_delivery, wait_with_deliveries
 from materializer.rebuild.preparation import RebuildPlan
 from materializer.rebuild.state import Phase
 from materializer.replica.opening import add_replica_feed, check_replica_name, new_replica
@@ -302,20 +303,24 @@ class Materializer:
 
         Args:
             handlers: A handler's name, or several. By default those that this engine is running, or else those of
-                `job.handlers`, or else all.
+                `job.handlers`, or else all. `"delivery:NAME"` waits for that delivery's view, and then until its
+                receiver has taken it all. No delivery is waited for unless it is named.
             timeout: The longest wait.
 
         Returns:
-            The keys whose rows could not be written. They are not waited for.
+            The keys whose rows could not be written, or that a named delivery has parked. They are not waited for.
 
         Raises:
             WaitTimeoutError: The time ran out. The message says what holds the views back.
-            ConfigError: The definitions have a view that nobody keeps, or is about to.
+            ConfigError: The definitions have a view that nobody keeps, or is about to. Or there is no such delivery.
         """
+        names = self._names(handlers)
         async with self._connected() as connection:
+            if handlers is not None and any(map(may_name_a_delivery, names)):
+                return await wait_with_deliveries(connection, names, timeout)
             waits = Waits(connection)
             async with time_limit(connection, timeout, "The views did not catch up", waits.awaited):
-                return await waits.for_handlers(self._names(handlers), prefer_own=handlers is None)
+                return await waits.for_handlers(names, prefer_own=handlers is None)
 
     async def sync_rows(
         self,

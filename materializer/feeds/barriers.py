@@ -134,13 +134,15 @@ async def _goal_past(db: Database, table: str, feed: str, step: int, *, without_
 
 
 class Barriers:
-    """The waits of one engine on its main database's feeds. `awaited` has those that are under way.
+    """The waits of one engine on one database's feeds. `awaited` has those that are under way.
 
     A feed without barriers proves nothing, so `grace_seconds` are waited in their place.
     """
 
-    def __init__(self, tables: ControlTables, merger: Merger, grace_seconds: float) -> None:
-        self.awaited = AwaitedFeeds()
+    def __init__(
+        self, tables: ControlTables, merger: Merger, grace_seconds: float, awaited: AwaitedFeeds | None = None
+    ) -> None:
+        self.awaited = awaited or AwaitedFeeds()
         self._tables = tables
         self._db = tables.db
         self._merger = merger

@@ -68,18 +68,27 @@ class Snapshots:
         if trusts_local and file and (snapshot := await self._of_local_jobs(file, jobs)):
             self.latest = snapshot
             return snapshot
+        self.latest = await self._read_stored(file, jobs)
+        return self.latest
+
+    async def read_all(self) -> Snapshot:
+        """The snapshot of a process that has no file, in which every handler that has run is in sight."""
+        return await self._read_stored(None, (), may_be_empty=True)
+
+    async def _read_stored(
+        self, file: Definitions | None, jobs: Collection[str], *, may_be_empty: bool = False
+    ) -> Snapshot:
         # The owners come first: one that is seen running has made its change to the deployment.
         local_owners, local_runs = self._local_owners()
         rows = await self._handlers.read()
         stored = await read_deployment(self._store, rows)
         if file:
             names = handlers_in_sight(stored, self._scripts(file), jobs)
-        elif not (names := sorted(handlers_with_views(stored).intersection(rows))):
+        elif not (names := sorted(handlers_with_views(stored).intersection(rows))) and not may_be_empty:
             advice = "pass --definitions, or -c with a configuration"
             raise ConfigError(f"No handler has run in {self._store.db.name} yet, or none has a view left: {advice}")
         owners, runs = await self._reported_owners({name: rows[name] for name in names if name in rows}, local_owners)
-        self.latest = await self._snapshot(stored, file, names, owners | local_owners, runs | local_runs, jobs)
-        return self.latest
+        return await self._snapshot(stored, file, names, owners | local_owners, runs | local_runs, jobs)
 
     async def definitions(self) -> Definitions:
         return (await self.read()).definitions
@@ -152,7 +161,7 @@ class Snapshots:
         jobs: Collection[str],
     ) -> Snapshot:
         file = file or NO_DEFINITIONS
-        scripts = self._scripts(file)
+        scripts = NO_FILE if file is NO_DEFINITIONS else self._scripts(file)
         path = self._store.db.path
         bare = Snapshot(stored=stored, path=path, file=file, scripts=scripts, owners=owners, last_run=runs, jobs=jobs)
         return attrs.evolve(bare, definitions=await definitions_in_sight(bare, names))

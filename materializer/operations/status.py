@@ -62,7 +62,7 @@ class WorkStatus(HandlersStatus):
 async def read_status(connection: Connection, *, lag: bool = True) -> WorkStatus:
     """The status. A process that runs jobs answers even when the database does not.
 
-    Without `lag` it has no deliveries, which hold up no wait.
+    Without `lag` it has no deliveries, which hold up no view.
     """
     if not connection.jobs:
         return await StatusReader(connection, math.inf).read(lag=lag)
@@ -128,6 +128,10 @@ class StatusReader:
             known = handlers.get(name) or await self._handler(snapshot, name, rows[name], lag=False)
             handlers[name] = with_broken_module(known, error)
         return handlers
+
+    async def delivery(self, name: str) -> DeliveryStatus:
+        delivery = await DeliveryTable(self._store.main).named(name)
+        return await self._delivery(delivery, await HandlerTable(self._store).row(delivery.job))
 
     async def _delivery(self, delivery: Delivery, row: HandlerRow) -> DeliveryStatus:
         owner, report, silent_seconds = await self._heard(self._owner(delivery.job, row))

@@ -2,26 +2,33 @@
 
 import contextlib
 import math
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 
 import anyio
 
-from materializer.errors import MaterializerError, WaitTimeoutError
+from materializer.errors import MaterializerError, WaitTimeoutError, counted
 from materializer.operations.connection import Connection
-from materializer.operations.status import read_status
+from materializer.operations.delivery_status import DeliveryStatus
+from materializer.operations.status import StatusReader, read_status
 from materializer.operations.status_model import HandlerStatus
+from materializer.store.deliveries import NAME_PREFIX, Delivery
 from materializer.tasks import background
 
 _STATUS_SECONDS = 1
+_DELIVERY_STATUS_SECONDS = 3  # It has the feed's lag too.
 
 
 @contextlib.asynccontextmanager
 async def time_limit(
-    connection: Connection, seconds: float | None, goal: str, views: Mapping[str, str | None] | None = None
+    connection: Connection,
+    seconds: float | None,
+    goal: str,
+    views: Mapping[str, str | None] | None = None,
+    deliveries: Sequence[Delivery] = (),
 ) -> AsyncIterator[None]:
     """Raises WaitTimeoutError if the block takes longer. `goal` starts its text.
 
-    `views` are those still awaited, each with why nobody keeps it, if nobody does.
+    `views` are those still awaited, each with why nobody keeps it, if nobody does. So are the `deliveries`.
     """
     awaited = connection.resources.barriers.awaited
     overdue: dict[str, float] = {}
@@ -40,15 +47,16 @@ async def time_limit(
         return
     causes = [f"The feed {feed} has delivered nothing new for {waited:.0f} s." for feed, waited in overdue.items()]
     views = views or {}
-    in_status = await _causes_in_status(connection, views)
+    in_status = await _causes_in_status(connection, views) if views or not deliveries else []
     causes += in_status or [f"Nobody keeps {view}, since {reason}." for view, reason in views.items() if reason]
+    causes += await _causes_of_deliveries(connection, deliveries)
     causes = causes or [f"Handler {job.name} is {job.health.state}." for job in connection.jobs]
     causes += [
         f"The wait is for a barrier of the feed {feed}, which gets one every {interval:g} s."
         for feed, interval in intervals.items()
     ]
-    if views:
-        causes.append(f"Still awaited: {', '.join(sorted(views))}.")
+    if still_awaited := [*sorted(views), *(NAME_PREFIX + each.name for each in deliveries)]:
+        causes.append(f"Still awaited: {', '.join(still_awaited)}.")
     raise WaitTimeoutError(" ".join([f"{goal} within {seconds:g} s.", *causes]))
 
 
@@ -69,6 +77,21 @@ async def _causes_in_status(connection: Connection, views: Collection[str]) -> l
             if name not in snapshot.file.handlers and name not in snapshot.owners
         ]
     return causes
+
+
+async def _causes_of_deliveries(connection: Connection, deliveries: Sequence[Delivery]) -> list[str]:
+    causes = []
+    with anyio.move_on_after(_DELIVERY_STATUS_SECONDS), contextlib.suppress(MaterializerError):
+        for each in deliveries:
+            status = await StatusReader(connection, _STATUS_SECONDS).delivery(each.name)
+            causes.append(f"Delivery {each.name}: {status.detail or _without_cause(status)}.")
+    return causes
+
+
+def _without_cause(status: DeliveryStatus) -> str:
+    """A call of the receiver that hangs is no cause to `status` until the lag has grown."""
+    waiting = f", and its receiver has yet to take {counted(status.queued, 'change')}" if status.queued else ""
+    return f"it is {status.state}{waiting}"
 
 
 def _concerns(handler: HandlerStatus, views: Collection[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 
 import anyio
 import attrs
@@ -11,6 +11,8 @@ from materializer.database import retry
 from materializer.database.user_keys import wire_keys
 from materializer.definitions.lookup import handler_named, is_reserved
 from materializer.deployment.snapshot import Snapshot
+from materializer.deployment.stored import ViewAddress, place_of
+from materializer.deployment.table import read_deployment
 from materializer.errors import ConfigError, MaterializerError
 from materializer.jobs.synced_rows import TableKeys
 from materializer.language.syntax import Handler, Input, View
@@ -24,7 +26,7 @@ from materializer.store.parked import ParkedKey, ParkedTable
 from materializer.store.requests import Action, Request
 from materializer.tasks import Polling, gather, unless
 
-_LISTED_PARKED_KEYS = 1000
+LISTED_PARKED_KEYS = 1000
 _LOOK_AGAIN_SECONDS = 3
 
 
@@ -33,7 +35,8 @@ class CaughtUp:
     """The result of waiting for views.
 
     Attributes:
-        parked: The keys whose rows could not be written, up to 1,000 of each view. Those rows may be wrong.
+        parked: The keys whose rows could not be written, up to 1,000 of each view. Those rows may be wrong. After a
+            wait for a delivery, also the keys that its receiver refuses.
     """
 
     parked: tuple[ParkedKey, ...] = ()
@@ -67,6 +70,8 @@ class Waits:
         self._jobs = connection.jobs
         self._owners = connection.owners
         self._snapshots = connection.snapshots
+        self._has_file = connection.resources.source.is_configured
+        self._sees_all = False
 
     async def for_handlers(self, names: Sequence[str], *, prefer_own: bool) -> CaughtUp:
         """Waits for these handlers, or with none for all. With `prefer_own`, those of this process come first."""
@@ -87,6 +92,38 @@ class Waits:
     async def for_view_alone(self, view: str) -> None:
         """Waits until one view reflects its own sources, whatever state those are in."""
         await self._wait(lambda snapshot, _: Course.of(snapshot, [view], tables=()), self._settle_all)
+
+    async def for_table(self, address: ViewAddress) -> CaughtUp:
+        """Waits for the view that has this table, if any has, and for all that it reads, whoever has defined them."""
+        place = place_of(address, self._path)
+
+        def plot(snapshot: Snapshot, order: ViewOrder) -> Course:
+            views = [view for view in snapshot.addresses if snapshot.place(view) == place]
+            return Course.of(snapshot, order.with_upstream(views), are_named=True)
+
+        course = None
+        if self._has_file and place in (await self._look())[0].scripts.addresses:  # It may be yet to be deployed.
+            course = await self._wait(plot, self._settle_all)
+        async for _ in Polling():
+            stored = await retry(lambda: read_deployment(self._store))
+            if place not in stored.addresses or stored.state.view(place).is_dropped:
+                break
+            with self._seeing_all():
+                if views := plot(*await self._look()).views.keys():
+                    if course is None or not course.views.keys() >= views:
+                        course = await self._wait(plot, self._settle_all)
+                    break
+            self.awaited[address.name] = "its handler has never run"
+        return await self._parked(course, course.views) if course else CaughtUp()
+
+    @contextlib.contextmanager
+    def _seeing_all(self) -> Iterator[None]:
+        """While the block runs, snapshots have every deployed view, and not only those in sight of the file."""
+        self._sees_all = True
+        try:
+            yield
+        finally:
+            self._sees_all = False
 
     async def for_rows(self, table: str, keys: Sequence[object], views: Collection[str] | None = None) -> CaughtUp:
         """Waits for what depends on some rows of a table, in these views or in all."""
@@ -109,11 +146,13 @@ class Waits:
         return await self._parked(await self._wait(plot, settle, first_look), may_have_parked)
 
     async def _look(self) -> Look:
+        sees_all = self._sees_all
+
         async def look() -> Look:
-            snapshot = await self._snapshots.read(trusts_local=True)
+            snapshot = await (self._snapshots.read_all() if sees_all else self._snapshots.read(trusts_local=True))
             return snapshot, await self._order(snapshot)
 
-        return await retry(lambda: self._store.merger.result("snapshot for waits", look))
+        return await retry(lambda: self._store.merger.result(("snapshot for waits", sees_all), look))
 
     async def _recent_look(self, plot: Plot) -> Look:
         """The last snapshot, if all is well by it. It is a good enough start, since a wait ends with a fresh one."""
@@ -250,6 +289,6 @@ class Waits:
                 if course.snapshot.is_foreign(view.name):
                     continue  # A later deploy has added its DESTINATION.
                 raise
-            listing = functools.partial(table.listed, _LISTED_PARKED_KEYS)
+            listing = functools.partial(table.listed, LISTED_PARKED_KEYS)
             parked += await retry(functools.partial(self._store.merger.result, ("parked", view.name), listing))
         return CaughtUp(tuple(parked))

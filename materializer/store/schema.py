@@ -103,11 +103,21 @@ async def missing_in_main_database(tables: ControlTables, scan_table: str, histo
     wanted = {tables.path(name): body for name, body in (_BESIDE_VIEWS | _IN_MAIN_DATABASE).items()}
     wanted[db.path(scan_table)] = _SCANS_STATE
     wanted[db.path(history_table)] = _DICT_HIST
-    statements = await _missing_tables(db, wanted)
-    markers = await retry(lambda: db.describe_table(tables.path("markers")), BRIEFLY)
+    return await _missing_with_marker_feed(tables, wanted)
+
+
+async def _missing_with_marker_feed(tables: ControlTables, wanted: Mapping[str, str]) -> list[str]:
+    statements = await _missing_tables(tables.db, wanted)
+    markers = await retry(lambda: tables.db.describe_table(tables.path("markers")), BRIEFLY)
     if not markers or not markers.feed(MARKER_FEED):
         statements.append(ddl.add_feed(tables.path("markers"), MARKER_FEED, ddl.FeedOptions(barrier_seconds=0)))
     return statements
+
+
+async def ensure_markers(tables: ControlTables) -> list[str]:
+    """A destination gets the table only when a delivery of one of its views is first waited for."""
+    wanted = {tables.path("markers"): _IN_MAIN_DATABASE["markers"]}
+    return await create_missing(tables.db, lambda: _missing_with_marker_feed(tables, wanted))
 
 
 async def missing_job_tables(db: Database, names: ClusterSettings) -> list[str]:
