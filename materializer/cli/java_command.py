@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 
+import attrs
 import click
 
 from materializer import DefinitionError, Materializer, Report
@@ -11,12 +12,15 @@ from materializer.cli import execution
 from materializer.cli.configuration import command_config
 from materializer.cli.daemon import run_daemon
 from materializer.cli.health_server import HEALTH_VARIABLE
+from materializer.errors import Problem
 from materializer.language.syntax import Definitions
+from materializer.planning.findings import APPLY_OR
 
 log = logging.getLogger("materializer")
 
 _MODES = ("CHECK", "SQL", "SQL_DEBUG", "STREAMS", "LOCAL", "JOB")
 USAGE = f"CONFIG.xml {'|'.join(_MODES)}"
+_ADVICE_THAT_SETUP_MEETS = (APPLY_OR, "run `apply`", "before `apply`")
 
 
 def is_java_form(arguments: Sequence[str]) -> bool:
@@ -38,6 +42,12 @@ def java_form(file: str, mode: str) -> None:
         raise click.UsageError(f"MODE is one of {', '.join(_MODES)}. {others}")
 
     async def work() -> int:
+        try:
+            return await run_mode()
+        except DefinitionError as error:
+            raise DefinitionError(map(_advising_setup, error.problems)) from None
+
+    async def run_mode() -> int:
         config = command_config(file)
         match mode:
             case "CHECK":
@@ -52,6 +62,14 @@ def java_form(file: str, mode: str) -> None:
 
     execution.start_logging(logging.INFO)
     execution.execute(work, daemon=mode in ("LOCAL", "JOB"))
+
+
+def _advising_setup(problem: Problem) -> Problem:
+    """Those who use this form create what is missing with `setup`, which starts no fill or rebuild."""
+    fix = problem.fix
+    for advice in _ADVICE_THAT_SETUP_MEETS:
+        fix = fix and fix.replace(advice, advice.replace("apply", "setup"))
+    return attrs.evolve(problem, fix=fix)
 
 
 async def _check(engine: Materializer) -> int:
@@ -69,7 +87,7 @@ def _print_report(definitions: Definitions, report: Report) -> None:
     """Prints the report in the Java tool's layout, which has no notes."""
     inputs = [item for handler in definitions.handlers.values() for item in handler.inputs]
     batch = [item for item in inputs if item.batch]
-    shown = [problem for problem in report.problems if problem.severity != "note"]
+    shown = [_advising_setup(problem) for problem in report.problems if problem.severity != "note"]
     errors = [problem for problem in shown if problem.severity == "error"]
     click.echo(f"Begin context status: {'VALID' if report.ok else 'INVALID'}")
     click.echo(f"  Roots:    {len(definitions.views)} views(s) and {len(definitions.handlers)} handler(s).")

@@ -212,7 +212,7 @@ async def read_snapshot(store: Store, settings: ClusterSettings) -> Snapshot:
     if len(missing) == len(tables):
         return Snapshot()
     if missing:
-        raise DatabaseError(f"JOB mode lacks {', '.join(missing)}: run `materializer setup`", "SCHEME_ERROR")
+        raise DatabaseError(f"JOB mode lacks {', '.join(missing)}: run `materializer apply`", "SCHEME_ERROR")
     return await retry(lambda: ClusterTables(store, settings).snapshot(handlers=False), BRIEFLY)
 
 

@@ -55,7 +55,7 @@ def more_room(item: Input, table: Table) -> str:
     ]
     if (feed := table.feed(item.feed)) and feed.mode is not FeedMode.KEYS_ONLY:
         ways.append(f"set {prefix}.mode = KEYS_ONLY, unless `setup --dry-run` then warns that a view needs images")
-    return f"{', or '.join(ways)}; then name a new feed in INPUT, run `setup`, restart, and drop {item.feed}"
+    return f"{', or '.join(ways)}; then name a new feed in INPUT, run `apply`, restart, and drop {item.feed}"
 
 
 def check_limits(item: Input, table: Table, topic: Topic, now: float) -> Iterator[Finding]:
@@ -64,5 +64,5 @@ def check_limits(item: Input, table: Table, topic: Topic, now: float) -> Iterato
     if not topic.splits_itself:
         partitions = sum(partition.active for partition in topic.partitions)
         # A new feed gets a partition for each shard, unless a setting says otherwise.
-        fix = f"name a new feed in INPUT, run `setup` with no partition count set, restart, and drop {item.feed}"
+        fix = f"name a new feed in INPUT, run `apply` with no partition count set, restart, and drop {item.feed}"
         yield from check_partitions(item, table, partitions, fix)

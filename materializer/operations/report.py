@@ -1,11 +1,18 @@
 """`Report`: the problems that a check has found, and the ways to judge and show them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import attrs
 
 from materializer.errors import ConfigError, Problem, counted
-from materializer.planning.findings import BROKEN_PROMISES, NOT_CHECKED, SEVERITIES, suggestion, suggestion_or_choices
+from materializer.planning.findings import (
+    APPLY_OR,
+    BROKEN_PROMISES,
+    NOT_CHECKED,
+    SEVERITIES,
+    suggestion,
+    suggestion_or_choices,
+)
 
 _ORDER = ("error", "warning", "note")
 # The local server may refuse what a newer YDB accepts. Any other error would stop the handler.
@@ -60,7 +67,20 @@ class Report:
         counts = [counted(kinds.count(kind), kind) for kind in _ORDER]
         if not self.complete:
             counts.append(f"{kinds.count(NOT_CHECKED) or 'some'} not checked")
-        return "\n".join([*map(str, self.problems), ", ".join(counts)])
+        return "\n".join([*_shown(self.problems), ", ".join(counts)])
+
+
+def _shown(problems: Sequence[Problem]) -> list[str]:
+    """An error that stops `apply` must not be buried under the DDL that `apply` would run."""
+    for_user = [each for each in problems if not _is_mended_by_apply(each)]
+    if len(for_user) == len(problems) or all(each.severity != "error" for each in for_user):
+        return list(map(str, problems))
+    headlines = (f"  {str(each).splitlines()[0]}" for each in problems if _is_mended_by_apply(each))
+    return [*map(str, for_user), "`materializer apply` will mend the rest:", *headlines]
+
+
+def _is_mended_by_apply(problem: Problem) -> bool:
+    return problem.fix is not None and problem.fix.startswith(APPLY_OR)
 
 
 def report_of(problems: Iterable[Problem], views: tuple[str, ...] | None) -> Report:

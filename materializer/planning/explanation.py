@@ -43,7 +43,7 @@ def explain_plan(
     if plan.view.destination:
         details.append(f"destination {plan.view.destination}")
     if plan.target.awaits_setup:
-        details.append("once `setup` has made its table")
+        details.append("once `apply` has made its table")
     return Explanation(f"view {plan.name}: {', '.join(details)}", tuple(_inferred(plan, handler, inputs)), tuple(parts))
 
 

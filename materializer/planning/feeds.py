@@ -130,7 +130,7 @@ def check_feed(
 
 def setting_advice(item: Input, setting: str) -> str:
     """The fix for a feed that is still to be made."""
-    return f"set input.{item.table}.feed.{setting} before `setup`, since a feed cannot be altered"
+    return f"set input.{item.table}.feed.{setting} before `apply`, since a feed cannot be altered"
 
 
 def check_new_feed(item: Input, table: Table, needs: FeedNeeds) -> Iterator[Finding]:
@@ -141,7 +141,7 @@ def check_new_feed(item: Input, table: Table, needs: FeedNeeds) -> Iterator[Find
             f"{item.table}/{item.feed} gets one partition for each shard of its table, and not the configured"
             f" {needs.settings.partitions}: YDB takes a count only if the key starts with a Uint32 or a Uint64"
         )
-        fix = "split the table before `setup`, or set job.feed.auto_partitioning"
+        fix = "split the table before `apply`, or set job.feed.auto_partitioning"
         yield finding("unused-feed-setting", item.position, message, fix)
     if options.partitions and not options.auto_partitioning:
         fix = setting_advice(item, f"partitions = {table.shards}")

@@ -97,6 +97,8 @@ NOTES = (
     "whole-partition",
 )
 NOT_CHECKED = "not-checked"
+APPLY_OR = "run `materializer apply`, or:"
+"""How the fix starts if DDL is all that it takes."""
 
 SEVERITIES: dict[str, Literal["error", "warning", "note"]] = {
     **dict.fromkeys(ERRORS, "error"),
@@ -133,7 +135,7 @@ def finding(
 ) -> Finding:
     statements = tuple(ddl)
     if statements:
-        fix = "\n".join(["run `materializer setup`, or:", *statements])
+        fix = "\n".join([APPLY_OR, *statements])
     return Finding(Problem(code, SEVERITIES[code], position, message, fix), None, statements, destination)
 
 

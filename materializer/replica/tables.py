@@ -40,7 +40,7 @@ async def describe_row_table(db: Database, name: str) -> Table:
     if (table := await db.describe_table(db.path(name))) is None:
         folder, slash, last = name.rpartition("/")
         near = suggestion(last, await db.list_tables(folder + slash))
-        raise ConfigError(f"There is no table {name} in {db.name}.{near or ' A view gets its table from `setup`.'}")
+        raise ConfigError(f"There is no table {name} in {db.name}.{near or ' A view gets its table from `apply`.'}")
     if table.column_store:
         raise ConfigError(f"{name} is a column table, which can have no feed, so it cannot be replicated")
     return table

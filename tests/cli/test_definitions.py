@@ -13,11 +13,25 @@ async def test_check_names_what_is_missing_until_setup_has_run(cli, shop):
     status, out, _ = await cli("check", *shop)
     assert status == 1
     assert all(f"[{code}]" in out for code in ("missing-view-table", "missing-feed", "missing-index"))
-    assert "materializer setup" in out
+    assert "materializer apply" in out
     await cli("setup", *shop)
     status, out, _ = await cli("check", *shop)
     assert status == 0
     assert out.splitlines()[-1].startswith("0 errors")
+
+
+async def test_check_puts_first_what_apply_cannot_mend(cli, shop, tmp_path):
+    views = (
+        "CREATE MATERIALIZED VIEW a AS SELECT id FROM orders;\nCREATE MATERIALIZED VIEW b AS SELECT idd FROM orders;"
+    )
+    (tmp_path / "typo.sql").write_text(views)
+    arguments = ("check", *shop, "--definitions", "typo.sql")
+    status, out, _ = await cli(*arguments)
+    assert (status, out.splitlines()[0].endswith("[unknown-column]")) == (1, True)
+    assert "[missing-feed]" in out.partition("will mend the rest")[2]
+    assert "CREATE TABLE" not in out and "ALTER" not in out
+    problems = json.loads((await cli(*arguments, "--json"))[1])["problems"]
+    assert problems[0]["code"] == "missing-view-table" and "CREATE TABLE" in problems[0]["fix"]
 
 
 async def test_check_as_json(cli, shop):

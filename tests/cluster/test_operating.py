@@ -134,7 +134,7 @@ async def test_odd_rows_and_a_dropped_table_hold_nothing_up(world, cli):
     assert (await engine.jobs()).runners["x"].heartbeat_age is None
     assert "no job 'h9' is to run" in (await cli("jobs", "list", "--url", world.url))[1]
     await world.sql("DROP TABLE `mv/job_scans`")
-    with pytest.raises(MaterializerError, match="lacks mv/job_scans: run `materializer setup`"):
+    with pytest.raises(MaterializerError, match="lacks mv/job_scans: run `materializer apply`"):
         await engine.jobs()
     async with engine.running_cluster():
         cluster = await eventually(engine.jobs, lambda cluster: {"h0", "h1"} <= placement(cluster).keys())

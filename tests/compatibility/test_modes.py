@@ -57,6 +57,12 @@ async def test_check_reports_handlers_that_share_a_lock(mode):
     assert "[lock-collision]" in out
 
 
+async def test_the_modes_advise_setup(mode):
+    for name in ("CHECK", "LOCAL"):
+        _, out, err = await mode(name, script(v=QUERY))
+        assert "run `materializer setup`, or:" in out + err and "materializer apply" not in out + err
+
+
 async def test_sql_works_before_the_target_exists_and_its_table_is_usable(world, mode):
     part = "SELECT o.id AS id, {} AS side FROM orders AS o"
     text = script(v=QUERY, Both=f"({part.format(1)}) AS right_side UNION ALL ({part.format(2)}) AS Left_side")

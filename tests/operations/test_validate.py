@@ -74,7 +74,7 @@ async def test_a_problem_has_its_code_place_and_reason(world, code):
     assert words in str(problem)
     assert problem.position.source_line in definitions.splitlines()
     assert (problem.severity != "error") == (code in RUN_BY_THE_JAVA_TOOL)
-    if "materializer setup" in (problem.fix or ""):
+    if "materializer apply`, or:" in (problem.fix or ""):
         await world.sql(*problem.fix.split("\n", 1)[1].split(";")[:-1])
         assert problem not in (await engine.validate()).problems
 
