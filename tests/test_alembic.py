@@ -211,6 +211,8 @@ async def test_what_a_migration_meets_on_a_source(world):
             op.drop_column("orders", "customer_id")
         with pytest.raises(sa.exc.DBAPIError, match="Cannot move table with cdc streams"):
             op.rename_table("orders", "purchases")
+        with pytest.raises(sa.exc.DBAPIError, match="Scheme operations cannot be executed inside transaction"):
+            op.execute("ALTER TABLE orders DROP CHANGEFEED materializer")
         op.execute(sa.DDL("ALTER TABLE orders DROP CHANGEFEED materializer"))
         op.rename_table("orders", "purchases")
 
