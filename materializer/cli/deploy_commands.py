@@ -1,6 +1,9 @@
 """The commands that deploy a file: plan and apply."""
 
 import asyncio
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import attrs
 import click
@@ -12,9 +15,19 @@ from materializer.cli.progress import progress_bar
 from materializer.cli.questions import agrees, can_ask
 from materializer.cli.schema_option import SchemaCommand, with_config_or_schema
 from materializer.operations.apply_wait import ApplyProgress
-from materializer.operations.plan_model import Action
+from materializer.operations.plan_model import Action, plan_text
 
 _rollback_option = click.option("--allow-rollback", is_flag=True, help="Go back to this file even if it was replaced.")
+
+
+def _in_full_if_verbose(body: Callable[..., None]) -> Callable[..., None]:
+    """Passes `-v` on as `in_full`, since `with_config` keeps it for the log."""
+
+    @functools.wraps(body)
+    def passing(**options: Any) -> None:
+        body(**options, in_full=options["verbose"])
+
+    return passing
 
 
 def _needs_schema(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -41,6 +54,7 @@ def _previous_config(config: Config, previous: str) -> Config:
     help="With --previous: the first migration since that deploy.",
 )
 @json_option
+@_in_full_if_verbose
 @with_config_or_schema
 async def plan(
     config: Config,
@@ -50,6 +64,7 @@ async def plan(
     previous: str | None,
     since: str | None,
     as_json: bool,
+    in_full: bool,
 ) -> int:
     """Show what `apply` would do to each view, and why. It changes nothing."""
     if schema:
@@ -59,9 +74,10 @@ async def plan(
     else:
         found = await Materializer(config).plan(allow_rollback=allow_rollback)
     if as_json:
-        print_json({"ok": found.ok, "has_changes": found.has_changes, **attrs.asdict(found, recurse=False)})
+        fields = attrs.asdict(found, recurse=False, filter=lambda field, _: not field.name.startswith("_"))
+        print_json({"ok": found.ok, "has_changes": found.has_changes, **fields})
     else:
-        echo(found)
+        echo(plan_text(found, in_full=in_full))
     differs = found.has_changes or bool(found.retired)
     return 1 if not found.ok or (check and differs) else 0
 
@@ -71,8 +87,9 @@ async def plan(
 @_rollback_option
 @click.option("--detach", is_flag=True, help="Leave the fills and rebuilds to the handlers' owners.")
 @click.option("--yes", is_flag=True, help="Prune without asking.")
+@_in_full_if_verbose
 @with_config()
-async def apply(config: Config, prune: bool, allow_rollback: bool, detach: bool, yes: bool) -> int:
+async def apply(config: Config, prune: bool, allow_rollback: bool, detach: bool, yes: bool, in_full: bool) -> int:
     """Deploy the definitions: create, change, rebuild and move views as `plan` says.
 
     It is safe to repeat, also after a kill. A file that a later deploy has replaced changes nothing.
@@ -98,7 +115,7 @@ async def apply(config: Config, prune: bool, allow_rollback: bool, detach: bool,
         except asyncio.CancelledError:
             click.echo("What was deployed stays so: run `materializer apply` again to finish.", err=True)
             raise
-    echo(done)
+    echo(plan_text(done, in_full=in_full))
     if prune and done.left_over:
         click.echo(f"Dropped {', '.join(done.left_over)}.")
     if done.handlers or any(each.action not in (Action.NOTHING, Action.LEFT_OVER) for each in done.changes):

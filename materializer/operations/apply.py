@@ -106,9 +106,11 @@ class _Deployer:
         situation = await self._situation()
         if situation.retired:
             return situation.retired_plan
-        statements = (await (await PlanSurvey.of(self._resources, situation)).plan()).statements
+        before = await (await PlanSurvey.of(self._resources, situation)).plan()
         plan = await self.round()
-        return plan if plan.retired else attrs.evolve(plan, statements=statements)
+        if plan.retired:
+            return plan
+        return attrs.evolve(before, changes=plan.changes, handlers=plan.handlers, warnings=plan.warnings)
 
     async def round(self) -> Plan:
         store = self._store

@@ -182,6 +182,7 @@ class PlanSurvey:
             statements=(*map(str, control), *plan_changes.statements_of(findings.get(None, ()))),
             handlers=tuple(name for name in scripts if plan_changes.differs(state, scripts[name])),
             warnings=tuple(warnings),
+            for_control=len(control),
         )
 
     async def _known_rows(self, verdicts: Mapping[str, plan_changes.Verdict]) -> plan_changes.KnownRows:

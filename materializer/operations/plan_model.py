@@ -1,10 +1,14 @@
 """`Plan`: what `apply` would do, as users see it."""
 
 import enum
+import re
 
 import attrs
 
 from materializer.errors import Problem, counted
+from materializer.planning.helper_tables import is_helper
+
+_CREATED = re.compile(r"(?:-- .*\n)?CREATE TABLE `([^`]+)`")
 
 
 class Action(enum.StrEnum):
@@ -86,6 +90,9 @@ class Change:
     deliveries: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        return self._text(in_full=False)
+
+    def _text(self, *, in_full: bool) -> str:
         lines = [f"{self.view}: {self.action}: {self.reason}"]
         if self.rows:
             lines.append(f"  reads about {counted(self.rows, 'row')}")
@@ -94,12 +101,18 @@ class Change:
         if effect := _EFFECT_ON_DELIVERY.get(self.action):
             lines += [f"  delivery {name}: {effect.format(name=name)}" for name in self.deliveries]
         lines += [f"  {helper}" for helper in self.helpers]
-        return "\n".join([*lines, *map(_indented, self.statements)])
+        shown = [each for each in self.statements if in_full or not _creates_a_helper(each)]
+        lines += map(_indented, shown)
+        if left_out := len(self.statements) - len(shown):
+            lines.append(_summary(left_out, "its helper tables"))
+        return "\n".join(lines)
 
 
 @attrs.frozen
 class Plan:
     """What `apply` would do, or has done. `str()` gives the text of `materializer plan`.
+
+    That text only counts the statements that create the engine's own tables. The attributes have them all.
 
     Attributes:
         changes: One for each view of the file, and then one for each view that no file defines any more.
@@ -114,6 +127,8 @@ class Plan:
     handlers: tuple[str, ...] = ()
     retired: tuple[str, ...] = ()
     warnings: tuple[Problem, ...] = ()
+    # How many of the first `statements` are for the control tables.
+    _for_control: int = attrs.field(default=0, kw_only=True, eq=False, repr=False)
 
     @property
     def has_changes(self) -> bool:
@@ -131,17 +146,35 @@ class Plan:
         return [each.view for each in self.changes if each.action is Action.LEFT_OVER]
 
     def __str__(self) -> str:
+        return self._text(in_full=False)
+
+    def _text(self, *, in_full: bool) -> str:
         if self.retired:
             reasons = [f"  {reason}" for reason in self.retired]
             advice = "Deploy the newer file, or go back with `materializer apply --allow-rollback`."
             return "\n".join(["This file is retired, so nothing changes:", *reasons, advice])
-        lines = [*map(str, self.warnings), *map(str, self.changes)]
+        lines = [*map(str, self.warnings), *(each._text(in_full=in_full) for each in self.changes)]
         lines += [f"handler {name}: deploy its views and inputs" for name in self.handlers]
         if self.statements:
-            lines += ["for no single view:", *map(_indented, self.statements)]
+            left_out = 0 if in_full else self._for_control
+            lines += ["for no single view:", *map(_indented, self.statements[left_out:])]
+            if left_out:
+                lines.append(_summary(left_out, "the engine's control tables"))
         if not self.has_changes:
             lines.append("Nothing is left to change.")
         return "\n".join(lines)
+
+
+def plan_text(plan: Plan, *, in_full: bool) -> str:
+    return plan._text(in_full=in_full)
+
+
+def _creates_a_helper(statement: str) -> bool:
+    return (created := _CREATED.match(statement)) is not None and is_helper(created[1])
+
+
+def _summary(count: int, tables: str) -> str:
+    return _indented(f"-- {counted(count, 'statement')} to create {tables} (-v shows all)")
 
 
 def _indented(statement: str) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 from materializer.cli import deploy_commands
 from tests.cli.shop import DEFINITIONS
@@ -47,3 +48,21 @@ async def test_prune_asks_first(cli, shop, world, tmp_path, monkeypatch):
     status, out, _ = await cli("apply", "--prune", "--yes", "--detach", *shop)
     assert (status, "Dropped v." in out) == (0, True)
     assert (await cli("plan", "--check", *shop))[0] == 0
+
+
+async def test_the_engines_own_tables_are_only_counted(cli, shop, tmp_path, world):
+    counts = "CREATE MATERIALIZED VIEW counts AS SELECT customer_id, COUNT(*) AS n FROM orders GROUP BY customer_id;"
+    (tmp_path / "counts.sql").write_text(counts)
+    arguments = (*shop, "--definitions", "counts.sql")
+    plan = json.loads((await cli("plan", "--json", *arguments))[1])
+    assert not [name for name in plan if name.startswith("_")]
+    statements = [*plan["statements"], *plan["changes"][0]["statements"]]
+    heads = {each.splitlines()[0] for each in statements}
+    ours = {each for each in heads if f"`{world.database}/mv/" in each}
+    in_full = (await cli("plan", "-v", *arguments))[1]
+    assert all(each in in_full for each in heads) and "-v shows all" not in in_full
+    for command in (["plan"], ["apply", "--detach"]):
+        out = (await cli(*command, *arguments))[1]
+        assert {each for each in heads if each in out} == heads - ours
+        helpers, control = re.findall(r"-- (\d+) statements to create", out)
+        assert int(helpers) + int(control) == len(ours)
