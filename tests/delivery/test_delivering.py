@@ -237,8 +237,11 @@ async def test_a_view_in_a_destination_is_found_with_no_definitions(world, store
         ):
             await until(stored.is_live)
             await world.sql("DELETE FROM orders WHERE id = 1")
-            await engine.caught_up()
+            await world.engine(settings=settings).caught_up("delivery:search")
+            assert len(index.rows) == 9
             await index.comes_to_equal(far, "v")
+            with pytest.raises(ConfigError, match="far"):
+                await world.engine().caught_up("delivery:search")
             assert (await stored.table.named("search")).destination == "far"
             assert (await engine.status()).deliveries["search"].lag_seconds is not None
             by_url = (await world.engine().status()).deliveries["search"]

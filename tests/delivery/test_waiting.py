@@ -7,7 +7,7 @@ import pytest
 from materializer import ConfigError, MaterializerError, WaitTimeoutError
 from tests import shop
 from tests.delivery.support import FEED, Index, delete, is_bad, put, stock
-from tests.world import open_world, until
+from tests.world import until
 
 SEARCH = "delivery:search"
 
@@ -86,19 +86,3 @@ async def test_a_time_out_names_the_cause_and_a_removal_ends_the_wait(world):
     await engine.remove_delivery("search")
     with pytest.raises(MaterializerError, match="search was removed"):
         await wait
-
-
-async def test_it_waits_in_a_destination(world):
-    await shop.stock(world)
-    index = Index()
-    async with open_world(local=True) as far:
-        settings = {"far.ydb.url": far.url}
-        async with (
-            world.running(shop.ORDERS.replace("`v` AS", "`v` DESTINATION far AS"), settings) as engine,
-            engine.delivering("v", index, name="search"),
-        ):
-            await world.sql("DELETE FROM orders WHERE id = 1")
-            await world.engine(settings=settings).caught_up(SEARCH)
-            assert len(index.rows) == 9
-            with pytest.raises(ConfigError, match="far"):
-                await world.engine().caught_up(SEARCH)
