@@ -32,17 +32,14 @@ def create_app(config: Config, exports: Path) -> FastAPI:
 
     @contextlib.asynccontextmanager
     async def resources(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        """Deploys the views and the feeds of their replicas, which is safe in every worker, and opens a pool."""
-        await engine.apply(wait=False)
-        for view in replicas:
-            await engine.setup_replica(view)
+        """Opens a pool. The routes find what this yields in `request.state`."""
         async with store.open_pool(config.url) as pool:
             yield {"pool": pool, "engine": engine, "replicas": replicas}
 
     app = FastAPI(
         title="Marketplace",
-        # The first two add feeds to the views. An engine that was already running would start again for those.
-        lifespan=lifespan(resources, delivery, engine, *replicas.values(), live.watching),
+        # apply=True deploys the views and the feeds of their replicas, which is safe in every worker.
+        lifespan=lifespan(resources, engine, delivery, *replicas.values(), live.watching, apply=True),
         exception_handlers={store.NotFound: not_found, store.Conflict: conflict, RequestValidationError: invalid},
         docs_url=None,  # FastAPI's two pages of docs load their scripts from another host.
         redoc_url=None,

@@ -1,4 +1,4 @@
-"""The example shop, run as its page in the manual says."""
+"""The example shop, run as its page in the manual says, and a smaller app that starts as it does, in four workers."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.timeout(300)
 def python(log, *arguments, **variables):
     """A process in the shop's folder."""
     own = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    environment = own | {"PYTHONPATH": str(ROOT)} | variables
+    environment = own | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT}/tests/fastapi/startup"} | variables
     return process_group(log, sys.executable, *arguments, cwd=SHOP, env=environment)
 
 
@@ -60,19 +60,19 @@ def test_the_tour_quotes_its_files():
 
 async def test_its_own_tests_pass(tmp_path):
     log = tmp_path / "pytest.log"
-    async with python(log, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'base'}") as tests:
+    plugins = ["-p", "no:cacheprovider", "-p", "no:hypothesispytest", "-p", "no:xdist", "-p", "rare_barriers"]
+    async with python(log, "-m", "pytest", *plugins, f"--basetemp={tmp_path / 'base'}") as tests:
         assert await tests.wait() == 0, log.read_text()
 
 
 async def test_of_four_workers_one_runs_the_handler_and_all_are_ready_and_read_their_writes(tmp_path):
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(LocalServer())
-        await database.migrate(SHOP / "migrations")
-        await database.execute((SHOP / "seed.sql").read_text())
+        await database.execute("CREATE TABLE products (id Int64 NOT NULL, title Text, PRIMARY KEY (id))")
+        await database.execute("INSERT INTO products (id, title) VALUES (1, 'Tea'u), (2, 'Mug'u)")
         flags = "--workers 4 --timeout-graceful-shutdown 1 --timeout-worker-healthcheck 120"
-        command = ["-m", "uvicorn", "tests.fastapi.shop_worker:app", *flags.split()]
-        variables = {"MATERIALIZER_URL": database.url, "SHOP_EXPORTS": str(tmp_path / "exports")}
-        url = await stack.enter_async_context(serving(tmp_path, *command, workers=4, **variables))
+        command = ["-m", "uvicorn", "tests.fastapi.worker_app:app", *flags.split()]
+        url = await stack.enter_async_context(serving(tmp_path, *command, workers=4, MATERIALIZER_URL=database.url))
         states, turn = {}, asyncio.Lock()
 
         async def visit():
@@ -81,9 +81,9 @@ async def test_of_four_workers_one_runs_the_handler_and_all_are_ready_and_read_t
                 if (pid := (await http.get("/worker")).json()) not in states:
                     states[pid] = None
                     probes = [(await http.get(f"/views/{path}")).status_code for path in ("health", "ready")]
-                    here = (await http.get("/views/status")).json().get("views", {}).get("sold_out", {}).get("here")
+                    here = (await http.get("/views/status")).json().get("views", {}).get("cards", {}).get("here")
                     async with turn:
-                        await http.patch("/products/1", json={"title": f"Tea {pid}"})
+                        await database.execute(f"UPDATE products SET title = 'Tea {pid}'u WHERE id = 1")
                         card = (await http.get("/products/1")).json()
                     assert (probes, card["title"]) == ([200, 200], f"Tea {pid}")
                     states[pid] = here
@@ -135,7 +135,8 @@ async def test_the_page_shows_every_view_changing_by_keyboard_and_text_stays_tex
 
         # The manual's client of the library's own stream runs beside the page's.
         [follow] = blocks_of("fastapi.md", "js")
-        await browser.run(follow + "follow('views/replicas/products', rows => { window.cards = rows; })")
+        noted = "class EventSource extends window.EventSource { constructor(url) { window.stream = super(url); } }"
+        await browser.run(noted + follow + "follow('views/replicas/products', rows => { window.cards = rows; })")
 
         await press("#products [data-key='6'] .add")
         await press("#products [data-key='3'] .add")
@@ -157,6 +158,7 @@ async def test_the_page_shows_every_view_changing_by_keyboard_and_text_stays_tex
         await shows("#products [data-key='6'] :is(h3, [data-text=rating])", MARKUP, "★ 4.0 from 1 review")
 
         await until(lambda: browser.run("return window.cards?.get('[6]').reviews === 1 && cards.size === 6"), 60)
+        await browser.run("stream.close()")  # The server's shutdown would wait a minute for it.
 
         # What someone else does shows too, and leaves the focus where it was.
         await elsewhere.patch("/customers/1", json={"name": "<b>bold</b>"})

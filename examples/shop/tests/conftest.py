@@ -3,7 +3,7 @@ from pathlib import Path
 import api
 import httpx
 import pytest
-from app import create_app
+from app import from_environment
 
 
 @pytest.fixture
@@ -12,10 +12,11 @@ async def seeded(materializer_server):
 
 
 @pytest.fixture
-async def client(seeded, materializer_config, tmp_path, monkeypatch):
+async def client(seeded, tmp_path, monkeypatch):
     """A client of the app, which runs on the plugin's database and exports its orders to `tmp_path`."""
     monkeypatch.setattr(api, "PATIENCE", 120)  # A busy machine must not fail a test.
-    app = create_app(materializer_config, tmp_path)
+    monkeypatch.setenv("SHOP_EXPORTS", str(tmp_path))
+    app = from_environment()  # The plugin has set MATERIALIZER_URL.
     async with app.router.lifespan_context(app) as state:  # httpx runs no lifespan.
 
         async def with_state(scope, receive, send):
