@@ -42,7 +42,7 @@ from materializer.operations.trace import check_key_arguments, explain_key
 from materializer.operations.validate import validate
 from materializer.operations.verify import Verification, VerifyOptions, verify
 from materializer.operations.wait import CaughtUp, Waits
-from materializer.operations.wait_delivery import may_name_a_delivery, wait_with_deliveries
+from materializer.operations.wait_delivery import caught_up
 from materializer.rebuild.preparation import RebuildPlan
 from materializer.rebuild.state import Phase
 from materializer.replica.opening import add_replica_feed, check_replica_name, new_replica
@@ -316,11 +316,7 @@ class Materializer:
         """
         names = self._names(handlers)
         async with self._connected() as connection:
-            if handlers is not None and any(map(may_name_a_delivery, names)):
-                return await wait_with_deliveries(connection, names, timeout)
-            waits = Waits(connection)
-            async with time_limit(connection, timeout, "The views did not catch up", waits.awaited):
-                return await waits.for_handlers(names, prefer_own=handlers is None)
+            return await caught_up(connection, names, timeout, are_named=handlers is not None)
 
     async def sync_rows(
         self,

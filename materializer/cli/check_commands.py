@@ -106,7 +106,7 @@ def _print_section(title: str, items: tuple[object, ...], indent: str = "") -> N
 @key_options("Follow")
 @with_config_or_schema
 async def explain(config: Config, view: str, schema: tuple[str, ...], mermaid: bool, key: Key, of: str | None) -> None:
-    """Show a view's joins, how each change finds its rows, its ownership case and its lanes.
+    """Show a view's joins, how each change finds its rows, and how the work is shared out.
 
     With --key, show why a row is missing or wrong: its source rows, the join or condition that leaves it out, what the
     query gives, what the view holds, and whether it is parked or waiting. Nothing is changed.

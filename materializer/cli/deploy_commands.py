@@ -30,8 +30,8 @@ def _in_full_if_verbose(body: Callable[..., None]) -> Callable[..., None]:
     return passing
 
 
-def _needs_schema(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
-    if value is not None and not context.params.get("schema"):
+def _needs_schema(context: click.Context, option: click.Parameter, value: object) -> object:
+    if value not in (None, False) and not context.params.get("schema"):
         raise click.UsageError(f"--{option.name} goes with --schema. A database knows what is deployed in it.")
     return value
 
@@ -53,6 +53,12 @@ def _previous_config(config: Config, previous: str) -> Config:
     callback=_needs_schema,
     help="With --previous: the first migration since that deploy.",
 )
+@click.option(
+    "--strict",
+    is_flag=True,
+    callback=_needs_schema,
+    help="With --previous: fail if a new migration would block a deployed view.",
+)
 @json_option
 @_in_full_if_verbose
 @with_config_or_schema
@@ -63,14 +69,18 @@ async def plan(
     allow_rollback: bool,
     previous: str | None,
     since: str | None,
+    strict: bool,
     as_json: bool,
     in_full: bool,
 ) -> int:
     """Show what `apply` would do to each view, and why. It changes nothing."""
+    if strict and not previous:
+        raise click.UsageError("--strict goes with --previous, which says what is deployed.")
     if schema:
         from materializer.testing.plans import plan_offline  # Other commands should not pay for the local server.
 
-        found = await plan_offline(config, schema, _previous_config(config, previous) if previous else None, since)
+        deployed = _previous_config(config, previous) if previous else None
+        found = await plan_offline(config, schema, deployed, since, strict=strict)
     else:
         found = await Materializer(config).plan(allow_rollback=allow_rollback)
     if as_json:

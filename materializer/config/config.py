@@ -210,7 +210,10 @@ class Config:
             raise ConfigError(f"{origin}the definitions are in the table {table}, so reading them needs the database")
         path: Path = self._values["job.input.file"]
         if not os.path.exists(path):
-            also = ", nor one beside the configuration" if self._is_from_file("job.input.file") else ""
+            is_from_file = self._is_from_file("job.input.file")
+            if "job.input.file" in self._entries and not is_from_file:
+                raise ConfigError(f"There is no definitions file {path}")
+            also = ", nor one beside the configuration" if is_from_file else ""
             raise ConfigError(
                 f"{origin}there is no definitions file {path}{also}: "
                 "set job.input.file, or pass --definitions (definitions_file= in Python)"

@@ -76,6 +76,13 @@ class RunningDelivery:
 
     async def run(self, started: Callable[[], None]) -> None:
         started()
+        try:
+            await self._deliver()
+        except DatabaseError:
+            await self.look()  # A swap takes the feed away, and that is no failure.
+            raise
+
+    async def _deliver(self) -> None:
         async with background(self._look_now_and_then):
             if self.records.progress.stage is Stage.RESET:
                 await self._reset()

@@ -25,7 +25,9 @@ def unadopted(name: str, view: ViewState, fingerprint: str, misfit: str | None =
         return since_it("has failed in a rebuild", "mend the cause and run `materializer apply` again")
     if fingerprint in view.retired:
         return since_it(
-            "has been replaced by another", "deploy the newer file, or go back with `apply --allow-rollback`"
+            "has been replaced by another",
+            "this process has an older file, as is usual during a deploy; give it the newer one,"
+            " or go back with `apply --allow-rollback`",
         )
     if rebuilding == fingerprint:
         return since_it("is being built by a rebuild", "wait for the rebuild")

@@ -100,7 +100,8 @@ class Change:
             lines.append(f"  read by {', '.join(self.dependents)}")
         if effect := _EFFECT_ON_DELIVERY.get(self.action):
             lines += [f"  delivery {name}: {effect.format(name=name)}" for name in self.deliveries]
-        lines += [f"  {helper}" for helper in self.helpers]
+        if in_full or self.action is not Action.NOTHING:
+            lines += [f"  {helper}" for helper in self.helpers]
         shown = [each for each in self.statements if in_full or not _creates_a_helper(each)]
         lines += map(_indented, shown)
         if left_out := len(self.statements) - len(shown):

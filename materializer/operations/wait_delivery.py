@@ -1,4 +1,4 @@
-"""Waiting until a delivery's receiver has all that has been committed to its view's sources."""
+"""`caught_up`, which may also wait until a delivery's receiver has all that was committed to its view's sources."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import anyio
 from materializer.database import Database, retry
 from materializer.definitions.lookup import handler_named
 from materializer.deployment.stored import ViewAddress
-from materializer.errors import DatabaseError, MaterializerError
+from materializer.errors import ConfigError, DatabaseError, MaterializerError
 from materializer.feeds.barriers import Barriers
 from materializer.merging import Merger
 from materializer.operations.connection import Connection
@@ -23,11 +23,28 @@ from materializer.tasks import Polling, unless
 _LOOK_SECONDS = 1
 
 
-def may_name_a_delivery(name: object) -> bool:
+async def caught_up(
+    connection: Connection, names: Sequence[str], timeout: float | None, *, are_named: bool
+) -> CaughtUp:
+    """Waits for handlers. If the caller has named them, deliveries may be among them."""
+    if are_named and any(map(_may_name_a_delivery, names)):
+        return await _wait_with_deliveries(connection, names, timeout)
+    waits = Waits(connection)
+    async with time_limit(connection, timeout, "The views did not catch up", waits.awaited):
+        try:
+            return await waits.for_handlers(names, prefer_own=not are_named)
+        except ConfigError as error:
+            deliveries = await retry(DeliveryTable(connection.resources.store.main).read)
+            if meant := next((name for name in deliveries if name in names), None):
+                raise ConfigError(f"{error} To wait for the delivery, write {NAME_PREFIX + meant!r}.") from None
+            raise
+
+
+def _may_name_a_delivery(name: object) -> bool:
     return isinstance(name, str) and name.startswith(NAME_PREFIX)
 
 
-async def wait_with_deliveries(connection: Connection, names: Sequence[str], timeout: float | None) -> CaughtUp:
+async def _wait_with_deliveries(connection: Connection, names: Sequence[str], timeout: float | None) -> CaughtUp:
     """Waits for the handlers among `names`, and then for each delivery."""
     waits = Waits(connection)
     awaited: list[Delivery] = []
@@ -36,7 +53,7 @@ async def wait_with_deliveries(connection: Connection, names: Sequence[str], tim
         async def find_handler() -> None:
             handler_named(await connection.snapshots.definitions(), name)
 
-        if not may_name_a_delivery(name):
+        if not _may_name_a_delivery(name):
             return None
         return await retry(lambda: delivery_meant(connection.resources.store, name, find_handler))
 

@@ -71,7 +71,8 @@ def _check_views(definitions: Definitions, path: Resolve) -> Iterator[HandlerFin
     for view in definitions.views.values():
         if view.name not in handled:
             message = f"view {view.name} is in no handler, so nothing keeps it up to date"
-            found = finding("unused-view", view.position, message, f"add PROCESS {quote(view.name)} to a handler")
+            fix = f"add PROCESS {quote(view.name)} to a handler, or leave out ASYNC: a plain view needs no handler"
+            found = finding("unused-view", view.position, message, fix)
             yield set(), next(of_view(view.name, [found]))
     try:
         graphlib.TopologicalSorter(upstream_views(definitions, path)).prepare()

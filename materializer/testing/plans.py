@@ -36,11 +36,14 @@ from materializer.testing.offline_server import (
 from materializer.testing.uses import meet_unknowns, tables_used
 
 
-async def plan_offline(config: Config, schema: Paths, previous: Config | None, since: str | None = None) -> Plan:
+async def plan_offline(
+    config: Config, schema: Paths, previous: Config | None, since: str | None = None, *, strict: bool = False
+) -> Plan:
     """What `apply` would do after these migrations, to a database where `previous` is deployed.
 
     `since` is the first migration that is newer than that deploy. Without it, the deploy is taken to have come as early
-    as it could, so that no clash is missed. A migration that the server refuses is a DefinitionError.
+    as it could, so that no clash is missed. A migration that the server refuses is a DefinitionError. With
+    `strict`, so is one that blocks a view of that deploy.
     """
     config = offline_config(config)
     file = await parse_file(config)
@@ -60,7 +63,7 @@ async def plan_offline(config: Config, schema: Paths, previous: Config | None, s
             if all(each.severity != "error" for each in problems):  # Or else a refused migration is the cause.
                 lead = "This cannot be planned without the database, because " if isinstance(error, NotChecked) else ""
                 raise ConfigError(lead + without_local_paths(str(error))) from None
-        reported = server.reported([], uses, [*problems, *await replay.stoppages(), *plan.warnings])
+        reported = server.reported([], uses, [*problems, *await replay.stoppages(strict=strict), *plan.warnings])
     if errors := [each for each in reported if each.severity == "error"]:
         raise DefinitionError(errors)
     return _as_shown(plan, file, earlier, reported)
@@ -138,12 +141,12 @@ class _Replay:
                     await (await view_store(store, plan.view)).set(record=record)
         return problems
 
-    async def stoppages(self) -> list[Problem]:
-        """Warnings of what the newer migrations do to the deployed views before the next deploy."""
+    async def stoppages(self, *, strict: bool) -> list[Problem]:
+        """What the newer migrations do to the deployed views before the next deploy."""
         return [
             attrs.evolve(
                 found.problem,
-                severity="warning",
+                severity="error" if strict else "warning",
                 message=f"until this deploy, the migrations block the previous definition: {found.problem.message}",
                 fix="deploy first, and migrate afterwards",
             )

@@ -21,12 +21,16 @@ QUOTED_NULL = "'NULL'"
 
 @attrs.frozen
 class Sought:
-    """Some rows of the view, or of its `source`. `words` names them, and `arguments` does so on the command line."""
+    """Some rows of the view, or of its `source`. `words` names them, and `arguments` does so on the command line.
+
+    `left_open` has the columns of the key for which no value was given.
+    """
 
     wanted: Wanted
     source: Table | None
     words: str
     arguments: str
+    left_open: tuple[str, ...]
 
 
 def sought_key(plan: ViewPlan, view: TracedView, key: object, of: str | None, path: Callable[[str], str]) -> Sought:
@@ -57,7 +61,7 @@ def sought_key(plan: ViewPlan, view: TracedView, key: object, of: str | None, pa
 
     if not 0 < len(values) <= len(columns):
         raise refusal(f"and {counted(len(values), 'value')} cannot be that")
-    columns = columns[: len(values)]
+    columns, left_open = columns[: len(values)], tuple(map(named, columns[len(values) :]))
     wire = []
     for column, value in zip(columns, values, strict=True):
         if value is None and not column.type.optional:
@@ -67,11 +71,11 @@ def sought_key(plan: ViewPlan, view: TracedView, key: object, of: str | None, pa
         except ValueError as error:
             raise refusal(f"and {error}") from None
     equalities = ", ".join(f"{named(c)} = {shown(c, value)}" for c, value in zip(columns, wire, strict=True))
-    is_whole = len(columns) == len((source or plan.target).key)
     if source:
-        words = f"the {'row' if is_whole else 'rows'} of {of} with {equalities}"
+        words = f"the {'rows' if left_open else 'row'} of {of} with {equalities}"
     else:
-        words = f"the {'row' if is_whole else 'rows'} with {equalities}"
+        words = f"the {'rows' if left_open else 'row'} with {equalities}"
     texts = [NULL if each is None else QUOTED_NULL if each == NULL else str(each) for each in values]
     arguments = shlex.join(["--key", *texts, *(["--of", of] if of else [])])
-    return Sought(Wanted(tuple(column.name for column in columns), frozenset({tuple(wire)})), source, words, arguments)
+    wanted = Wanted(tuple(column.name for column in columns), frozenset({tuple(wire)}))
+    return Sought(wanted, source, words, arguments, left_open)

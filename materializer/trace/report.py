@@ -184,7 +184,12 @@ def _verdict(
         return f"the view agrees with its query, but a key that it depends on is parked: {unpark}"
     if trace.is_used or (trace.given and not sought.source):
         return "the view is right: it holds what the query gives"
-    return f"the view is right: {_why_no_row(sightings, sought)}"
+    verdict = f"the view is right: {_why_no_row(sightings, sought)}"
+    if sought.left_open:  # A value may have been meant for a later column.
+        verdict += (
+            f". Only a part of the key was given: this was about {sought.words}, and any {', '.join(sought.left_open)}"
+        )
+    return verdict
 
 
 def _why_it_may_be_right(plan: ViewPlan, wrong: dict[Key, WrongRow]) -> str | None:

@@ -152,6 +152,9 @@ async def test_a_row_that_gives_another_key_is_not_said_to_be_left_out(project):
         await verdict(engine, "pairs", (1, -6)) == "the view is right: orders has no row with customer_id = 1, id = -6"
     )
     assert await verdict(engine, "named", ("new", "Bob")) == "the view is right: the query gives no row with this key"
+    assert (await verdict(engine, "named", ("Bob",))).endswith(
+        "Only a part of the key was given: this was about the rows with status = 'Bob', and any name"
+    )
 
 
 async def test_what_is_unfilled_or_kept_is_not_called_wrong(world):

@@ -117,6 +117,8 @@ def test_missing_files():
         Config.load("absent.xml")
     with pytest.raises(ConfigError, match=r"no definitions file .*mv\.sql, nor one beside the configuration"):
         load(xml(), "etc/a.xml").read_definitions()
+    with pytest.raises(ConfigError, match=r"^There is no definitions file .*veiws\.sql$"):
+        load(xml(), "etc/a.xml").replace(definitions_file="veiws.sql").read_definitions()
 
 
 @pytest.mark.parametrize("saved", ["utf-8", "utf-8-sig", "utf-16"])

@@ -106,7 +106,7 @@ async def test_a_key_is_on_record_while_the_receiver_may_hold_its_row(world, sto
         await index.comes_to_equal(world)
 
 
-async def test_a_rebuild_apply_and_a_rollback_need_no_flag(world, stored, resets):
+async def test_a_rebuild_apply_and_a_rollback_need_no_flag(world, stored, resets, caplog):
     await shop.stock(world)
     index = Index()
     async with world.running(shop.ORDERS) as engine, engine.delivering("v", index, **index.options(resets)):
@@ -123,6 +123,7 @@ async def test_a_rebuild_apply_and_a_rollback_need_no_flag(world, stored, resets
         await index.comes_to_equal(world, "v")
         assert ("3",) in index.rows
     assert not index.ignored
+    assert [line for line in caplog.messages if line.startswith("delivery ") and "topics is deleted" in line] == []
 
 
 async def test_a_feed_that_is_added_just_before_the_rename_does_not_fail_the_swap(world, stored, monkeypatch):

@@ -23,6 +23,8 @@ async def test_it_waits_for_the_views_and_then_for_the_receiver_from_any_process
     ):
         assert (await world.engine().caught_up(SEARCH)).ok
         assert len(index.rows) == 10
+        with pytest.raises(ConfigError, match=r"no handler search.* write 'delivery:search'"):
+            await second.caught_up("search")
         await first.pause("h")
         await world.sql("UPDATE customers SET name = 'Ada'u WHERE id = 0")
         waits = [asyncio.create_task(each.caught_up(SEARCH)) for each in (first, second)]  # Each file has one view.

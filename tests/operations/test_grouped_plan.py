@@ -51,7 +51,8 @@ async def test_helper_tables_are_shown_with_their_sizes(world, cli, tmp_path):  
         (True, 3),
     ]
     assert sizes["members1"]["bytes"] > sizes["totals1"]["bytes"] > 0
-    assert "  helper totals1: 3 rows, " in (await cli("plan", *arguments))[1]
+    assert "  helper totals1: 3 rows, " in (await cli("plan", "-v", *arguments))[1]
+    assert "helper" not in (await cli("plan", *arguments))[1]
 
     over = await world.engine(plain(v=BY_NAME, w="SELECT n, COUNT(*) AS names FROM v GROUP BY n")).plan()
     assert over.changes[1].rows == 3

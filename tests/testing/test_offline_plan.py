@@ -70,6 +70,9 @@ async def test_a_migration_that_blocks_the_deployed_view_until_the_deploy_is_war
     definitions = DEFINITIONS.replace("c.name AS name", "c.note AS name")
     status, out, _ = await planned(migration=DROP_NAME, definitions=definitions)
     assert status == 0 and "until this deploy, the migrations block the previous definition" in out
+    status, _, err = await planned("--strict", migration=DROP_NAME, definitions=definitions)
+    assert status == 1 and "error: until this deploy, the migrations block the previous definition" in err
+    assert (await planned("--strict", definitions=definitions))[0] == 0
 
 
 async def test_previous_definitions_that_never_fit_are_an_error(planned):

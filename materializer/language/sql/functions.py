@@ -71,7 +71,8 @@ def fault_of(call: tree.Call) -> str | None:
         case "datetrunc" if arguments[2:] and isinstance(zone := arguments[2], tree.Text):
             return _fault_of_zone(zone.value.decode(errors="replace"))
         case "extract" if len(arguments) != 2 or word_in(arguments[0]) not in EXTRACTED_FIELDS:
-            return f"the field of EXTRACT is one of {', '.join(EXTRACTED_FIELDS).upper()}; YQL's DateTime has more"
+            fields = ", ".join(EXTRACTED_FIELDS).upper()
+            return f"the field of EXTRACT is one of {fields}; YQL has more, such as DateTime::ToSeconds(t) for EPOCH"
     return None
 
 
