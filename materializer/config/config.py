@@ -212,7 +212,9 @@ class Config:
         if not os.path.exists(path):
             is_from_file = self._is_from_file("job.input.file")
             if "job.input.file" in self._entries and not is_from_file:
-                raise ConfigError(f"There is no definitions file {path}")
+                raise ConfigError(
+                    f"There is no definitions file {path}: check --definitions (definitions_file= in Python)"
+                )
             also = ", nor one beside the configuration" if is_from_file else ""
             raise ConfigError(
                 f"{origin}there is no definitions file {path}{also}: "

@@ -34,6 +34,7 @@ async def run_steps(store: Store, missing: Callable[[], Awaitable[list[SetupStep
     It asks again after each round: a table that now exists can be checked further, and a failure may be a race.
     What the steps create is recorded as the engine's, if there are control tables.
     """
+    record = MadeRecord(store)
     done: list[SetupStep] = []
     failed: dict[SetupStep, DatabaseError] = {}
     timed_out: list[SetupStep] = []
@@ -43,7 +44,7 @@ async def run_steps(store: Store, missing: Callable[[], Awaitable[list[SetupStep
             if error := failed.get(step):
                 raise DatabaseError(f"{error}\nThe statement was:\n{step.statement}", error.status)
             try:
-                await run_step(store, step)
+                await _run_step(store, record, step, for_replicas=False)
             except DatabaseError as error:
                 failed[step] = error
                 if error.status == "TIMEOUT":
@@ -52,14 +53,17 @@ async def run_steps(store: Store, missing: Callable[[], Awaitable[list[SetupStep
             log.debug("setup ran: %s", step.statement)
             done.append(step)
     with _unless_record_is_closed():  # A statement that timed out, or whose sender was killed, may have landed since.
-        await MadeRecord(store).note_identities({None})
+        await record.note_identities({None})
     return done + timed_out  # What is no longer missing has been finished by the server.
 
 
 async def run_step(store: Store, step: SetupStep, *, for_replicas: bool = False) -> None:
     """Runs one step. Its object is recorded first, so that a kill loses nothing, and taken out if it is refused."""
+    await _run_step(store, MadeRecord(store), step, for_replicas=for_replicas)
+
+
+async def _run_step(store: Store, record: MadeRecord, step: SetupStep, *, for_replicas: bool) -> None:
     db = await store.databases.of(step.destination)
-    record = MadeRecord(store)
     created = created_by(step.statement, step.destination)
     if created and posixpath.dirname(created.table) == store.helper_folder:
         created = None  # A helper is known by its name, since owners make them too.

@@ -68,6 +68,10 @@ class MadeRecord:
 
     async def change(self, alter: Callable[[Made], Made]) -> Made:
         """Stores a change, and returns the record as it was before."""
+        if (known := self._document.latest).version:  # That saves a read, and the write fails if it is out of date.
+            old = _decoded(known.text)
+            if (new := alter(old)) != old and await self._document.replace(known, to_json(new)):
+                return old
         while True:
             revision = await self._document.read()
             old = _decoded(revision.text)

@@ -117,7 +117,7 @@ def test_missing_files():
         Config.load("absent.xml")
     with pytest.raises(ConfigError, match=r"no definitions file .*mv\.sql, nor one beside the configuration"):
         load(xml(), "etc/a.xml").read_definitions()
-    with pytest.raises(ConfigError, match=r"^There is no definitions file .*veiws\.sql$"):
+    with pytest.raises(ConfigError, match=r"^There is no definitions file .*veiws\.sql: check --definitions"):
         load(xml(), "etc/a.xml").replace(definitions_file="veiws.sql").read_definitions()
 
 

@@ -10,7 +10,7 @@ from materializer.testing import LocalServer
 from tests.engine.test_rights import TO_MAKE_HELPERS, TO_REBUILD, TO_RUN, Site
 from tests.operations.grouped import BY_NAME
 from tests.shop import TABLES, handler_status
-from tests.world import FAST_SERVER, script
+from tests.world import FAST_SERVER, script, until
 
 
 def config(server, user):
@@ -46,4 +46,8 @@ async def test_the_documented_rights_are_enough_and_a_missing_helper_names_its_d
             await site.run(*TO_REBUILD)
             assert (await engine.rebuild("v")).phase == "done"
             assert (await engine.verify("v")).ok
-        assert len(await admin.list_tables("mv/helpers")) == 4
+
+            async def old_helpers_are_dropped():
+                return len(await admin.list_tables("mv/helpers")) == 4
+
+            await until(old_helpers_are_dropped)
