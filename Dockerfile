@@ -3,6 +3,7 @@ FROM python:3.12-slim
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY materializer /src/materializer
+COPY pytest_materializer /src/pytest_materializer
 RUN pip install --no-cache-dir '/src[sakey]'
 
 USER 10001
