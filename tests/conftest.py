@@ -1,4 +1,3 @@
-import asyncio
 import gc
 import logging
 import os
@@ -10,12 +9,6 @@ import pytest
 import ydb
 
 from tests.world import open_world
-
-# What meets a host's event loop is tested on asyncio's own, as is every process that a test starts.
-ON_THE_USUAL_LOOP = (
-    *("cli/", "database/", "fastapi/", "feeds/", "jobs/", "localdb/", "manual/", "release/", "replica/", "testing/"),
-    *("test_", "engine/test_hosting.py", "engine/test_scenarios.py"),
-)
 
 
 @pytest.fixture
@@ -48,15 +41,6 @@ async def driver(server):
         yield driver
 
 
-def pytest_asyncio_loop_factories(item):
-    """The rest runs on uvloop, as under uvicorn. That takes less CPU, by which the suite is bound."""
-    if os.name == "nt" or item.nodeid.removeprefix("tests/").startswith(ON_THE_USUAL_LOOP):
-        return {"asyncio": asyncio.new_event_loop}
-    import uvloop
-
-    return {"uvloop": uvloop.new_event_loop}
-
-
 def pytest_configure():
     """gRPC's own threads write a note whenever a server stops under a client, at times when pytest captures nothing.
 
@@ -75,4 +59,4 @@ def pytest_sessionstart():
 def pytest_collection_finish():
     """The collector would otherwise walk all that is imported, again and again."""
     gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(20_000)
